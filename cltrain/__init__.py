@@ -1,0 +1,1 @@
+"""Train neural networks from YAML on any GPU or CPU."""

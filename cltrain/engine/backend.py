@@ -1,0 +1,123 @@
+"""What every device offers: named arrays that outlive programs, and programs that update them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cltrain.engine.graph.dtypes import Array, DType, Shape, as_array
+from cltrain.engine.graph.tensor import Tensor, placeholder
+from cltrain.engine.graph.traversal import Graph
+from cltrain.errors import ShapeError
+
+Amp = Literal["off", "bf16", "fp16"]
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """One launch of a program, as measured."""
+
+    name: str
+    origins: tuple[str, ...]
+    seconds: float
+    flops: int
+    bytes_moved: int
+
+
+class Program(ABC):
+    """A compiled function from a state's arrays to new values for some of them."""
+
+    launches = 0
+    """Kernel launches per call."""
+    scratch_bytes = 0
+    """Device memory that the program holds beside the state."""
+
+    @abstractmethod
+    def __call__(self) -> None:
+        """Queues one run and returns; it waits only to keep the queue short."""
+
+    def profile(self, runs: int = 10) -> list[KernelTime]:
+        """Runs the program `runs` times and gives each launch's median time."""
+        return []
+
+    def sources(self) -> dict[str, str]:
+        """The generated source of each launch, in order, by a name fit for a file."""
+        return {}
+
+
+class State(ABC):
+    """Arrays on a device, by name. A name keeps the shape and type that it first had.
+
+    Reading waits for the programs queued so far; writing takes effect after them.
+    """
+
+    def __init__(self, device: Device):
+        self.device = device
+        self._tensors: dict[str, Tensor] = {}
+
+    @property
+    def tensors(self) -> Mapping[str, Tensor]:
+        """A placeholder for each array."""
+        return self._tensors
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self._tensors.values())
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __getitem__(self, name: str) -> Array:
+        return self._read(name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        array, dtype = as_array(value)
+        self.declare(name, array.shape, dtype)
+        self._write(name, array)
+
+    def update(self, arrays: Mapping[str, Any]) -> None:
+        for name, value in arrays.items():
+            self[name] = value
+
+    def declare(self, name: str, shape: Shape, dtype: DType = "float32") -> None:
+        """Makes an array of zeros, unless it exists."""
+        if name not in self._tensors:
+            tensor = placeholder(name, shape, dtype)
+            self._allocate(name, tensor)
+            self._tensors[name] = tensor
+        held = self._tensors[name]
+        if (held.shape, held.dtype) != (tuple(shape), dtype):
+            raise ShapeError(f"'{name}' holds {held.dtype} {held.shape}, and cannot take {dtype} {shape}")
+
+    def wait(self) -> None:  # noqa: B027
+        """Returns when all queued work is done."""
+
+    @abstractmethod
+    def compile(self, graph: Graph) -> Program: ...
+
+    @abstractmethod
+    def _allocate(self, name: str, tensor: Tensor) -> None: ...
+
+    @abstractmethod
+    def _read(self, name: str) -> Array: ...
+
+    @abstractmethod
+    def _write(self, name: str, array: Array) -> None: ...
+
+
+class Device(ABC):
+    name: str
+    kind: Literal["gpu", "cpu", "numpy"]
+
+    @abstractmethod
+    def state(self) -> State:
+        """A new, empty state on this device."""
+
+    def fastest_amp(self) -> Amp:
+        """What `amp: auto` means here."""
+        return "off"

@@ -1,0 +1,59 @@
+"""Mixed precision, as explicit casts that the reference runs too.
+
+Rounded to 16 bits: the operands of contractions, the results of those that feed a later one, and
+what is marked `roundable`. Arithmetic stays float32, and so do weights, their gradients, sums,
+statistics and losses.
+"""
+
+from cltrain.engine.graph.dtypes import DType
+from cltrain.engine.graph.primitives import CONTRACTIONS, MARKERS, VIEWS
+from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.graph.traversal import Graph, rewrite, topological, with_inputs
+
+
+def _behind_views(node: Tensor) -> list[Tensor]:
+    """The node, the views that it is made of, and last the tensor that they show."""
+    chain = [node]
+    while chain[-1].op in VIEWS | MARKERS:
+        chain.append(chain[-1].inputs[0])
+    return chain
+
+
+def _cast_source(node: Tensor, half: DType) -> Tensor:
+    """Casts behind the views, so that a tensor and its transpose share one 16-bit copy."""
+    *views, source = _behind_views(node)
+    result = source.astype(half)
+    for view in reversed(views):
+        if view.op in VIEWS:
+            result = Tensor(view.op, [result], view.shape, half, **view.attrs)
+    return result
+
+
+def _activations(graph: Graph) -> set[Tensor]:
+    """The tensors that every reader sees rounded, so that no float32 copy has to be kept."""
+    order = topological(graph.values())
+    computed: set[Tensor] = set()  # What precedes every contraction is weights and data: it stays exact.
+    for node in order:
+        if node.op in CONTRACTIONS or not computed.isdisjoint(node.inputs):
+            computed.add(node)
+    rounded: set[Tensor] = set()
+    feeds_contraction: set[Tensor] = set()
+    for node in reversed(order):
+        if node.op in CONTRACTIONS or node in feeds_contraction:
+            feeds_contraction.update(node.inputs)
+        if node.op in CONTRACTIONS or node.op == "roundable":
+            rounded.update(_behind_views(source)[-1] for source in node.inputs)
+        if node.op in CONTRACTIONS and node in feeds_contraction:
+            rounded.add(node)
+    return {node for node in rounded & computed if node.dtype == "float32"}
+
+
+def mix_precision(graph: Graph, half: DType) -> Graph:
+    activations = _activations(graph)
+
+    def rule(old: Tensor, node: Tensor) -> Tensor:
+        if node.op in CONTRACTIONS:
+            node = with_inputs(node, [_cast_source(source, half) for source in node.inputs])
+        return node.astype(half).astype("float32") if old in activations else node
+
+    return rewrite(graph, rule)

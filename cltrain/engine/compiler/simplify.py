@@ -1,0 +1,136 @@
+"""Rewrites that keep every value: shared subexpressions, and a smaller set of primitives."""
+
+import functools
+import math
+import operator
+from collections.abc import Hashable
+
+from cltrain.engine.graph import ops
+from cltrain.engine.graph.dtypes import HALVES
+from cltrain.engine.graph.primitives import ELEMENTWISE, MARKERS, REDUCTIONS, VIEWS
+from cltrain.engine.graph.tensor import Tensor, full
+from cltrain.engine.graph.traversal import Graph, rewrite
+
+
+def _identity(node: Tensor) -> Hashable:
+    if node.op == "constant":
+        return node.shape, node.dtype, node.attrs["value"].tobytes()
+    # repr tells -0.0 from 0.0, and finds two NaNs alike.
+    return node.op, node.inputs, node.shape, node.dtype, repr(node.attrs)
+
+
+def merge_duplicates(graph: Graph) -> Graph:
+    seen: dict[Hashable, Tensor] = {}
+    return rewrite(graph, lambda old, node: seen.setdefault(_identity(node), node))
+
+
+def _concat(node: Tensor) -> Tensor:
+    axis, start, parts = node.attrs["axis"], 0, []
+    for part in node.inputs:
+        widths = [(0, 0)] * node.ndim
+        widths[axis] = (start, node.shape[axis] - start - part.shape[axis])
+        parts.append(ops.pad(part, widths))
+        start += part.shape[axis]
+    while len(parts) > 1:  # Pairwise, so that a long list does not make a deep expression.
+        join = operator.or_ if node.dtype in ("bool", "uint8") else operator.add
+        parts = [functools.reduce(join, parts[i : i + 2]) for i in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def _fold(node: Tensor) -> Tensor:
+    """A view that lists, for each pixel, the taps that read it; then their sum."""
+    window = node.attrs["window"]
+    counts = tuple(
+        -(-size // stride) if dilation == 1 else size
+        for size, stride, dilation in zip(window.size, window.strides, window.dilation, strict=True)
+    )
+    shape = (*node.shape[:3], math.prod(counts), node.shape[3])
+    return Tensor("overlaps", node.inputs, shape, node.dtype, window=window, counts=counts).sum(3)
+
+
+def _scatter(node: Tensor) -> Tensor:
+    values, indices = node.inputs
+    rows = ops.minimum(ops.maximum(indices.reshape(1, -1, 1), 0), node.shape[0] - 1)
+    hits = ops.equal(ops.iota(node.shape[0]).reshape(-1, 1, 1), rows)
+    return ops.where(hits, values.reshape(1, indices.size, -1), 0).sum(1).reshape(*node.shape)
+
+
+def _decompose(old: Tensor, node: Tensor) -> Tensor:
+    if node.op in MARKERS:
+        return node.inputs[0]
+    decomposition = {"concat": _concat, "fold": _fold, "scatter": _scatter}.get(node.op)
+    return decomposition(node) if decomposition else node
+
+
+def _three_axes(node: Tensor) -> Tensor:
+    """The reduction as one over the middle axis of (outer, length, inner)."""
+    (x,), over = node.inputs, node.attrs["axes"]
+    length = x.size // node.size
+    if length == 1:
+        return x - x if node.op == "deviation" else x
+    over = [axis for axis in over if x.shape[axis] > 1]
+    before = [axis for axis in range(over[-1]) if axis not in over]
+    if any(axis > over[0] and x.shape[axis] > 1 for axis in before):
+        x = x.permute(*before, *over, *range(over[-1] + 1, x.ndim))
+    inner = math.prod(node.shape[over[-1] + 1 :])
+    result = Tensor(
+        node.op, [x.reshape(-1, length, inner)], (node.size // inner, 1, inner), node.dtype, axes=(1,)
+    )
+    return result.reshape(*node.shape)
+
+
+def _is(node: Tensor, value: float) -> bool:
+    return node.op == "full" and node.attrs["value"] == value
+
+
+def _shorten(old: Tensor, node: Tensor) -> Tensor:
+    if not node.inputs:
+        return node
+    first, last = node.inputs[0], node.inputs[-1]
+    if node.op in VIEWS and node.op != "pad" and first.op == "full":
+        return full(node.shape, first.attrs["value"], node.dtype)
+    if node.op == "reshape" and first.op == "reshape":
+        return first.inputs[0].reshape(*node.shape)
+    if node.op == "permute" and first.op == "permute":
+        return first.inputs[0].permute(*(first.attrs["order"][axis] for axis in node.attrs["order"]))
+    if node.op == "permute":
+        moved = [axis for axis in node.attrs["order"] if first.shape[axis] > 1]
+        if moved == sorted(moved):
+            return first.reshape(*node.shape)
+    if (
+        node.op == "cast"
+        and node.dtype in HALVES
+        and first.op == "cast"
+        and first.inputs[0].dtype == node.dtype
+    ):
+        return first.inputs[0]
+    if node.op in ("mul", "div") and _is(last, 1):
+        return first
+    if node.op == "mul" and _is(first, 1):
+        return last
+    if node.op in ELEMENTWISE:
+        return _before_broadcast(node)
+    return node
+
+
+def _before_broadcast(node: Tensor) -> Tensor:
+    """Where all operands are repeated along an axis, computes once and repeats the result."""
+    varying = [source for source in node.inputs if source.op != "full"]
+    if not varying or any(source.op != "broadcast" for source in varying):
+        return node
+    shape = tuple(map(max, zip(*(source.inputs[0].shape for source in varying), strict=True)))
+    inputs = [
+        full(shape, x.attrs["value"], x.dtype) if x.op == "full" else x.inputs[0].broadcast_to(shape)
+        for x in node.inputs
+    ]
+    return Tensor(node.op, inputs, shape, node.dtype).broadcast_to(node.shape)
+
+
+def shorten(graph: Graph) -> Graph:
+    return merge_duplicates(rewrite(graph, _shorten))
+
+
+def simplify(graph: Graph) -> Graph:
+    """The graph in the primitives that kernels know, with every reduction over one middle axis."""
+    graph = rewrite(graph, _decompose)
+    return shorten(rewrite(graph, lambda old, node: _three_axes(node) if node.op in REDUCTIONS else node))

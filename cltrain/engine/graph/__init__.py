@@ -1,0 +1,1 @@
+"""Tensors, primitives, shape rules and gradients."""

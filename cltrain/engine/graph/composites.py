@@ -1,0 +1,77 @@
+"""Named operations made of primitives.
+
+A composite node's inputs are its decomposition and then its arguments. The compiler sees only the
+decomposition; a gradient rule or an exporter may use the name and the arguments instead.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cltrain.engine.graph.ops import (
+    equal,
+    exp,
+    iota,
+    log,
+    maximum,
+    positions,
+    sqrt,
+    stop_gradient,
+    where,
+)
+from cltrain.engine.graph.tensor import Axes, Tensor, reduce
+
+
+def composite(name: str, result: Tensor, arguments: Sequence[Tensor], **attrs: Any) -> Tensor:
+    return Tensor("composite", [result, *arguments], result.shape, result.dtype, name=name, **attrs)
+
+
+def relu(x: Tensor) -> Tensor:
+    return composite("relu", maximum(x, 0.0), [x])
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    return composite("sigmoid", 1 / (1 + exp(-x)), [x])
+
+
+def _below_peak(x: Tensor, axis: int) -> Tensor:
+    return x - stop_gradient(x.max(axis, keepdims=True))
+
+
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    weights = exp(_below_peak(x, axis))
+    return composite("softmax", weights / weights.sum(axis, keepdims=True), [x], axis=x.axis(axis))
+
+
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    shifted = _below_peak(x, axis)
+    result = shifted - log(exp(shifted).sum(axis, keepdims=True))
+    return composite("log_softmax", result, [x], axis=x.axis(axis))
+
+
+def argmax(x: Tensor, axis: int = -1, keepdims: bool = False) -> Tensor:
+    """The first position of the largest value, as int32; the last position where there is a NaN."""
+    last = x.shape[x.axis(axis)] - 1
+    from_end = where(equal(x, x.max(axis, keepdims=True)), last - positions(x.shape, axis), 0)
+    return last - from_end.max(axis, keepdims)
+
+
+def one_hot(indices: Tensor, classes: int) -> Tensor:
+    """A new last axis of booleans. An index outside the classes gives a row of False."""
+    return equal(indices[..., None], iota(classes))
+
+
+def moments(x: Tensor, axes: Axes, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance. The variance stays accurate beside a large mean."""
+    deviation = reduce("deviation", x.astype("float32"), axes, keepdims)
+    return x.mean(axes, keepdims), deviation * (deviation.size / x.size)
+
+
+def batch_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalises each channel (the last axis) by the batch's own statistics.
+
+    Returns the result, the mean and the biased variance. No gradient flows from the last two.
+    """
+    mean, variance = map(stop_gradient, moments(x, range(x.ndim - 1)))
+    inverse_std = 1 / sqrt(variance + epsilon)
+    result = (x - mean) * (inverse_std * gamma) + beta
+    return composite("batch_norm", result, [x, gamma, beta, mean, inverse_std]), mean, variance

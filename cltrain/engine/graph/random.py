@@ -1,0 +1,40 @@
+"""Counter-based random numbers: a pure function of the keys and the element's position."""
+
+import math
+from collections.abc import Sequence
+
+from cltrain.engine.graph.dtypes import Shape
+from cltrain.engine.graph.ops import cos, iota, log, sqrt
+from cltrain.engine.graph.tensor import Tensor, full
+
+Key = Tensor | int
+
+
+def _mix(x: Tensor) -> Tensor:
+    """A 32-bit bijection with good avalanche; the constants are Chris Wellons's "lowbias32"."""
+    x = (x ^ (x >> 16)) * 0x7FEB352D
+    x = (x ^ (x >> 15)) * 0x846CA68B
+    return x ^ (x >> 16)
+
+
+def _word(key: Key) -> Tensor:
+    return key.astype("uint32") if isinstance(key, Tensor) else full((), key % 2**32, "uint32")
+
+
+def uniform(shape: Shape, keys: Sequence[Key], first_sample: Key = 0) -> Tensor:
+    """Values in [0, 1). `keys` are integers or integer scalars, such as seed, layer and step.
+
+    Row i is row `first_sample + i` of a larger batch, so a batch can be drawn in parts.
+    """
+    stream = _word(0x9E3779B9)
+    for key in keys:
+        stream = _mix(_mix(stream) + _word(key))
+    counter = iota(math.prod(shape)).astype("uint32") + _word(first_sample) * math.prod(shape[1:])
+    bits = _mix(_mix(counter + stream) ^ _mix(stream))
+    return ((bits >> 8).astype("float32") * 2.0**-24).reshape(*shape)
+
+
+def normal(shape: Shape, keys: Sequence[Key], first_sample: Key = 0) -> Tensor:
+    """Standard normal values, keyed as `uniform`'s are."""
+    radius, turn = (uniform(shape, [*keys, part], first_sample) for part in (0, 1))
+    return sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * turn)

@@ -1,0 +1,51 @@
+"""Walking and rebuilding graphs, without recursion, since they can be thousands of nodes deep."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from cltrain.engine.graph.tensor import Tensor, origin
+
+Graph = Mapping[str, Tensor]
+"""Tensors by the name of the state that each is written to."""
+
+
+def topological(
+    outputs: Iterable[Tensor], inputs_of: Callable[[Tensor], Sequence[Tensor]] = lambda node: node.inputs
+) -> list[Tensor]:
+    """Every node that the outputs need, each after its inputs."""
+    order: list[Tensor] = []
+    seen: set[Tensor] = set()
+    stack = [(node, False) for node in reversed(list(outputs))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((source, False) for source in reversed(inputs_of(node)))
+    return order
+
+
+def consumers(order: Sequence[Tensor]) -> dict[Tensor, list[Tensor]]:
+    users: dict[Tensor, list[Tensor]] = {node: [] for node in order}
+    for node in order:
+        for source in dict.fromkeys(node.inputs):
+            users[source].append(node)
+    return users
+
+
+def with_inputs(node: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    if tuple(inputs) == node.inputs:
+        return node
+    copy = Tensor(node.op, inputs, node.shape, node.dtype, **node.attrs)
+    copy.origin = node.origin
+    return copy
+
+
+def rewrite(graph: Graph, rule: Callable[[Tensor, Tensor], Tensor]) -> dict[str, Tensor]:
+    """Replaces each node by `rule(node, the node on its rewritten inputs)`."""
+    new: dict[Tensor, Tensor] = {}
+    for node in topological(graph.values()):
+        with origin(node.origin):
+            new[node] = rule(node, with_inputs(node, [new[source] for source in node.inputs]))
+    return {name: new[node] for name, node in graph.items()}

@@ -1,0 +1,1 @@
+"""Generates OpenCL C: one generator per kernel family, with schedules per kind of device."""

@@ -1,0 +1,1 @@
+"""Drivers, devices, the program cache, launch lists and the tuner."""

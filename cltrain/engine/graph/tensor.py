@@ -183,16 +183,16 @@ class Tensor:
     def __rpow__(self, other: Operand) -> Tensor:
         return elementwise("pow", other, self, at_least="float32")
 
-    def __lt__(self, other: Operand) -> Tensor:
+    def __lt__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return compare("less", self, other)
 
-    def __le__(self, other: Operand) -> Tensor:
+    def __le__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return compare("less_equal", self, other)
 
-    def __gt__(self, other: Operand) -> Tensor:
+    def __gt__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return compare("less", other, self)
 
-    def __ge__(self, other: Operand) -> Tensor:
+    def __ge__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return compare("less_equal", other, self)
 
     def __and__(self, other: Operand) -> Tensor:

@@ -1,0 +1,48 @@
+"""Fixtures for what a machine may lack. CI must have them all, except the optional shared data."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from cltrain.engine.devices import list_devices, open_device
+
+
+def skip_outside_ci(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"{reason}, and CI may not skip these tests", pytrace=False)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def device_choice():
+    """What to give `device=` or `--device`: CLTRAIN_TEST_DEVICE, else the best OpenCL device's index."""
+    if choice := os.environ.get("CLTRAIN_TEST_DEVICE"):
+        return choice
+    best = next((found for found in list_devices() if found.fault is None), None)
+    if best is None:
+        skip_outside_ci("no OpenCL driver works")
+    return str(best.index)
+
+
+@pytest.fixture(scope="session")
+def device(device_choice):
+    return open_device(device_choice)
+
+
+@pytest.fixture(scope="session")
+def torch():
+    try:
+        import torch
+    except ModuleNotFoundError:
+        skip_outside_ci("PyTorch is not installed")
+    return torch
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data and other programs' files beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent")
+    return folder

@@ -1,0 +1,90 @@
+"""The command line: a file per command, and the only place that prints.
+
+Commands import what they compute with inside their functions, so that `--help` answers at once.
+"""
+
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from rich.traceback import Traceback
+
+from cltrain.cli.output import console
+from cltrain.errors import CltrainError, InputError
+
+COMMANDS: tuple[Callable[..., None], ...] = ()
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _command in COMMANDS:
+    app.command()(_command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        console().print(f"cltrain {version('cltrain')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _cltrain(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
+) -> None:
+    """Train neural networks from YAML on any GPU or CPU."""
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        text = f"warning: {record.getMessage()}" if warning else record.getMessage()
+        console(stderr=True).print(text, style="yellow" if warning else None)
+
+
+@contextmanager
+def _notices_on_stderr() -> Iterator[None]:
+    """The rest of the package speaks through `logging` and `warnings`; both become plain lines."""
+    logger, handler = logging.getLogger("cltrain"), _Notices()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, CltrainError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory. Try a smaller data.batch_size, model or data set."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"unexpected {type(error).__name__}: {error}\nRun again with --debug to see where it arose."
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with _notices_on_stderr():
+            typer.main.get_command(app)(arguments, prog_name="cltrain")
+    except SystemExit as end:
+        return int(end.code or 0)
+    except Exception as error:
+        if "--debug" in arguments:
+            console(stderr=True).print(Traceback(), soft_wrap=False)
+        console(stderr=True).print(_explain(error), style="red")
+        return 2 if isinstance(error, InputError) else 1
+    return 0

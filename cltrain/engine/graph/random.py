@@ -30,7 +30,8 @@ def uniform(shape: Shape, keys: Sequence[Key], first_sample: Key = 0) -> Tensor:
     for key in keys:
         stream = _mix(_mix(stream) + _word(key))
     counter = iota(math.prod(shape)).astype("uint32") + _word(first_sample) * math.prod(shape[1:])
-    bits = _mix(_mix(counter + stream) ^ _mix(stream))
+    # The second key differs from the first, or the two would cancel at position 0.
+    bits = _mix(_mix(counter + stream) ^ _mix(~stream))
     return ((bits >> 8).astype("float32") * 2.0**-24).reshape(*shape)
 
 

@@ -19,6 +19,7 @@ from cltrain.engine.graph.ops import (
     where,
 )
 from cltrain.engine.graph.tensor import Axes, Tensor, reduce
+from cltrain.errors import ShapeError
 
 
 def composite(name: str, result: Tensor, arguments: Sequence[Tensor], **attrs: Any) -> Tensor:
@@ -71,6 +72,10 @@ def batch_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> tuple[
 
     Returns the result, the mean and the biased variance. No gradient flows from the last two.
     """
+    if not gamma.shape == beta.shape == x.shape[-1:]:
+        raise ShapeError(
+            f"gamma and beta need the shape {x.shape[-1:]}, found {gamma.shape} and {beta.shape}"
+        )
     mean, variance = map(stop_gradient, moments(x, range(x.ndim - 1)))
     inverse_std = 1 / sqrt(variance + epsilon)
     result = (x - mean) * (inverse_std * gamma) + beta

@@ -105,6 +105,8 @@ def pad(x: Tensor, widths: Sequence[Sequence[int]], value: float = 0) -> Tensor:
 
 
 def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    if not tensors:
+        raise ShapeError("concat needs at least one tensor")
     first = tensors[0]
     axis = first.axis(axis)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in tensors}) > 1:

@@ -24,6 +24,10 @@ class Window:
     padding: Padding = NO_PADDING
     dilation: Pair = (1, 1)
 
+    def __post_init__(self) -> None:
+        if min(*self.size, *self.strides, *self.dilation) < 1 or min(map(min, self.padding)) < 0:
+            raise ShapeError(f"size, strides and dilation start at 1 and padding at 0, found {self}")
+
     def span(self, axis: int) -> int:
         return (self.size[axis] - 1) * self.dilation[axis] + 1
 
@@ -41,6 +45,13 @@ class Window:
 def _check_images(shape: Shape) -> None:
     if len(shape) != 4:
         raise ShapeError(f"expected input (batch, height, width, channels), found {shape}")
+
+
+def _check_kernel(shape: Shape, groups: int) -> None:
+    if len(shape) != 4:
+        raise ShapeError(f"a convolution's kernel has four axes, found {shape}")
+    if groups < 1:
+        raise ShapeError(f"groups must be at least 1, found {groups}")
 
 
 def windows(x: Tensor, window: Window, fill: float = 0) -> Tensor:
@@ -89,6 +100,7 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """`kernel` is (height, width, input channels / groups, filters)."""
+    _check_kernel(kernel.shape, groups)
     window = Window((kernel.shape[0], kernel.shape[1]), strides, padding, dilation)
     height, width = window.positions(x.shape)
     channels, filters = x.shape[3], kernel.shape[3]
@@ -121,6 +133,7 @@ def conv2d_transpose(
 ) -> Tensor:
     """The transpose of `conv2d`. `kernel` is (height, width, filters / groups, input channels)."""
     _check_images(x.shape)
+    _check_kernel(kernel.shape, groups)
     window = Window((kernel.shape[0], kernel.shape[1]), strides, padding, dilation)
     if kernel.shape[3] != x.shape[3] or x.shape[3] % groups:
         raise ShapeError(

@@ -1,0 +1,1 @@
+"""Configs: YAML with source positions, `extends`, overrides, and the base of all components."""

@@ -1,11 +1,19 @@
 """Fixtures for what a machine may lack. CI must have them all, except the optional shared data."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from cltrain.engine.devices import list_devices, open_device
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "device_choice" in item.fixturenames:
+            item.add_marker("on_device")
 
 
 def skip_outside_ci(reason):
@@ -37,6 +45,12 @@ def torch():
     except ModuleNotFoundError:
         skip_outside_ci("PyTorch is not installed")
     return torch
+
+
+@pytest.fixture(scope="session")
+def oclgrind():
+    """The path of the simulator that finds races and out-of-bounds accesses."""
+    return shutil.which("oclgrind") or skip_outside_ci("Oclgrind is not installed")
 
 
 @pytest.fixture(scope="session")

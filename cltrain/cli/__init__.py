@@ -13,10 +13,11 @@ from typing import Annotated
 import typer
 from rich.traceback import Traceback
 
+from cltrain.cli.devices import devices
 from cltrain.cli.output import console
 from cltrain.errors import CltrainError, InputError
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+COMMANDS: tuple[Callable[..., None], ...] = (devices,)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in COMMANDS:

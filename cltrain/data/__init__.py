@@ -1,0 +1,1 @@
+"""Sources, splits and transforms, and the batches that a device makes of them."""

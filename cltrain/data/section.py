@@ -1,0 +1,39 @@
+"""The `data` section of a config."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from cltrain.data.sources import Source
+from cltrain.data.transforms import Transform
+from cltrain.spec.options import Options
+
+
+class DataSection(Options):
+    """The samples, and how they become batches."""
+
+    source: Source
+    batch_size: PositiveInt = 128
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The share of the training samples to hold out. 0 trains on them all."""
+    task: Literal["classification"] | None = None
+    """By default it follows the targets."""
+    shuffle: bool = True
+    """Whether each epoch takes the samples in a new order."""
+    transforms: list[Transform] | None = None
+    """Always applied, and saved with the model. By default [to_float, normalize] for images, else none."""
+
+    hints: ClassVar[dict[str, str]] = {
+        "augment": "This version has no augmentation. Remove the key.",
+        "sampler": "This version has no samplers. Remove the key.",
+        "target": "This version trains only on the source's own labels. Remove the key.",
+        "dataset": "source",
+        "validation_split": "validation",
+    }
+
+    @field_validator("validation", mode="before")
+    @classmethod
+    def _only_a_share(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            raise ValueError("this version cannot split by group or time. Give a share, such as 0.1.")
+        return value

@@ -1,0 +1,28 @@
+"""The base of all sources."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+
+from cltrain.data.description import DataDescription
+from cltrain.data.splits import Split
+from cltrain.spec.component import Component
+from cltrain.spec.problems import Problem, fold
+
+_NOT_BUILT = (
+    *("penguins", "mnist", "cifar10", "cifar100"),
+    *("image_folder", "image_masks", "table", "text", "arrays"),
+)
+
+
+class Source(Component, kind="source"):
+    """Where samples come from."""
+
+    @abstractmethod
+    def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
+        """What the samples are, and the splits: `train`, and `validation` and `test` if it has its own."""
+
+    @classmethod
+    def unknown(cls, name: str, others: Iterable[str] = ()) -> Problem:
+        if fold(name) in map(fold, _NOT_BUILT):
+            return Problem(f"this version has no source '{name}'. It has: {', '.join(cls.registered())}.")
+        return super().unknown(name, others)

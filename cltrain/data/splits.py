@@ -1,0 +1,58 @@
+"""Sets of samples, and the seeded choices made among them."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from cltrain.engine.graph.dtypes import Array
+
+# Each use of the seed draws from a stream of its own.
+_VALIDATION_STREAM, _ORDER_STREAM = 1, 2
+
+
+@dataclass(frozen=True)
+class Split:
+    """Raw inputs and their targets, one sample a row."""
+
+    inputs: Array
+    targets: Array
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def checksum(self) -> int:
+        """Tells whether the samples have changed between two runs."""
+        inputs, targets = (np.ascontiguousarray(array).data for array in (self.inputs, self.targets))
+        return zlib.crc32(targets, zlib.crc32(inputs))
+
+    def take(self, rows: Array) -> Split:
+        return Split(self.inputs[rows], self.targets[rows])
+
+
+def stratified_rows(labels: Array, share: float, seed: int) -> tuple[Array, Array]:
+    """The rows to train on and the rows to hold out, each in their first order.
+
+    Every class gives its share, as nearly as whole samples allow, and keeps at least one to train on.
+    """
+    generator = np.random.default_rng([seed, _VALIDATION_STREAM])
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    wanted = min(max(1, round(share * len(labels))), len(labels) - len(counts))
+    quotas = np.minimum(np.floor(counts * share).astype(int), counts - 1)
+    tie_break = generator.random(len(counts))
+    while (missing := wanted - quotas.sum()) > 0:
+        furthest_behind = np.lexsort((tie_break, quotas - counts * share))
+        quotas[furthest_behind[(quotas < counts - 1)[furthest_behind]][:missing]] += 1
+    by_class = np.lexsort((generator.random(len(labels)), classes))
+    rank_in_class = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
+    held_out = rank_in_class < np.repeat(quotas, counts)
+    return np.sort(by_class[~held_out]), np.sort(by_class[held_out])
+
+
+def epoch_order(samples: int, seed: int, epoch: int, shuffle: bool = True) -> Array:
+    """The rows in the order that an epoch takes them. It depends on no earlier epoch."""
+    if not shuffle:
+        return np.arange(samples, dtype=np.int32)
+    return np.random.default_rng([seed, _ORDER_STREAM, epoch]).permutation(samples).astype(np.int32)

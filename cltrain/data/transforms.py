@@ -1,0 +1,112 @@
+"""What happens to every raw batch, in training, evaluation, prediction and exported models alike."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+
+from cltrain.data.description import DataDescription
+from cltrain.engine import Tensor
+from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.reference.interpreter import evaluate
+from cltrain.spec.component import Component
+
+Positive = Annotated[float, Field(gt=0)]
+_CHUNK_VALUES = 2**18  # Small enough to stay in the processor's cache.
+
+
+class Transform(Component, kind="transform"):
+    """A step from raw values towards the network's input. It keeps the batch's shape."""
+
+    def fit(self, description: DataDescription, chunks: Iterable[Array]) -> Self:
+        """A copy with nothing left to infer. `chunks` is the training split, as it reaches this step."""
+        return self
+
+    @abstractmethod
+    def build(self, x: Tensor) -> Tensor:
+        """The transformed float32 batch. Called on what `fit` returned."""
+
+
+class ToFloat(Transform):
+    """Brings pixels from 0 to 255 into 0 to 1. Values that are stored as floats stay as they are."""
+
+    scale: Positive | None = None
+    """The factor, where it should not follow the stored type."""
+
+    def fit(self, description: DataDescription, chunks: Iterable[Array]) -> Self:
+        by_type = 1 / 255 if description.input_dtype == "uint8" else 1.0
+        return self.model_copy(update={"scale": self.scale or by_type})
+
+    def build(self, x: Tensor) -> Tensor:
+        assert self.scale is not None
+        return x if self.scale == 1 else x * self.scale
+
+
+class Normalize(Transform):
+    """(x - mean) / std for each channel, the last axis. What is not given comes from the training split."""
+
+    mean: float | tuple[float, ...] | None = None
+    std: Positive | tuple[Positive, ...] | None = None
+
+    def fit(self, description: DataDescription, chunks: Iterable[Array]) -> Self:
+        channels = description.input_shape[-1]
+        for option, values in (("mean", self.mean), ("std", self.std)):
+            if isinstance(values, tuple) and len(values) not in (1, channels):
+                raise self.error(
+                    f"expected one number, or one for each channel (the data has {channels}), "
+                    f"found {len(values)}. Leave it out to have it measured.",
+                    option,
+                )
+        if self.mean is not None and self.std is not None:
+            return self
+        mean, std = _channel_statistics(chunks, channels)
+        # A constant channel is only centred.
+        std = np.where(std > 1e-7 * abs(mean), std, 1.0)
+        measured = {"mean": tuple(mean.tolist()), "std": tuple(std.tolist())}
+        return self.model_copy(update={k: v for k, v in measured.items() if getattr(self, k) is None})
+
+    def build(self, x: Tensor) -> Tensor:
+        assert self.mean is not None and self.std is not None
+        return (x - np.asarray(self.mean)) * (1 / np.asarray(self.std))
+
+
+def _channel_statistics(chunks: Iterable[Array], channels: int) -> tuple[Array, Array]:
+    """Merges the chunks' means and deviations (Chan's rule), which survives a large mean."""
+    count, mean, deviation = 0, np.zeros(channels), np.zeros(channels)
+    for chunk in chunks:
+        values = chunk.reshape(-1, channels).astype(np.float64)
+        chunk_mean = values.mean(axis=0)
+        values -= chunk_mean
+        shift, share = chunk_mean - mean, len(values) / (count + len(values))
+        deviation += np.einsum("nc,nc->c", values, values) + shift**2 * count * share
+        mean += shift * share
+        count += len(values)
+    return mean, np.sqrt(deviation / count)
+
+
+def apply_transforms(transforms: Sequence[Transform], x: Tensor) -> Tensor:
+    x = x.astype("float32")
+    for transform in transforms:
+        x = transform.build(x)
+    return x
+
+
+def _transformed_chunks(transforms: Sequence[Transform], inputs: Array) -> Iterator[Array]:
+    rows = max(1, _CHUNK_VALUES // inputs[0].size)
+    for start in range(0, len(inputs), rows):
+        chunk = inputs[start : start + rows]
+        yield evaluate({"x": apply_transforms(transforms, placeholder("x", chunk.shape))}, {"x": chunk})["x"]
+
+
+def fit_transforms(
+    transforms: Sequence[Transform], description: DataDescription, inputs: Array
+) -> tuple[Transform, ...]:
+    fitted: tuple[Transform, ...] = ()
+    for transform in transforms:
+        fitted += (transform.fit(description, _transformed_chunks(fitted, inputs)),)
+    return fitted

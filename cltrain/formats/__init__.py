@@ -1,0 +1,1 @@
+"""File formats, in terms of arrays and graphs only."""

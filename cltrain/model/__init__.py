@@ -1,0 +1,1 @@
+"""Experiments, checkpoints, prediction, evaluation and export: all that `cltrain.load` needs."""

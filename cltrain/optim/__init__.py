@@ -1,0 +1,1 @@
+"""Optimizers, schedules and the loss scale, as tensor expressions."""

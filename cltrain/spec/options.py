@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Self, get_args
@@ -124,6 +125,8 @@ class Options(BaseModel):
 
     @classmethod
     def _advise(cls, key: str) -> tuple[str, str]:
+        if (option := re.split("[:= ]", key)[0]) in cls.model_fields:
+            return option, f"Write '{option}: {key[len(option) :].lstrip(':= ')}', with a colon and a space."
         hint = cls.hints.get(key) or closest(key, [*cls.model_fields, *cls.aliases])
         if hint in cls.model_fields or hint in cls.aliases:
             return cls.aliases.get(hint, hint), f"Did you mean '{hint}'?"

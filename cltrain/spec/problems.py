@@ -84,4 +84,4 @@ def describe(value: Any) -> str:
         return f"a list of {len(value)}"
     if isinstance(value, str):
         return repr(value if len(value) <= 60 else value[:57] + "...")
-    return getattr(value, "text", str(value))
+    return str(value)

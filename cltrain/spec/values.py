@@ -83,6 +83,8 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, str | Path):
         return str(value)
+    if isinstance(value, Integer) and value.text.isdigit() and value.text != str(value):
+        return value.text  # 010 may be a name, and still reads as 10 where a number is expected.
     if isinstance(value, Integer | Real):
         return int(value) if isinstance(value, int) else float(value)
     return value.item() if hasattr(value, "item") else value

@@ -1,0 +1,227 @@
+"""YAML 1.2 to plain data with places. PyYAML parses; the values are built here, so no tag runs code."""
+
+import codecs
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cltrain.spec.problems import ConfigError, Place, Problem
+from cltrain.spec.values import Integer, List, Map, Real, Text
+
+MOST_BYTES = 1 << 20
+MOST_VALUES = 200_000
+DEEPEST = 100
+
+INTEGER = re.compile(r"^([-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+)$")
+REAL = re.compile(
+    r"^([-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))$"
+)
+_WORDS = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+}
+_STANDARD_TAGS = [f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "map", "seq")]
+_ODD_INDENT = re.compile(r" *([\t\xa0\u2000-\u200b\u202f\u3000])\s*[^\s#]")
+
+
+def read_file(path: Path, problems: list[Problem]) -> Any:
+    """The file's one document. Mistakes that reading survives are added to `problems`."""
+    place = Place(str(path), 0, path.absolute().parent)
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as failure:
+        raise ConfigError(Problem(f"cannot read the config: {failure.strerror}.", place)) from None
+    if len(content) > MOST_BYTES:
+        raise ConfigError(Problem("expected a YAML config, found a file of over 1 MiB.", place))
+    return read_text(_decode(content, place), Place(place.source, 1, place.folder), problems)
+
+
+def _decode(content: bytes, place: Place) -> str:
+    # YAML's own rule: a byte order mark, or else the zeros around a first character that is ASCII.
+    starts = {
+        "utf-32": content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)),
+        "utf-16": content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)),
+        "utf-16-be": content[:1] == b"\0",
+        "utf-16-le": content[1:2] == b"\0",
+    }
+    encoding = next((name for name, found in starts.items() if found), "utf-8-sig")
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError:
+        if encoding != "utf-8-sig" or b"\0" in content:
+            raise ConfigError(
+                Problem("expected a YAML config, found a file that is not text.", place)
+            ) from None
+    warnings.warn(f"{place} is not UTF-8, and was read as Windows-1252.", stacklevel=1)
+    return content.decode("cp1252", "replace")
+
+
+def read_text(text: str, start: Place, problems: list[Problem]) -> Any:
+    """`start` is the place of the first line; with line 0, places have no line."""
+    return _Reader(re.sub(r"\r\n?", "\n", text), start, problems).document()
+
+
+class _Parser(yaml.SafeLoader):
+    def scan_to_next_token(self) -> None:
+        # PyYAML refuses tabs between tokens, which YAML allows.
+        super().scan_to_next_token()
+        while self.peek() == "\t":
+            self.forward()
+            super().scan_to_next_token()
+
+
+class _Reader:
+    def __init__(self, text: str, start: Place, problems: list[Problem]):
+        self._text = text
+        self._lines = text.split("\n")
+        self._start = start
+        self._problems = problems
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._values = 0
+
+    def document(self) -> Any:
+        self._check_indents()
+        try:
+            self._parser = _Parser(self._text)
+            self._parser.get_event()
+            documents = []
+            while self._parser.check_event(yaml.DocumentStartEvent):
+                event = self._parser.get_event()
+                documents.append(self._value(0))
+                self._parser.get_event()
+                if len(documents) > 1 and documents[-1] is not None:
+                    raise self._failure("a config is one document. Remove this '---'.", event.start_mark.line)
+        except yaml.MarkedYAMLError as failure:
+            raise self._syntax_error(failure) from None
+        except yaml.reader.ReaderError as failure:
+            line = self._text.count("\n", 0, failure.position)
+            message = f"the control character U+{failure.character:04X} is not allowed. Remove it."
+            raise self._failure(message, line) from None
+        return documents[0] if documents else None
+
+    def _place(self, line: int) -> Place:
+        return Place(self._start.source, self._start.line and line + 1, self._start.folder)
+
+    def _failure(self, message: str, line: int) -> ConfigError:
+        return ConfigError(*self._problems, Problem(message, self._place(line)))
+
+    def _check_indents(self) -> None:
+        is_json = self._text.lstrip().startswith("{")
+        wrong = [
+            Problem(
+                f"the line is indented with {'a tab' if odd[1] == chr(9) else f'U+{ord(odd[1]):04X}'}. "
+                "Use plain spaces.",
+                self._place(number),
+            )
+            for number, line in enumerate(self._lines)
+            if (odd := _ODD_INDENT.match(line)) and not is_json
+        ]
+        if wrong:
+            raise ConfigError(*self._problems, *wrong)
+
+    def _syntax_error(self, failure: yaml.MarkedYAMLError) -> ConfigError:
+        problem, context = failure.problem or "", failure.context or ""
+        line = failure.problem_mark.line if failure.problem_mark else 0
+        opened = failure.context_mark.line if failure.context_mark else line
+        if "flow mapping" in context or "flow sequence" in context:
+            opening, closing = "{}" if "mapping" in context else "[]"
+            return self._failure(f"the '{opening}' lacks its '{closing}', or a comma between items.", opened)
+        if "escape" in problem:
+            return self._failure("a backslash in double quotes starts an escape. Use single quotes.", line)
+        if "quoted scalar" in context:
+            return self._failure("a quote opens here and is never closed.", opened)
+        if "simple key" in context:
+            return self._failure("expected 'key: value', with a space after the colon.", opened)
+        if "mapping values are not allowed" in problem:
+            message = (
+                "a ':' cannot stand here. Check this line's indent, and that the line above has its "
+                "': '; text that holds ': ' needs quotes."
+            )
+            return self._failure(message, line)
+        if "block" in context:
+            message = f"this line does not line up with the entries from line {opened + 1}. Check its indent"
+            return self._failure(f"{message}, and its brackets and '-'.", line)
+        return self._failure(f"invalid YAML: {problem}.", line)
+
+    def _value(self, depth: int) -> Any:
+        event = self._parser.get_event()
+        line, before = event.start_mark.line, self._values
+        value: Any
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._failure(f"no finished value above is marked '&{event.anchor}'.", line)
+            value, size = self._anchors[event.anchor]
+            self._count(size, line)
+            return value
+        self._count(1, line)
+        if depth > DEEPEST:
+            raise self._failure(f"values are nested more than {DEEPEST} deep.", line)
+        if event.tag and event.tag not in _STANDARD_TAGS:
+            raise self._failure(f"a config is plain data, and takes no tag such as '{event.tag}'.", line)
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._list(depth)
+        else:
+            value = self._map(depth, line)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._values - before
+        return value
+
+    def _count(self, values: int, line: int) -> None:
+        self._values += values
+        if self._values > MOST_VALUES:
+            raise self._failure(f"the config has over {MOST_VALUES:,} values, counting aliases.", line)
+
+    def _scalar(self, event: yaml.ScalarEvent) -> Any:
+        text = event.value
+        if not event.style and event.tag != _STANDARD_TAGS[0] and len(text) < 100:
+            if text in _WORDS:
+                return _WORDS[text]
+            number: Integer | Real | None = None
+            if INTEGER.match(text):
+                number = Integer(text, 0 if text[1:2] in ("o", "x") else 10)
+            elif REAL.match(text):
+                number = Real(text.replace(".", "") if text[-1] in "fFnN" else text)
+            if number is not None:
+                number.text = text
+                return number
+        value = Text(text)
+        value.folder = self._start.folder
+        return value
+
+    def _list(self, depth: int) -> List:
+        items = []
+        while not self._parser.check_event(yaml.SequenceEndEvent):
+            place = self._place(self._parser.peek_event().start_mark.line)
+            items.append((self._value(depth + 1), place))
+        self._parser.get_event()
+        return List(items)
+
+    def _map(self, depth: int, line: int) -> Map:
+        entries, merged = Map(self._place(line)), []
+        while not isinstance(key := self._parser.get_event(), yaml.MappingEndEvent):
+            line = key.start_mark.line
+            if not isinstance(key, yaml.ScalarEvent):
+                raise self._failure("expected a name before the ':'. Check the brackets.", line)
+            value = self._value(depth + 1)
+            if key.value == "<<" and not key.style:
+                merged += value if isinstance(value, list) else [value]
+                if not all(isinstance(each, Map) for each in merged):
+                    raise self._failure("'<<' takes a map, or a list of maps.", line)
+            elif first := entries.places.get(key.value):
+                also = f" (also on line {first.line})" if first.line else ""
+                self._problems.append(
+                    Problem(f"'{key.value}' is repeated{also}. Keep one.", self._place(line))
+                )
+            else:
+                entries.put(key.value, value, self._place(line))
+        for inherited in merged:
+            for name in [name for name in inherited if name not in entries]:
+                entries.put(name, inherited[name], inherited.places[name])
+        return entries

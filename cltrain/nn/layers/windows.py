@@ -1,0 +1,40 @@
+"""The options of sliding windows, which convolution and pooling share."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
+
+from cltrain.engine.graph.dtypes import Shape
+from cltrain.engine.graph.spatial import NO_PADDING, Padding, Pair
+
+Size = PositiveInt | tuple[PositiveInt, PositiveInt]
+"""One number for both axes, or [height, width]."""
+
+_Sides = NonNegativeInt | tuple[NonNegativeInt, NonNegativeInt]
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+PaddingOption = Annotated[
+    Literal["valid", "same"] | NonNegativeInt | tuple[_Sides, _Sides], BeforeValidator(_lower)
+]
+"""`valid`, `same`, a number, [height, width] or [[top, bottom], [left, right]]."""
+
+
+def pair(size: int | Pair) -> Pair:
+    return (size, size) if isinstance(size, int) else size
+
+
+def padding_for(padding: PaddingOption, shape: Shape, size: Pair, strides: Pair, dilation: Pair) -> Padding:
+    def same(axis: int) -> Pair:
+        # As Keras: ceil(length / stride) outputs, and an odd pixel goes after.
+        length, stride, span = shape[1 + axis], strides[axis], (size[axis] - 1) * dilation[axis] + 1
+        total = max((length - 1) // stride * stride + span - length, 0)
+        return total // 2, total - total // 2
+
+    if isinstance(padding, str):
+        return (same(0), same(1)) if padding == "same" else NO_PADDING
+    rows, columns = (padding, padding) if isinstance(padding, int) else padding
+    return pair(rows), pair(columns)

@@ -1,0 +1,80 @@
+"""A model as written, bound to the shape of its data."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cltrain.engine import Tensor
+from cltrain.engine.graph.dtypes import Array, DType, Shape
+from cltrain.engine.graph.random import Key
+from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.graph.traversal import topological
+from cltrain.nn.blocks import Block
+from cltrain.nn.builder import Builder
+from cltrain.nn.trace import Trace, key_of
+from cltrain.spec.problems import ConfigError, Problem
+
+
+class Forward(NamedTuple):
+    output: Tensor
+    updates: dict[str, Tensor]
+    """New values of the weights that follow the data, such as moving statistics. Empty in inference."""
+
+
+class Network:
+    """Weights are named `<layer>/<weight>`. Shapes leave out the batch."""
+
+    def __init__(
+        self,
+        model: list[Any],
+        blocks: Mapping[str, Block],
+        input_shape: Shape,
+        outputs: int,
+        input_dtype: DType = "float32",
+    ):
+        self._model = model
+        self._blocks = blocks
+        self._outputs = outputs
+        self.input_shape = tuple(input_shape)
+        trace = Trace()
+        output = self._run(trace, placeholder("input", (2, *input_shape), input_dtype))
+        self.output_shape = output.shape[1:]
+        self.weights = trace.weights
+        self.layers = trace.rows
+        self.warnings = [str(warning) for warning in dict.fromkeys(trace.warnings)]
+        self._refuse_dead_layers(output)
+
+    def initial_weights(self, seed: int) -> dict[str, Array]:
+        return {
+            name: weight.initializer(weight.shape, np.random.default_rng([seed, key_of(name)])).astype("f4")
+            for name, weight in self.weights.items()
+        }
+
+    def forward(
+        self,
+        weights: Mapping[str, Tensor],
+        x: Tensor,
+        training: bool = False,
+        keys: Sequence[Key] = (),
+        first_sample: Key = 0,
+    ) -> Forward:
+        """`keys`, such as seed and step, and the batch's `first_sample` decide all random numbers."""
+        trace = Trace(weights, training, keys, first_sample)
+        return Forward(self._run(trace, x), trace.updates)
+
+    def _run(self, trace: Trace, x: Tensor) -> Tensor:
+        output = Builder(self._blocks, self._outputs, trace).build(self._model, x)
+        assert output is not None
+        return output
+
+    def _refuse_dead_layers(self, output: Tensor) -> None:
+        read = {node.attrs["name"] for node in topological([output]) if node.op == "input"}
+        dead = {
+            weight.layer for name, weight in self.weights.items() if weight.trainable and name not in read
+        }
+        message = "nothing reads its output, since a later layer's 'input' skips it. Join it or remove it."
+        if dead:
+            raise ConfigError(
+                *(Problem(message, row.place, row.path) for row in self.layers if row.name in dead)
+            )

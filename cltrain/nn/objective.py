@@ -1,0 +1,57 @@
+"""The losses and metrics of an experiment, as one."""
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from cltrain.engine import Tensor, where
+from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.batch import Batch
+from cltrain.nn.losses import Loss
+from cltrain.nn.metrics import Metric, mean_of
+
+
+def logits_for(loss: Loss, output: Tensor) -> Tensor:
+    """The output before a final activation that the loss would apply again."""
+    linked = output.op == "composite" and output.attrs["name"] == loss.link
+    return output.inputs[1] if linked else output
+
+
+class Objective:
+    def __init__(self, losses: Sequence[Loss], metrics: Sequence[Metric]):
+        self.losses = list(losses)
+        self.metrics = list(metrics)
+        self.directions = {"loss": "min", **{metric.label: metric.direction for metric in metrics}}
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The scalar to minimise. A loss that finds nothing to count is 0."""
+        terms = [
+            sums["total"] * (loss.loss_weight / where(sums["count"] > 0, sums["count"], 1))
+            for loss, sums in zip(self.losses, self._loss_sums(batch), strict=True)
+        ]
+        return functools.reduce(operator.add, terms)
+
+    def sums(self, batch: Batch) -> dict[str, Tensor]:
+        """What to add up over batches and hand to `results`."""
+        parts = {f"loss{i}": sums for i, sums in enumerate(self._loss_sums(batch))}
+        parts |= {metric.label: metric.build(batch) for metric in self.metrics}
+        return {f"{owner}.{key}": value for owner, sums in parts.items() for key, value in sums.items()}
+
+    def results(self, totals: Mapping[str, Array]) -> dict[str, float]:
+        def of(owner: str) -> dict[str, Array]:
+            prefix = f"{owner}."
+            return {
+                key.removeprefix(prefix): value for key, value in totals.items() if key.startswith(prefix)
+            }
+
+        total = sum(loss.loss_weight * mean_of(of(f"loss{i}")) for i, loss in enumerate(self.losses))
+        return {"loss": total, **{metric.label: metric.result(of(metric.label)) for metric in self.metrics}}
+
+    def probabilities(self, output: Tensor) -> Tensor | None:
+        """Class probabilities for the model's output; None if no loss classifies."""
+        found = (loss.probabilities(logits_for(loss, output)) for loss in self.losses)
+        return next((probabilities for probabilities in found if probabilities is not None), None)
+
+    def _loss_sums(self, batch: Batch) -> list[dict[str, Tensor]]:
+        return [loss.build(replace(batch, output=logits_for(loss, batch.output))) for loss in self.losses]

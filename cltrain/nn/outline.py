@@ -1,0 +1,41 @@
+"""What can be told of a model before its config is valid or its data is read."""
+
+from typing import Any
+
+from cltrain.nn.blocks import Block
+from cltrain.nn.builder import Builder
+from cltrain.nn.layer import Layer
+from cltrain.nn.trace import Trace
+from cltrain.spec.problems import ConfigError, Place, Problem, fold
+from cltrain.spec.values import Map, as_map
+
+
+class Outline:
+    def __init__(self, model: Any, blocks: Any):
+        written = blocks if isinstance(blocks, dict) else {}
+        self._blocks = {name: _block_or_none(block) for name, block in written.items()}
+        builder = Builder(self._blocks, None, Trace())
+        self.problems: tuple[Problem, ...] = ()
+        try:
+            builder.build(model if isinstance(model, list) else [], None)
+        except ConfigError as failure:
+            self.problems = failure.problems
+        self.addresses = builder.addresses
+
+    def spell_out(self, name: str, argument: Any, place: Place | None) -> Map:
+        """What follows the name of a layer or block, as a map of options."""
+        for known, block in self._blocks.items():
+            if fold(known) == fold(name) and block:
+                return block.spell_out(argument, place)
+        layer = Layer.find(name)
+        if layer:
+            return layer.spell_out(argument, place)
+        return as_map(argument if isinstance(argument, dict) else {})
+
+
+def _block_or_none(written: Any) -> Block | None:
+    """The block's own mistakes are reported when the config is validated."""
+    try:
+        return Block.parse(written)
+    except ConfigError:
+        return None

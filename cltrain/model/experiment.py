@@ -1,0 +1,127 @@
+"""A whole config, read and validated."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from cltrain.data.section import DataSection
+from cltrain.model.train_section import TrainSection
+from cltrain.nn import Loss, Metric
+from cltrain.nn.blocks import Block
+from cltrain.nn.layer import Layers
+from cltrain.nn.outline import Outline
+from cltrain.optim.optimizers import AdamW, Optimizer
+from cltrain.optim.schedulers import Constant, Scheduler
+from cltrain.spec.merging import as_config, read_extended
+from cltrain.spec.options import Options
+from cltrain.spec.overrides import Override
+from cltrain.spec.problems import ConfigError, Place, Problem, describe
+from cltrain.spec.reader import read_text
+from cltrain.spec.values import Map, plain
+from cltrain.spec.writer import write_text
+
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+def _amp_from_switch(value: Any) -> Any:
+    return ("auto" if value else "off") if isinstance(value, bool) else value
+
+
+class Experiment(Options):
+    name: str = "model"
+    """Names the run folder. By default the config file's stem."""
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    device: str = "auto"
+    data: DataSection
+    blocks: dict[str, Block] = Field(default_factory=dict)
+    model: Layers
+    loss: Annotated[list[Loss], Field(min_length=1)] | None = None
+    """By default it follows the kind of target, as do the metrics."""
+    metrics: list[Metric] | None = None
+    optimizer: Optimizer = Field(default_factory=AdamW)
+    scheduler: Scheduler = Field(default_factory=Constant)
+    amp: Annotated[Literal["auto", "off", "bf16", "fp16"], BeforeValidator(_amp_from_switch)] = "auto"
+    train: TrainSection = Field(default_factory=TrainSection)
+    sweep: dict[str, Any] | None = None
+    """Training passes over it."""
+
+    hints: ClassVar = {
+        "layers": "model",
+        "dataset": "data",
+        "criterion": "loss",
+        "lr_scheduler": "scheduler",
+        "extends": "Only a config file can extend another.",
+        **dict.fromkeys(("lr", "learning_rate"), "It belongs to the optimizer: 'adamw: {lr: 1e-3}'."),
+    }
+
+    @field_validator("name")
+    @classmethod
+    def _fit_for_a_folder(cls, name: str) -> str:
+        if not name.strip() or not name.isprintable() or set(name) & set('/\\:*?"<>|'):
+            raise ValueError(f"expected a name that a folder can have, found {describe(name)}.")
+        return name
+
+    @field_validator("loss", "metrics", mode="before")
+    @classmethod
+    def _one_or_more(cls, value: Any) -> Any:
+        return value if value is None or isinstance(value, list) else [value]
+
+    @field_validator("metrics")
+    @classmethod
+    def _each_once(cls, metrics: list[Metric] | None) -> list[Metric] | None:
+        labels = [metric.label for metric in metrics or []]
+        if repeated := [label for label in labels if labels.count(label) > 1]:
+            raise ValueError(f"'{repeated[0]}' is listed twice. Keep one.")
+        return metrics
+
+    def to_yaml(self) -> str:
+        """A config that stands alone: `extends` and overrides applied, defaults written out."""
+        config = self.to_config()
+        if self.loss and len(self.loss) == 1:
+            config["loss"] = config["loss"][0]
+        return write_text({key: value for key, value in config.items() if value not in (None, {})})
+
+
+def load_experiment(path: str | Path, overrides: Overrides = ()) -> Experiment:
+    """Raises one ConfigError with every mistake that shows without the data."""
+    path, problems = Path(path), list[Problem]()
+    config = read_extended(path, Experiment, problems)
+    if "name" not in config:
+        config.put("name", path.stem, None)
+    return _validate(config, overrides, problems)
+
+
+def parse_experiment(text: str, origin: str = "config", overrides: Overrides = ()) -> Experiment:
+    """As `load_experiment`, for YAML that is in no file. Errors name `origin`."""
+    problems: list[Problem] = []
+    config = as_config(read_text(text, Place(str(origin), 1), problems), str(origin))
+    return _validate(config, overrides, problems)
+
+
+def _validate(config: Map, overrides: Overrides, problems: list[Problem]) -> Experiment:
+    if isinstance(overrides, Mapping):
+        overrides = [f"{key}={json.dumps(plain(value))}" for key, value in overrides.items()]
+    for text in [overrides] if isinstance(overrides, str) else overrides:
+        try:
+            config = _override(config, Override.parse(text, problems))
+        except ConfigError as failure:
+            problems += failure.problems
+    try:
+        experiment = Experiment.parse(config)
+    except ConfigError as failure:
+        problems += [problem.under("", config.place) for problem in failure.problems]
+    problems += Outline(config.get("model"), config.get("blocks")).problems
+    if problems:
+        raise ConfigError(*problems)
+    return experiment
+
+
+def _override(config: Map, override: Override) -> Map:
+    outline = Outline(config.get("model"), config.get("blocks"))
+    if override.keys[0] == "model" and len(override.keys) > 1 and override.keys[1] in outline.addresses:
+        override = replace(override, keys=("model", *outline.addresses[override.keys[1]], *override.keys[2:]))
+    return override.apply(config, Experiment, outline.spell_out)

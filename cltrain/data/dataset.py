@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cltrain.data.description import DataDescription
 from cltrain.data.section import DataSection
 from cltrain.data.splits import Split, stratified_rows
-from cltrain.data.transforms import Normalize, ToFloat, Transform, fit_transforms
+from cltrain.data.transforms import Transform, fit_transforms
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,5 @@ def load_splits(section: DataSection, seed: int) -> tuple[DataDescription, dict[
 
 def load_dataset(section: DataSection, seed: int) -> Dataset:
     description, splits = load_splits(section, seed)
-    transforms = section.transforms
-    if transforms is None:
-        transforms = [ToFloat(), Normalize()] if description.input_kind == "image" else []
+    transforms = section.transforms_for(description)
     return Dataset(description, splits, fit_transforms(transforms, description, splits["train"].inputs))

@@ -4,8 +4,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
+from cltrain.data.description import DataDescription
 from cltrain.data.sources import Source
-from cltrain.data.transforms import Transform
+from cltrain.data.transforms import Normalize, ToFloat, Transform
 from cltrain.spec.options import Options
 
 
@@ -30,6 +31,11 @@ class DataSection(Options):
         "dataset": "source",
         "validation_split": "validation",
     }
+
+    def transforms_for(self, description: DataDescription) -> list[Transform]:
+        if self.transforms is not None:
+            return self.transforms
+        return [ToFloat(), Normalize()] if description.input_kind == "image" else []
 
     @field_validator("validation", mode="before")
     @classmethod

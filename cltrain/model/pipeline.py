@@ -1,0 +1,47 @@
+"""All that lies between a raw batch and its loss, for training, evaluation and prediction alike."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cltrain.data.description import DataDescription
+from cltrain.data.transforms import Transform, apply_transforms
+from cltrain.engine import State, Tensor
+from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.tensor import origin
+from cltrain.model.experiment import Experiment
+from cltrain.model.factory import build_network, build_objective
+from cltrain.nn.network import Forward, Network
+from cltrain.nn.objective import Objective
+
+WEIGHTS = "weights/"
+"""What a weight's name starts with, in a state and in a checkpoint."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    transforms: Sequence[Transform]
+    network: Network
+    objective: Objective
+
+    def forward(
+        self, weights: Mapping[str, Tensor], raw: Tensor, training: bool = False, keys: Sequence[Tensor] = ()
+    ) -> Forward:
+        with origin("transforms"):
+            x = apply_transforms(self.transforms, raw)
+        return self.network.forward(weights, x, training=training, keys=keys)
+
+    def weights_in(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The weights among a state's tensors, by the network's own names."""
+        return {name: tensors[WEIGHTS + name] for name in self.network.weights}
+
+
+def build_pipeline(
+    experiment: Experiment, description: DataDescription, transforms: Sequence[Transform]
+) -> Pipeline:
+    network = build_network(experiment, description.input_shape, description.outputs)
+    objective = build_objective(experiment, network, description.task, description.classes)
+    return Pipeline(transforms, network, objective)
+
+
+def put_weights(state: State, weights: Mapping[str, Array]) -> None:
+    state.update({WEIGHTS + name: array for name, array in weights.items()})

@@ -1,0 +1,39 @@
+"""A model's outputs for raw samples."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from cltrain.engine import Program, State, Tensor, jit
+from cltrain.engine.graph.dtypes import Array
+from cltrain.model.pipeline import Pipeline
+
+
+class Predictor:
+    """Runs in float32, as exported models do. The state holds the weights."""
+
+    def __init__(self, state: State, pipeline: Pipeline, largest_batch: int):
+        self._state, self._pipeline, self._largest_batch = state, pipeline, largest_batch
+        self._programs: dict[int, Program] = {}
+
+    def __call__(self, samples: Array) -> Array:
+        # Powers of two, so that calls of many lengths share a few programs.
+        size = min(self._largest_batch, 1 << (len(samples) - 1).bit_length())
+        batch = np.zeros((size, *samples.shape[1:]), np.float32)
+        outputs = np.empty((len(samples), *self._pipeline.network.output_shape), np.float32)
+        for start in range(0, len(samples), size):
+            count = min(size, len(samples) - start)
+            batch[:count] = samples[start : start + count]
+            self._state[f"prediction/{size}/input"] = batch
+            self._program(size)()
+            outputs[start : start + count] = self._state[f"prediction/{size}/output"][:count]
+        return outputs
+
+    def _program(self, size: int) -> Program:
+        def forward(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            weights, raw = self._pipeline.weights_in(tensors), tensors[f"prediction/{size}/input"]
+            return {f"prediction/{size}/output": self._pipeline.forward(weights, raw).output}
+
+        if size not in self._programs:
+            self._programs[size] = jit(forward, self._state)
+        return self._programs[size]

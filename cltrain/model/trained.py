@@ -1,0 +1,131 @@
+"""A trained model, as `cltrain.load` gives it."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cltrain.data.dataset import load_splits
+from cltrain.data.inputs import as_samples
+from cltrain.data.splits import Split
+from cltrain.engine import Device, State, open_device
+from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.reference.interpreter import evaluate
+from cltrain.errors import InputError
+from cltrain.model.checkpoint import read_checkpoint, write_checkpoint
+from cltrain.model.evaluation import Evaluator
+from cltrain.model.locate import find_checkpoint
+from cltrain.model.pipeline import build_pipeline, put_weights
+from cltrain.model.prediction import Predictor
+from cltrain.spec.problems import suggest
+
+_log = logging.getLogger(__name__)
+_SPLITS = ("test", "validation", "train")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    checkpoint: Path
+    split: str
+    samples: int
+    metrics: dict[str, float]
+
+
+class Model:
+    """`predict`, `evaluate` and `export` are promised; the rest is cltrain's own."""
+
+    def __init__(self, path: Path, device: str | int = "auto"):
+        self.path = path
+        self.checkpoint = saved = read_checkpoint(path)
+        self.pipeline = build_pipeline(saved.experiment, saved.description, saved.transforms)
+        self._device_choice = device
+        self._check_weights()
+
+    @classmethod
+    def load(cls, model: str | PathLike[str] | None = None, device: str | int = "auto") -> Model:
+        return cls(find_checkpoint(None if model is None else Path(model)), device)
+
+    def predict(self, inputs: Any) -> Array:
+        """The model's outputs for an array of raw samples, as the training data holds them."""
+        return self.outputs(as_samples(inputs, self.checkpoint.description, "predict"))
+
+    def evaluate(self, split: str | None = None) -> dict[str, float]:
+        """The loss and metrics on "test", "validation" or "train"; by default on test, else validation."""
+        return self.evaluation(split).metrics
+
+    def export(self, path: str | PathLike[str] | None = None, format: str | None = None) -> Path:
+        """Writes the model, as ONNX unless the suffix or `format` says otherwise, and returns the file."""
+        from cltrain.model.export import export
+
+        return export(self, format, None if path is None else Path(path))
+
+    def save(self, path: Path) -> None:
+        """Writes a checkpoint without what only resuming needs."""
+        write_checkpoint(path, replace(self.checkpoint, training=None))
+
+    def evaluation(self, split: str | None = None) -> Evaluation:
+        name, samples = self._split("validation" if split == "val" else split)
+        batch_size = self.checkpoint.experiment.data.batch_size
+        metrics = Evaluator(self._state_with_weights(), self.pipeline, samples, batch_size)()
+        return Evaluation(self.path, name, len(samples), metrics)
+
+    def probabilities(self, outputs: Array) -> Array:
+        shares = self.pipeline.objective.probabilities(placeholder("outputs", outputs.shape))
+        if shares is None:
+            raise InputError(f"{self.path}: its loss gives no class probabilities. Write a .npy file.")
+        return evaluate({"shares": shares}, {"outputs": outputs})["shares"]
+
+    @cached_property
+    def outputs(self) -> Predictor:
+        """`predict`, for samples that have been checked."""
+        batch_size = self.checkpoint.experiment.data.batch_size
+        return Predictor(self._state_with_weights(), self.pipeline, batch_size)
+
+    @cached_property
+    def device(self) -> Device:
+        """Opened at first use, since exporting needs none."""
+        return open_device(self._device_choice)
+
+    def _state_with_weights(self) -> State:
+        state = self.device.state()
+        put_weights(state, self.checkpoint.weights)
+        return state
+
+    def _split(self, name: str | None) -> tuple[str, Split]:
+        if name is not None and name not in _SPLITS:
+            raise InputError(f"unknown split '{name}'. {suggest(name, _SPLITS, 'splits')}")
+        saved = self.checkpoint
+        description, splits = load_splits(saved.experiment.data, saved.experiment.seed)
+        if description != saved.description:
+            raise InputError(f"{self.path}: its source no longer gives the shapes and classes it learned.")
+        wanted = name or ("test" if "test" in splits else "validation")
+        if wanted not in splits:
+            lacking = name or "test or validation"
+            raise InputError(
+                f"{self.path}: its data has no {lacking} split. Choose from: {', '.join(splits)}."
+            )
+        trained_on = saved.training.record.data_checksum if saved.training else None
+        if wanted != "test" and trained_on not in (None, splits["train"].checksum()):
+            _log.warning("the data has changed since training, so the %s split has too.", wanted)
+        return wanted, splits[wanted]
+
+    def _check_weights(self) -> None:
+        expected, found = self.pipeline.network.weights, self.checkpoint.weights
+        faults = [f"{name} belongs to no layer" for name in found if name not in expected]
+        for name, weight in expected.items():
+            array = found.get(name)
+            if array is None:
+                faults.append(f"{name} is missing")
+            elif array.shape != weight.shape or array.dtype.kind != "f":
+                faults.append(f"{name} should be float32 {weight.shape}, found {array.dtype} {array.shape}")
+            elif not np.isfinite(array).all():
+                faults.append(f"{name} holds values that are not finite")
+        if faults:
+            raise InputError(f"{self.path}: its weights do not fit its config: {'; '.join(faults)}.")

@@ -1,0 +1,198 @@
+"""The loop around the compiled step: epochs, validation, the record, and stopping."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cltrain.errors import CltrainError, RunError
+from cltrain.model.checkpoint import Epoch, RunRecord
+from cltrain.model.evaluation import Evaluator
+from cltrain.model.experiment import Experiment
+from cltrain.model.locate import BEST, LAST
+from cltrain.training.interrupts import StopRequest
+from cltrain.training.run_folder import append_metrics, check_free, create_run
+from cltrain.training.saver import Diverged, Saver
+from cltrain.training.step import FAILED_STEP, LEARNING_RATE, STEP, TrainingStep, prepare_step
+
+POLL_SECONDS = 0.25
+"""Reading the state empties the device's queue, so within an epoch it is read only this often."""
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """Stands for its run folder wherever a path is expected."""
+
+    run: Path
+    device: str
+    amp: str
+    epochs: int
+    steps: int
+    seconds: float
+    ms_per_step: float | None
+    """All the time from the first step to the last, but for validation, over the steps."""
+    metrics: dict[str, float]
+    """The last epoch's."""
+    best_epoch: int | None
+    signal: int | None
+    """What interrupted the run, if anything did."""
+
+    def __fspath__(self) -> str:
+        return str(self.run)
+
+
+class Listener:
+    """Is told how a run goes. Training waits for it, so it must be quick."""
+
+    def preparing(self, run: Training) -> None:
+        """The data is on the device, and compiling begins."""
+
+    def started(self, run: Training) -> None:
+        """The run has its folder, and the first step comes next."""
+
+    def progressed(self, run: Training, metrics: dict[str, float]) -> None:
+        """A few times a second, with the present epoch's figures so far."""
+
+    def epoch_done(self, run: Training, epoch: Epoch) -> None:
+        """After its validation."""
+
+
+class Training:
+    """One run, from a prepared step to its last checkpoint."""
+
+    folder: Path
+
+    def __init__(self, step: TrainingStep, overrides: Sequence[str], listener: Listener):
+        self.step, self._listener = step, listener
+        train, splits = step.experiment.train, step.dataset.splits
+        self.monitor = train.watched(step.pipeline.objective.directions, "validation" in splits)
+        self.steps = int(step.state[STEP])
+        self.total_steps = train.epochs * step.feed.steps_per_epoch
+        self.total_steps = min(self.total_steps, train.max_steps or self.total_steps)
+        self.record = RunRecord(
+            device=step.state.device.name,
+            amp=step.amp,
+            overrides=tuple(overrides),
+            data_checksum=splits["train"].checksum(),
+            steps_per_epoch=step.feed.steps_per_epoch,
+            monitor=self.monitor.name,
+        )
+        self.validation_seconds = 0.0
+        self._stop = StopRequest()
+        self._next_poll = 0.0
+        listener.preparing(self)
+        self._program = step.compile()
+        self._validate = None
+        if "validation" in splits:
+            size = step.experiment.data.batch_size
+            self._validate = Evaluator(step.state, step.pipeline, splits["validation"], size, step.amp)
+        self._saver = Saver(step)
+
+    def run(self, out: Path | None, started: float) -> FitResult:
+        with self._stop:
+            self.folder = create_run(self.step.experiment, out)
+            self._listener.started(self)
+            self._saver.start(self.folder)
+            first_step, began = self.steps, time.perf_counter()
+            try:
+                self._train()
+                seconds = time.perf_counter() - began - self.validation_seconds
+                self._saver.finish(self.record)
+            except Exception as error:
+                with suppress(CltrainError):
+                    self._saver.finish(None)
+                if isinstance(error, Diverged):
+                    raise RunError(self._explain(error)) from error
+                raise
+        history = self.record.history
+        return FitResult(
+            run=self.folder,
+            device=self.record.device,
+            amp=self.record.amp,
+            epochs=len(history),
+            steps=self.steps,
+            seconds=time.perf_counter() - started,
+            ms_per_step=seconds * 1e3 / (self.steps - first_step) if self.steps > first_step else None,
+            metrics=history[-1].metrics if history else {},
+            best_epoch=self.record.best_epoch,
+            signal=self._stop.signal,
+        )
+
+    def _train(self) -> None:
+        feed = self.step.feed
+        epoch = self.steps // feed.steps_per_epoch
+        with ThreadPoolExecutor(1, "cltrain-order") as ahead:
+            order = ahead.submit(feed.order, epoch)
+            while self.steps < self.total_steps and not self._stop.signal:
+                feed.use_order(order.result())
+                epoch += 1
+                order = ahead.submit(feed.order, epoch)
+                end = min(epoch * feed.steps_per_epoch, self.total_steps)
+                self._take_steps(end)
+                metrics = self._running_metrics()
+                if self.steps == end:
+                    self._end_epoch(epoch, metrics)
+
+    def _take_steps(self, end: int) -> None:
+        program, stop, clock = self._program, self._stop, time.perf_counter
+        while self.steps < end and not stop.signal:
+            program()
+            self.steps += 1
+            if clock() >= self._next_poll:
+                self._listener.progressed(self, self._running_metrics())
+                self._next_poll = clock() + POLL_SECONDS
+
+    def _running_metrics(self) -> dict[str, float]:
+        if failed := int(self.step.state[FAILED_STEP]):
+            what = "the loss or a gradient" if self.step.amp == "fp16" else "the loss"
+            raise Diverged(f"{what} is not finite at step {failed}")
+        return self.step.totals.read()
+
+    def _end_epoch(self, number: int, metrics: dict[str, float]) -> None:
+        if not math.isfinite(metrics["loss"]):
+            raise Diverged(f"the loss of epoch {number} is not finite at step {self.steps}")
+        if self._validate:
+            began = time.perf_counter()
+            metrics |= {f"val_{name}": value for name, value in self._validate().items()}
+            self.validation_seconds += time.perf_counter() - began
+        lr = float(str(self.step.state[LEARNING_RATE]))  # By way of text, so that 0.001 stays 0.001.
+        epoch = Epoch(epoch=number, step=self.steps, lr=lr, metrics=metrics)
+        score = metrics[self.monitor.name]
+        is_best = math.isfinite(metrics.get("val_loss", 0.0)) and self.monitor.improves(
+            score, self.record.best_score
+        )
+        best = {"best_score": score, "best_epoch": number} if is_best else {}
+        self.record = self.record.model_copy(update={"history": (*self.record.history, epoch), **best})
+        self._saver.epoch_done(self.record, is_best)
+        append_metrics(self.folder, epoch)
+        self._listener.epoch_done(self, epoch)
+
+    def _explain(self, error: Diverged) -> str:
+        cause = (
+            f"The learning rate, {self.step.experiment.optimizer.lr:g}, may be too high: lower optimizer.lr"
+        )
+        cause += ", or use amp=bf16, which has a wider range." if self.step.amp == "fp16" else "."
+        kept = " and ".join(str(self.folder / name) for name in (BEST, LAST) if (self.folder / name).exists())
+        saved = f"Intact, from before that: {kept}" if kept else "No epoch had been saved."
+        return f"training stopped: {error}.\n  {cause}\n  {saved}"
+
+
+def fit(
+    experiment: Experiment,
+    out: Path | None = None,
+    overrides: Sequence[str] = (),
+    listener: Listener | None = None,
+) -> FitResult:
+    """Trains into `out`, by default a new folder under runs/. A run that cannot start leaves no folder.
+
+    The experiment has its `overrides` applied already; they are only recorded.
+    """
+    started = time.perf_counter()
+    if out is not None:
+        check_free(out)
+    return Training(prepare_step(experiment), overrides, listener or Listener()).run(out, started)

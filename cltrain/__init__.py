@@ -1,1 +1,75 @@
-"""Train neural networks from YAML on any GPU or CPU."""
+"""Train neural networks from YAML on any GPU or CPU.
+
+    run = cltrain.fit("configs/cnn.yaml", ["train.epochs=3"])
+    outputs = cltrain.load(run).predict(images)
+
+Public are these two functions, the bases that plug-in components subclass, and `cltrain.engine`.
+Everything is imported at first use, so that the command line starts quickly.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import signal
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cltrain.model.trained import Model
+    from cltrain.training.loop import FitResult
+
+_BASES = {
+    "Layer": "cltrain.nn.layer",
+    "Loss": "cltrain.nn.losses",
+    "Metric": "cltrain.nn.metrics",
+    "Optimizer": "cltrain.optim.optimizers",
+    "Scheduler": "cltrain.optim.schedulers",
+    "Source": "cltrain.data.sources",
+    "Transform": "cltrain.data.transforms",
+}
+__all__ = ["fit", "load"]
+__all__ += _BASES
+
+
+def fit(
+    config: str | PathLike[str],
+    overrides: Sequence[str] | Mapping[str, Any] | None = None,
+    *,
+    out: str | PathLike[str] | None = None,
+) -> FitResult:
+    """Trains as `cltrain fit` does, and prints nothing.
+
+    `overrides` is a list such as ["train.epochs=3"], or a map such as {"train.epochs": 3}. The result has
+    `run`, `device`, `epochs`, `steps`, `seconds` and `metrics`, and `load` takes it. After Ctrl-C the run
+    is saved, and then KeyboardInterrupt is raised.
+    """
+    from cltrain.model.experiment import load_experiment
+    from cltrain.spec.values import plain
+    from cltrain.training import loop
+
+    if isinstance(overrides, Mapping):
+        overrides = [f"{key}={json.dumps(plain(v), ensure_ascii=False)}" for key, v in overrides.items()]
+    changes = [overrides] if isinstance(overrides, str) else list(overrides or ())
+    result = loop.fit(load_experiment(Path(config), changes), None if out is None else Path(out), changes)
+    if result.signal:
+        signal.raise_signal(result.signal)
+    return result
+
+
+def load(model: str | PathLike[str] | None = None, *, device: str | int = "auto") -> Model:
+    """The model of a run folder or a checkpoint, by default of the newest run.
+
+    It has `predict`, `evaluate` and `export`.
+    """
+    from cltrain.model.trained import Model
+
+    return Model.load(model, device)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _BASES:
+        raise AttributeError(f"module 'cltrain' has no attribute '{name}'")
+    return getattr(importlib.import_module(_BASES[name]), name)

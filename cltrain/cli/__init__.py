@@ -13,11 +13,15 @@ from typing import Annotated
 import typer
 from rich.traceback import Traceback
 
+from cltrain.cli.bench import bench
 from cltrain.cli.devices import devices
+from cltrain.cli.eval import eval
+from cltrain.cli.fit import fit
 from cltrain.cli.output import console
+from cltrain.cli.predict import predict
 from cltrain.errors import CltrainError, InputError
 
-COMMANDS: tuple[Callable[..., None], ...] = (devices,)
+COMMANDS: tuple[Callable[..., None], ...] = (fit, eval, predict, bench, devices)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in COMMANDS:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from cltrain.errors import InputError
+
 Config = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config.", show_default=False)]
 Overrides = Annotated[
     list[str] | None,
@@ -28,3 +30,9 @@ DeviceChoice = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and send all else to standard error.")]
 # `main` acts on this flag, so that commands need only accept it.
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
+
+
+def refuse_unbuilt(flag: str, given: object, advice: str) -> None:
+    """For flags that cltrain reserves, but that this version cannot honour."""
+    if given:
+        raise InputError(f"this version has no {flag}. {advice}")

@@ -1,0 +1,130 @@
+"""What `fit` shows while it runs: a bar on a terminal, and plain lines elsewhere."""
+
+import math
+import time
+from collections import deque
+from contextlib import suppress
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+
+from cltrain.cli.output import format_metrics
+from cltrain.model.checkpoint import Epoch
+from cltrain.model.locate import BEST, LAST
+from cltrain.training.loop import FitResult, Listener, Training
+
+QUIET_SECONDS = 30.0
+"""Off a terminal, a longer epoch reports in between."""
+
+
+def format_duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+
+
+class Lines(Listener):
+    """A line for each epoch."""
+
+    def __init__(self, screen: Console):
+        self._screen = screen
+        self._marks: deque[tuple[float, int]] = deque(maxlen=40)  # Times and steps, for the recent speed.
+        self._printed = time.perf_counter()
+
+    def preparing(self, run: Training) -> None:
+        step = run.step
+        sizes = ", ".join(f"{len(split):,} {name}" for name, split in step.dataset.splits.items())
+        weights = sum(math.prod(w.shape) for w in step.pipeline.network.weights.values() if w.trainable)
+        precision = "float32" if step.amp == "off" else step.amp
+        self._say(f"Samples: {sizes}; batches of {step.feed.batch_size}. Trainable weights: {weights:,}.")
+        self._say(f"Compiling for {run.record.device}, in {precision}")
+
+    def started(self, run: Training) -> None:
+        self._say(f"Training into {run.folder}")
+        self._began = time.perf_counter(), run.steps
+
+    def progressed(self, run: Training, metrics: dict[str, float]) -> None:
+        self._marks.append((time.perf_counter(), run.steps))
+        if time.perf_counter() - self._printed >= QUIET_SECONDS:
+            self._say(f"step {run.steps}/{run.total_steps}  {format_metrics(metrics)}  {self._pace(run)}")
+
+    def epoch_done(self, run: Training, epoch: Epoch) -> None:
+        self._say(f"{self._epoch_line(run, epoch)}  {self._pace(run)}")
+
+    def close(self) -> None:
+        """Leaves the screen fit for other output."""
+
+    def summarise(self, result: FitResult) -> None:
+        if result.signal:
+            self._say(f"Interrupted after {result.steps:,} steps, which are saved in {result.run / LAST}")
+        else:
+            self._say(f"Trained {result.steps:,} steps in {result.seconds:.1f} s.")
+        if result.best_epoch is not None:
+            self._say(f"The best epoch, {result.best_epoch}, is saved in {result.run / BEST}")
+
+    def _say(self, text: str) -> None:
+        # A closed pipe or terminal must not cost the run. Rich would end the process.
+        with suppress(OSError):
+            print(text, file=self._screen.file, flush=True)
+        self._printed = time.perf_counter()
+
+    def _epoch_line(self, run: Training, epoch: Epoch) -> str:
+        return f"{self._epoch_of(run, epoch.epoch)}  {format_metrics(epoch.metrics)}"
+
+    def _epoch_of(self, run: Training, number: int) -> str:
+        epochs = str(run.step.experiment.train.epochs)
+        return f"epoch {number:>{len(epochs)}}/{epochs}"
+
+    def _pace(self, run: Training) -> str:
+        # The first step is slow, so it counts only until there is another to go by.
+        since, steps = self._marks[0] if self._marks and self._marks[0][1] < run.steps else self._began
+        seconds = (time.perf_counter() - since) / (run.steps - steps)
+        left = format_duration(seconds * (run.total_steps - run.steps))
+        return f"{run.step.feed.batch_size / seconds:,.0f} samples/s  {left} left"
+
+
+class Bar(Lines):
+    """A bar under the epochs' lines. Drawing takes milliseconds, so it waits for the loop's reports."""
+
+    def __init__(self, screen: Console):
+        super().__init__(screen)
+        self._waiting: list[str] = []
+        self._progress = Progress(
+            TextColumn("{task.description}", table_column=Column(no_wrap=True)),
+            BarColumn(bar_width=None),
+            TextColumn("{task.fields[figures]}", table_column=Column(no_wrap=True)),
+            console=screen,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+        )
+
+    def started(self, run: Training) -> None:
+        super().started(run)
+        self._task = self._progress.add_task(self._epoch_of(run, 1), total=run.total_steps, figures="")
+        self._progress.start()
+
+    def progressed(self, run: Training, metrics: dict[str, float]) -> None:
+        self._marks.append((time.perf_counter(), run.steps))
+        self._progress.update(
+            self._task,
+            completed=run.steps,
+            description=self._epoch_of(run, math.ceil(run.steps / run.record.steps_per_epoch)),
+            figures=f"loss {metrics['loss']:.4f}  {self._pace(run)}",
+        )
+        self._draw()
+
+    def epoch_done(self, run: Training, epoch: Epoch) -> None:
+        self._waiting.append(self._epoch_line(run, epoch))
+
+    def close(self) -> None:
+        self._draw()
+        with suppress(OSError):
+            self._progress.stop()
+
+    def _draw(self) -> None:
+        with suppress(OSError):
+            if self._waiting:
+                self._screen.print("\n".join(self._waiting))
+            self._progress.refresh()
+        self._waiting.clear()

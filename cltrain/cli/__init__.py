@@ -14,14 +14,16 @@ import typer
 from rich.traceback import Traceback
 
 from cltrain.cli.bench import bench
+from cltrain.cli.check import check
 from cltrain.cli.devices import devices
 from cltrain.cli.eval import eval
+from cltrain.cli.export import export
 from cltrain.cli.fit import fit
 from cltrain.cli.output import console
 from cltrain.cli.predict import predict
 from cltrain.errors import CltrainError, InputError
 
-COMMANDS: tuple[Callable[..., None], ...] = (fit, eval, predict, bench, devices)
+COMMANDS: tuple[Callable[..., None], ...] = (fit, eval, export, predict, check, bench, devices)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in COMMANDS:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -86,6 +87,11 @@ class Experiment(Options):
         return write_text({key: value for key, value in config.items() if value not in (None, {})})
 
 
+class InvalidExperiment(ConfigError):
+    remainder: Experiment | None = None
+    """The data and model alone, if their sections can be read."""
+
+
 def load_experiment(path: str | Path, overrides: Overrides = ()) -> Experiment:
     """Raises one ConfigError with every mistake that shows without the data."""
     path, problems = Path(path), list[Problem]()
@@ -116,7 +122,11 @@ def _validate(config: Map, overrides: Overrides, problems: list[Problem]) -> Exp
         problems += [problem.under("", config.place) for problem in failure.problems]
     problems += Outline(config.get("model"), config.get("blocks")).problems
     if problems:
-        raise ConfigError(*problems)
+        invalid = InvalidExperiment(*problems)
+        with suppress(ConfigError):
+            others = [key for key in config if key not in ("data", "blocks", "model")]
+            invalid.remainder = Experiment.parse(config.without(*others))
+        raise invalid
     return experiment
 
 

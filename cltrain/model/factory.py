@@ -35,7 +35,7 @@ def build_objective(experiment: Experiment, network: Network, task: str, classes
         raise experiment.error("no layer has weights to train. Add one, or unfreeze one.", "model")
     loss, metric = _DEFAULTS[task]
     metrics = [metric()] if experiment.metrics is None else experiment.metrics
-    return Objective(experiment.loss or [loss()], metrics)
+    return Objective(experiment.loss or [loss()], metrics, network.ends_in)
 
 
 def resolve(experiment: Experiment, objective: Objective) -> Experiment:

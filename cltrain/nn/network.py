@@ -12,6 +12,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
 from cltrain.nn.blocks import Block
 from cltrain.nn.builder import Builder
+from cltrain.nn.objective import final_activation
 from cltrain.nn.trace import Trace, key_of
 from cltrain.spec.problems import ConfigError, Problem
 
@@ -40,6 +41,7 @@ class Network:
         trace = Trace()
         output = self._run(trace, placeholder("input", (2, *input_shape), input_dtype))
         self.output_shape = output.shape[1:]
+        self.ends_in = final_activation(output)
         self.weights = trace.weights
         self.layers = trace.rows
         self.warnings = [str(warning) for warning in dict.fromkeys(trace.warnings)]

@@ -12,14 +12,19 @@ from cltrain.nn.losses import Loss
 from cltrain.nn.metrics import Metric, mean_of
 
 
-def logits_for(loss: Loss, output: Tensor) -> Tensor:
+def final_activation(output: Tensor) -> str | None:
+    return output.attrs["name"] if output.op == "composite" else None
+
+
+def _logits(loss: Loss, output: Tensor) -> Tensor:
     """The output before a final activation that the loss would apply again."""
-    linked = output.op == "composite" and output.attrs["name"] == loss.link
-    return output.inputs[1] if linked else output
+    return output.inputs[1] if loss.link and final_activation(output) == loss.link else output
 
 
 class Objective:
-    def __init__(self, losses: Sequence[Loss], metrics: Sequence[Metric]):
+    def __init__(self, losses: Sequence[Loss], metrics: Sequence[Metric], ends_in: str | None = None):
+        """`ends_in` is the `final_activation` of the model."""
+        self._ends_in = ends_in
         self.losses = list(losses)
         self.metrics = list(metrics)
         self.directions = {"loss": "min", **{metric.label: metric.direction for metric in metrics}}
@@ -50,8 +55,10 @@ class Objective:
 
     def probabilities(self, output: Tensor) -> Tensor | None:
         """Class probabilities for the model's output; None if no loss classifies."""
-        found = (loss.probabilities(logits_for(loss, output)) for loss in self.losses)
+        if self._ends_in and self._ends_in in [loss.link for loss in self.losses]:
+            return output
+        found = (loss.probabilities(output) for loss in self.losses)
         return next((probabilities for probabilities in found if probabilities is not None), None)
 
     def _loss_sums(self, batch: Batch) -> list[dict[str, Tensor]]:
-        return [loss.build(replace(batch, output=logits_for(loss, batch.output))) for loss in self.losses]
+        return [loss.build(replace(batch, output=_logits(loss, batch.output))) for loss in self.losses]

@@ -87,7 +87,8 @@ class Component(Options):
                 return Problem(f"unknown {cls.kind} '{name}'. Did you mean '{word}: {rest}'?")
         meant = [each for each in known if fold(name) in map(fold, vars(known[each]).get("known_as", ()))]
         advice = suggest(meant[0] if meant else name, [*known, *others])
-        return Problem(f"unknown {cls.kind} '{name}'. {advice}")
+        family = cls.kind if Component in cls.__bases__ else cls.__name__.lower()
+        return Problem(f"unknown {family} '{name}'. {advice}")
 
     @classmethod
     def option_names(cls) -> list[str]:

@@ -84,6 +84,8 @@ def _explain(errors: list[ErrorDetails], value: Any) -> list[Problem]:
         cause = error.get("ctx", {}).get("error")
         if isinstance(cause, ConfigError):
             problems += cause.problems
+        elif cause and any(other["type"] == "literal_error" for other in errors):
+            expected.append(str(cause).removeprefix("expected ").split(",")[0])
         elif cause:
             problems.append(Problem(str(cause)))
         elif error["type"] == "missing" and isinstance(value, list):

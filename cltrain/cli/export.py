@@ -1,0 +1,32 @@
+"""cltrain export"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cltrain.cli.options import Debug, Json, OptionalModel
+from cltrain.cli.output import console, format_bytes, print_json
+
+
+def export(
+    model: OptionalModel = None,
+    format: Annotated[
+        str | None,
+        Option("--format", metavar="onnx|h5", help="By default what the file's suffix says, else onnx."),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="By default a file beside the checkpoint.")
+    ] = None,
+    json: Json = False,
+    debug: Debug = False,
+) -> None:
+    """Write a trained model as ONNX, or as a checkpoint without its training state."""
+    from cltrain.model.trained import Model
+
+    trained = Model.load(model)
+    path = trained.export(output, format)
+    size = path.stat().st_size
+    console(json).print(f"Exported {trained.path} to {path} ({format_bytes(size)})")
+    if json:
+        print_json({"checkpoint": trained.path, "file": path, "bytes": size})

@@ -1,0 +1,39 @@
+"""All the mistakes in a config, also those that only its data shows."""
+
+from pathlib import Path
+
+from cltrain.data.dataset import Dataset, load_dataset
+from cltrain.errors import CltrainError
+from cltrain.model.experiment import Experiment, InvalidExperiment, Overrides, load_experiment
+from cltrain.model.factory import build_network, build_objective
+from cltrain.nn.network import Network
+from cltrain.spec.problems import ConfigError, Problem
+
+
+def check_config(path: Path, overrides: Overrides = ()) -> tuple[Dataset, Network]:
+    try:
+        experiment = load_experiment(path, overrides)
+    except InvalidExperiment as failure:
+        raise ConfigError(*failure.problems, *_further_problems(failure.remainder)) from None
+    return _fit_together(experiment)
+
+
+def _further_problems(remainder: Experiment | None) -> tuple[Problem, ...]:
+    """The sections that are valid may still not fit each other."""
+    try:
+        if remainder:
+            _fit_together(remainder)
+    except ConfigError as failure:
+        return failure.problems
+    except CltrainError as failure:
+        return (Problem(str(failure)),)
+    return ()
+
+
+def _fit_together(experiment: Experiment) -> tuple[Dataset, Network]:
+    dataset = load_dataset(experiment.data, experiment.seed)
+    about = dataset.description
+    network = build_network(experiment, about.input_shape, about.outputs)
+    objective = build_objective(experiment, network, about.task, about.classes)
+    experiment.train.watched(objective.directions, validated="validation" in dataset.splits)
+    return dataset, network

@@ -6,11 +6,11 @@ import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from cltrain.errors import CltrainError, RunError
+from cltrain.errors import RunError
 from cltrain.model.checkpoint import Epoch, RunRecord
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.experiment import Experiment
@@ -94,7 +94,7 @@ class Training:
         self._saver = Saver(step)
 
     def run(self, out: Path | None, started: float) -> FitResult:
-        with self._stop:
+        with self._stop, closing(self._saver):
             self.folder = create_run(self.step.experiment, out)
             self._listener.started(self)
             self._saver.start(self.folder)
@@ -104,8 +104,9 @@ class Training:
                 seconds = time.perf_counter() - began - self.validation_seconds
                 self._saver.finish(self.record)
             except Exception as error:
-                with suppress(CltrainError):
-                    self._saver.finish(None)
+                # Whatever can still be saved is, but the first error is the one to report.
+                with suppress(Exception):
+                    self._saver.finish(None if isinstance(error, Diverged) else self.record)
                 if isinstance(error, Diverged):
                     raise RunError(self._explain(error)) from error
                 raise

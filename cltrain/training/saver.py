@@ -6,6 +6,7 @@ a limited rate, and between two writes the best epoch so far waits as a copy.
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,7 @@ class Saver:
         self._best: Checkpoint | RunRecord | None = None  # Not yet written; a record if on the device.
         self._writer = ThreadPoolExecutor(1, "cltrain-saver")
         self._writing: Future[None] | None = None
+        self._best_in_writing: Checkpoint | None = None
         self._due = 0.0
 
     def start(self, folder: Path) -> None:
@@ -56,13 +58,14 @@ class Saver:
 
     def finish(self, record: RunRecord | None) -> None:
         """Returns when all is on the disk. Without a record, the present state is not worth keeping."""
-        try:
+        # What failed to be written is tried again: the disk may have room now.
+        with suppress(RunError):
             self._wait()
-        finally:
-            # Also after a failed write: the disk may have room again.
-            self._save(record)
-            self._writer.shutdown()
-            self._wait()
+        self._save(record)
+        self._wait()
+
+    def close(self) -> None:
+        self._writer.shutdown(wait=False)
 
     def _save(self, record: RunRecord | None) -> None:
         started, best = time.monotonic(), self._best
@@ -72,6 +75,7 @@ class Saver:
         last = best if record is None else self._snapshot(record)
         self._best = None
         self._writing = self._writer.submit(self._write, {BEST: best, LAST: last}, started)
+        self._best_in_writing = best
 
     def _write(self, files: dict[str, Checkpoint | None], started: float) -> None:
         # In order: last.h5 must not name a best epoch that best.h5 does not hold yet.
@@ -85,8 +89,10 @@ class Saver:
     def _wait(self) -> None:
         """Waits for the write in progress, and raises its error."""
         writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
+        best, self._best_in_writing = self._best_in_writing, None
+        if writing and (error := writing.exception()):
+            self._best = self._best or best
+            raise error
 
     def _snapshot(self, record: RunRecord, prefix: str = "") -> Checkpoint:
         arrays = {name: self._state[prefix + name] for name in self._step.changing}

@@ -1,0 +1,148 @@
+import os
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+import cltrain
+from cltrain.data.dataset import load_splits
+from cltrain.data.sources import Random
+from cltrain.errors import InputError
+from cltrain.model.checkpoint import read_checkpoint
+from cltrain.model.locate import find_checkpoint
+from tests.tiny import write_tiny
+
+X = np.random.default_rng(1).normal(size=(37, 6))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    return cltrain.fit(write_tiny(folder), {"data.transforms": ["normalize"]}, out=folder / "run")
+
+
+@pytest.fixture
+def copy(run, tmp_path):
+    return shutil.copy(run.run / "best.h5", tmp_path / "copy.h5")
+
+
+def load(model):
+    return cltrain.load(model, device="numpy")
+
+
+def test_the_layout_is_plain_hdf5_in_keras_s_names(copy):
+    with h5py.File(copy) as file:
+        assert dict(file.attrs) == {"format": "cltrain", "format_version": 1}
+        assert set(file["weights/batch_norm_1"]) == {"gamma", "beta", "moving_mean", "moving_variance"}
+        kernel = file["weights/dense_1/kernel"]
+        assert (kernel.shape, kernel.dtype) == ((6, 8), np.float32)
+
+
+def test_predict_is_the_arithmetic_that_the_file_describes(copy):
+    saved = read_checkpoint(copy)
+    w, (normalize,) = saved.weights, saved.transforms
+    h = (X - normalize.mean) / normalize.std @ w["dense_1/kernel"]
+    h = (h - w["batch_norm_1/moving_mean"]) / np.sqrt(w["batch_norm_1/moving_variance"] + 1e-5)
+    h = h * w["batch_norm_1/gamma"] + w["batch_norm_1/beta"]
+    expected = h / (1 + np.exp(-h)) @ w["dense_2/kernel"] + w["dense_2/bias"]
+    model = load(copy)
+    for count in (37, 1, 3, 16):
+        np.testing.assert_allclose(model.predict(X[:count]), expected[:count], atol=1e-5)
+
+
+def test_predictions_on_the_device_match_numpy(run, device_choice):
+    on_device = cltrain.load(run, device=device_choice)
+    np.testing.assert_allclose(on_device.predict(X), load(run).predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("split", ["validation", "train"])
+def test_evaluation_counts_each_sample_once(run, split):
+    model = load(run)
+    samples = load_splits(model.checkpoint.experiment.data, seed=0)[1][split]
+    logits = model.predict(samples.inputs).astype(float)
+    losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(len(samples)), samples.targets]
+    expected = {"loss": losses.mean(), "accuracy": (logits.argmax(1) == samples.targets).mean()}
+    assert model.evaluate(split) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(("split", "message"), [("test", "no test split"), ("trian", "Did you mean 'train'")])
+def test_a_split_that_is_not_there(run, split, message):
+    with pytest.raises(InputError, match=message):
+        load(run).evaluate(split)
+
+
+def test_changed_data_gets_a_warning(run, monkeypatch, caplog):
+    load(run).evaluate()
+    assert not caplog.records
+    original = Random.load
+    monkeypatch.setattr(Random, "load", lambda self, seed: original(self, seed + 1))
+    load(run).evaluate()
+    assert "has changed" in caplog.text
+
+
+def test_a_saved_model_leaves_the_optimizer_out(run, tmp_path):
+    load(run).save(tmp_path / "model.h5")
+    assert read_checkpoint(tmp_path / "model.h5").training is None
+    np.testing.assert_array_equal(load(tmp_path / "model.h5").predict(X), load(run).predict(X))
+
+
+def test_a_checkpoint_that_is_open_in_a_viewer(copy):
+    with h5py.File(copy):
+        load(copy).save(copy)
+    assert read_checkpoint(copy).training is None
+
+
+def replace_bias(value):
+    def change(file):
+        del file["weights/dense_2/bias"]
+        file["weights/dense_2/bias"] = value
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda file: file.attrs.modify("format_version", 2), "Upgrade cltrain"),
+        (lambda file: file.attrs.pop("format"), "another program's"),
+        (lambda file: file.pop("config"), "lacks the text /config"),
+        (lambda file: file.pop("weights/dense_2/bias"), "dense_2/bias is missing"),
+        (replace_bias(np.zeros(4, "f4")), r"should be float32 \(3,\)"),
+        (replace_bias(np.full(3, np.nan, "f4")), "not finite"),
+        (replace_bias(h5py.ExternalLink("other.h5", "/bias")), "is a link"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit(copy, change, message):
+    with h5py.File(copy, "r+") as file:
+        change(file)
+    with pytest.raises(InputError, match=message):
+        load(copy)
+
+
+def test_a_damaged_checkpoint(copy):
+    content = copy.read_bytes()
+    at = content.index(read_checkpoint(copy).weights["dense_1/kernel"].tobytes())
+    flipped = content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
+    for damaged in (b"", content[: len(content) // 2], flipped):
+        copy.write_bytes(damaged)
+        with pytest.raises(InputError, match=r"copy\.h5: .*damaged"):
+            load(copy)
+
+
+def test_the_newest_run_goes_by_time_and_has_a_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="no trained run"):
+        find_checkpoint(None)
+    for when, name in enumerate(["b-9/best.h5", "a-1/best.h5", "a-1/last.h5", "c-1/config.yaml"]):
+        file = tmp_path / "runs" / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+        os.utime(file, (when, when))
+    assert find_checkpoint(None).as_posix() == "runs/a-1/best.h5"
+
+
+def test_the_public_names():
+    bases = ["Layer", "Loss", "Metric", "Optimizer", "Scheduler", "Source", "Transform"]
+    assert cltrain.__all__ == ["fit", "load", *bases]
+    assert [getattr(cltrain, name).kind for name in bases] == [name.lower() for name in bases]

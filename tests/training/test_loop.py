@@ -1,0 +1,245 @@
+import csv
+import errno
+import signal
+
+import numpy as np
+import pytest
+
+from cltrain.errors import InputError, RunError
+from cltrain.model.checkpoint import read_checkpoint
+from cltrain.model.experiment import load_experiment
+from cltrain.model.pipeline import put_weights
+from cltrain.model.trained import Model
+from cltrain.training import loop, saver
+from cltrain.training.loop import Listener, Training, fit
+from cltrain.training.step import prepare_step
+from tests.tiny import tiny
+
+# Labels are noise, so validation gets worse once the model has begun to learn them by heart.
+OVERFITS = ("train.epochs=12", "model.0.units=64", "optimizer.lr=0.03")
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class After(Listener):
+    def __init__(self, epoch, action):
+        self.epoch, self.action = epoch, action
+
+    def epoch_done(self, run, epoch):
+        if epoch.epoch == self.epoch:
+            self.action(run)
+
+
+class InterruptAt(Listener):
+    def __init__(self, step, number=signal.SIGINT):
+        self.step, self.number = step, number
+
+    def progressed(self, run, metrics):
+        if run.steps == self.step:
+            signal.raise_signal(self.number)
+
+
+def rows(run):
+    with (run / "metrics.csv").open() as file:
+        return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
+
+
+def arrays(path):
+    checkpoint = read_checkpoint(path)
+    return {**checkpoint.weights, **checkpoint.training.arrays}
+
+
+def test_a_run_folder():
+    result = fit(tiny())
+    names = sorted(file.name for file in result.run.iterdir())
+    assert (result.run.as_posix(), names) == (
+        "runs/tiny-1",
+        ["best.h5", "config.yaml", "last.h5", "metrics.csv"],
+    )
+    assert (result.epochs, result.steps) == (3, 15)
+    assert list(result.metrics) == ["loss", "accuracy", "val_loss", "val_accuracy"]
+    assert rows(result.run)[2] == {"epoch": 3, "step": 15, "lr": 0.01, **result.metrics}
+
+
+def test_a_run_s_config_repeats_it_bit_for_bit_and_another_seed_does_not():
+    first = fit(tiny()).run
+    again, other = (fit(load_experiment(first / "config.yaml", [f"seed={n}"])).run for n in (0, 1))
+    np.testing.assert_equal(arrays(again / "last.h5"), arrays(first / "last.h5"))
+    assert rows(again) == rows(first) != rows(other)
+
+
+def test_each_epoch_is_reshuffled():
+    orders = []
+
+    class Orders(Listener):
+        def epoch_done(self, run, epoch):
+            orders.append(tuple(run.step.state["data/order"]))
+
+    fit(tiny(), listener=Orders())
+    assert len(set(orders)) == 3
+
+
+def test_runs_are_numbered_and_never_overwritten(tmp_path):
+    for name in ("tiny-7", "tiny-big-9"):
+        (tmp_path / "runs" / name).mkdir(parents=True)
+    run = fit(tiny()).run
+    assert run.name == "tiny-8"
+    before = {file: file.read_bytes() for file in run.iterdir()}
+    for taken in (run, run / "best.h5"):
+        with pytest.raises(InputError, match="Choose another"):
+            fit(tiny("seed=1"), out=taken)
+    assert {file: file.read_bytes() for file in run.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["train.monitor=val_acuracy"], "Did you mean 'val_accuracy'"),
+        (["train.monitor=val_loss", "data.validation=0"], "needs validation samples"),
+        (["train.early_stopping=3"], "This version has no early stopping"),
+        (["model.4.units=2"], "a score for each class"),
+    ],
+)
+def test_a_run_that_cannot_start_leaves_nothing(tmp_path, overrides, message):
+    with pytest.raises(InputError, match=message):
+        fit(tiny(*overrides))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("pause", [0, 1000])
+@pytest.mark.parametrize("device_copy_bytes", [0, 2**20])
+def test_best_holds_the_best_epoch_and_last_the_last(monkeypatch, pause, device_copy_bytes):
+    monkeypatch.setattr(saver, "SHORTEST_PAUSE", pause)
+    monkeypatch.setattr(saver, "LONGEST_PAUSE", pause)
+    monkeypatch.setattr(saver, "DEVICE_COPY_BYTES", device_copy_bytes)
+    result = fit(tiny(*OVERFITS))
+    losses = [row["val_loss"] for row in rows(result.run)]
+    assert result.best_epoch == np.argmin(losses) + 1 < 12
+    assert Model.load(result.run, "numpy").evaluate()["loss"] == min(losses)
+    assert Model.load(result.run / "last.h5", "numpy").evaluate()["loss"] == losses[-1]
+    stopped_there = fit(tiny(*OVERFITS, f"train.max_steps={5 * result.best_epoch}")).run
+    np.testing.assert_equal(arrays(result.run / "best.h5"), arrays(stopped_there / "last.h5"))
+    assert read_checkpoint(result.run / "last.h5").training.record.best_score == min(losses)
+
+
+@pytest.mark.parametrize(("pause", "saved"), [(0, True), (1000, False)])
+def test_saves_during_a_run_are_limited_by_time(monkeypatch, pause, saved):
+    monkeypatch.setattr(saver, "SHORTEST_PAUSE", pause)
+    steps = []
+    monkeypatch.setattr(saver, "write_checkpoint", lambda _, new: steps.append(new.training.arrays["step"]))
+    fit(tiny("train.monitor=loss"))
+    assert (5 in steps, steps[-1]) == (saved, 15)
+
+
+@pytest.mark.parametrize(
+    ("override", "column", "best"),
+    [("train.monitor=val_accuracy", "val_accuracy", np.argmax), ("data.validation=0", "loss", np.argmin)],
+)
+def test_the_monitor_has_a_direction(override, column, best):
+    result = fit(tiny(*OVERFITS, override))
+    assert result.best_epoch == best([row[column] for row in rows(result.run)]) + 1
+
+
+def test_max_steps_leaves_the_schedule_alone():
+    whole, cut = (fit(tiny("scheduler=cosine", f"train.max_steps={n}")).run for n in (99, 7))
+    assert [row["step"] for row in rows(whole)] == [5, 10, 15]
+    assert [row["step"] for row in rows(cut)] == [5, 7]
+    assert rows(cut)[0] == rows(whole)[0]
+
+
+def test_one_validation_sample_and_one_sample_over():
+    result = fit(tiny("data.source.samples=34", "data.validation=0.01", "data.batch_size=32"))
+    assert result.steps == 3
+    assert result.metrics["val_accuracy"] in (0, 1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_after_the_step_and_saves_it(monkeypatch, number):
+    monkeypatch.setattr(loop, "POLL_SECONDS", 0)
+    handler = signal.getsignal(number)
+    result = fit(tiny(), listener=InterruptAt(7, number))
+    assert (result.signal, result.steps, result.epochs) == (number, 7, 1)
+    assert (arrays(result.run / "last.h5")["step"], arrays(result.run / "best.h5")["step"]) == (7, 5)
+    assert signal.getsignal(number) is handler
+
+
+@pytest.mark.parametrize("amp", ["off", "fp16"])
+def test_a_checkpoint_holds_all_that_going_on_exactly_needs(monkeypatch, amp):
+    monkeypatch.setattr(loop, "POLL_SECONDS", 0)
+    experiment = tiny(f"amp={amp}", "scheduler={cosine: 1}")
+    unbroken = fit(experiment).run
+    saved = read_checkpoint(fit(experiment, listener=InterruptAt(7)).run / "last.h5")
+    step = prepare_step(saved.experiment)
+    put_weights(step.state, saved.weights)
+    step.state.update(saved.training.arrays)
+    training = Training(step, (), Listener())
+    training.record = saved.training.record
+    resumed = training.run(None, started=0).run
+    np.testing.assert_equal(arrays(resumed / "last.h5"), arrays(unbroken / "last.h5"))
+    assert training.record == read_checkpoint(unbroken / "last.h5").training.record
+
+
+@pytest.mark.parametrize(
+    ("spoiled", "pause"), [("weights/dense_2/bias", 1000), ("optimizer/square/dense_2/bias", 0)]
+)
+def test_divergence_names_the_step_and_keeps_the_good_checkpoints(tmp_path, monkeypatch, spoiled, pause):
+    monkeypatch.setattr(saver, "SHORTEST_PAUSE", pause)
+    # An infinite mean square leaves the loss finite: only the look at the snapshot finds it.
+    spoil = After(1, lambda run: run.step.state.update({spoiled: np.full(3, np.inf)}))
+    with pytest.raises(RunError, match=r"(?s)at step \d+.*lower optimizer\.lr.*best\.h5"):
+        fit(tiny("train.monitor=loss", "train.epochs=2"), tmp_path / "run", listener=spoil)
+    for name in ("best.h5", "last.h5"):
+        kept = arrays(tmp_path / "run" / name)
+        assert kept["step"] == 5
+        assert all(np.isfinite(array).all() for array in kept.values())
+
+
+def test_a_full_disk_is_reported_and_harms_no_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(saver, "SHORTEST_PAUSE", 0)
+    writes = []
+
+    def fsync(_):
+        writes.append(1)
+        if len(writes) > 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", fsync)
+    with pytest.raises(RunError, match="No space left"):
+        fit(tiny(), tmp_path / "run")
+    assert arrays(tmp_path / "run" / "last.h5")["step"] == 5
+    assert len(list((tmp_path / "run").iterdir())) == 4
+
+
+def test_a_best_epoch_that_could_not_be_written_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(saver, "SHORTEST_PAUSE", 0)
+    faults = [OSError(errno.ENOSPC, "No space left on device")]
+
+    def fsync(_):
+        if faults:
+            raise faults.pop()
+
+    monkeypatch.setattr("os.fsync", fsync)
+    result = fit(tiny("train.epochs=1"), tmp_path / "run")
+    assert not faults
+    assert arrays(result.run / "best.h5")["step"] == 5
+
+
+def test_it_learns():
+    result = fit(
+        tiny("data.source=fashion_mnist_sample", "model=[flatten, dense: 10]", "data.batch_size=128")
+    )
+    assert Model.load(result.run, "numpy").evaluate()["accuracy"] > 0.75
+
+
+@pytest.mark.parametrize(("amp", "tolerance"), [("off", 1e-4), ("fp16", 1e-2)])
+def test_a_run_on_the_device_matches_numpy(device_choice, amp, tolerance):
+    reference, result = (fit(tiny(f"amp={amp}", f"device={on}")) for on in ("numpy", device_choice))
+    assert result.best_epoch == reference.best_epoch
+    for file in ("best.h5", "last.h5"):
+        expected = arrays(reference.run / file)
+        for name, array in arrays(result.run / file).items():
+            np.testing.assert_allclose(array, expected[name], tolerance, tolerance, err_msg=name)
+    assert result.metrics["val_loss"] == pytest.approx(reference.metrics["val_loss"], abs=tolerance)

@@ -1,6 +1,7 @@
 """HDF5 files as attributes of the root, and arrays and texts by path."""
 
 import io
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,22 @@ from cltrain.formats.atomic import replacing
 Entries = Mapping[str, Array | str]
 
 
+def _checksum(value: Array | str) -> int:
+    """For texts and single numbers, which the library's own checksums do not cover."""
+    return zlib.crc32(value.encode() if isinstance(value, str) else np.asarray(value).tobytes())
+
+
 def write_hdf5(path: Path, attributes: Mapping[str, str | int], entries: Entries) -> None:
     # Built in memory: the library then takes no file lock, and a full disk is an ordinary OSError.
     image = io.BytesIO()
-    with h5py.File(image, "w") as file:
+    # From 1.10 on, the file's own structures carry checksums.
+    with h5py.File(image, "w", libver=("v110", "v110")) as file:
         file.attrs.update(attributes)
         for name, value in entries.items():
-            file.create_dataset(name, data=value, fletcher32=np.ndim(value) > 0)
+            if np.ndim(value):
+                file.create_dataset(name, data=value, fletcher32=True)
+            else:
+                file.create_dataset(name, data=value).attrs["crc32"] = _checksum(value)
     with replacing(path) as target:
         target.write(image.getbuffer())
 
@@ -39,6 +49,8 @@ def _entries(group: Any, prefix: str = "") -> dict[str, Array | str]:
             raise ValueError(f"'{name}' keeps its values in another file")
         else:
             entries[name] = item.asstr()[()] if h5py.check_string_dtype(item.dtype) else np.asarray(item)
+            if "crc32" in item.attrs and item.attrs["crc32"] != _checksum(entries[name]):
+                raise ValueError(f"'{name}' does not match its checksum")
     return entries
 
 

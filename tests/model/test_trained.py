@@ -122,9 +122,12 @@ def test_a_checkpoint_that_does_not_fit(copy, change, message):
 
 def test_a_damaged_checkpoint(copy):
     content = copy.read_bytes()
-    at = content.index(read_checkpoint(copy).weights["dense_1/kernel"].tobytes())
-    flipped = content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
-    for damaged in (b"", content[: len(content) // 2], flipped):
+    saved = read_checkpoint(copy)
+    parts = saved.weights["dense_1/kernel"].tobytes(), str(saved.transforms[0].std[0]).encode()
+    flipped = [
+        content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :] for at in map(content.index, parts)
+    ]
+    for damaged in (b"", content[: len(content) // 2], *flipped):
         copy.write_bytes(damaged)
         with pytest.raises(InputError, match=r"copy\.h5: .*damaged"):
             load(copy)

@@ -13,6 +13,8 @@ import pytest
 import cltrain
 from cltrain.cli import main
 from cltrain.data.sources import Random
+from cltrain.engine.backend import KernelTime
+from cltrain.engine.reference.device import NumpyDevice, NumpyProgram
 from cltrain.model.checkpoint import read_checkpoint
 from cltrain.training import bench, loop
 from tests.tiny import write_tiny
@@ -107,6 +109,19 @@ def test_bench(run, tmp_path):
     ]
     assert (report["device"], report["amp"], report["batch_size"]) == ("NumPy", "bf16", 16)
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_profile_s_shares_and_rates(run, monkeypatch):
+    kernels = [
+        KernelTime("matmul", ("model[0] dense", "[loss]"), seconds=3e-3, flops=6 * 10**9, bytes_moved=10**6),
+        KernelTime("map", ("update",), seconds=1e-3, flops=0, bytes_moved=5 * 10**6),
+    ]
+    monkeypatch.setattr(NumpyDevice, "kind", "cpu")
+    monkeypatch.setattr(NumpyProgram, "profile", lambda self: kernels)
+    printed = run("bench tiny.yaml --profile --json")
+    rows = [(r["ms"], r["share"], r["tflops"], r["gb_per_s"]) for r in json.loads(printed.out)["profile"]]
+    assert rows == [pytest.approx((3, 0.75, 2, 1 / 3)), pytest.approx((1, 0.25, None, 5))]
+    assert "matmul 3.0000 75.0% 2.000 0.3 model[0] dense, [loss]" in " ".join(printed.err.split())
 
 
 def test_bench_profiles_and_writes_each_kernel(run, device, device_choice):

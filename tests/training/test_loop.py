@@ -5,6 +5,7 @@ import signal
 import numpy as np
 import pytest
 
+import cltrain
 from cltrain.errors import InputError, RunError
 from cltrain.model.checkpoint import read_checkpoint
 from cltrain.model.experiment import load_experiment
@@ -13,7 +14,7 @@ from cltrain.model.trained import Model
 from cltrain.training import loop, saver
 from cltrain.training.loop import Listener, Training, fit
 from cltrain.training.step import prepare_step
-from tests.tiny import tiny
+from tests.tiny import tiny, write_tiny
 
 # Labels are noise, so validation gets worse once the model has begun to learn them by heart.
 OVERFITS = ("train.epochs=12", "model.0.units=64", "optimizer.lr=0.03")
@@ -164,6 +165,16 @@ def test_a_signal_stops_after_the_step_and_saves_it(monkeypatch, number):
     assert (result.signal, result.steps, result.epochs) == (number, 7, 1)
     assert (arrays(result.run / "last.h5")["step"], arrays(result.run / "best.h5")["step"]) == (7, 5)
     assert signal.getsignal(number) is handler
+
+
+def test_from_python_ctrl_c_saves_and_then_raises(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "POLL_SECONDS", 0)
+    monkeypatch.setattr(loop, "Listener", lambda: InterruptAt(2))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        cltrain.fit(write_tiny(tmp_path), out="run")
+    signal.signal(signal.SIGINT, previous)
+    assert read_checkpoint(Model.load("run").path).training.arrays["step"] == 2
 
 
 @pytest.mark.parametrize("amp", ["off", "fp16"])

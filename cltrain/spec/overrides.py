@@ -9,7 +9,7 @@ from cltrain.spec.component import split_component
 from cltrain.spec.merging import Schema, is_kind, merge, open_component, schema_of, written_key
 from cltrain.spec.problems import ConfigError, Place, Problem, describe, fold, suggest
 from cltrain.spec.reader import read_text
-from cltrain.spec.values import List, Map, as_list, as_map, plain
+from cltrain.spec.values import List, Map, as_list, as_map, as_typed, plain
 
 SpellOut = Callable[[str, Any, Place | None], Map]
 """Turns the name and argument of a layer or block, which no schema describes, into its options."""
@@ -110,14 +110,17 @@ def _index(items: List, key: str) -> int:
             raise ConfigError(Problem(f"there is no item {key}: the list has items 0 to {len(items) - 1}."))
         return int(key)
     types: dict[str, list[int]] = {}
+    named: dict[str, int] = {}
     for index, item in enumerate(items):
         name, argument = next(iter(item.items())) if isinstance(item, dict) and item else (str(item), None)
-        if isinstance(argument, dict) and argument.get("name") == key:
-            return index
+        if isinstance(argument, dict) and "name" in argument:
+            named[str(as_typed(argument["name"]))] = index
         types.setdefault(name, []).append(index)
+    if key in named:
+        return named[key]
     found = [index for name, indices in types.items() if fold(name) == fold(key) for index in indices]
     if len(found) > 1:
         raise ConfigError(Problem(f"items {', '.join(map(str, found))} are all '{key}'. Give one's index."))
     if not found:
-        raise ConfigError(Problem(f"no item is named '{key}'. {suggest(key, types, 'items')}"))
+        raise ConfigError(Problem(f"no item is named '{key}'. {suggest(key, [*named, *types], 'items')}"))
     return found[0]

@@ -26,8 +26,12 @@ def open_device(choice: str | int = "auto") -> Device:
 
     Only `auto` falls back, with a warning; any other choice that cannot be met is an error.
     """
-    choose_device(choice)
-    return NumpyDevice()
+    found = choose_device(choice)
+    if found is None:
+        return NumpyDevice()
+    from cltrain.engine.opencl.device import OpenCLDevice
+
+    return OpenCLDevice(found.cl_device)
 
 
 def choose_device(choice: str | int) -> FoundDevice | None:

@@ -16,7 +16,8 @@ def _identity(node: Tensor) -> Hashable:
     if node.op == "constant":
         return node.shape, node.dtype, node.attrs["value"].tobytes()
     # repr tells -0.0 from 0.0, and finds two NaNs alike.
-    return node.op, node.inputs, node.shape, node.dtype, repr(node.attrs)
+    attrs = tuple(repr(x) if isinstance(x, float) else x for x in node.attrs.values())
+    return node.op, node.inputs, node.shape, node.dtype, attrs
 
 
 def merge_duplicates(graph: Graph) -> Graph:

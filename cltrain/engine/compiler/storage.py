@@ -1,0 +1,152 @@
+"""Decides which tensors get a place in memory. All others are recomputed wherever they are needed."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from cltrain.engine.graph.dtypes import FLOATS, HALVES, ITEM_BYTES
+from cltrain.engine.graph.primitives import CONTRACTIONS, ELEMENTWISE, REDUCTIONS
+from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.graph.traversal import consumers, topological
+from cltrain.engine.kernels.kernel import expression_inputs, is_anchor
+from cltrain.engine.kernels.target import Target
+from cltrain.engine.kernels.views import ALIASES, INDEX_MAPS, behind_views
+
+# Bounds on one expression, which keep compile time and register use in hand.
+MAX_OPERATIONS = 400
+MAX_DEPTH = 100
+MAX_LOADS = 24
+# Drivers may compute these differently at different vector widths.
+APPROXIMATE = frozenset({"exp", "log", "log1p", "tanh", "erf", "sin", "cos", "pow"})
+
+
+def _only_moves(node: Tensor) -> bool:
+    """Whether storing the node's input instead is never worse."""
+    widens = node.op == "cast" and ITEM_BYTES[node.dtype] > ITEM_BYTES[node.inputs[0].dtype]
+    return widens or node.op in ALIASES or node.op in INDEX_MAPS
+
+
+@dataclass
+class _Inlined:
+    """What it takes to compute one element from stored tensors."""
+
+    loads: dict[Tensor, None] = field(default_factory=dict)
+    operations: dict[Tensor, int] = field(default_factory=dict)
+    depth: int = 0
+    approximate: bool = False
+
+    @property
+    def cost(self) -> int:
+        return sum(self.operations.values())
+
+
+class _Storage:
+    def __init__(self, writes: Sequence[Tensor], target: Target):
+        self.order = topological(writes)
+        self.users = consumers(self.order)
+        self.max_loads = min(MAX_LOADS, target.max_arguments - 1)
+        self.stored = {n for n in self.order if n.op in ("input", "constant", "write") or is_anchor(n)}
+        self.inlined: dict[Tensor, _Inlined] = {}
+        for node in self.order:
+            if node.op in CONTRACTIONS:
+                self.stored.update(map(behind_views, node.inputs))
+                self._store_epilogue(node)
+
+    def _store_epilogue(self, node: Tensor) -> None:
+        """Follows a result while it has one reader, and stores it where it is smallest and latest."""
+        best = node
+        while len(self.users[node]) == 1 and self.users[node][0].op in ELEMENTWISE | {"reshape"}:
+            node = self.users[node][0]
+            if node.dtype in FLOATS and node.nbytes <= best.nbytes and node.op != "reshape":
+                best = node
+            if node.op == "cast" and node.dtype in HALVES:
+                self.stored.add(node)  # Free if the rest joins the kernel, and the fallback if it cannot.
+        self.stored.add(best)
+
+    def _of(self, node: Tensor) -> _Inlined:
+        return _Inlined({node: None}) if node in self.stored else self.inlined[node]
+
+    def _combine(self, node: Tensor) -> _Inlined:
+        parts = [self._of(source) for source in expression_inputs(node)]
+        result = _Inlined(approximate=node.op in APPROXIMATE or any(part.approximate for part in parts))
+        result.depth = 1 + max((part.depth for part in parts), default=0)
+        for part in parts:
+            result.loads.update(part.loads)
+            result.operations.update(part.operations)
+        if node.op in REDUCTIONS and not is_anchor(node):
+            result.operations = {node: (result.cost + 1) * node.inputs[0].shape[1]}
+        elif node.op in INDEX_MAPS or node.op == "gather":
+            # What lies behind another index is not shared with the rest of the expression.
+            result.operations = {node: result.cost + (node.op == "gather")}
+        elif node.inputs and not _only_moves(node):
+            result.operations[node] = 1
+        return result
+
+    def _store_behind(self, node: Tensor) -> None:
+        """Stores what the node shows, and brings the views in between up to date."""
+        chain = []
+        while node not in self.stored and _only_moves(node):
+            chain.append(node)
+            node = node.inputs[0]
+        if node.inputs:
+            self.stored.add(node)
+        for view in reversed(chain):
+            self.inlined[view] = self._combine(view)
+
+    def _too_large(self, inlined: _Inlined) -> bool:
+        return (
+            inlined.cost > MAX_OPERATIONS or inlined.depth > MAX_DEPTH or len(inlined.loads) > self.max_loads
+        )
+
+    def _kernels_reading(self) -> dict[Tensor, set[Hashable]]:
+        """A few of the kernels that would each recompute a node. Like reductions will share one."""
+        readers: dict[Tensor, set[Hashable]] = {}
+        for node in reversed(self.order):
+            found = readers[node] = set()
+            for user in self.users[node]:
+                if user not in self.stored:
+                    found.update(readers[user] if len(found) < 8 else ())
+                else:
+                    found.add(user.inputs[0].shape if is_anchor(user) else user)
+        return readers
+
+    def sweep(self, weigh_traffic: bool) -> None:
+        readers = self._kernels_reading() if weigh_traffic else {}
+        for node in self.order:
+            if node.op in CONTRACTIONS:
+                continue
+            if (node.op in INDEX_MAPS or node.op == "gather") and node.size >= 2 * node.inputs[0].size:
+                source, repeated = node.inputs[0], self._of(node.inputs[0])
+                if repeated.cost > 4 or (repeated.cost and repeated.loads and source.size > 1):
+                    self._store_behind(source)
+            if node.op == "equal":
+                for source in node.inputs:
+                    if self._of(source).approximate:
+                        self._store_behind(source)
+            for source in sorted(
+                expression_inputs(node), key=lambda x: -self._of(x).cost - len(self._of(x).loads)
+            ):
+                if self._too_large(self._combine(node)):
+                    self._store_behind(source)
+                if self._too_large(self._combine(node)) and self._of(source).depth > MAX_DEPTH // 2:
+                    self.stored.add(source)
+            inlined = self.inlined[node] = self._combine(node)
+            if weigh_traffic and node.inputs and node.dtype != "bool" and not _only_moves(node):
+                uses, read = (
+                    len(readers[node]),
+                    sum(min(x.nbytes, self._most_read(node, x)) for x in inlined.loads),
+                )
+                if uses > 1 and (
+                    uses * read > read + (1 + uses) * node.nbytes or inlined.cost > MAX_OPERATIONS // 4
+                ):
+                    self.stored.add(node)
+
+    def _most_read(self, node: Tensor, source: Tensor) -> int:
+        return node.size * ITEM_BYTES[source.dtype] * max(self.inlined[node].cost, 1)
+
+
+def choose_stored(writes: Sequence[Tensor], target: Target) -> set[Tensor]:
+    storage = _Storage(writes, target)
+    # Traffic can be weighed only once it is known what repetition and size force into memory.
+    storage.sweep(weigh_traffic=False)
+    storage.sweep(weigh_traffic=True)
+    return storage.stored

@@ -1,0 +1,121 @@
+"""Chooses a contraction's schedule: the tuned one if there is one, else the best by a cost model.
+
+The model is linear in a few counts of work. Its weights, in costs.json, are fitted to timings.
+"""
+
+import functools
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import resources
+
+from cltrain.engine.graph.dtypes import HALVES
+from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.kernels.contraction import describe
+from cltrain.engine.kernels.operands import layout_of
+from cltrain.engine.kernels.schedules import (
+    LocalTiles,
+    RegisterTiles,
+    Schedule,
+    TensorCoreTiles,
+    WarpgroupTiles,
+)
+from cltrain.engine.kernels.target import Target, ceil_div
+
+Choices = Mapping[str, Schedule]
+"""Schedules by `Problem.key`."""
+
+
+@functools.cache
+def _weights() -> dict[str, dict[str, float]]:
+    return json.loads(resources.files(__package__).joinpath("costs.json").read_text())
+
+
+class Problem:
+    """A contraction on a target, as far as the choice of schedule depends on it."""
+
+    def __init__(self, node: Tensor, target: Target):
+        self.node, self.target = node, target
+        self.product = describe(node)
+        self.layouts = [layout_of(node, which, 16) for which in (0, 1)]
+        self.dtype = node.inputs[0].dtype
+        operands = zip(node.inputs, self.layouts, strict=True)
+        parts = [f"{x.shape}{'k' if layout.along_depth else 's'}{layout.width}" for x, layout in operands]
+        self.key = " ".join([node.op, self.dtype, *parts, *map(str, node.attrs.values()), str(node.shape)])
+
+    def kinds(self) -> list[type[Schedule]]:
+        target = self.target
+        if target.kind == "cpu":
+            return [RegisterTiles]
+        if self.dtype not in HALVES or target.nvidia_arch < 80:
+            return [LocalTiles]
+        whole_copies = all(layout.width >= 8 for layout in self.layouts)
+        return [TensorCoreTiles, WarpgroupTiles] if target.warpgroups and whole_copies else [TensorCoreTiles]
+
+    def allows(self, schedule: Schedule) -> bool:
+        return (
+            type(schedule) in self.kinds()
+            and schedule.local_bytes(self.target) <= self.target.local_bytes
+            and (schedule.splits == 1 or schedule.splits * self.node.nbytes <= self.target.max_buffer_bytes)
+        )
+
+    def _splits(self, shape: Schedule) -> set[int]:
+        """Counts that fill the device a whole number of times, with no split left empty."""
+        steps, tiles = ceil_div(self.product.depth, shape.depth), shape.tiles(self.product)
+        wanted = {1, 2, 4, *(self.target.compute_units * waves // tiles for waves in (1, 2, 3, 4))}
+        return {ceil_div(steps, ceil_div(steps, n)) for n in wanted if 1 <= n <= max(steps // 2, 1)}
+
+    def candidates(self) -> list[Schedule]:
+        """Best first, by the model."""
+        shapes = dict.fromkeys(s for kind in self.kinds() for s in kind.shapes(self.product, self.target))
+        options = [replace(shape, splits=n) for shape in shapes for n in sorted(self._splits(shape))]
+        return sorted(filter(self.allows, options), key=self.estimate)
+
+    def work(self, schedule: Schedule) -> dict[str, float]:
+        """What the busiest compute unit has to do."""
+        product, target, split = self.product, self.target, schedule.splits > 1
+        tiles = ceil_div(schedule.tiles(product), target.compute_units)
+        rounds = ceil_div(tiles, schedule.resident(target))
+        steps = ceil_div(ceil_div(sum(product.depths) // product.batch, schedule.depth), schedule.splits)
+        depth, area = tiles * steps * schedule.depth, schedule.rows * schedule.columns
+        widths = [min(layout.width, schedule.load_width(target)) for layout in self.layouts]
+        loads = [
+            depth * side / width
+            for side, width in zip((schedule.rows, schedule.columns), widths, strict=True)
+        ]
+        reused = getattr(schedule, "through_l1", False) and self.node.op != "matmul"
+        return {
+            "multiplies": depth * area,
+            "block_reads": depth * area * sum(1 / side for side in schedule.register_block(target)),
+            "loads": loads[1] + loads[0] * (not reused),
+            "cached_loads": loads[0] * reused,
+            "results": tiles * area,
+            "tiles": tiles,
+            "steps": tiles * steps,
+            "serial_steps": rounds * steps,
+            "rounds": rounds,
+            "merged": split * schedule.splits * self.node.size / target.compute_units,
+            "merges": split,
+            "launches": 1,
+        }
+
+    def estimate(self, schedule: Schedule) -> float:
+        """In nanoseconds, on the device that the weights were fitted on."""
+        weights = _weights()[schedule.template]
+        return sum(weights.get(name, 0) * amount for name, amount in self.work(schedule).items())
+
+
+class Chooser:
+    def __init__(self, target: Target, tuned: Choices):
+        self._target = target
+        self._tuned = tuned
+        self.chosen: dict[str, Schedule] = {}
+        self.problems: dict[str, Problem] = {}
+
+    def __call__(self, node: Tensor) -> Schedule:
+        problem = Problem(node, self._target)
+        if problem.key not in self.chosen:
+            tuned = self._tuned.get(problem.key)
+            self.chosen[problem.key] = tuned if tuned and problem.allows(tuned) else problem.candidates()[0]
+            self.problems[problem.key] = problem
+        return self.chosen[problem.key]

@@ -1,0 +1,66 @@
+"""The contraction family: a schedule's main loop, between operand loads and an epilogue."""
+
+from typing import Any
+
+from cltrain.engine.kernels.block import Function
+from cltrain.engine.kernels.contraction import describe
+from cltrain.engine.kernels.epilogue import Epilogue
+from cltrain.engine.kernels.expression import Expression, widest
+from cltrain.engine.kernels.kernel import Body, Kernel
+from cltrain.engine.kernels.map_kernel import vector_limit
+from cltrain.engine.kernels.operands import Layout, Operand, layout_of
+from cltrain.engine.kernels.rendering import render
+from cltrain.engine.kernels.schedules import Schedule
+from cltrain.engine.kernels.target import Target, ceil_div
+
+
+def generate_contraction(kernel: Kernel, target: Target) -> Body:
+    node = kernel.roots[0]
+    product = describe(node)
+    schedule: Schedule = node.attrs["schedule"]
+    function = Function(kernel, target)
+
+    operands = []
+    for which, side in enumerate((schedule.rows, schedule.columns)):
+        layout = layout_of(node, which, schedule.load_width(target))
+        line = schedule.depth if layout.along_depth else side
+        layout = Layout(layout.along_depth, min(layout.width, line & -line))
+        operands.append(Operand(function, node, which, layout, (side, schedule.depth)))
+
+    def build_epilogue(width: int) -> tuple[Epilogue, list[Expression]]:
+        epilogue = Epilogue(function, width)
+        return epilogue, [epilogue.step]
+
+    limit = min(vector_limit(kernel, target, node.size), schedule.columns & -schedule.columns)
+    epilogue = widest(limit, product.columns, build_epilogue)
+
+    steps = [ceil_div(depth, schedule.depth) for depth in product.depths]
+    values: dict[str, Any] = {
+        "a": operands[0],
+        "b": operands[1],
+        "epilogue": epilogue,
+        "product": product,
+        "tile": schedule,
+        "target": target,
+        "dtype": node.inputs[0].dtype,
+        "group_size": schedule.group_size(target),
+        "row_tiles": ceil_div(product.rows, schedule.rows),
+        "column_tiles": ceil_div(product.columns, schedule.columns),
+        "steps": steps[0] if len(set(steps)) == 1 else f"{function.table(tuple(steps))}[batch]",
+        "steps_per_split": ceil_div(max(steps), schedule.splits),
+    }
+    code = render(schedule.template, **values)
+    for name in schedule.helpers:
+        function.helpers[f"{name} {values['dtype']}"] = render(name, **values)
+    return Body(
+        node.op,
+        f"{product}, by {schedule}.",
+        code,
+        function.parameters,
+        function.helpers,
+        groups=schedule.tiles(product),
+        group_size=values["group_size"],
+        local_bytes=schedule.local_bytes(target),
+        flops=product.flops,
+        resident=schedule.resident(target),
+    )

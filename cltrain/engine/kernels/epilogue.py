@@ -1,0 +1,91 @@
+"""What a contraction does with its results before they leave the tile: elementwise work and column sums."""
+
+from cltrain.engine.graph.dtypes import HALVES, DType
+from cltrain.engine.graph.traversal import topological
+from cltrain.engine.kernels.block import Function
+from cltrain.engine.kernels.contraction import describe
+from cltrain.engine.kernels.expression import Expression
+from cltrain.engine.kernels.index import Bound, Index, Mask, lanes, variable
+from cltrain.engine.kernels.kernel import TILE_SUMS, Kernel, expression_inputs
+from cltrain.engine.kernels.syntax import Value, register_type
+
+
+def _sole_rounding(kernel: Kernel) -> DType | None:
+    """The 16-bit type to which the product is rounded before any other use, if there is one."""
+    product = kernel.roots[0]
+    inlined = topological(kernel.writes, lambda node: () if node in kernel.reads else expression_inputs(node))
+    users = [node for node in inlined if product in expression_inputs(node)]
+    if product in kernel.writes or len(users) != 1 or users[0].dtype not in HALVES:
+        return None
+    return users[0].dtype
+
+
+class Epilogue:
+    """C for one vector of columns, number `column`, which a template runs in three parts.
+
+    `start` sees `first_product`, of the tile's row `first_row`; `step` sees `product`, of `row`;
+    `finish` stores `sums`, which the template has added up over the tile's `tile_rows` rows.
+    """
+
+    def __init__(self, function: Function, width: int):
+        kernel = function.kernel
+        node = kernel.roots[0]
+        self._node, self._product = node, describe(node)
+        self.width = width
+        self.c_type = register_type("float32", width)
+        self.sums: list[str] = []
+        self.start = Expression(function, width, {node: Value("first_product", "float32", width)}, "s")
+        self.step = Expression(function, width, {node: Value("product", "float32", width)})
+        self.finish = Expression(function, width)
+        self.shifts: list[str] = []
+        self._function = function
+        self.rounds_to = _sole_rounding(kernel)
+
+        index, mask = self._index("row")
+        self._guard = Expression(function, width, prefix="g")
+        self.inside = self._guard.condition(mask)
+        for root in kernel.writes:
+            if root.op not in TILE_SUMS:
+                self.step.write(root, index)
+                continue
+            term = self.step.vector(root.inputs[0], index)
+            if root.op == "tile_sum":
+                total = self._sum(term)
+            else:
+                # Measured from the tile's first row, so that a large mean cancels before squaring.
+                shift = f"shift{len(self.shifts)}"
+                self.shifts.append(shift)
+                self.start.append(
+                    f"{shift} = {self.start.vector(root.inputs[0], self._index('first_row')[0])};"
+                )
+                offset = self.step.let(f"{term} - {shift}", "float32", width).text
+                offsets, squares = self._sum(offset), self._sum(f"{offset} * {offset}")
+                total = f"fmax({squares} - {offsets} * {offsets} / (float)tile_rows, 0.0f)"
+            at = variable("tile_number", root.shape[1]) * self._product.columns + self._columns()
+            self.finish.store(root, at, Value(total, "float32", width))
+
+    @property
+    def guard(self) -> str:
+        """Statements that `inside` needs."""
+        return str(self._guard)
+
+    def half_type(self, width: int) -> str:
+        assert self.rounds_to is not None
+        return self._function.half_helpers(self.rounds_to, width)
+
+    def _sum(self, term: str) -> str:
+        name = f"sum{len(self.sums)}"
+        self.sums.append(name)
+        self.step.append(f"{name} += {term};")
+        return name
+
+    def _columns(self) -> Index:
+        return lanes(variable("column", self._product.columns // self.width), self.width)
+
+    def _index(self, row: str) -> tuple[Index, Mask]:
+        product, bounds = self._product, list[Bound]()
+        splits = self._node.attrs["schedule"].splits
+        index = product.out(
+            variable("batch", product.batch), variable(row, product.rows), self._columns(), bounds
+        )
+        return index + variable("split", splits) * (self._node.size // splits), tuple(bounds)

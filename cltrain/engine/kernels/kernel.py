@@ -1,0 +1,81 @@
+"""What the compiler asks a generator for, and what it gets back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cltrain.engine.graph.dtypes import DType, Shape
+from cltrain.engine.graph.primitives import CONTRACTIONS
+from cltrain.engine.graph.tensor import Tensor
+
+Buffer = str | Tensor
+"""An array of the state by its name, or a constant or temporary by its tensor."""
+
+# Column sums of a contraction's epilogue, one row per tile. Inputs: the summand and the contraction.
+TILE_SUMS = frozenset({"tile_sum", "tile_deviation"})
+
+
+def buffer_of(node: Tensor) -> Buffer:
+    return node.attrs["name"] if node.op in ("input", "write") else node
+
+
+def expression_inputs(node: Tensor) -> tuple[Tensor, ...]:
+    """The inputs whose values the node needs."""
+    return node.inputs[:1] if node.op in TILE_SUMS else node.inputs
+
+
+def needs_loop(node: Tensor) -> bool:
+    """Whether a reduction gets a loop of its own. Short ones, such as pooling, are unrolled in place."""
+    if node.op not in ("sum", "max", "deviation"):
+        return False
+    _, length, inner = node.inputs[0].shape
+    return length > (32 if inner > 1 else 4)
+
+
+def is_anchor(node: Tensor) -> bool:
+    """Whether the node is computed by a kernel's main loop, and so cannot be part of an expression."""
+    return node.op in CONTRACTIONS or node.op in TILE_SUMS or needs_loop(node)
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Tensors that are computed together."""
+
+    family: Literal["map", "reduce", "contraction"]
+    domain: Shape
+    """(outer, length, inner) for a reduction; else (elements,)."""
+    level: int
+    """Every kernel that this one needs has a lower level."""
+    roots: list[Tensor] = field(default_factory=list)
+    """In dependency order. A contraction comes first."""
+    reads: dict[Tensor, None] = field(default_factory=dict)
+    """The stored tensors that it loads, as an ordered set."""
+    writes: list[Tensor] = field(default_factory=list)
+    """The roots that are needed outside it."""
+    needs: dict[Kernel, None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    dtype: DType
+    written: bool
+
+
+@dataclass
+class Body:
+    """A kernel as a C function of (parameters..., group, item, scratch), for a launch to call."""
+
+    name: str
+    summary: str
+    code: str
+    parameters: dict[Buffer, Parameter]
+    helpers: dict[str, str]
+    groups: int
+    group_size: int
+    local_bytes: int = 0
+    flops: int = 0
+    """Of a contraction; 0 for the other families."""
+    resident: int = 8
+    """About how many of its groups fit a compute unit at once."""

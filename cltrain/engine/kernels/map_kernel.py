@@ -1,0 +1,51 @@
+"""The map family: every output element on its own. Pooling is a map too, with its window unrolled."""
+
+from cltrain.engine.graph.dtypes import ITEM_BYTES
+from cltrain.engine.kernels.block import Function
+from cltrain.engine.kernels.expression import Expression, widest
+from cltrain.engine.kernels.index import lanes, variable
+from cltrain.engine.kernels.kernel import Body, Kernel
+from cltrain.engine.kernels.rendering import render
+from cltrain.engine.kernels.target import Target, ceil_div, floor_power_of_two
+
+
+def vector_limit(kernel: Kernel, target: Target, elements: int) -> int:
+    """A CPU's register; on a GPU, 16 bytes of the narrowest float that is streamed."""
+    if target.kind == "cpu":
+        return target.vector_width
+    streamed = [node for node in (*kernel.reads, *kernel.writes) if 4 * node.size >= elements]
+    return 8 if any(ITEM_BYTES[node.dtype] == 2 for node in streamed) else 4
+
+
+def _vectors_per_item(vectors: int, target: Target) -> int:
+    if target.kind == "cpu":
+        return min(max(floor_power_of_two(vectors / target.busy_items), 64), 1024, vectors)
+    # Several at a time keep more loads in flight, and share the per-channel values.
+    return min(floor_power_of_two(vectors / target.busy_items), 4)
+
+
+def generate_map(kernel: Kernel, target: Target) -> Body:
+    (elements,) = kernel.domain
+
+    def build(width: int) -> tuple[Body, list[Expression]]:
+        function, size = Function(kernel, target), target.group_size
+        vectors = elements // width
+        per_item = _vectors_per_item(vectors, target)
+        groups = ceil_div(vectors, per_item * size)
+        position = (variable("group", groups) * per_item + variable("step", per_item)) * size
+        position += variable("item", size)
+        block = Expression(function, width)
+        for node in kernel.writes:
+            block.write(node, lanes(position, width))
+        code = render(
+            "map",
+            block=block,
+            per_item=per_item,
+            position=block.index(position),
+            end=vectors if position.high >= vectors else None,
+            unroll=target.kind == "gpu",
+        )
+        summary = f"{elements} elements in vectors of {width}, {per_item} per item."
+        return Body("map", summary, code, function.parameters, function.helpers, groups, size), [block]
+
+    return widest(vector_limit(kernel, target, elements), elements, build)

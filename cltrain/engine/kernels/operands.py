@@ -1,0 +1,92 @@
+"""How a contraction's operands are read into tiles."""
+
+from dataclasses import dataclass
+
+from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.kernels.block import Function
+from cltrain.engine.kernels.contraction import describe
+from cltrain.engine.kernels.expression import Expression
+from cltrain.engine.kernels.index import Bound, Index, Mask, lanes, variable, within
+from cltrain.engine.kernels.syntax import widen
+from cltrain.engine.kernels.target import ceil_div, halvings
+from cltrain.engine.kernels.views import OPERAND_VIEWS, behind_views, source_index
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which way an operand's elements are consecutive in memory, and in aligned runs of how many.
+
+    An operand's side is its rows for a, and its columns for b.
+    """
+
+    along_depth: bool
+    width: int
+
+
+def _element(node: Tensor, which: int, layout: Layout, tile: tuple[int, int]) -> tuple[Index, Mask]:
+    """In the C variables `batch`, `side` and `k`; of the last two, the layout's counts vectors."""
+    product, bounds = describe(node), list[Bound]()
+    lengths = (product.columns if which else product.rows, product.depth)
+    coordinates = []
+    for name, length, tile_length in zip(("side", "k"), lengths, tile, strict=True):
+        width = layout.width if (name == "k") == layout.along_depth else 1
+        covered = ceil_div(ceil_div(length, tile_length) * tile_length, width)
+        coordinates.append(within(lanes(variable(name, covered), width), length, bounds))
+    side, k = coordinates
+    index = (product.b if which else product.a)(variable("batch", product.batch), side, k, bounds)
+    operand = node.inputs[which]
+    while operand.op in OPERAND_VIEWS:
+        index, operand = source_index(operand, index)[0], operand.inputs[0]
+    return index, tuple(bounds)
+
+
+def layout_of(node: Tensor, which: int, limit: int) -> Layout:
+    """The layout of operand 0 or 1 with the widest runs, up to `limit`."""
+    for width in halvings(limit)[:-1]:
+        for along_depth in (True, False):
+            index, mask = _element(node, which, Layout(along_depth, width), (1, 1))
+            start = index.first_lane()
+            if start is not None and start.is_multiple_of(width) and not any(b.value.per_lane for b in mask):
+                return Layout(along_depth, width)
+    if node.op == "matmul":
+        index, _ = _element(node, which, Layout(True, 1), (1, 1))
+        return Layout(any(atom.operand == "k" and factor == 1 for atom, factor in index.terms.items()), 1)
+    return Layout(node.op == "conv_input_gradient" or (node.op == "conv" and which == 0), 1)
+
+
+class Operand:
+    """C that reads one vector of an operand's tile; elements outside the operand are 0."""
+
+    def __init__(self, function: Function, node: Tensor, which: int, layout: Layout, tile: tuple[int, int]):
+        self.name = "ab"[which]
+        self.along_depth, self.width = layout.along_depth, layout.width
+        self.side, self.depth = tile
+        self.lines, self.line_length = tile if layout.along_depth else tile[::-1]
+        self.vectors_per_line = self.line_length // layout.width
+        self.vectors = self.lines * self.vectors_per_line
+        self._function = function
+        self._source = behind_views(node.inputs[which])
+        self._index, self._mask = _element(node, which, layout, tile)
+
+    def _block(self) -> Expression:
+        return Expression(self._function, self.width)
+
+    def as_floats(self) -> str:
+        """Statements that set `value`."""
+        block = self._block()
+        value = widen(block.load(self._source, self._index, self._mask), self.width)
+        return f"{block}\nvalue = {value.text};"
+
+    def as_bits(self) -> str:
+        """Statements that set `bits`, a uint vector or a ushort, to the 16-bit values as stored."""
+        block = self._block()
+        raw, _ = block.load_raw(self._source, self._index, self._mask)
+        return f"{block}\nbits = {raw};"
+
+    def as_address(self) -> str:
+        """Statements that declare `inside` and `source`, for a copy that bypasses the registers."""
+        block = self._block()
+        start = block.index(self._index.first_lane() or self._index)
+        block.append(f"const bool inside = {block.condition(self._mask)};")
+        block.append(f"global const void *source = {self._function.pointer(self._source)} + ({start});")
+        return str(block)

@@ -1,0 +1,31 @@
+"""Fills in the `.cl` templates."""
+
+import functools
+from typing import Any
+
+import jinja2
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("cltrain.engine.kernels"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.cl").render(values)
+
+
+def indented(source: str) -> str:
+    """Indents by braces, so that generated statements line up with the template around them."""
+    lines, depth = list[str](), 0
+    for line in map(str.strip, source.splitlines()):
+        if line or (lines and lines[-1]):
+            lines.append("  " * (depth - line.startswith("}")) + line if line else "")
+        depth += line.count("{") - line.count("}")
+    return "\n".join(lines) + "\n"

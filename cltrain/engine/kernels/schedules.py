@@ -1,0 +1,187 @@
+"""The ways to tile a contraction. Each names its template, and says what it needs of the device."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from cltrain.engine.kernels.contraction import Contraction
+from cltrain.engine.kernels.target import Target, ceil_div, halvings
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rows: int
+    columns: int
+    depth: int
+    """How much of the sum is loaded at a time."""
+    splits: int
+    """Into how many groups a long sum is cut. Their results are added by a later kernel."""
+
+    template: ClassVar[str]
+    helpers: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
+        """The tile shapes worth considering, unsplit."""
+        raise NotImplementedError
+
+    def tiles(self, product: Contraction) -> int:
+        across = ceil_div(product.columns, self.columns)
+        return product.batch * self.splits * ceil_div(product.rows, self.rows) * across
+
+    def group_size(self, target: Target) -> int:
+        return target.group_size
+
+    def load_width(self, target: Target) -> int:
+        """The most elements in one load of an operand."""
+        return 8
+
+    def local_bytes(self, target: Target) -> int:
+        return 0
+
+    def register_block(self, target: Target) -> tuple[int, int]:
+        """The rows and columns that share each value read from the staged operands."""
+        raise NotImplementedError
+
+    def resident(self, target: Target) -> int:
+        """About how many groups run at once on a compute unit."""
+        return 1
+
+
+@dataclass(frozen=True)
+class RegisterTiles(Schedule):
+    block_rows: int
+    block_vectors: int
+
+    template = "register_tiles"
+
+    @classmethod
+    def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
+        width = target.vector_width
+        # Sums, one row of b and one broadcast value must fit 32 registers with AVX-512, else 16.
+        blocks = [(6, 4), (8, 3), (12, 2), (16, 1)] if width == 16 else [(6, 2), (12, 1)]
+        depths = [product.depth] if product.depth <= 160 else [96, 112, 128, 144]
+        for (block_rows, vectors), rows, across, depth in itertools.product(
+            blocks, (48, 96, 144, 192), (1, 2, 4, 8), depths
+        ):
+            block_rows, columns = min(block_rows, product.rows), vectors * width * across
+            if product.rows < 32:
+                rows = ceil_div(product.rows, block_rows) * block_rows
+            if columns <= 256:
+                yield cls(rows, columns, depth, 1, block_rows, vectors)
+
+    def load_width(self, target: Target) -> int:
+        return target.vector_width
+
+    def register_block(self, target: Target) -> tuple[int, int]:
+        return self.block_rows, self.block_vectors * target.vector_width
+
+
+@dataclass(frozen=True)
+class LocalTiles(Schedule):
+    item_rows: int
+    item_columns: int
+
+    template = "local_tiles"
+
+    @classmethod
+    def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
+        size = target.group_size
+        blocks = [(8, 8), (8, 4), (4, 4), (4, 2), (2, 2), (1, 1)]
+        for (item_rows, item_columns), across, depth in itertools.product(
+            blocks, halvings(min(size, 32))[:3], (8, 16, 32) if size > 32 else (4,)
+        ):
+            rows, columns = size // across * item_rows, across * item_columns
+            if columns <= size and (rows + columns) * depth <= 24 * size:
+                yield cls(rows, columns, depth, 1, item_rows, item_columns)
+
+    def load_width(self, target: Target) -> int:
+        return 4
+
+    def local_bytes(self, target: Target) -> int:
+        return 4 * max(self.depth * (self.rows + self.columns + 8) + 4, 8 * target.group_size)
+
+    def register_block(self, target: Target) -> tuple[int, int]:
+        return self.item_rows, self.item_columns
+
+    def resident(self, target: Target) -> int:
+        return 2 if self.item_rows == 8 else 4
+
+
+@dataclass(frozen=True)
+class TensorCoreTiles(Schedule):
+    """NVIDIA from sm_80. Warps that the tile has no room for take other parts of each step's sum."""
+
+    warp_rows: int
+    warp_columns: int
+    stages: int
+    through_l1: bool
+    """Whether a is kept in the L1 cache, where the other taps of a convolution find it."""
+
+    template = "tensor_core_tiles"
+    helpers = ("async_copy", "warp_matrix")
+
+    @classmethod
+    def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
+        tiles = [
+            *((256, 128, 64, 64), (256, 64, 64, 32), (128, 128, 64, 32), (128, 64, 32, 32)),
+            *((64, 128, 32, 32), (256, 32, 32, 32), (128, 32, 16, 32), (64, 64, 32, 16)),
+            *((64, 32, 16, 16), (32, 64, 16, 16), (32, 32, 16, 16), (16, 32, 16, 16), (32, 16, 16, 16)),
+        ]
+        for (rows, columns, *warp), depth in itertools.product(tiles, (16, 32, 64, 128)):
+            stage_bytes = 2 * depth * (rows + columns)
+            stages = min(3 if stage_bytes > 16384 else 4, ceil_div(product.depth, depth) + 1)
+            shape = cls(rows, columns, depth, 1, warp[0], warp[1], stages, False)
+            shallow = depth < min(32, product.depth)
+            if depth >= 16 * shape.slices and not shallow and (depth < 128 or rows + columns <= 128):
+                yield shape
+
+    @property
+    def slices(self) -> int:
+        return 8 * self.warp_rows * self.warp_columns // (self.rows * self.columns)
+
+    def local_bytes(self, target: Target) -> int:
+        results = 4 * self.slices * self.rows * (self.columns + 8)
+        return max(2 * self.stages * self.depth * (self.rows + self.columns), results, 8192)
+
+    def register_block(self, target: Target) -> tuple[int, int]:
+        return self.warp_rows, self.warp_columns
+
+    def resident(self, target: Target) -> int:
+        by_registers = {4096: 1, 2048: 2, 1024: 3}.get(self.warp_rows * self.warp_columns, 4)
+        return max(min(by_registers, target.local_bytes // self.local_bytes(target)), 1)
+
+
+@dataclass(frozen=True)
+class WarpgroupTiles(Schedule):
+    """NVIDIA sm_90. Two warpgroups multiply, each half of the rows, while `loaders` items copy."""
+
+    loaders: int
+    stages: int
+    through_l1: bool
+
+    template = "warpgroup_tiles"
+    helpers = ("async_copy", "warpgroup_pipeline")
+
+    @classmethod
+    def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
+        for rows, columns, through_l1 in itertools.product((128, 256), (64, 128), (False, True)):
+            yield cls(rows, columns, 64, 1, 128 if rows * columns > 16384 else 256, 4, through_l1)
+
+    def group_size(self, target: Target) -> int:
+        return 256 + self.loaders
+
+    def local_bytes(self, target: Target) -> int:
+        pipeline = 2 * self.stages * self.depth * (self.rows + self.columns)
+        return max(pipeline, 4 * self.rows * (self.columns + 8)) + 16 * self.stages
+
+    def register_block(self, target: Target) -> tuple[int, int]:
+        return 64, self.columns
+
+
+SCHEDULES: dict[str, type[Schedule]] = {
+    kind.template: kind for kind in (RegisterTiles, LocalTiles, TensorCoreTiles, WarpgroupTiles)
+}

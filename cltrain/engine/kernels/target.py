@@ -1,0 +1,47 @@
+"""What the generators need to know of a device."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Target:
+    """Tests impose other devices' limits by replacing fields."""
+
+    kind: Literal["cpu", "gpu"]
+    """Which schedules run. A CPU driver can run the GPU ones too."""
+    compute_units: int = 1
+    vector_width: int = 4
+    """Floats in a CPU's vector register."""
+    max_group_size: int = 256
+    local_bytes: int = 32 * 1024
+    max_arguments: int = 128
+    max_buffer_bytes: int = 128 * 2**20
+    alignment: int = 128
+    nvidia_arch: int = 0
+    """NVIDIA's compute capability, as 80 for 8.0, where inline PTX may be used; else 0."""
+    warpgroups: bool = False
+    """Whether sm_90's warpgroup matrix instructions may be used."""
+
+    @property
+    def group_size(self) -> int:
+        """Items in a work-group. All portable kernels use one size, so that any can share a launch."""
+        return 1 if self.kind == "cpu" else floor_power_of_two(min(256, self.max_group_size))
+
+    @property
+    def busy_items(self) -> int:
+        """About how many work-items keep the whole device busy."""
+        return self.compute_units * (4 if self.kind == "cpu" else 4 * self.group_size)
+
+
+def floor_power_of_two(n: float) -> int:
+    return 1 << max(int(n).bit_length() - 1, 0)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def halvings(n: int) -> list[int]:
+    """n, n/2, ... 1"""
+    return [n >> shift for shift in range(n.bit_length())]

@@ -1,0 +1,46 @@
+// Launch: {{ groups }} groups of {{ group_size }}; {{ local_bytes }} bytes of local memory. Tensors are row-major.
+// Only main loops fuse multiply and add, so a value has the same bits wherever it is recomputed.
+#pragma OPENCL FP_CONTRACT OFF
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define ALIGNED __attribute__((aligned(64)))
+
+{% for helper in helpers %}
+{{ helper }}
+
+{% endfor %}
+{% for function in functions %}
+// {{ function.body.name }}: {{ function.body.summary }}
+INLINE void {{ function.name }}(
+    {% for declaration in function.declarations %}
+    {{ declaration }},
+    {% endfor %}
+    const uint group_number, const uint item_number, local uchar *scratch) {
+  const int group = group_number % {{ function.body.groups }}, item = item_number % {{ group_size }};
+  {{ function.body.code }}
+}
+
+{% endfor %}
+kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ entry_point }}(
+    {% for declaration in declarations %}
+    {{ declaration }}{{ ") {" if loop.last else "," }}
+    {% endfor %}
+  {% if local_bytes %}
+  local uchar scratch[{{ local_bytes }}] __attribute__((aligned({{ 1024 if local_bytes > 32768 else 64 }})));
+  {% else %}
+  local uchar *scratch = 0;
+  {% endif %}
+  const uint group = get_group_id(0), item = get_local_id(0);
+  {% for function in functions %}
+  {{ "" if loop.first else "else " }}{{ "" if loop.last else "if (group < %d) " % function.end }}{
+    {% if function.copies > 1 %}
+    const uint copy = (group - {{ function.first }}) / {{ function.body.groups }};
+    {% endif %}
+    {{ function.name }}(
+        {% for names in function.choices %}
+        {% if names | unique | list | length > 1 %}{% for name in names[:-1] %}copy == {{ loop.index0 }} ? {{ name }} : {% endfor %}{% endif %}{{ names[-1] }},
+        {% endfor %}
+        group - {{ function.first }}, item, scratch);
+  }
+  {% endfor %}
+}

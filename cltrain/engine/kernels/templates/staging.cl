@@ -1,0 +1,62 @@
+{# The parts that the two tensor-core schedules share. A stage holds a's tile and then b's, 16-bit,
+   each in the direction that it has in global memory; the matrix instructions transpose as needed. #}
+{% import "tiles.cl" as tiles with context %}
+{% set stage_bytes = 2 * tile.depth * (tile.rows + tile.columns) %}
+{% set result_stride = tile.columns + 8 %}
+
+{% macro offset(operand, line, chunk) -%}
+{{ "%d + " % (2 * tile.depth * tile.rows) if operand.name == "b" }}swizzled({{ line }}, {{ chunk }}, {{ operand.lines }}, {{ [operand.line_length // 8, 8] | min }})
+{%- endmacro %}
+
+{% macro copy_stage(step, stage, items, me) %}
+{% for operand in (a, b) %}
+{% call tiles.each_vector(operand, items, me) %}
+{{ tiles.locate_vector(operand, step) }}
+const uint to = {{ stage }} * {{ stage_bytes }} + {{ offset(operand, "line", "position / %d" % (8 // operand.width)) }} + position % {{ 8 // operand.width }} * {{ 2 * operand.width }};
+{% if operand.width > 1 %}
+{{ operand.as_address() }}
+COPY_ASYNC({{ "ca" if operand.width < 8 or (tile.through_l1 and operand.name == "a") else "cg" }}, {{ 2 * operand.width }}, base + to, source, inside);
+{% else %}
+ushort bits;
+{{ operand.as_bits() }}
+*(local ushort *)(scratch + to) = bits;
+{% endif %}
+{% endcall %}
+{% endfor %}
+{% endmacro %}
+
+{# `sums` are the four values that a lane holds of the 16x8 block at (line, position). #}
+{% macro stage_results(sums, line, position) %}
+UNROLL for (int lower = 0; lower < 2; lower++) {
+  const float2 pair = (float2)({{ sums }}[2 * lower], {{ sums }}[2 * lower + 1]);
+  const int at = ({{ line }} + lane / 4 + 8 * lower) * {{ result_stride }} + {{ position }} + lane % 4 * 2;
+  {% if epilogue.rounds_to and slices == 1 %}
+  *(local {{ epilogue.half_type(2) }} *)((local ushort *)scratch + at) = pack_{{ epilogue.half_type(2) }}(pair);
+  {% else %}
+  *(local float2 *)((local float *)scratch + at) = pair;
+  {% endif %}
+}
+{% endmacro %}
+
+{% macro staged(line) -%}
+{% if epilogue.rounds_to and slices == 1 -%}
+unpack_{{ epilogue.half_type(epilogue.width) }}(((local const {{ epilogue.half_type(epilogue.width) }} *)((local ushort *)scratch + {{ line }} * {{ result_stride }}))[my_vector])
+{%- else -%}
+{% for slice in range(slices) %}{{ " + " if slice }}((local const {{ epilogue.c_type }} *)((local float *)scratch + ({{ line }} + {{ slice * tile.rows }}) * {{ result_stride }}))[my_vector]{% endfor %}
+{%- endif %}
+{%- endmacro %}
+
+{% macro epilogue_from_stage() %}
+{{ tiles.begin_staged_epilogue() }}
+if (has_column) {
+  {{ tiles.epilogue_start(staged("0")) }}
+  _Pragma("unroll 4") for (int turn = 0; turn < {{ (tile.rows + tiles.down - 1) // tiles.down }}; turn++) {
+    const int line = turn * {{ tiles.down }} + my_line, row = first_row + line;
+    {% if tile.rows % tiles.down %}
+    if (line >= {{ tile.rows }}) break;
+    {% endif %}
+    {{ tiles.epilogue_step(staged("line")) }}
+  }
+}
+{{ tiles.end_staged_epilogue() }}
+{% endmacro %}

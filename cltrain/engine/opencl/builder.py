@@ -1,0 +1,52 @@
+"""Builds each distinct source once: in parallel, and from the disk cache where possible."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import pyopencl as cl
+
+from cltrain.engine.opencl.cache import DeviceCache
+
+_HIDDEN_INSTRUCTIONS = re.compile(rb"/\*sm_90a (.*?) sm_90a\*/")
+
+
+class Builder:
+    def __init__(self, context: Any, device: Any, cache: DeviceCache):
+        self._context, self._device, self._cache = context, device, cache
+        self._programs: dict[str, Any] = {}
+        platform = device.platform.name
+        # Asking these for a binary saves nothing, and makes PoCL compile each kernel a second time.
+        self._driver_caches = any(name in platform for name in ("NVIDIA", "Portable Computing", "Oclgrind"))
+
+    def build(self, sources: Iterable[str]) -> dict[str, Any]:
+        wanted = dict.fromkeys(sources)
+        missing = sorted((text for text in wanted if text not in self._programs), key=len, reverse=True)
+        with warnings.catch_warnings(), ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            self._programs.update(zip(missing, pool.map(self._build, missing), strict=True))
+        return {text: self._programs[text] for text in wanted}
+
+    def _from_binary(self, binary: bytes) -> Any:
+        return cl.Program(self._context, [self._device], [binary]).build()
+
+    def _build(self, source: str) -> Any:
+        retarget = "/*sm_90a" in source
+        cached = retarget or not self._driver_caches
+        if cached and (binary := self._cache.get(source)):
+            with suppress(cl.Error):
+                return self._from_binary(binary)
+        program = cl.Program(self._context, source).build(cache_dir=False)
+        if cached:
+            binary = program.binaries[0]
+            if retarget:  # NVIDIA's binary is PTX text, and its loader accepts what its compiler refuses.
+                binary = re.sub(
+                    rb"\.target sm_90\b", b".target sm_90a", _HIDDEN_INSTRUCTIONS.sub(rb"\1", binary)
+                )
+                program = self._from_binary(binary)
+            self._cache.put(source, binary)
+        return program

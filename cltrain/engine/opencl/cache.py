@@ -1,0 +1,47 @@
+"""Files that only save time: any of them may be missing, damaged or unwritable."""
+
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+class DeviceCache:
+    """Byte strings by key, for one device under one version of its driver."""
+
+    def __init__(self, device: Any):
+        root = Path(os.environ.get("CLTRAIN_CACHE_DIR") or platformdirs.user_cache_dir("cltrain"))
+        identity = "\n".join(
+            [device.platform.name, device.platform.version, device.name, device.driver_version]
+        )
+        self.folder = root / "devices" / _digest(identity.encode()).hex()[:16]
+
+    def path(self, key: str) -> Path:
+        return self.folder / _digest(key.encode()).hex()[:32]
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(OSError):
+            stored = self.path(key).read_bytes()
+            # A driver may crash on a damaged binary rather than refuse it.
+            if stored[:32] == _digest(stored[32:]):
+                return stored[32:]
+        return None
+
+    def put(self, key: str, value: bytes) -> bool:
+        """Returns whether it could be written."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
+                file.write(_digest(value) + value)
+            Path(file.name).replace(self.path(key))
+        except OSError:
+            return False
+        return True

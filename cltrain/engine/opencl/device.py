@@ -1,0 +1,106 @@
+"""An OpenCL device, and arrays on it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from cltrain.engine.backend import Amp, Device, State
+from cltrain.engine.compiler.plan import check_size, make_plan
+from cltrain.engine.graph.dtypes import HALVES, Array
+from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.graph.traversal import Graph, topological
+from cltrain.engine.kernels.choice import Choices
+from cltrain.engine.kernels.target import Target
+from cltrain.engine.opencl.builder import Builder
+from cltrain.engine.opencl.cache import DeviceCache
+from cltrain.engine.opencl.failures import driver_errors
+from cltrain.engine.opencl.launch_list import LaunchList
+from cltrain.engine.opencl.limits import target_of
+from cltrain.engine.opencl.self_check import checked_target
+from cltrain.engine.opencl.tuned import read_tuned
+
+
+class OpenCLDevice(Device):
+    def __init__(self, cl_device: Any):
+        self.cl_device = cl_device
+        self.name = cl_device.name.strip()
+        self.kind = "cpu" if cl_device.type & cl.device_type.CPU else "gpu"
+        with driver_errors(self.name):
+            self.context = cl.Context([cl_device])
+            self.queue = cl.CommandQueue(self.context)
+        self.target = target_of(cl_device)
+        self.cache = DeviceCache(cl_device)
+        self.builder = Builder(self.context, cl_device, self.cache)
+        self.tuned: Choices = read_tuned(self.cache)
+
+    @functools.cached_property
+    def half_target(self) -> Target:
+        """The target of 16-bit programs: with whichever tensor-core schedules pass the self-check."""
+        return checked_target(self)
+
+    def limited(self, **limits: Any) -> OpenCLDevice:
+        """The same device with these fields of its Target replaced, untuned, and with no self-check."""
+        device = copy.copy(self)
+        device.target = device.half_target = replace(self.target, **limits)
+        device.tuned = {}
+        return device
+
+    def with_schedules(self, choices: Choices) -> OpenCLDevice:
+        """The same device with these schedules in place of the tuned ones."""
+        device = copy.copy(self)
+        device.tuned = choices
+        return device
+
+    def state(self) -> OpenCLState:
+        return OpenCLState(self)
+
+    def fastest_amp(self) -> Amp:
+        return "bf16" if self.half_target.nvidia_arch else "off"
+
+    def target_for(self, graph: Graph) -> Target:
+        halves = any(node.dtype in HALVES for node in topological(graph.values()))
+        return self.half_target if halves else self.target
+
+    def allocate(self, size: int) -> Any:
+        """Zeroed, and really held: drivers put off allocating, and its failure, until first use."""
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, -(-size // 4) * 4)
+        cl.enqueue_fill_buffer(self.queue, buffer, np.uint32(0), 0, buffer.size).wait()
+        return buffer
+
+
+class OpenCLState(State):
+    device: OpenCLDevice
+
+    def __init__(self, device: OpenCLDevice):
+        super().__init__(device)
+        self.buffers: dict[str, Any] = {}
+
+    def compile(self, graph: Graph) -> LaunchList:
+        plan = make_plan(graph, self.device.target_for(graph), self.device.tuned)
+        with driver_errors(self.device.name):
+            return LaunchList(plan, self)
+
+    def wait(self) -> None:
+        with driver_errors(self.device.name):
+            self.device.queue.finish()
+
+    def _allocate(self, name: str, tensor: Tensor) -> None:
+        check_size(tensor, self.device.target.max_buffer_bytes)
+        with driver_errors(self.device.name):
+            self.buffers[name] = self.device.allocate(tensor.nbytes)
+
+    def _read(self, name: str) -> Array:
+        array = np.empty(self.tensors[name].shape, self.tensors[name].dtype)
+        with driver_errors(self.device.name):
+            cl.enqueue_copy(self.device.queue, array.reshape(-1).view(np.uint8), self.buffers[name])
+        return array
+
+    def _write(self, name: str, array: Array) -> None:
+        with driver_errors(self.device.name):
+            cl.enqueue_copy(self.device.queue, self.buffers[name], array.reshape(-1).view(np.uint8))

@@ -1,0 +1,134 @@
+"""A plan bound to buffers: running it is nothing but enqueuing."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import statistics
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pyopencl as cl
+
+from cltrain.engine.backend import KernelTime, Program
+from cltrain.engine.compiler.plan import Plan
+from cltrain.engine.kernels.kernel import Buffer
+from cltrain.engine.kernels.launch_source import ENTRY_POINT
+from cltrain.engine.opencl.failures import driver_errors, driver_failure
+
+if TYPE_CHECKING:
+    from cltrain.engine.opencl.device import OpenCLState
+
+# The host runs at most about twice this far ahead of the device, so Ctrl-C and progress stay prompt.
+QUEUE_SECONDS = 0.05
+
+
+@functools.cache
+def _raw_enqueue() -> Any:
+    """clEnqueueNDRangeKernel of the loader that pyopencl uses, or None where it cannot be reached.
+
+    pyopencl's own call always makes an event, which is a fifth of a launch's cost on NVIDIA.
+    """
+    try:
+        return ctypes.CDLL(cl._cl.__file__).clEnqueueNDRangeKernel
+    except (OSError, AttributeError):
+        return None
+
+
+def _bind(queue: Any, kernel: Any, groups: int, group_size: int) -> Callable[[], int]:
+    """A call that enqueues the kernel and returns OpenCL's status."""
+    sizes = (groups * group_size,), (group_size,)
+    if (enqueue := _raw_enqueue()) is None:
+        return lambda: cl.enqueue_nd_range_kernel(queue, kernel, *sizes) and 0
+    handles = (ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr))
+    return functools.partial(
+        enqueue, *handles, 1, None, *((ctypes.c_size_t * 1)(*n) for n in sizes), 0, None, None
+    )
+
+
+class LaunchList(Program):
+    def __init__(self, plan: Plan, state: OpenCLState):
+        self.plan = plan
+        self._device = device = state.device
+        self._state = state
+        arenas = [device.allocate(size) for size in plan.memory.arenas]
+        # Kernels do not keep their arguments alive.
+        self._buffers: dict[Buffer, Any] = {
+            tensor: arenas[arena].get_sub_region(offset, tensor.nbytes)
+            for tensor, (arena, offset) in plan.memory.places.items()
+        }
+        self._arenas = arenas
+        self.scratch_bytes = sum(plan.memory.arenas)
+        programs = device.builder.build(launch.source.text for launch in plan.launches)
+        self._kernels = []
+        self._calls = []
+        for source in (launch.source for launch in plan.launches):
+            kernel = cl.Kernel(programs[source.text], ENTRY_POINT)
+            for position, argument in enumerate(source.arguments):
+                kernel.set_arg(position, self._buffer(argument))
+            self._kernels.append(kernel)
+            self._calls.append(_bind(device.queue, kernel, source.groups, source.group_size))
+        self.launches = len(self._calls)
+        self._marker: Any = None
+        self._marked_at = time.perf_counter()
+        self._calls_per_marker = self._calls_left = 1
+
+    def _buffer(self, argument: Buffer) -> Any:
+        if isinstance(argument, str):
+            return self._state.buffers[argument]
+        if argument not in self._buffers:
+            self._buffers[argument] = self._device.allocate(argument.nbytes)
+            self.scratch_bytes += argument.nbytes
+            cl.enqueue_copy(self._device.queue, self._buffers[argument], argument.attrs["value"])
+        return self._buffers[argument]
+
+    def __call__(self) -> None:
+        for call in self._calls:
+            if status := call():
+                raise driver_failure(self._device.name, cl.status_code.to_string(status, "error %d"))
+        self._calls_left -= 1
+        if not self._calls_left:
+            self._limit_queue()
+
+    def _limit_queue(self) -> None:
+        with driver_errors(self._device.name):
+            earlier, self._marker = self._marker, cl.enqueue_marker(self._device.queue)
+            self._device.queue.flush()
+            if earlier is not None:
+                earlier.wait()
+        now = time.perf_counter()
+        fitting = int(self._calls_per_marker * QUEUE_SECONDS / max(now - self._marked_at, 1e-6))
+        self._calls_per_marker = self._calls_left = max(min(fitting, 2 * self._calls_per_marker), 1)
+        self._marked_at = now
+
+    def profile(self, runs: int = 10) -> list[KernelTime]:
+        sites = [(k, launch.source) for k, launch in zip(self._kernels, self.plan.launches, strict=True)]
+        with driver_errors(self._device.name):
+            self._state.wait()
+            queue = cl.CommandQueue(
+                self._device.context, properties=cl.command_queue_properties.PROFILING_ENABLE
+            )
+            events = [
+                [
+                    cl.enqueue_nd_range_kernel(queue, k, (s.groups * s.group_size,), (s.group_size,))
+                    for k, s in sites
+                ]
+                for _ in range(runs)
+            ]
+            queue.finish()
+            seconds = [
+                statistics.median(event.profile.end - event.profile.start for event in site) * 1e-9
+                for site in zip(*events, strict=True)
+            ]
+        return [
+            KernelTime(launch.name, launch.origins, took, launch.flops, launch.bytes_moved)
+            for launch, took in zip(self.plan.launches, seconds, strict=True)
+        ]
+
+    def sources(self) -> dict[str, str]:
+        # The origins hold users' names, so they are added here and never reach the compiler.
+        return {
+            f"{number:03}-{launch.name}.cl": f"// From: {list(launch.origins)!a}\n{launch.source.text}"
+            for number, launch in enumerate(self.plan.launches)
+        }

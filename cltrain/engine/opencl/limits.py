@@ -1,0 +1,34 @@
+"""Reads a device's limits into a Target."""
+
+from typing import Any
+
+import pyopencl as cl
+
+from cltrain.engine.kernels.target import Target
+
+# NVIDIA's driver reports 48 KB, but a statically sized array may use all that a CUDA block can.
+# The self-check confirms it on the device before any kernel relies on it.
+NVIDIA_LOCAL_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
+
+
+def target_of(device: Any) -> Target:
+    """The portable target: no inline PTX, and only the local memory that the device reports."""
+    is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
+    widths = (device.native_vector_width_float, device.preferred_vector_width_float)
+    return Target(
+        kind="cpu" if is_cpu else "gpu",
+        compute_units=device.max_compute_units,
+        vector_width=min(max(*widths, 4), 16),
+        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_bytes=device.local_mem_size,
+        max_arguments=min(device.max_parameter_size // 8, 128),
+        max_buffer_bytes=device.max_mem_alloc_size,
+        alignment=max(device.mem_base_addr_align // 8, 128),
+    )
+
+
+def nvidia_arch(device: Any) -> int:
+    """The compute capability, as 86 for 8.6, on NVIDIA's own driver; else 0."""
+    if "cl_nv_device_attribute_query" not in device.extensions or "NVIDIA" not in device.platform.name:
+        return 0
+    return 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv

@@ -1,0 +1,102 @@
+import random
+
+import numpy as np
+import pytest
+
+import cltrain.engine as e
+from cltrain.engine.compiler.plan import make_plan
+from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.tracing import with_precision
+from tests.engine.compare import check, normal_arrays, on_target
+
+SAME = ((1, 1), (1, 1))
+# name: (input, kernel, options)
+CONVOLUTIONS = {
+    "aligned": ((2, 8, 8, 32), (3, 3, 32, 64), {"padding": SAME}),
+    "grey stem": ((3, 11, 7, 1), (3, 3, 1, 24), {"padding": SAME}),
+    "colour stem": ((2, 13, 9, 3), (7, 7, 3, 16), {"strides": (2, 2), "padding": ((3, 3), (3, 3))}),
+    "strided": ((2, 9, 8, 16), (3, 3, 16, 40), {"strides": (2, 2), "padding": SAME}),
+    "shortcut": ((2, 7, 8, 8), (1, 1, 8, 16), {"strides": (2, 2)}),
+    "prime": ((3, 11, 13, 7), (2, 5, 7, 13), {"strides": (3, 1), "padding": ((0, 1), (2, 0))}),
+    "grouped": ((2, 9, 9, 12), (3, 3, 6, 20), {"strides": (1, 2), "dilation": (2, 3), "groups": 2}),
+}
+MATMULS = {
+    "one": ((1, 1), (1, 1)),
+    "prime": ((37, 131), (131, 19)),
+    "long": ((16, 2000), (2000, 10)),
+    "batched": ((2, 3, 24, 16), (2, 3, 16, 40)),
+}
+VARIANTS = [("native", "off"), ("native", "bf16"), ("gpu", "off")]
+
+
+def with_gradients(forward):
+    def function(tensors):
+        y = forward(tensors["x"], tensors["w"])
+        dy = tensors["dy"]
+        return dict(
+            zip(["y", "dx", "dw"], [y, *e.grad((y * dy).sum(), [tensors["x"], tensors["w"]])], strict=True)
+        )
+
+    return function
+
+
+def case(forward, x, w):
+    y = forward(placeholder("x", x), placeholder("w", w))
+    return with_gradients(forward), normal_arrays(x=x, w=w, dy=y.shape)
+
+
+def convolution(x, kernel, options):
+    return case(lambda x, w: e.conv2d(x, w, **options), x, kernel)
+
+
+@pytest.mark.parametrize(("target", "amp"), VARIANTS)
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolution_and_its_gradients(device, name, target, amp):
+    check(on_target(device, target), *convolution(*CONVOLUTIONS[name]), amp)
+
+
+@pytest.mark.parametrize(("target", "amp"), VARIANTS)
+@pytest.mark.parametrize("name", MATMULS)
+def test_matmul_and_its_gradients(device, name, target, amp):
+    check(on_target(device, target), *case(lambda x, w: x @ w, *MATMULS[name]), amp)
+
+
+def normalised_block(tensors):
+    """Uses every kind of epilogue: column sums, deviations, a mask and an update in place."""
+    x, first, second = (tensors[name] for name in ("x", "first", "second"))
+    hidden, mean, variance = e.batch_norm(
+        e.conv2d(x, first, padding=SAME), tensors["gamma"], tensors["beta"], 1e-5
+    )
+    y = e.conv2d(e.tanh(hidden), second, (2, 2), SAME)
+    names = ["first", "second", "gamma", "beta"]
+    gradients = e.grad((y * tensors["dy"]).sum(), [tensors[name] for name in names])
+    return {"mean": mean, "variance": variance, "y": y} | {
+        name: tensors[name] - g for name, g in zip(names, gradients, strict=True)
+    }
+
+
+@pytest.mark.parametrize(("target", "amp"), [*VARIANTS, ("native", "fp16")])
+def test_any_candidate_schedule_is_right(device, target, amp):
+    arrays = normal_arrays(
+        x=(3, 13, 10, 24), first=(3, 3, 24, 72), second=(3, 3, 72, 40), gamma=72, beta=72, dy=(3, 7, 5, 40)
+    )
+    device = on_target(device, target)
+    graph = with_precision(normalised_block({n: placeholder(n, a.shape) for n, a in arrays.items()}), amp)
+    problems = make_plan(graph, device.target_for(graph)).problems
+    choose = random.Random(0).choice
+    # A GPU compiles fast enough to see most of its tile shapes.
+    for _ in range(12 if device.kind == "gpu" else 1):
+        schedules = {key: choose(problem.candidates()) for key, problem in problems.items()}
+        program = check(device.with_schedules(schedules), normalised_block, arrays, amp)
+        assert program.plan.schedules == schedules
+
+
+@pytest.mark.parametrize("target", ["native", "gpu"])
+def test_variance_from_the_epilogue_survives_a_large_mean(device, target):
+    arrays = normal_arrays(x=(1000, 8), w=(8, 16))
+    state = on_target(device, target).state()
+    state.update(arrays)
+    program = e.jit(lambda t: {"variance": e.moments(t["x"] @ t["w"] + 10_000.0, 0)[1]}, state)
+    program()
+    assert "shift0" in program.plan.launches[0].source.text
+    np.testing.assert_allclose(state["variance"], (arrays["x"] @ arrays["w"]).var(0), rtol=1e-3)

@@ -25,7 +25,9 @@ _WORDS = {
     **dict.fromkeys(["false", "False", "FALSE"], False),
 }
 _STANDARD_TAGS = [f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "map", "seq")]
-_ODD_INDENT = re.compile(r" *([\t\xa0\u2000-\u200b\u202f\u3000])\s*[^\s#]")
+# Web pages and word processors put in spaces that YAML takes for letters.
+_ODD_SPACE = r"[\xa0\u2000-\u200b\u202f\u3000]"
+_WRONG_SPACE = re.compile(rf""" *(\t|{_ODD_SPACE})\s*[^\s#]|[^#'"]*?[:-] *({_ODD_SPACE})""")
 
 
 def read_file(path: Path, problems: list[Problem]) -> Any:
@@ -85,7 +87,7 @@ class _Reader:
         self._values = 0
 
     def document(self) -> Any:
-        self._check_indents()
+        self._check_spaces()
         try:
             self._parser = _Parser(self._text)
             self._parser.get_event()
@@ -110,17 +112,13 @@ class _Reader:
     def _failure(self, message: str, line: int) -> ConfigError:
         return ConfigError(*self._problems, Problem(message, self._place(line)))
 
-    def _check_indents(self) -> None:
-        is_json = self._text.lstrip().startswith("{")
-        wrong = [
-            Problem(
-                f"the line is indented with {'a tab' if odd[1] == chr(9) else f'U+{ord(odd[1]):04X}'}. "
-                "Use plain spaces.",
-                self._place(number),
-            )
-            for number, line in enumerate(self._lines)
-            if (odd := _ODD_INDENT.match(line)) and not is_json
-        ]
+    def _check_spaces(self) -> None:
+        is_json, wrong = self._text.lstrip().startswith("{"), []
+        for number, line in enumerate(self._lines):
+            if (match := _WRONG_SPACE.match(line)) and not is_json:
+                odd = match[1] or match[2]
+                found = "is indented with a tab" if odd == "\t" else f"has the odd space U+{ord(odd):04X}"
+                wrong.append(Problem(f"the line {found}. Use plain spaces.", self._place(number)))
         if wrong:
             raise ConfigError(*self._problems, *wrong)
 
@@ -131,6 +129,8 @@ class _Reader:
         if "flow mapping" in context or "flow sequence" in context:
             opening, closing = "{}" if "mapping" in context else "[]"
             return self._failure(f"the '{opening}' lacks its '{closing}', or a comma between items.", opened)
+        if "'`'" in problem:
+            return self._failure("backticks belong to Markdown, not to YAML. Remove them.", line)
         if "escape" in problem:
             return self._failure("a backslash in double quotes starts an escape. Use single quotes.", line)
         if "quoted scalar" in context:

@@ -69,6 +69,8 @@ def test_anchors_and_merge_keys():
         ("a: 1\nb: 2\na: 3", r"a.yaml:3: 'a' is repeated \(also on line 1\)"),
         ("a:\n\tb: 1\n\tc: 2", "a.yaml:2: .*a tab.*\na.yaml:3: .*a tab"),
         ("a:\n\xa0\xa0b: 1", r"a.yaml:2: .*U\+00A0"),
+        ("a:\n  b:\xa01\n  c: 2", r"a.yaml:2: .*U\+00A0"),
+        ("```yaml\na: 1\n```", "a.yaml:1: backticks"),
         ("a:\n    b: 1\n  c: 2", "a.yaml:3: .*indent"),
         ("a:\n  b: 1\n    c: 2", "a.yaml:3: .*indent"),
         ("a: {b: 1\nc: 2", "a.yaml:1: the '{' lacks"),
@@ -82,7 +84,7 @@ def test_anchors_and_merge_keys():
         ("[" * 200 + "]" * 200, "nested more than"),
         ("a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(30)), "aliases"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_mistakes_name_their_line(text, message):
     with pytest.raises(ConfigError, match=message):

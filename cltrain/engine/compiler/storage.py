@@ -15,6 +15,8 @@ from cltrain.engine.kernels.views import ALIASES, INDEX_MAPS, behind_views
 MAX_OPERATIONS = 400
 MAX_DEPTH = 100
 MAX_LOADS = 24
+# Storing may cost a launch, so it must save some traffic.
+WORTH_A_KERNEL_BYTES = 2**16
 # Drivers may compute these differently at different vector widths.
 APPROXIMATE = frozenset({"exp", "log", "log1p", "tanh", "erf", "sin", "cos", "pow"})
 
@@ -129,19 +131,19 @@ class _Storage:
                     self._store_behind(source)
                 if self._too_large(self._combine(node)) and self._of(source).depth > MAX_DEPTH // 2:
                     self.stored.add(source)
-            inlined = self.inlined[node] = self._combine(node)
-            if weigh_traffic and node.inputs and node.dtype != "bool" and not _only_moves(node):
-                uses, read = (
-                    len(readers[node]),
-                    sum(min(x.nbytes, self._most_read(node, x)) for x in inlined.loads),
-                )
-                if uses > 1 and (
-                    uses * read > read + (1 + uses) * node.nbytes or inlined.cost > MAX_OPERATIONS // 4
-                ):
-                    self.stored.add(node)
+            self.inlined[node] = self._combine(node)
+            if weigh_traffic and self._cheaper_to_store(node, len(readers[node])):
+                self.stored.add(node)
 
-    def _most_read(self, node: Tensor, source: Tensor) -> int:
-        return node.size * ITEM_BYTES[source.dtype] * max(self.inlined[node].cost, 1)
+    def _cheaper_to_store(self, node: Tensor, uses: int) -> bool:
+        if uses < 2 or not node.inputs or node.dtype == "bool" or _only_moves(node):
+            return False
+        inlined = self.inlined[node]
+        if inlined.cost > MAX_OPERATIONS // 4:
+            return True
+        most = node.size * max(inlined.cost, 1)  # Of a table that is gathered from, only part is read.
+        read = sum(min(x.size, most) * ITEM_BYTES[x.dtype] for x in inlined.loads)
+        return uses * read - (read + (1 + uses) * node.nbytes) > WORTH_A_KERNEL_BYTES
 
 
 def choose_stored(writes: Sequence[Tensor], target: Target) -> set[Tensor]:

@@ -29,8 +29,9 @@ def needs_loop(node: Tensor) -> bool:
     """Whether a reduction gets a loop of its own. Short ones, such as pooling, are unrolled in place."""
     if node.op not in ("sum", "max", "deviation"):
         return False
-    _, length, inner = node.inputs[0].shape
-    return length > (32 if inner > 1 else 4)
+    outer, length, inner = node.inputs[0].shape
+    few_results = outer == 1 and inner <= 4096
+    return length > (4 if inner == 1 or few_results else 32)
 
 
 def is_anchor(node: Tensor) -> bool:

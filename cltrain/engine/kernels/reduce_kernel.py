@@ -63,9 +63,13 @@ def chunk_length(domain: Shape, target: Target) -> int:
 
 def _team_size(results: int, steps: int, across: int, target: Target) -> int:
     """Enough items to fill the device, while neighbouring items still read neighbouring memory."""
-    wanted = max(2 * target.busy_items // results - 1, 32 if across == 1 else 1, steps // 32)
-    side_by_side = min(across, 2 if results * steps < 8 * target.busy_items else 8)
-    return floor_power_of_two(min(wanted, 2 * steps - 1, target.group_size / side_by_side))
+    size = target.group_size
+    largest = size // min(across, 8)
+    if results * largest < target.compute_units * size // 4 and steps > 4 * largest:
+        largest = size // min(across, 2)  # Too few groups: waiting for memory matters more than wasting it.
+    wanted = min(2 * target.busy_items // results, steps // 2)
+    along_a_row = min(32, 2 * steps - 1) if across == 1 else 1
+    return floor_power_of_two(min(max(wanted, steps // 32, along_a_row), largest))
 
 
 def _passes(kernel: Kernel) -> dict[Tensor, int]:

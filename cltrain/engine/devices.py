@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cltrain.engine.opencl.drivers import FoundDevice
 
 CPU_DRIVER_PACKAGES = ("intel-opencl-rt", "intel-cmplr-lib-rt")
+CPU_DRIVER_VERSION = "2026.2.1"
 
 
 def open_device(choice: str | int = "auto") -> Device:
@@ -80,7 +81,7 @@ def driver_advice() -> str:
         python = sys.executable if sys.platform == "win32" else shlex.quote(sys.executable)
         by_uv = not _is_installed("pip") and shutil.which("uv")
         installer = f"uv pip install --python {python}" if by_uv else f"{python} -m pip install"
-        command = " ".join([installer, *CPU_DRIVER_PACKAGES])
+        command = " ".join([installer, *(f"{name}~={CPU_DRIVER_VERSION}" for name in CPU_DRIVER_PACKAGES)])
     elif shutil.which("apt-get"):
         command = "sudo apt-get install pocl-opencl-icd"
     elif shutil.which("dnf"):

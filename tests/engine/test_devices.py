@@ -66,8 +66,12 @@ def test_a_broken_device_that_was_asked_for_is_an_error(machine, choice):
 @pytest.mark.parametrize(
     ("processor", "installed", "command"),
     [
-        ("x86_64", {"pip"}, "-m pip install intel-opencl-rt intel-cmplr-lib-rt"),
-        ("x86_64", {"pip", "intel-opencl-rt"}, "-m pip install intel-opencl-rt intel-cmplr-lib-rt"),
+        ("x86_64", {"pip"}, "-m pip install intel-opencl-rt~=2026.2.1 intel-cmplr-lib-rt~=2026.2.1"),
+        (
+            "x86_64",
+            {"pip", "intel-opencl-rt"},
+            "-m pip install intel-opencl-rt~=2026.2.1 intel-cmplr-lib-rt~=2026.2.1",
+        ),
         ("x86_64", set(), "uv pip install --python"),
         ("x86_64", {"pip", "intel-opencl-rt", "intel-cmplr-lib-rt"}, "apt-get install pocl-opencl-icd"),
         ("aarch64", {"pip"}, "apt-get install pocl-opencl-icd"),

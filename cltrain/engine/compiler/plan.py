@@ -80,17 +80,18 @@ def make_plan(graph: Graph, target: Target, tuned: Choices | None = None) -> Pla
         for tensor in kernel.writes:
             check_size(tensor, target.max_buffer_bytes)
     bodies = {kernel: generate(kernel, target) for kernel in kernels}
+    packed = pack_launches(bodies, target)
+    memory = plan_memory([[b for k in together for b in bodies[k].parameters] for together in packed], target)
     launches = []
-    for together in pack_launches(bodies, target):
+    for together in packed:
         parts = [bodies[kernel] for kernel in together]
         launches.append(
             Launch(
                 name="+".join(dict.fromkeys(part.name for part in parts)),
-                source=assemble(parts),
+                source=assemble(parts, memory.places),
                 origins=tuple(dict.fromkeys(r.origin for k in together for r in k.roots if r.origin)),
                 flops=sum(part.flops for part in parts),
                 bytes_moved=sum(map(_bytes_moved, together)),
             )
         )
-    memory = plan_memory([launch.source.arguments for launch in launches], target)
     return Plan(launches, memory, choose.chosen, choose.problems)

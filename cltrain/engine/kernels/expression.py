@@ -108,7 +108,8 @@ class Expression(Block):
         table, rows = node.inputs
         row_size = table.size // table.shape[0]
         chosen = self.value(rows, index // row_size, mask)
-        row = self.let(f"clamp({chosen.text}, 0, {table.shape[0] - 1})", "int32", chosen.width)
+        row = self._apply("maximum", "int32", chosen, literal(0, "int32"))
+        row = self._apply("minimum", "int32", row, literal(table.shape[0] - 1, "int32"))
         name = f"((const int *)&{row.text})[{LANE}]" if row.width > 1 else row.text
         return self.value(
             table, variable(name, table.shape[0], row.width > 1) * row_size + index % row_size, mask

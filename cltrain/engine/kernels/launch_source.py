@@ -1,8 +1,9 @@
 """The source of one launch: one or more independent bodies, each with its own range of groups."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction_kernel import generate_contraction
 from cltrain.engine.kernels.kernel import Body, Buffer, Kernel, Parameter
 from cltrain.engine.kernels.map_kernel import generate_map
@@ -15,12 +16,26 @@ ENTRY_POINT = "launch"
 _GENERATORS = {"map": generate_map, "reduce": generate_reduce, "contraction": generate_contraction}
 
 
+# Offsets into an arena are passed in these units, so that 32 bits reach all of it.
+OFFSET_UNIT = 128
+
+Places = Mapping[Tensor, tuple[int, int]]
+"""The arena and byte offset of each temporary."""
+
+
 @dataclass(frozen=True)
 class Source:
-    """Holds no names from the graph, so equal work has equal text and is compiled once."""
+    """Holds no names or places from the graph, so equal work has equal text and is compiled once.
+
+    Temporaries are passed as an arena and an offset. Sub-buffers would cost more to launch, and
+    NVIDIA's driver 580 crashes when overlapping ones are released.
+    """
 
     text: str
-    arguments: tuple[Buffer, ...]
+    buffers: tuple[Buffer | int, ...]
+    """The first arguments: arrays of the state, constants, and arenas by number."""
+    offsets: tuple[int, ...]
+    """The remaining arguments."""
     groups: int
     group_size: int
 
@@ -29,29 +44,53 @@ def generate(kernel: Kernel, target: Target) -> Body:
     return _GENERATORS[kernel.family](kernel, target)
 
 
-def _declaration(parameter: Parameter) -> str:
-    access = "" if parameter.written else "const "
-    return f"global {access}{MEMORY_TYPES[parameter.dtype]} *restrict {parameter.name}"
+def _pointer_type(parameter: Parameter) -> str:
+    return f"global {'' if parameter.written else 'const '}{MEMORY_TYPES[parameter.dtype]} *"
 
 
-def assemble(bodies: Sequence[Body]) -> Source:
-    arguments: dict[Buffer, Parameter] = {}
+class _Arguments:
+    def __init__(self, bodies: Sequence[Body], places: Places):
+        self.pointers: dict[Buffer, str] = {}
+        """C for each buffer that a body takes."""
+        self.buffers: dict[Buffer | int, str] = {}
+        self.offsets: list[int] = []
+        self.declarations: list[str] = []
+        for body in bodies:
+            for buffer, parameter in body.parameters.items():
+                if buffer in self.pointers:
+                    continue
+                if isinstance(buffer, Tensor) and buffer in places:
+                    arena, offset = places[buffer]
+                    base = self._declare(arena, "global uchar *")
+                    start = f"{base} + (size_t)offset{len(self.offsets)} * {OFFSET_UNIT}"
+                    self.pointers[buffer] = f"(global {MEMORY_TYPES[parameter.dtype]} *)({start})"
+                    self.offsets.append(offset // OFFSET_UNIT)
+                else:
+                    self.pointers[buffer] = self._declare(buffer, f"global {MEMORY_TYPES[parameter.dtype]} *")
+        self.declarations += [f"const uint offset{number}" for number in range(len(self.offsets))]
+
+    def _declare(self, buffer: Buffer | int, c_type: str) -> str:
+        if buffer not in self.buffers:
+            self.buffers[buffer] = f"{'arena' if isinstance(buffer, int) else 'array'}{len(self.buffers)}"
+            self.declarations.append(c_type + self.buffers[buffer])
+        return self.buffers[buffer]
+
+
+def assemble(bodies: Sequence[Body], places: Places) -> Source:
+    arguments = _Arguments(bodies, places)
     alike: dict[Hashable, list[Body]] = {}
     for body in bodies:
         alike.setdefault((body.code, body.groups, tuple(body.parameters.values())), []).append(body)
-        for buffer, own in body.parameters.items():
-            arguments.setdefault(buffer, Parameter(f"buffer{len(arguments)}", own.dtype, own.written))
     functions, groups = [], 0
     for number, copies in enumerate(alike.values()):
         body = copies[0]
+        pointers = ([arguments.pointers[buffer] for buffer in copy.parameters] for copy in copies)
         functions.append(
             {
                 "name": f"{body.name}_{number}",
                 "body": body,
-                "declarations": [_declaration(parameter) for parameter in body.parameters.values()],
-                "choices": list(
-                    zip(*([arguments[b].name for b in c.parameters] for c in copies), strict=True)
-                ),
+                "declarations": [f"{_pointer_type(p)}restrict {p.name}" for p in body.parameters.values()],
+                "choices": list(zip(*pointers, strict=True)),
                 "first": groups,
                 "end": (groups := groups + body.groups * len(copies)),
                 "copies": len(copies),
@@ -62,9 +101,11 @@ def assemble(bodies: Sequence[Body]) -> Source:
         entry_point=ENTRY_POINT,
         helpers={name: text for body in bodies for name, text in body.helpers.items()}.values(),
         functions=functions,
-        declarations=[_declaration(parameter) for parameter in arguments.values()],
+        declarations=arguments.declarations,
         groups=groups,
         group_size=bodies[0].group_size,
         local_bytes=max(body.local_bytes for body in bodies),
     )
-    return Source(indented(text), tuple(arguments), groups, bodies[0].group_size)
+    return Source(
+        indented(text), tuple(arguments.buffers), tuple(arguments.offsets), groups, bodies[0].group_size
+    )

@@ -115,5 +115,5 @@ def conversion(value: Value, dtype: DType) -> str:
     if value.dtype in FLOATS and dtype not in FLOATS:
         number = f"({text} == {text} ? {text} : {widen(literal(0, value.dtype), value.width).text})"
         saturated = f"convert_{target}_sat({number})"
-        return f"clamp({saturated}, 0, 255)" if dtype == "uint8" else saturated
+        return f"clamp({saturated}, ({target})(0), ({target})(255))" if dtype == "uint8" else saturated
     return f"convert_{target}({text})" + (" & 255" if dtype == "uint8" else "")

@@ -15,9 +15,11 @@ class Target:
     """Floats in a CPU's vector register."""
     max_group_size: int = 256
     local_bytes: int = 32 * 1024
-    max_arguments: int = 128
+    max_arguments: int = 85
+    """Tensors that one launch can take."""
     max_buffer_bytes: int = 128 * 2**20
-    alignment: int = 128
+    alignment: int = 256
+    """Of temporaries in an arena; a multiple of 128."""
     nvidia_arch: int = 0
     """NVIDIA's compute capability, as 80 for 8.0, where inline PTX may be used; else 0."""
     warpgroups: bool = False

@@ -22,11 +22,15 @@ class Builder:
         platform = device.platform.name
         # Asking these for a binary saves nothing, and makes PoCL compile each kernel a second time.
         self._driver_caches = any(name in platform for name in ("NVIDIA", "Portable Computing", "Oclgrind"))
+        # Oclgrind's compiler is not thread-safe, and its interpreter rejects what inlined `restrict` becomes.
+        simulated = "Oclgrind" in platform
+        self._threads = 1 if simulated else min(os.cpu_count() or 1, 16)
+        self._options = "-w -Drestrict=" if simulated else "-w"
 
     def build(self, sources: Iterable[str]) -> dict[str, Any]:
         wanted = dict.fromkeys(sources)
         missing = sorted((text for text in wanted if text not in self._programs), key=len, reverse=True)
-        with warnings.catch_warnings(), ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        with warnings.catch_warnings(), ThreadPoolExecutor(self._threads) as pool:
             warnings.simplefilter("ignore", cl.CompilerWarning)
             self._programs.update(zip(missing, pool.map(self._build, missing), strict=True))
         return {text: self._programs[text] for text in wanted}
@@ -40,7 +44,7 @@ class Builder:
         if cached and (binary := self._cache.get(source)):
             with suppress(cl.Error):
                 return self._from_binary(binary)
-        program = cl.Program(self._context, source).build(cache_dir=False)
+        program = cl.Program(self._context, source).build(self._options, cache_dir=False)
         if cached:
             binary = program.binaries[0]
             if retarget:  # NVIDIA's binary is PTX text, and its loader accepts what its compiler refuses.

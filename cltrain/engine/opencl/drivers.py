@@ -139,7 +139,20 @@ def _is_registered(library: str) -> bool:
     return False
 
 
+def _avoid_intel_compiler_faults() -> None:
+    """Turns off two passes of the CPU runtime's compiler. Our kernels are vectorised already."""
+    # Its loop vectoriser crashes on a scalar sum of sines.
+    os.environ.setdefault("CL_CONFIG_USE_VECTORIZER", "False")
+    with suppress(importlib.metadata.PackageNotFoundError):
+        # With AVX-512, this pass gives a wrong `~min(a, b)`. A runtime that does not know the option
+        # ends the process, so only the version that the `cpu` extra installs is told.
+        known = importlib.metadata.version("intel-opencl-rt").startswith("2026.2.")
+        if known and not _is_registered(INTEL_LIBRARY_NAMES[0]):
+            os.environ.setdefault("CL_CONFIG_LLVM_OPTIONS", "-disable-x86-scalar-to-vector")
+
+
 def _platforms() -> list[Any]:
+    _avoid_intel_compiler_faults()
     with _also_loading(unregistered_libraries()):
         try:
             return cl.get_platforms()

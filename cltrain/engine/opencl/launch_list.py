@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyopencl as cl
 
 from cltrain.engine.backend import KernelTime, Program
 from cltrain.engine.compiler.plan import Plan
+from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Buffer
 from cltrain.engine.kernels.launch_source import ENTRY_POINT
 from cltrain.engine.opencl.failures import driver_errors, driver_failure
@@ -52,21 +54,17 @@ class LaunchList(Program):
         self.plan = plan
         self._device = device = state.device
         self._state = state
-        arenas = [device.allocate(size) for size in plan.memory.arenas]
         # Kernels do not keep their arguments alive.
-        self._buffers: dict[Buffer, Any] = {
-            tensor: arenas[arena].get_sub_region(offset, tensor.nbytes)
-            for tensor, (arena, offset) in plan.memory.places.items()
-        }
-        self._arenas = arenas
+        self._buffers: dict[Buffer | int, Any] = dict(enumerate(map(device.allocate, plan.memory.arenas)))
         self.scratch_bytes = sum(plan.memory.arenas)
         programs = device.builder.build(launch.source.text for launch in plan.launches)
         self._kernels = []
         self._calls = []
         for source in (launch.source for launch in plan.launches):
             kernel = cl.Kernel(programs[source.text], ENTRY_POINT)
-            for position, argument in enumerate(source.arguments):
-                kernel.set_arg(position, self._buffer(argument))
+            arguments = [*map(self._buffer, source.buffers), *map(np.uint32, source.offsets)]
+            for position, argument in enumerate(arguments):
+                kernel.set_arg(position, argument)
             self._kernels.append(kernel)
             self._calls.append(_bind(device.queue, kernel, source.groups, source.group_size))
         self.launches = len(self._calls)
@@ -74,10 +72,10 @@ class LaunchList(Program):
         self._marked_at = time.perf_counter()
         self._calls_per_marker = self._calls_left = 1
 
-    def _buffer(self, argument: Buffer) -> Any:
+    def _buffer(self, argument: Buffer | int) -> Any:
         if isinstance(argument, str):
             return self._state.buffers[argument]
-        if argument not in self._buffers:
+        if isinstance(argument, Tensor) and argument not in self._buffers:
             self._buffers[argument] = self._device.allocate(argument.nbytes)
             self.scratch_bytes += argument.nbytes
             cl.enqueue_copy(self._device.queue, self._buffers[argument], argument.attrs["value"])

@@ -21,9 +21,8 @@ def target_of(device: Any) -> Target:
         vector_width=min(max(*widths, 4), 16),
         max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
-        max_arguments=min(device.max_parameter_size // 8, 128),
+        max_arguments=min(device.max_parameter_size // 12, 128),  # A pointer and an offset.
         max_buffer_bytes=device.max_mem_alloc_size,
-        alignment=max(device.mem_base_addr_align // 8, 128),
     )
 
 

@@ -32,7 +32,10 @@ kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ ent
   {% endif %}
   const uint group = get_group_id(0), item = get_local_id(0);
   {% for function in functions %}
-  {{ "" if loop.first else "else " }}{{ "" if loop.last else "if (group < %d) " % function.end }}{
+  {% if not loop.first and function.body.local_bytes %}
+  barrier(CLK_LOCAL_MEM_FENCE); // PoCL 3.1 miscompiles barriers in sibling branches without one between.
+  {% endif %}
+  {{ "if (group - %du < %du) " % (function.first, function.end - function.first) if loop.length > 1 }}{
     {% if function.copies > 1 %}
     const uint copy = (group - {{ function.first }}) / {{ function.body.groups }};
     {% endif %}

@@ -6,28 +6,29 @@ finish. So the kernel that most work waits for leads each launch, and others tha
 
 from collections.abc import Mapping, Sequence
 
-from cltrain.engine.kernels.kernel import Body, Buffer, Kernel
+from cltrain.engine.kernels.kernel import Body, Kernel
 from cltrain.engine.kernels.target import Target
 
 # A kernel that nothing urgent needs still holds its inputs in memory while it waits for a ride.
 MAX_WAIT = 4
 # Distinct bodies in one launch; compile time grows with them.
 MAX_BODIES = 24
+MAX_RIDERS = 64
+# A program whose average launch has less work than this waits for the host, not the device.
+HOST_BOUND_FLOPS, HOST_BOUND_BYTES = 1e9, 1e7
 
 
-def _can_ride(body: Body, launch: Sequence[Body], target: Target) -> bool:
-    if body.group_size != launch[0].group_size:
+def _can_share(bodies: Sequence[Body], target: Target) -> bool:
+    if len({body.group_size for body in bodies}) > 1 or len({body.code for body in bodies}) > MAX_BODIES:
         return False
-    everyone = [*launch, body]
+    if len({buffer for body in bodies for buffer in body.parameters}) > target.max_arguments:
+        return False
     if target.kind == "cpu":
         # Here sharing saves only a wake-up of the threads, and large kernels are better compiled once.
-        return all(not b.flops and b.groups <= target.busy_items for b in everyone)
+        return all(not body.flops and body.groups <= target.busy_items for body in bodies)
     # All groups of a launch get the registers and local memory of its greediest body.
-    products = [b for b in everyone if b.flops]
-    if not products:
-        return True
-    fewest = min(b.resident for b in products)
-    return all(b.resident == fewest or b.groups <= max(fewest, 2) * target.compute_units for b in everyone)
+    fewest = min(body.resident for body in bodies)
+    return all(b.resident == fewest or b.groups <= max(fewest, 3) * target.compute_units for b in bodies)
 
 
 def _heights(kernels: Sequence[Kernel]) -> dict[Kernel, int]:
@@ -52,15 +53,9 @@ def pack_launches(bodies: Mapping[Kernel, Body], target: Target) -> list[list[Ke
         # Kernels that need nothing hold no memory, and can wait.
         overdue = {k for k, since in ready_since.items() if k.needs and len(launches) - since >= MAX_WAIT}
         launch: list[Kernel] = []
-        buffers: set[Buffer] = set()
-        codes: set[str] = set()
-        for kernel in sorted(ready_since, key=lambda k: (k not in overdue, -height[k])):
-            body = bodies[kernel]
-            room = len(buffers | body.parameters.keys()) <= target.max_arguments and len(codes) < MAX_BODIES
-            if not launch or (room and _can_ride(body, [bodies[k] for k in launch], target)):
+        for kernel in sorted(ready_since, key=lambda k: (k not in overdue, -height[k]))[:MAX_RIDERS]:
+            if not launch or _can_share([bodies[k] for k in (*launch, kernel)], target):
                 launch.append(kernel)
-                buffers.update(body.parameters)
-                codes.add(body.code)
         # Groups start in order, so the slowest go first and short ones fill the gaps at the end.
         launch.sort(key=lambda k: (-bodies[k].flops / bodies[k].groups, bodies[k].groups))
         launches.append(launch)
@@ -71,3 +66,20 @@ def pack_launches(bodies: Mapping[Kernel, Body], target: Target) -> list[list[Ke
                 if not missing[later]:
                     ready_since[later] = len(launches)
     return launches
+
+
+def chain_launches(stages: Sequence[list[Body]], bytes_moved: int, target: Target) -> list[list[list[Body]]]:
+    """Joins successive launches into one whose groups wait for each other, where the host is the limit.
+
+    The wait costs the device as much as a launch does, but costs the host nothing.
+    """
+    flops = sum(body.flops for stage in stages for body in stage)
+    host_bound = flops < HOST_BOUND_FLOPS * len(stages) and bytes_moved < HOST_BOUND_BYTES * len(stages)
+    chains: list[list[list[Body]]] = []
+    for stage in stages:
+        joined = [body for earlier in (*chains[-1], stage) for body in earlier] if chains else []
+        if joined and target.chains and host_bound and _can_share(joined, target):
+            chains[-1].append(stage)
+        else:
+            chains.append([stage])
+    return chains

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cltrain.engine.compiler.fuse import UnplacedTileSums, fuse
 from cltrain.engine.compiler.memory import MemoryPlan, plan_memory
-from cltrain.engine.compiler.order import pack_launches
+from cltrain.engine.compiler.order import chain_launches, pack_launches
 from cltrain.engine.compiler.simplify import simplify
 from cltrain.engine.compiler.split import epilogue_sums, schedule_contractions, split_reductions
 from cltrain.engine.graph.tensor import Tensor
@@ -32,6 +32,9 @@ class Launch:
 @dataclass(frozen=True)
 class Plan:
     launches: list[Launch]
+    """One by one, as a profile runs them."""
+    sources: list[Source]
+    """What a call enqueues: the same launches, some of them chained into one."""
     memory: MemoryPlan
     schedules: Choices
     problems: dict[str, Problem]
@@ -88,10 +91,15 @@ def make_plan(graph: Graph, target: Target, tuned: Choices | None = None) -> Pla
         launches.append(
             Launch(
                 name="+".join(dict.fromkeys(part.name for part in parts)),
-                source=assemble(parts, memory.places),
+                source=assemble([parts], memory.places, target),
                 origins=tuple(dict.fromkeys(r.origin for k in together for r in k.roots if r.origin)),
                 flops=sum(part.flops for part in parts),
                 bytes_moved=sum(map(_bytes_moved, together)),
             )
         )
-    return Plan(launches, memory, choose.chosen, choose.problems)
+    stages = [[bodies[kernel] for kernel in together] for together in packed]
+    chains = chain_launches(stages, sum(launch.bytes_moved for launch in launches), target)
+    sources = [launch.source for launch in launches]
+    if len(chains) < len(launches):
+        sources = [assemble(chain, memory.places, target) for chain in chains]
+    return Plan(launches, sources, memory, choose.chosen, choose.problems)

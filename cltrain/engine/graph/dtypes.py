@@ -22,7 +22,7 @@ ITEM_BYTES: dict[DType, int] = {
     "float32": 4,
 }
 # The 16-bit types exist only inside programs: the compiler's precision pass brings them in.
-HALVES = ("bfloat16", "float16")
+HALVES: tuple[DType, ...] = ("bfloat16", "float16")
 FLOATS = (*HALVES, "float32")
 
 

@@ -14,6 +14,7 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.operands import layout_of
 from cltrain.engine.kernels.schedules import (
+    HaloTiles,
     LocalTiles,
     RegisterTiles,
     Schedule,
@@ -50,11 +51,12 @@ class Problem:
         if self.dtype not in HALVES or target.nvidia_arch < 80:
             return [LocalTiles]
         whole_copies = all(layout.width >= 8 for layout in self.layouts)
-        return [TensorCoreTiles, WarpgroupTiles] if target.warpgroups and whole_copies else [TensorCoreTiles]
+        return [TensorCoreTiles, *((WarpgroupTiles, HaloTiles) if target.warpgroups and whole_copies else ())]
 
     def allows(self, schedule: Schedule) -> bool:
         return (
             type(schedule) in self.kinds()
+            and schedule.suits(self.product)
             and schedule.local_bytes(self.target) <= self.target.local_bytes
             and (schedule.splits == 1 or schedule.splits * self.node.nbytes <= self.target.max_buffer_bytes)
         )
@@ -78,17 +80,11 @@ class Problem:
         rounds = ceil_div(tiles, schedule.resident(target))
         steps = ceil_div(ceil_div(sum(product.depths) // product.batch, schedule.depth), schedule.splits)
         depth, area = tiles * steps * schedule.depth, schedule.rows * schedule.columns
-        widths = [min(layout.width, schedule.load_width(target)) for layout in self.layouts]
-        loads = [
-            depth * side / width
-            for side, width in zip((schedule.rows, schedule.columns), widths, strict=True)
-        ]
-        reused = getattr(schedule, "through_l1", False) and self.node.op != "matmul"
+        a_width, b_width = (min(layout.width, schedule.load_width(target)) for layout in self.layouts)
         return {
             "multiplies": depth * area,
             "block_reads": depth * area * sum(1 / side for side in schedule.register_block(target)),
-            "loads": loads[1] + loads[0] * (not reused),
-            "cached_loads": loads[0] * reused,
+            "loads": depth * (schedule.loaded_rows(product) / a_width + schedule.columns / b_width),
             "results": tiles * area,
             "tiles": tiles,
             "steps": tiles * steps,

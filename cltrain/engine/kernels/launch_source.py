@@ -2,6 +2,9 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction_kernel import generate_contraction
@@ -18,6 +21,9 @@ _GENERATORS = {"map": generate_map, "reduce": generate_reduce, "contraction": ge
 
 # Offsets into an arena are passed in these units, so that 32 bits reach all of it.
 OFFSET_UNIT = 128
+
+# The counter of a chained launch. Each program gets its own, and each launch leaves it at 0.
+_FINISHED_GROUPS = Tensor("constant", [], (1,), "uint32", value=np.zeros(1, np.uint32))
 
 Places = Mapping[Tensor, tuple[int, int]]
 """The arena and byte offset of each temporary."""
@@ -49,12 +55,15 @@ def _pointer_type(parameter: Parameter) -> str:
 
 
 class _Arguments:
-    def __init__(self, bodies: Sequence[Body], places: Places):
+    def __init__(self, bodies: Sequence[Body], places: Places, chained: bool):
         self.pointers: dict[Buffer, str] = {}
         """C for each buffer that a body takes."""
         self.buffers: dict[Buffer | int, str] = {}
         self.offsets: list[int] = []
         self.declarations: list[str] = []
+        if chained:
+            self.buffers[_FINISHED_GROUPS] = "finished"
+            self.declarations.append("global uint *finished")
         for body in bodies:
             for buffer, parameter in body.parameters.items():
                 if buffer in self.pointers:
@@ -76,26 +85,33 @@ class _Arguments:
         return self.buffers[buffer]
 
 
-def assemble(bodies: Sequence[Body], places: Places) -> Source:
-    arguments = _Arguments(bodies, places)
-    alike: dict[Hashable, list[Body]] = {}
-    for body in bodies:
-        alike.setdefault((body.code, body.groups, tuple(body.parameters.values())), []).append(body)
-    functions, groups = [], 0
-    for number, copies in enumerate(alike.values()):
-        body = copies[0]
-        pointers = ([arguments.pointers[buffer] for buffer in copy.parameters] for copy in copies)
-        functions.append(
-            {
-                "name": f"{body.name}_{number}",
-                "body": body,
-                "declarations": [f"{_pointer_type(p)}restrict {p.name}" for p in body.parameters.values()],
-                "choices": list(zip(*pointers, strict=True)),
-                "first": groups,
-                "end": (groups := groups + body.groups * len(copies)),
-                "copies": len(copies),
-            }
-        )
+def assemble(stages: Sequence[Sequence[Body]], places: Places, target: Target) -> Source:
+    """The bodies of a stage are independent. Each stage after the first waits for those before it."""
+    bodies = [body for stage in stages for body in stage]
+    arguments = _Arguments(bodies, places, chained=len(stages) > 1)
+    # In a chain, `restrict` would let the compiler take an earlier stage's results for constant.
+    alone = "restrict " if len(stages) == 1 else ""
+    functions, groups = list[dict[str, Any]](), 0
+    for stage in stages:
+        alike: dict[Hashable, list[Body]] = {}
+        for body in stage:
+            alike.setdefault((body.code, body.groups, tuple(body.parameters.values())), []).append(body)
+        waits_for = groups
+        for copies in alike.values():
+            body = copies[0]
+            pointers = ([arguments.pointers[buffer] for buffer in copy.parameters] for copy in copies)
+            functions.append(
+                {
+                    "name": f"{body.name}_{len(functions)}",
+                    "body": body,
+                    "declarations": [f"{_pointer_type(p)}{alone}{p.name}" for p in body.parameters.values()],
+                    "choices": list(zip(*pointers, strict=True)),
+                    "first": groups,
+                    "end": (groups := groups + body.groups * len(copies)),
+                    "copies": len(copies),
+                    "waits_for": waits_for,
+                }
+            )
     text = render(
         "launch",
         entry_point=ENTRY_POINT,
@@ -105,7 +121,8 @@ def assemble(bodies: Sequence[Body], places: Places) -> Source:
         groups=groups,
         group_size=bodies[0].group_size,
         local_bytes=max(body.local_bytes for body in bodies),
+        ptx=target.nvidia_arch > 0,
+        last_stage=functions[-1]["waits_for"],
     )
-    return Source(
-        indented(text), tuple(arguments.buffers), tuple(arguments.offsets), groups, bodies[0].group_size
-    )
+    buffers, offsets = tuple(arguments.buffers), tuple(arguments.offsets)
+    return Source(indented(text), buffers, offsets, groups, bodies[0].group_size)

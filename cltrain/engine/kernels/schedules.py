@@ -42,6 +42,13 @@ class Schedule:
     def local_bytes(self, target: Target) -> int:
         return 0
 
+    def suits(self, product: Contraction) -> bool:
+        return True
+
+    def loaded_rows(self, product: Contraction) -> float:
+        """How many rows of a are loaded per step."""
+        return self.rows
+
     def register_block(self, target: Target) -> tuple[int, int]:
         """The rows and columns that share each value read from the staged operands."""
         raise NotImplementedError
@@ -118,8 +125,6 @@ class TensorCoreTiles(Schedule):
     warp_rows: int
     warp_columns: int
     stages: int
-    through_l1: bool
-    """Whether a is kept in the L1 cache, where the other taps of a convolution find it."""
 
     template = "tensor_core_tiles"
     helpers = ("async_copy", "warp_matrix")
@@ -134,7 +139,7 @@ class TensorCoreTiles(Schedule):
         for (rows, columns, *warp), depth in itertools.product(tiles, (16, 32, 64, 128)):
             stage_bytes = 2 * depth * (rows + columns)
             stages = min(3 if stage_bytes > 16384 else 4, ceil_div(product.depth, depth) + 1)
-            shape = cls(rows, columns, depth, 1, warp[0], warp[1], stages, False)
+            shape = cls(rows, columns, depth, 1, warp[0], warp[1], stages)
             shallow = depth < min(32, product.depth)
             if depth >= 16 * shape.slices and not shallow and (depth < 128 or rows + columns <= 128):
                 yield shape
@@ -157,31 +162,65 @@ class TensorCoreTiles(Schedule):
 
 @dataclass(frozen=True)
 class WarpgroupTiles(Schedule):
-    """NVIDIA sm_90. Two warpgroups multiply, each half of the rows, while `loaders` items copy."""
+    """NVIDIA sm_90. Two warpgroups multiply, each half of the rows, while a third copies."""
 
-    loaders: int
     stages: int
-    through_l1: bool
 
     template = "warpgroup_tiles"
-    helpers = ("async_copy", "warpgroup_pipeline")
+    helpers: ClassVar[tuple[str, ...]] = ("async_copy", "warpgroup_pipeline")
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
-        for rows, columns, through_l1 in itertools.product((128, 256), (64, 128), (False, True)):
-            yield cls(rows, columns, 64, 1, 128 if rows * columns > 16384 else 256, 4, through_l1)
+        for rows, columns in itertools.product((128, 256), (64, 128)):
+            yield cls(rows, columns, 64, 1, 4)
 
     def group_size(self, target: Target) -> int:
-        return 256 + self.loaders
+        return 384
+
+    def pipeline_bytes(self) -> int:
+        return 128 * self.stages * (self.rows + self.columns)
 
     def local_bytes(self, target: Target) -> int:
-        pipeline = 2 * self.stages * self.depth * (self.rows + self.columns)
-        return max(pipeline, 4 * self.rows * (self.columns + 8)) + 16 * self.stages
+        return max(self.pipeline_bytes(), 4 * self.rows * (self.columns + 8)) + 16 * self.stages
 
     def register_block(self, target: Target) -> tuple[int, int]:
         return 64, self.columns
 
+    def resident(self, target: Target) -> int:
+        small = self.rows * self.columns <= 8192 and 2 * self.local_bytes(target) <= target.local_bytes
+        return 2 if small else 1
+
+
+@dataclass(frozen=True)
+class HaloTiles(WarpgroupTiles):
+    """For convolutions that keep the image's size: a tile's pixels are loaded once for all taps."""
+
+    halo: int
+    """Pixels loaded beyond the tile's own."""
+
+    template = "halo_tiles"
+    helpers = ("async_copy", "warp_matrix", "warpgroup_pipeline")
+
+    @classmethod
+    def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
+        if shifts := product.shifts:
+            for rows, columns in itertools.product((128, 256), (64, 128)):
+                yield cls(rows, columns, 64, 1, 6, ceil_div(shifts.before + shifts.after, 16) * 16)
+
+    def suits(self, product: Contraction) -> bool:
+        shifts = product.shifts
+        if shifts is None or shifts.before + shifts.after > self.halo:
+            return False
+        # Two patches alternate, so copies may run at most one patch's steps ahead.
+        return shifts.taps >= self.stages - 1 and shifts.channels % (64 * self.splits) == 0
+
+    def loaded_rows(self, product: Contraction) -> float:
+        return (self.rows + self.halo) / (product.shifts.taps if product.shifts else 1)
+
+    def pipeline_bytes(self) -> int:
+        return 128 * (self.stages * self.columns + 2 * (self.rows + self.halo) + 1)
+
 
 SCHEDULES: dict[str, type[Schedule]] = {
-    kind.template: kind for kind in (RegisterTiles, LocalTiles, TensorCoreTiles, WarpgroupTiles)
+    kind.template: kind for kind in (RegisterTiles, LocalTiles, TensorCoreTiles, WarpgroupTiles, HaloTiles)
 }

@@ -24,6 +24,8 @@ class Target:
     """NVIDIA's compute capability, as 80 for 8.0, where inline PTX may be used; else 0."""
     warpgroups: bool = False
     """Whether sm_90's warpgroup matrix instructions may be used."""
+    chains: bool = False
+    """Whether a launch's later groups may wait for its earlier ones, which OpenCL does not promise."""
 
     @property
     def group_size(self) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ import pyopencl as cl
 
 from cltrain.engine.backend import Amp, Device, State
 from cltrain.engine.compiler.plan import check_size, make_plan
-from cltrain.engine.graph.dtypes import HALVES, Array
+from cltrain.engine.graph.dtypes import HALVES, Array, DType
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.engine.kernels.choice import Choices
@@ -38,16 +37,19 @@ class OpenCLDevice(Device):
         self.cache = DeviceCache(cl_device)
         self.builder = Builder(self.context, cl_device, self.cache)
         self.tuned: Choices = read_tuned(self.cache)
+        self._half_targets: dict[DType, Target] = {}
 
-    @functools.cached_property
-    def half_target(self) -> Target:
+    def half_target(self, half: DType) -> Target:
         """The target of 16-bit programs: with whichever tensor-core schedules pass the self-check."""
-        return checked_target(self)
+        if half not in self._half_targets:
+            self._half_targets[half] = checked_target(self, half)
+        return self._half_targets[half]
 
     def limited(self, **limits: Any) -> OpenCLDevice:
         """The same device with these fields of its Target replaced, untuned, and with no self-check."""
         device = copy.copy(self)
-        device.target = device.half_target = replace(self.target, **limits)
+        device.target = replace(self.target, **limits)
+        device._half_targets = dict.fromkeys(HALVES, device.target)
         device.tuned = {}
         return device
 
@@ -61,11 +63,11 @@ class OpenCLDevice(Device):
         return OpenCLState(self)
 
     def fastest_amp(self) -> Amp:
-        return "bf16" if self.half_target.nvidia_arch else "off"
+        return "bf16" if self.half_target("bfloat16").nvidia_arch else "off"
 
     def target_for(self, graph: Graph) -> Target:
-        halves = any(node.dtype in HALVES for node in topological(graph.values()))
-        return self.half_target if halves else self.target
+        halves = (node.dtype for node in topological(graph.values()) if node.dtype in HALVES)
+        return next(map(self.half_target, halves), self.target)
 
     def allocate(self, size: int) -> Any:
         """Zeroed, and really held: drivers put off allocating, and its failure, until first use."""

@@ -66,6 +66,11 @@ def find_devices() -> tuple[FoundDevice, ...]:
     )
 
 
+def index_of(cl_device: Any) -> int:
+    """The number under which another process finds the same device."""
+    return next(found.index for found in find_devices() if found.cl_device == cl_device)
+
+
 def distinct_devices(platforms: Iterable[Any]) -> list[Any]:
     """The platforms' GPUs and CPUs, without the repeats of a driver that is registered twice."""
     by_platform: dict[tuple[str, ...], list[Any]] = {}

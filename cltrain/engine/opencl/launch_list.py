@@ -16,7 +16,7 @@ from cltrain.engine.backend import KernelTime, Program
 from cltrain.engine.compiler.plan import Plan
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Buffer
-from cltrain.engine.kernels.launch_source import ENTRY_POINT
+from cltrain.engine.kernels.launch_source import ENTRY_POINT, Source
 from cltrain.engine.opencl.failures import driver_errors, driver_failure
 
 if TYPE_CHECKING:
@@ -57,20 +57,24 @@ class LaunchList(Program):
         # Kernels do not keep their arguments alive.
         self._buffers: dict[Buffer | int, Any] = dict(enumerate(map(device.allocate, plan.memory.arenas)))
         self.scratch_bytes = sum(plan.memory.arenas)
-        programs = device.builder.build(launch.source.text for launch in plan.launches)
-        self._kernels = []
-        self._calls = []
-        for source in (launch.source for launch in plan.launches):
-            kernel = cl.Kernel(programs[source.text], ENTRY_POINT)
-            arguments = [*map(self._buffer, source.buffers), *map(np.uint32, source.offsets)]
-            for position, argument in enumerate(arguments):
-                kernel.set_arg(position, argument)
-            self._kernels.append(kernel)
-            self._calls.append(_bind(device.queue, kernel, source.groups, source.group_size))
+        self._kernels = self._bound_kernels(plan.sources)
+        self._calls = [
+            _bind(device.queue, kernel, source.groups, source.group_size)
+            for kernel, source in zip(self._kernels, plan.sources, strict=True)
+        ]
         self.launches = len(self._calls)
         self._marker: Any = None
         self._marked_at = time.perf_counter()
         self._calls_per_marker = self._calls_left = 1
+
+    def _bound_kernels(self, sources: list[Source]) -> list[Any]:
+        programs = self._device.builder.build(source.text for source in sources)
+        kernels = [cl.Kernel(programs[source.text], ENTRY_POINT) for source in sources]
+        for kernel, source in zip(kernels, sources, strict=True):
+            arguments = [*map(self._buffer, source.buffers), *map(np.uint32, source.offsets)]
+            for position, argument in enumerate(arguments):
+                kernel.set_arg(position, argument)
+        return kernels
 
     def _buffer(self, argument: Buffer | int) -> Any:
         if isinstance(argument, str):
@@ -101,8 +105,9 @@ class LaunchList(Program):
         self._marked_at = now
 
     def profile(self, runs: int = 10) -> list[KernelTime]:
-        sites = [(k, launch.source) for k, launch in zip(self._kernels, self.plan.launches, strict=True)]
+        sources = [launch.source for launch in self.plan.launches]
         with driver_errors(self._device.name):
+            sites = list(zip(self._bound_kernels(sources), sources, strict=True))
             self._state.wait()
             queue = cl.CommandQueue(
                 self._device.context, properties=cl.command_queue_properties.PROFILING_ENABLE

@@ -20,7 +20,7 @@ from cltrain.engine.kernels.choice import Problem
 from cltrain.engine.kernels.schedules import Schedule
 from cltrain.engine.kernels.views import OPERAND_VIEWS
 from cltrain.engine.opencl.device import OpenCLDevice
-from cltrain.engine.opencl.drivers import find_devices
+from cltrain.engine.opencl.drivers import find_devices, index_of
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import CltrainError
 
@@ -130,7 +130,7 @@ def run_trials(
 
     Workers compile side by side, and then measure one at a time.
     """
-    index = next(found.index for found in find_devices() if found.cl_device == device.cl_device)
+    index = index_of(device.cl_device)
     pool: list[_Worker] = []
     try:
         for start in range(0, len(trials), workers):

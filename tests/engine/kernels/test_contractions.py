@@ -6,6 +6,7 @@ import pytest
 import cltrain.engine as e
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.kernels.schedules import HaloTiles, WarpgroupTiles
 from cltrain.engine.tracing import with_precision
 from tests.engine.compare import check, normal_arrays, on_target
 
@@ -89,6 +90,29 @@ def test_any_candidate_schedule_is_right(device, target, amp):
         schedules = {key: choose(problem.candidates()) for key, problem in problems.items()}
         program = check(device.with_schedules(schedules), normalised_block, arrays, amp)
         assert program.plan.schedules == schedules
+
+
+@pytest.mark.parametrize(
+    ("x", "kernel", "options"),
+    [
+        ((3, 11, 13, 192), (3, 3, 192, 64), {"padding": SAME}),
+        ((5, 4, 9, 64), (2, 5, 64, 128), {"padding": ((0, 2), (3, 1)), "dilation": (2, 1)}),
+    ],
+)
+def test_every_warpgroup_schedule(device, x, kernel, options):
+    if not device.half_target("bfloat16").warpgroups:
+        pytest.skip("needs an NVIDIA sm_90 GPU")
+    function, arrays = convolution(x, kernel, options)
+    problems = check(device, function, arrays, "bf16").plan.problems
+    options = {
+        key: [s for s in p.candidates() if isinstance(s, WarpgroupTiles)] for key, p in problems.items()
+    }
+    assert sum(any(isinstance(s, HaloTiles) for s in found) for found in options.values()) == 2
+    for found in options.values():
+        found.sort(key=lambda s: (not isinstance(s, HaloTiles), s.splits))
+    for turn in range(8):
+        schedules = {key: found[turn % len(found)] for key, found in options.items()}
+        check(device.with_schedules(schedules), function, arrays, "bf16", tolerance=2e-5)
 
 
 @pytest.mark.parametrize("target", ["native", "gpu"])

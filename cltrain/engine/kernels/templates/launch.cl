@@ -5,6 +5,11 @@
 #define UNROLL _Pragma("unroll")
 #define ALIGNED __attribute__((aligned(64)))
 
+{% if last_stage %}
+{% include "chain.cl" %}
+
+
+{% endif %}
 {% for helper in helpers %}
 {{ helper }}
 
@@ -32,10 +37,13 @@ kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ ent
   {% endif %}
   const uint group = get_group_id(0), item = get_local_id(0);
   {% for function in functions %}
-  {% if not loop.first and function.body.local_bytes %}
+  {% if not loop.first and function.body.local_bytes and not ptx %}
   barrier(CLK_LOCAL_MEM_FENCE); // PoCL 3.1 miscompiles barriers in sibling branches without one between.
   {% endif %}
-  {{ "if (group - %du < %du) " % (function.first, function.end - function.first) if loop.length > 1 }}{
+  {{ "else " if ptx and not loop.first }}{{ "if (group - %du < %du) " % (function.first, function.end - function.first) if loop.length > 1 }}{
+    {% if function.waits_for %}
+    wait_for_groups(finished, {{ function.waits_for }}, item);
+    {% endif %}
     {% if function.copies > 1 %}
     const uint copy = (group - {{ function.first }}) / {{ function.body.groups }};
     {% endif %}
@@ -46,4 +54,7 @@ kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ ent
         group - {{ function.first }}, item, scratch);
   }
   {% endfor %}
+  {% if last_stage %}
+  finish_group(finished, group, item);
+  {% endif %}
 }

@@ -1,28 +1,33 @@
-{# The parts that the two tensor-core schedules share. A stage holds a's tile and then b's, 16-bit,
+{# The parts that the tensor-core schedules share. A stage holds a's tile and then b's, 16-bit,
    each in the direction that it has in global memory; the matrix instructions transpose as needed. #}
 {% import "tiles.cl" as tiles with context %}
+{% set a_bytes = 2 * tile.depth * tile.rows %}
 {% set stage_bytes = 2 * tile.depth * (tile.rows + tile.columns) %}
 {% set result_stride = tile.columns + 8 %}
 
 {% macro offset(operand, line, chunk) -%}
-{{ "%d + " % (2 * tile.depth * tile.rows) if operand.name == "b" }}swizzled({{ line }}, {{ chunk }}, {{ operand.lines }}, {{ [operand.line_length // 8, 8] | min }})
+swizzled({{ line }}, {{ chunk }}, {{ operand.lines }}, {{ [operand.line_length // 8, 8] | min }})
 {%- endmacro %}
 
-{% macro copy_stage(step, stage, items, me) %}
-{% for operand in (a, b) %}
+{# Copies an operand's tile for `step` to the byte offset `start`. #}
+{% macro copy_tile(operand, step, start, items, me) %}
 {% call tiles.each_vector(operand, items, me) %}
 {{ tiles.locate_vector(operand, step) }}
-const uint to = {{ stage }} * {{ stage_bytes }} + {{ offset(operand, "line", "position / %d" % (8 // operand.width)) }} + position % {{ 8 // operand.width }} * {{ 2 * operand.width }};
+const uint to = {{ start }} + {{ offset(operand, "line", "position / %d" % (8 // operand.width)) }} + position % {{ 8 // operand.width }} * {{ 2 * operand.width }};
 {% if operand.width > 1 %}
 {{ operand.as_address() }}
-COPY_ASYNC({{ "ca" if operand.width < 8 or (tile.through_l1 and operand.name == "a") else "cg" }}, {{ 2 * operand.width }}, base + to, source, inside);
+COPY_ASYNC({{ "ca" if operand.width < 8 else "cg" }}, {{ 2 * operand.width }}, base + to, source, inside);
 {% else %}
 ushort bits;
 {{ operand.as_bits() }}
 *(local ushort *)(scratch + to) = bits;
 {% endif %}
 {% endcall %}
-{% endfor %}
+{% endmacro %}
+
+{% macro copy_stage(step, stage, items, me) %}
+{{ copy_tile(a, step, "%s * %d" % (stage, stage_bytes), items, me) }}
+{{ copy_tile(b, step, "%s * %d + %d" % (stage, stage_bytes, a_bytes), items, me) }}
 {% endmacro %}
 
 {# `sums` are the four values that a lane holds of the 16x8 block at (line, position). #}

@@ -12,9 +12,9 @@ uint {{ operand.name }}[{{ count }}][4];
 UNROLL for (int i = 0; i < {{ count }}; i++) {
   const uint side_block = {{ first }} / 8 + 2 * i + {{ side_half }}, k_block = 2 * k + {{ k_half }};
   {% if operand.along_depth %}
-  LOAD_FRAGMENT("", {{ operand.name }}[i], current + {{ staging.offset(operand, "side_block * 8 + lane % 8", "k_block") }});
+  LOAD_FRAGMENT("", {{ operand.name }}[i], current + {{ staging.a_bytes if operand.name == "b" else 0 }} + {{ staging.offset(operand, "side_block * 8 + lane % 8", "k_block") }});
   {% else %}
-  LOAD_FRAGMENT(".trans", {{ operand.name }}[i], current + {{ staging.offset(operand, "k_block * 8 + lane % 8", "side_block") }});
+  LOAD_FRAGMENT(".trans", {{ operand.name }}[i], current + {{ staging.a_bytes if operand.name == "b" else 0 }} + {{ staging.offset(operand, "k_block * 8 + lane % 8", "side_block") }});
   {% endif %}
 }
 {% endmacro %}

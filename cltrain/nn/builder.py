@@ -6,6 +6,7 @@ checks all that needs no shapes. So one pass finds every mistake.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -13,12 +14,13 @@ from typing import Any, TypeVar
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.tensor import origin
+from cltrain.engine.graph.traversal import topological
 from cltrain.errors import ShapeError
 from cltrain.nn.blocks import Block
-from cltrain.nn.initializers import Initializer
+from cltrain.nn.initializers import Draw, Initializer
 from cltrain.nn.layer import Layer, Placement, Scope, show_shape
 from cltrain.nn.names import Names
-from cltrain.nn.trace import LayerRow, Trace, Weight
+from cltrain.nn.trace import LayerRow, Lookup, Trace, Weight
 from cltrain.spec.component import split_component
 from cltrain.spec.expressions import UNKNOWN, substitute
 from cltrain.spec.problems import ConfigError, Place, Problem, fold, suggest
@@ -39,7 +41,7 @@ class _Site:
     place: Place | None
     names: Names
     variables: Map
-    frozen: bool = False
+    from_epoch: float = 1
     depth: int = 0
     blocks: tuple[str, ...] = ()
     address: tuple[str, ...] = ()
@@ -147,7 +149,7 @@ class Builder:
         layer = self._parse(kind, options, site)
 
         def once(name: str, x: Tensor | None, site: _Site) -> Tensor | None:
-            if layer and x is not None:
+            if layer and self._finds_names(layer, site) and x is not None:
                 return self.apply(layer, site.names.prefix + name, x, site)
             for option in kind.nested:
                 if isinstance(options.get(option), list):
@@ -155,6 +157,18 @@ class Builder:
             return None
 
         return self._place(kind.type_name, options, once, x, site)
+
+    def _finds_names(self, layer: Layer, site: _Site) -> bool:
+        found = True
+        for option in layer.reads:
+            names = getattr(layer, option) or []
+            for name in [names] if isinstance(names, str) else names:
+                try:
+                    site.names.read(name)
+                except ConfigError as failure:
+                    found = False
+                    self._note(site, failure.problems[0].under(f".{option}", layer.place_of(option)))
+        return found
 
     def _use_block(
         self, name: str, block: Block | None, argument: Any, x: Tensor | None, site: _Site
@@ -215,7 +229,7 @@ class Builder:
                 self._note(site, failure.problems[0].under(".input", options.places["input"]))
         if name and placement.repeat > 1:
             names.claim(name)
-        site = replace(site, frozen=site.frozen or not placement.trainable)
+        site = replace(site, from_epoch=max(site.from_epoch, placement.from_epoch))
         for copy in range(1, placement.repeat + 1):
             self._count += 1
             if self._count > MOST_LAYERS:
@@ -242,6 +256,7 @@ class Builder:
         except ShapeError as failure:
             self._note(site, Problem(f"{str(failure).rstrip('.')}.\n  {self._provenance(x)}"))
             return None
+        scope.pass_mask(x, y)
         self._producers.setdefault(y, site)
         self.trace.rows.append(
             LayerRow(name, layer.type_name, y.shape[1:], scope.size, site.path, site.place)
@@ -263,7 +278,8 @@ def _inside(site: _Site, option: str) -> _Site:
 class _LayerScope(Scope):
     def __init__(self, builder: Builder, layer: Layer, name: str, site: _Site):
         self.training = builder.trace.training
-        self.frozen = site.frozen
+        epoch = builder.trace.epoch
+        self.frozen = site.from_epoch == math.inf if epoch is None else site.from_epoch > epoch
         self.size = 0
         self._builder = builder
         self._trace = builder.trace
@@ -271,9 +287,12 @@ class _LayerScope(Scope):
         self._name = name
         self._site = site
         self._draws = 0
+        self._saw_mask = False
 
-    def weight(self, name: str, shape: Shape, initializer: Initializer, trainable: bool = True) -> Tensor:
-        weight = Weight(self._name, shape, initializer, trainable and not self.frozen)
+    def weight(self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True) -> Tensor:
+        draw = Initializer.parse(initializer) if isinstance(initializer, str) else initializer
+        trainable = trainable and self._site.from_epoch < math.inf
+        weight = Weight(self._name, shape, draw, trainable, int(self._site.from_epoch) if trainable else 1)
         self.size += weight.size
         return self._trace.weight(f"{self._name}/{name}", weight)
 
@@ -286,6 +305,32 @@ class _LayerScope(Scope):
 
     def output(self, name: str) -> Tensor:
         return _or_abandon(self._site.names.read(name))
+
+    def mask(self, x: Tensor) -> Tensor | None:
+        self._saw_mask = True
+        return self._trace.masks.get(x)
+
+    def with_mask(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is not None:
+            self._trace.masks[x] = mask.broadcast_to(x.shape[:-1])
+        return x
+
+    def pass_mask(self, x: Tensor, y: Tensor) -> None:
+        """Carries the input's mask over to the output, unless the layer has seen to it."""
+        if x not in self._trace.masks or y in self._trace.masks:
+            return
+        if self._layer.keeps_mask:
+            self.with_mask(y, self._trace.masks[x])
+        elif not self._saw_mask:
+            self.warn("the padding mask ends here: this layer and later ones treat padding as data.")
+
+    def indices(self, x: Tensor, limit: int) -> Tensor:
+        weights = {*(self._trace.values or {}).values()}
+        for node in topological([x]):
+            if node in weights or (node.op == "input" and node.attrs["name"] in self._trace.weights):
+                raise ShapeError("expected ids from the data, found values that depend on weights")
+        self._trace.lookups.append(Lookup(x, limit, self._site.path, self._site.place))
+        return x.astype("int32")
 
     def run(self, option: str, x: Tensor) -> Tensor:
         return _or_abandon(self._builder.run(getattr(self._layer, option), x, _inside(self._site, option)))

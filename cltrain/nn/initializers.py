@@ -1,24 +1,157 @@
 """Initial values of weights, as in Keras."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
+from typing import ClassVar, Self
 
 import numpy as np
+from pydantic import PositiveFloat, model_validator
 
 from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.spec.component import Component
 
-Initializer = Callable[[Shape, np.random.Generator], Array]
+Draw = Callable[[Shape, np.random.Generator], Array]
+"""An initializer, or any function that does its work."""
 
-
-def zeros(shape: Shape, generator: np.random.Generator) -> Array:
-    return np.zeros(shape)
-
-
-def ones(shape: Shape, generator: np.random.Generator) -> Array:
-    return np.ones(shape)
+_SEED = {"seed": "The top-level 'seed' decides all random numbers."}
+_TRUNCATED_STDDEV = 0.87962566103423978  # Of the standard normal distribution, cut off at -2 and 2.
 
 
-def glorot_uniform(shape: Shape, generator: np.random.Generator) -> Array:
-    """For kernels of shape (*window, inputs, outputs)."""
-    limit = math.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:])))
-    return generator.uniform(-limit, limit, shape)
+class Initializer(Component, kind="initializer"):
+    """The values that a weight starts from."""
+
+    hints: ClassVar = _SEED
+
+    @abstractmethod
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        """An array of this shape. Kernels are (*window, inputs, outputs)."""
+
+
+class Zeros(Initializer):
+    """All 0."""
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        return np.zeros(shape)
+
+
+class Ones(Initializer):
+    """All 1."""
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        return np.ones(shape)
+
+
+class Constant(Initializer):
+    """One value throughout."""
+
+    value: float = 0.0
+    """The value."""
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        return np.full(shape, self.value)
+
+
+class Uniform(Initializer):
+    """Evenly distributed between two bounds."""
+
+    hints: ClassVar = _SEED | {"a": "minval", "low": "minval", "b": "maxval", "high": "maxval"}
+
+    minval: float = -0.05
+    """The lower bound."""
+    maxval: float = 0.05
+    """The upper bound."""
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.minval >= self.maxval:
+            raise ValueError(f"expected minval below maxval, found {self.minval:g} and {self.maxval:g}.")
+        return self
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        return generator.uniform(self.minval, self.maxval, shape)
+
+
+class RandomUniform(Uniform):
+    """Keras's other name for `uniform`."""
+
+
+class Normal(Initializer):
+    """Normally distributed."""
+
+    hints: ClassVar = _SEED | {"std": "stddev"}
+
+    stddev: PositiveFloat = 0.05
+    """The standard deviation."""
+    mean: float = 0.0
+    """The mean."""
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        return generator.normal(self.mean, self.stddev, shape)
+
+
+class RandomNormal(Normal):
+    """Keras's other name for `normal`."""
+
+
+class TruncatedNormal(Normal):
+    """As `normal`, but values over two standard deviations from the mean are drawn again."""
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        return self.mean + self.stddev * _truncated(shape, generator)
+
+
+class GlorotUniform(Initializer):
+    """Evenly distributed, with the variance 2 / (inputs + outputs)."""
+
+    known_as = ("glorot", "xavier", "xavier_uniform")
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        limit = math.sqrt(6 / sum(_fans(shape)))
+        return generator.uniform(-limit, limit, shape)
+
+
+class GlorotNormal(Initializer):
+    """A truncated normal distribution with the variance 2 / (inputs + outputs)."""
+
+    known_as = ("xavier_normal",)
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        return _truncated(shape, generator) * (math.sqrt(2 / sum(_fans(shape))) / _TRUNCATED_STDDEV)
+
+
+class HeUniform(Initializer):
+    """Evenly distributed, with the variance 2 / inputs."""
+
+    known_as = ("kaiming_uniform",)
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        limit = math.sqrt(6 / _fans(shape)[0])
+        return generator.uniform(-limit, limit, shape)
+
+
+class HeNormal(Initializer):
+    """A truncated normal distribution with the variance 2 / inputs."""
+
+    known_as = ("he", "kaiming", "kaiming_normal")
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        return _truncated(shape, generator) * (math.sqrt(2 / _fans(shape)[0]) / _TRUNCATED_STDDEV)
+
+
+def _fans(shape: Shape) -> tuple[int, int]:
+    """How many inputs feed an output, and how many outputs an input feeds."""
+    if len(shape) < 2:
+        return math.prod(shape), math.prod(shape)
+    window = math.prod(shape[:-2])
+    return window * shape[-2], window * shape[-1]
+
+
+def _truncated(shape: Shape, generator: np.random.Generator) -> Array:
+    values = generator.standard_normal(shape)
+    while (outside := abs(values) > 2).any():
+        values[outside] = generator.standard_normal(outside.sum())
+    return values
+
+
+zeros, ones, glorot_uniform = Zeros(), Ones(), GlorotUniform()

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
-from pydantic import PlainValidator, PositiveInt, field_validator
+from pydantic import Field, PlainValidator, PositiveInt, field_validator
 
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.errors import ShapeError
-from cltrain.nn.initializers import Initializer
+from cltrain.nn.initializers import Draw
 from cltrain.spec.component import Component
 from cltrain.spec.options import Options
 from cltrain.spec.problems import describe
@@ -28,6 +30,14 @@ Layers = Annotated[list[Any], PlainValidator(_layer_list)]
 """Layers as written. They are validated when they are run, since `$variables` have values only then."""
 
 
+Axes = int | Annotated[list[int], Field(min_length=1)]
+
+
+class Unfreezing(Options):
+    from_epoch: PositiveInt
+    """The first epoch in which the weights train. Epochs are counted from 1."""
+
+
 class Placement(Options):
     """The options of every layer and of every use of a block."""
 
@@ -37,8 +47,15 @@ class Placement(Options):
     """The name of an earlier output to read instead of the running value."""
     repeat: PositiveInt = 1
     """How many to stack, each with its own weights."""
-    trainable: bool = True
-    """With false, weights and batch statistics stay as they are."""
+    trainable: bool | Unfreezing = True
+    """With false, weights and batch statistics stay as they are; with `{from_epoch: N}`, until epoch N."""
+
+    @property
+    def from_epoch(self) -> float:
+        """The first epoch in which it trains; infinite if it never does."""
+        if isinstance(self.trainable, Unfreezing):
+            return self.trainable.from_epoch
+        return 1 if self.trainable else math.inf
 
     @field_validator("name")
     @classmethod
@@ -55,11 +72,14 @@ class Scope(ABC):
     training: bool
     """Whether this is a training step."""
     frozen: bool
-    """Whether the layer, or something around it, has `trainable: false`."""
+    """Whether the layer, or something around it, does not train in this epoch."""
 
     @abstractmethod
-    def weight(self, name: str, shape: Shape, initializer: Initializer, trainable: bool = True) -> Tensor:
-        """One of the layer's weights. The optimizer leaves those alone that are not trainable."""
+    def weight(self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True) -> Tensor:
+        """One of the layer's weights, with an initializer such as "zeros" or "glorot_uniform".
+
+        The optimizer leaves those alone that are not trainable.
+        """
 
     @abstractmethod
     def update(self, name: str, value: Tensor) -> None:
@@ -72,6 +92,18 @@ class Scope(ABC):
     @abstractmethod
     def output(self, name: str) -> Tensor:
         """The output of an earlier layer or block."""
+
+    @abstractmethod
+    def mask(self, x: Tensor) -> Tensor | None:
+        """Booleans of x's shape without the channels, false at padding; None if x has no padding."""
+
+    @abstractmethod
+    def with_mask(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """x, with the mask that later layers find for it."""
+
+    @abstractmethod
+    def indices(self, x: Tensor, limit: int) -> Tensor:
+        """x as int32. The data is checked to give it only whole numbers from 0 to `limit` - 1."""
 
     @abstractmethod
     def run(self, option: str, x: Tensor) -> Tensor:
@@ -91,6 +123,10 @@ class Layer(Component, Placement, kind="layer"):
 
     nested: ClassVar[tuple[str, ...]] = ()
     """The options that may hold `Layers`."""
+    reads: ClassVar[tuple[str, ...]] = ()
+    """The options that name earlier outputs."""
+    keeps_mask: ClassVar[bool] = False
+    """Whether positions stay where they are, so that the input's padding mask is the output's too."""
 
     @abstractmethod
     def build(self, scope: Scope, x: Tensor) -> Tensor:
@@ -101,6 +137,28 @@ def expect_axes(x: Tensor, *axes: str) -> None:
     """Checks that x has these axes after the batch."""
     if x.ndim != len(axes) + 1:
         raise ShapeError(f"expected input (batch, {', '.join(axes)}), found {show_shape(x.shape)}")
+
+
+def expect_positions(x: Tensor) -> None:
+    if x.ndim < 3:
+        raise ShapeError(f"expected input (batch, positions..., channels), found {show_shape(x.shape)}")
+
+
+def sample_axis(x: Tensor, axis: int) -> int:
+    """The axis, counted from the front. No layer may mix samples, so the batch's is refused."""
+    if not 0 < abs(axis) < x.ndim:
+        raise ShapeError(
+            f"expected an axis from 1 to {x.ndim - 1} or from -1 to -{x.ndim - 1}, found {axis}. "
+            "Axis 0 is the batch"
+        )
+    return axis % x.ndim
+
+
+def sample_axes(x: Tensor, axes: int | Sequence[int]) -> tuple[int, ...]:
+    found = [sample_axis(x, axis) for axis in ([axes] if isinstance(axes, int) else axes)]
+    if len(set(found)) < len(found):
+        raise ShapeError(f"expected each axis once, found {axes}")
+    return tuple(sorted(found))
 
 
 def show_shape(shape: Shape) -> str:

@@ -47,6 +47,14 @@ class Network:
         self.warnings = [str(warning) for warning in dict.fromkeys(trace.warnings)]
         self._refuse_dead_layers(output)
 
+    @property
+    def unfreezing_epochs(self) -> list[int]:
+        """The epochs after the first in which more weights begin to train."""
+        return sorted({weight.from_epoch for weight in self.weights.values()} - {1})
+
+    def trainable_in(self, epoch: int) -> list[str]:
+        return [name for name, each in self.weights.items() if each.trainable and each.from_epoch <= epoch]
+
     def initial_weights(self, seed: int) -> dict[str, Array]:
         return {
             name: weight.initializer(weight.shape, np.random.default_rng([seed, key_of(name)])).astype("f4")
@@ -60,9 +68,13 @@ class Network:
         training: bool = False,
         keys: Sequence[Key] = (),
         first_sample: Key = 0,
+        epoch: int | None = None,
     ) -> Forward:
-        """`keys`, such as seed and step, and the batch's `first_sample` decide all random numbers."""
-        trace = Trace(weights, training, keys, first_sample)
+        """`keys`, such as seed and step, and the batch's `first_sample` decide all random numbers.
+
+        `epoch`, counted from 1, decides which layers are still frozen; by default only those that stay so.
+        """
+        trace = Trace(weights, training, keys, first_sample, epoch)
         return Forward(self._run(trace, x), trace.updates)
 
     def _run(self, trace: Trace, x: Tensor) -> Tensor:

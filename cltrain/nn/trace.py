@@ -10,7 +10,7 @@ from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.errors import ShapeError
-from cltrain.nn.initializers import Initializer
+from cltrain.nn.initializers import Draw
 from cltrain.spec.problems import Place, Problem
 
 
@@ -18,8 +18,10 @@ from cltrain.spec.problems import Place, Problem
 class Weight:
     layer: str
     shape: Shape
-    initializer: Initializer
+    initializer: Draw
     trainable: bool
+    """Whether it trains in any epoch."""
+    from_epoch: int = 1
 
     @property
     def size(self) -> int:
@@ -39,6 +41,16 @@ class LayerRow:
     place: Place | None
 
 
+@dataclass(frozen=True)
+class Lookup:
+    """Values from the data that a layer uses as indices."""
+
+    ids: Tensor
+    limit: int
+    path: str
+    place: Place | None
+
+
 def key_of(name: str) -> int:
     """Randomness is keyed by name, so that adding a layer leaves the others' numbers as they were."""
     return zlib.crc32(name.encode())
@@ -51,6 +63,10 @@ class Trace:
     training: bool = False
     keys: Sequence[Key] = ()
     first_sample: Key = 0
+    epoch: int | None = None
+    """Counted from 1. None stands for an epoch in which all trains that ever does."""
+    masks: dict[Tensor, Tensor] = field(default_factory=dict)
+    lookups: list[Lookup] = field(default_factory=list)
     weights: dict[str, Weight] = field(default_factory=dict)
     updates: dict[str, Tensor] = field(default_factory=dict)
     rows: list[LayerRow] = field(default_factory=list)

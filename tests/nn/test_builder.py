@@ -144,3 +144,19 @@ def test_shape_errors_are_at_the_layers_line(text, message):
     experiment = experiment_of(text)
     with pytest.raises(ConfigError, match=f"^net.yaml:{message}"):
         build_objective(experiment, network_of(text), "classification", list("abcd"))
+
+
+def test_layers_unfreeze_at_their_epoch_and_no_sooner_than_their_block():
+    text = """
+blocks:
+  base: [dense: {units: 2, use_bias: false, trainable: {from_epoch: 5}}, batch_norm: {center: false}]
+model: [base: {trainable: {from_epoch: 3}, name: b}, dense: {units: 2, use_bias: false}]"""
+    network, x = network_of(text, (3,)), samples(4, 3)
+    assert network.unfreezing_epochs == [3, 5]
+    everything = ["b.dense_1/kernel", "b.batch_norm_1/gamma", "dense_1/kernel"]
+    assert [network.trainable_in(epoch) for epoch in (2, 3, 5)] == [everything[n:] for n in (2, 1, 0)]
+    weights = random_weights(network)
+    output, updates = run(network, weights, x, training=True, epoch=2)
+    assert not updates
+    np.testing.assert_array_equal(output, run(network, weights, x)[0])
+    assert len(run(network, weights, x, training=True, epoch=3)[1]) == 2

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from cltrain.engine.graph.dtypes import FLOATS, HALVES, ITEM_BYTES
 from cltrain.engine.graph.primitives import CONTRACTIONS, ELEMENTWISE, REDUCTIONS
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.engine.graph.traversal import consumers, topological
+from cltrain.engine.graph.traversal import topological
 from cltrain.engine.kernels.kernel import expression_inputs, is_anchor
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.kernels.views import ALIASES, INDEX_MAPS, behind_views
@@ -44,7 +44,10 @@ class _Inlined:
 class _Storage:
     def __init__(self, writes: Sequence[Tensor], target: Target):
         self.order = topological(writes)
-        self.users = consumers(self.order)
+        self.users: dict[Tensor, list[Tensor]] = {node: [] for node in self.order}
+        for node in self.order:
+            for source in dict.fromkeys(expression_inputs(node)):
+                self.users[source].append(node)
         self.max_loads = min(MAX_LOADS, target.max_arguments - 1)
         self.stored = {n for n in self.order if n.op in ("input", "constant", "write") or is_anchor(n)}
         self.inlined: dict[Tensor, _Inlined] = {}

@@ -26,14 +26,6 @@ def topological(
     return order
 
 
-def consumers(order: Sequence[Tensor]) -> dict[Tensor, list[Tensor]]:
-    users: dict[Tensor, list[Tensor]] = {node: [] for node in order}
-    for node in order:
-        for source in dict.fromkeys(node.inputs):
-            users[source].append(node)
-    return users
-
-
 def with_inputs(node: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     if tuple(inputs) == node.inputs:
         return node

@@ -204,7 +204,7 @@ class HaloTiles(WarpgroupTiles):
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
         if shifts := product.shifts:
-            for rows, columns in itertools.product((128, 256), (64, 128)):
+            for rows, columns in ((128, 64), (256, 64), (128, 128)):  # Larger ones spill registers.
                 yield cls(rows, columns, 64, 1, 6, ceil_div(shifts.before + shifts.after, 16) * 16)
 
     def suits(self, product: Contraction) -> bool:

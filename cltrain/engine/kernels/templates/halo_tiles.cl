@@ -31,24 +31,36 @@ if (item >= 256) {
   {% endcall %}
 } else {
   {{ warpgroups.declare_sums() }}
+  uint a[{{ warpgroups.blocks }}][4][4];
   const uint my_line = first_line + item / 32 % 4 * 16 + lane % 16;
   {% call warpgroups.each_step() %}
   {{ locate_step() }}
   const int down = {{ shifts.down.start }} + tap / {{ shifts.across | length }} * {{ shifts.down.step }};
   const int across = {{ shifts.across.start }} + tap % {{ shifts.across | length }} * {{ shifts.across.step }};
-  wait_for_phase(filled + 8 * stage, parity);
-  uint a[{{ warpgroups.blocks }}][4][4];
+  uint starts[{{ warpgroups.blocks }}];
+  const uint shifted = my_line + {{ shifts.before }} + down * {{ shifts.width }} + across;
   UNROLL for (int i = 0; i < {{ warpgroups.blocks }}; i++) {
     const uint pixel = first_row + my_line + 64 * i;
     const bool inside = (pixel / {{ shifts.width }} % {{ shifts.height }} + down < {{ shifts.height }}) & (pixel % {{ shifts.width }} + across < {{ shifts.width }});
-    const uint line = my_line + 64 * i + {{ shifts.before }} + down * {{ shifts.width }} + across;
-    const uint start = inside ? patch + line * 128 : base + {{ zeros }};
-    UNROLL for (int k = 0; k < 4; k++) LOAD_FRAGMENT("", a[i][k], start + ((2 * k + lane / 16) ^ (line % 8)) * 16);
+    starts[i] = inside ? patch + (shifted + 64 * i) * 128 : base + {{ zeros }};
   }
+  {{ warpgroups.wait_for_stage() }}
   const ulong tile_b = tile_descriptor(base + stage * {{ b_bytes }});
-  {{ warpgroups.multiply(true) }}
-  {{ warpgroups.wait_for_products(0) }}
-  {{ warpgroups.release("stage") }}
+  // One half of the fragments is read while the other is multiplied.
+  UNROLL for (int first = 0; first < 4; first += 2) {
+    {% set each_fragment = "UNROLL for (int k = first; k < first + 2; k++) UNROLL for (int i = 0; i < %d; i++)" % warpgroups.blocks %}
+    {{ each_fragment }} {
+      LOAD_FRAGMENT("", a[i][k], starts[i] + ((2 * k + lane / 16) ^ (shifted % 8)) * 16);
+    }
+    {% call warpgroups.batch_of_products() %}
+    {{ each_fragment }} {
+      {{ warpgroups.multiply("a[i][k]") }}
+    }
+    {% endcall %}
+    if (first == 0) {
+      {{ warpgroups.release_previous_stage() }}
+    }
+  }
   {% endcall %}
   {{ warpgroups.stage_sums() }}
 }

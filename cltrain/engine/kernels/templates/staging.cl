@@ -55,13 +55,18 @@ unpack_{{ epilogue.half_type(epilogue.width) }}(((local const {{ epilogue.half_t
 {{ tiles.begin_staged_epilogue() }}
 if (has_column) {
   {{ tiles.epilogue_start(staged("0")) }}
-  _Pragma("unroll 4") for (int turn = 0; turn < {{ (tile.rows + tiles.down - 1) // tiles.down }}; turn++) {
+  {# The ragged last turn stands apart, so that no branch keeps the others' loads from overlapping. #}
+  {% set whole_turns = tile.rows // tiles.down %}
+  _Pragma("unroll {{ 4 if whole_turns % 4 == 0 else 5 }}") for (int turn = 0; turn < {{ whole_turns }}; turn++) {
     const int line = turn * {{ tiles.down }} + my_line, row = first_row + line;
-    {% if tile.rows % tiles.down %}
-    if (line >= {{ tile.rows }}) break;
-    {% endif %}
     {{ tiles.epilogue_step(staged("line")) }}
   }
+  {% if tile.rows % tiles.down %}
+  if (my_line < {{ tile.rows % tiles.down }}) {
+    const int line = {{ whole_turns * tiles.down }} + my_line, row = first_row + line;
+    {{ tiles.epilogue_step(staged("line")) }}
+  }
+  {% endif %}
 }
 {{ tiles.end_staged_epilogue() }}
 {% endmacro %}

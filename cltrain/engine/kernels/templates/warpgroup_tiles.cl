@@ -11,19 +11,19 @@ if (item >= 256) {
   {% endcall %}
 } else {
   {{ warpgroups.declare_sums() }}
-  uint previous = 0;
   {% call warpgroups.each_step() %}
-  wait_for_phase(filled + 8 * stage, parity);
+  {{ warpgroups.wait_for_stage() }}
   const ulong tile_a = tile_descriptor(base + stage * {{ staging.stage_bytes }} + first_line * 128);
   const ulong tile_b = tile_descriptor(base + stage * {{ staging.stage_bytes }} + {{ staging.a_bytes }});
-  {{ warpgroups.multiply(false) }}
-  {{ warpgroups.wait_for_products(1) }}
-  if (step > first_step) {
-    {{ warpgroups.release("previous") }}
+  {% call warpgroups.batch_of_products() %}
+  UNROLL for (int k = 0; k < 4; k++) {
+    UNROLL for (int i = 0; i < {{ warpgroups.blocks }}; i++) {
+      {{ warpgroups.multiply() }}
+    }
   }
-  previous = stage;
   {% endcall %}
-  {{ warpgroups.wait_for_products(0) }}
+  {{ warpgroups.release_previous_stage() }}
+  {% endcall %}
   {{ warpgroups.stage_sums() }}
 }
 barrier(CLK_LOCAL_MEM_FENCE);

@@ -41,45 +41,49 @@ float sums[{{ blocks }}][{{ count }}];
 UNROLL for (int i = 0; i < {{ blocks * count }}; i++) ((float *)sums)[i] = 0.0f;
 {% endmacro %}
 
-{# Starts sums += a @ tile_b for one step. a is `tile_a`, or else the fragments `a[i][k]`. #}
-{% macro multiply(a_in_registers) %}
-{% set kind = "bf16" if dtype == "bfloat16" else "f16" %}
+{% macro wait_for_stage() %}
+wait_for_phase(filled + 8 * stage, parity);
 asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-asm volatile(SM_90A("wgmma.fence.sync.aligned;") ::: "memory");
-UNROLL for (int k = 0; k < 4; k++) {
-  UNROLL for (int i = 0; i < {{ blocks }}; i++) {
-    asm volatile(SM_90A("wgmma.mma_async.sync.aligned.m64n{{ tile.columns }}k16.f32.{{ kind }}.{{ kind }} {{ registers(0, count) }}, "
-        {% if a_in_registers %}
-        "{{ registers(count + 1, 4) }}, %{{ count }}, 1, 1, 1, {{ 0 if b.along_depth else 1 }};")
-        {% else %}
-        "%{{ count + 1 }}, %{{ count }}, 1, 1, 1, {{ 0 if a.along_depth else 1 }}, {{ 0 if b.along_depth else 1 }};")
-        {% endif %}
-        : {% for j in range(count) %}"+f"(sums[i][{{ j }}]){{ ", " if not loop.last }}{% endfor %}
+{% endmacro %}
 
-        : "l"(tile_b + k * {{ 2 if b.along_depth else 128 }}),
-        {% if a_in_registers %}
-        "r"(a[i][k][0]), "r"(a[i][k][1]), "r"(a[i][k][2]), "r"(a[i][k][3]));
-        {% else %}
-        "l"(tile_a + i * 512 + k * {{ 2 if a.along_depth else 128 }}));
-        {% endif %}
-  }
-}
-asm volatile(SM_90A("wgmma.commit_group.sync.aligned;") ::: "memory");
+{# Starts block i of sums += a @ tile_b, over 16 values of the sum. a is `tile_a`, or else `fragment`. #}
+{% macro multiply(fragment=none) %}
+{% set kind = "bf16" if dtype == "bfloat16" else "f16" %}
+asm volatile(SM_90A("wgmma.mma_async.sync.aligned.m64n{{ tile.columns }}k16.f32.{{ kind }}.{{ kind }} {{ registers(0, count) }}, "
+    {% if fragment %}
+    "{{ registers(count + 1, 4) }}, %{{ count }}, 1, 1, 1, {{ 0 if b.along_depth else 1 }};")
+    {% else %}
+    "%{{ count + 1 }}, %{{ count }}, 1, 1, 1, {{ 0 if a.along_depth else 1 }}, {{ 0 if b.along_depth else 1 }};")
+    {% endif %}
+    : {% for j in range(count) %}"+f"(sums[i][{{ j }}]){{ ", " if not loop.last }}{% endfor %}
+
+    : "l"(tile_b + k * {{ 2 if b.along_depth else 128 }}),
+    {% if fragment %}
+    {% for j in range(4) %}"r"({{ fragment }}[{{ j }}]){{ ", " if not loop.last }}{% endfor %});
+    {% else %}
+    "l"(tile_a + i * 512 + k * {{ 2 if a.along_depth else 128 }}));
+    {% endif %}
+{% endmacro %}
+
+{# Starts the caller's products, and waits for those started before them. #}
+{% macro batch_of_products() %}
+asm volatile(SM_90A("wgmma.fence.sync.aligned;") ::: "memory");
+{{ caller() }}
+asm volatile(SM_90A("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;") ::: "memory");
 {% endmacro %}
 
 {% macro registers(first, length) -%}
 { {% for j in range(first, first + length) %}%{{ j }}{{ "," if not loop.last }}{% endfor %} }
 {%- endmacro %}
 
-{% macro wait_for_products(pending) %}
-asm volatile(SM_90A("wgmma.wait_group.sync.aligned {{ pending }};") ::: "memory");
-{% endmacro %}
-
-{% macro release(stage) %}
-if (lane == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(drained + 8 * {{ stage }}) : "memory");
+{% macro release_previous_stage() %}
+if (step > first_step && lane == 0) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(drained + 8 * (stage ? stage - 1 : {{ tile.stages - 1 }})) : "memory");
+}
 {% endmacro %}
 
 {% macro stage_sums() %}
+asm volatile(SM_90A("wgmma.wait_group.sync.aligned 0;") ::: "memory");
 // The compiler must not read the sums before the wait.
 UNROLL for (int i = 0; i < {{ blocks * count }}; i++) asm volatile("" : "+f"(((float *)sums)[i]) :: "memory");
 asm volatile("bar.sync 1, 256;" ::: "memory"); // The results overwrite stages that the other warps read.

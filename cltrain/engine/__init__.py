@@ -12,12 +12,14 @@ from cltrain.engine.devices import open_device
 from cltrain.engine.graph.composites import (
     argmax,
     batch_norm,
+    clip,
     log_softmax,
     moments,
     one_hot,
     relu,
     sigmoid,
     softmax,
+    standardize,
 )
 from cltrain.engine.graph.gradients import grad
 from cltrain.engine.graph.ops import (
@@ -43,6 +45,7 @@ from cltrain.engine.graph.ops import (
     where,
 )
 from cltrain.engine.graph.random import normal, uniform
+from cltrain.engine.graph.resizing import resize
 from cltrain.engine.graph.spatial import avg_pool, conv2d, conv2d_transpose, max_pool
 from cltrain.engine.graph.tensor import Tensor, constant, full
 from cltrain.engine.tracing import jit
@@ -55,6 +58,7 @@ __all__ = [
     "argmax",
     "avg_pool",
     "batch_norm",
+    "clip",
     "concat",
     "constant",
     "conv2d",
@@ -82,11 +86,13 @@ __all__ = [
     "open_device",
     "pad",
     "relu",
+    "resize",
     "scatter_add",
     "sigmoid",
     "sin",
     "softmax",
     "sqrt",
+    "standardize",
     "stop_gradient",
     "tanh",
     "uniform",

@@ -325,10 +325,9 @@ class _LayerScope(Scope):
             self.warn("the padding mask ends here: this layer and later ones treat padding as data.")
 
     def indices(self, x: Tensor, limit: int) -> Tensor:
-        weights = {*(self._trace.values or {}).values()}
-        for node in topological([x]):
-            if node in weights or (node.op == "input" and node.attrs["name"] in self._trace.weights):
-                raise ShapeError("expected ids from the data, found values that depend on weights")
+        sources = {node.attrs["name"] for node in topological([x]) if node.op == "input"}
+        if not sources.isdisjoint(self._trace.weights):
+            raise ShapeError("expected ids from the data, found values that depend on weights")
         self._trace.lookups.append(Lookup(x, limit, self._site.path, self._site.place))
         return x.astype("int32")
 

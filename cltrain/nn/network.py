@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cltrain.engine import Tensor
+from cltrain.engine import Tensor, log_softmax, sigmoid, softmax
 from cltrain.engine.graph.dtypes import Array, DType, Shape
 from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import placeholder
@@ -80,7 +80,7 @@ class Network:
     def _run(self, trace: Trace, x: Tensor) -> Tensor:
         output = Builder(self._blocks, self._outputs, trace).build(self._model, x)
         assert output is not None
-        return output
+        return _activation_last(output)
 
     def _refuse_dead_layers(self, output: Tensor) -> None:
         read = {node.attrs["name"] for node in topological([output]) if node.op == "input"}
@@ -92,3 +92,19 @@ class Network:
             raise ConfigError(
                 *(Problem(message, row.place, row.path) for row in self.layers if row.name in dead)
             )
+
+
+def _activation_last(output: Tensor) -> Tensor:
+    """Moves a final activation behind the reshapes that follow it, so that a loss finds the logits."""
+    inner = output
+    while inner.op == "reshape":
+        inner = inner.inputs[0]
+    if inner is output or inner.op != "composite":
+        return output
+    name, logits = inner.attrs["name"], inner.inputs[1]
+    same_classes = inner.attrs.get("axis") == inner.ndim - 1 and inner.shape[-1] == output.shape[-1]
+    if name == "sigmoid":
+        return sigmoid(logits.reshape(*output.shape))
+    if name in ("softmax", "log_softmax") and same_classes:
+        return (softmax if name == "softmax" else log_softmax)(logits.reshape(*output.shape))
+    return output

@@ -15,8 +15,8 @@ from cltrain.formats.onnx import to_onnx
 from cltrain.formats.onnx.operators import PRIMITIVE_RULES
 from cltrain.model.experiment import load_experiment
 from cltrain.model.factory import build_network
-from tests.nn.networks import network_of, random_weights, samples
-from tests.nn.test_layers import TWINS
+from tests.catalogue.test_layers import EVERY_CASE, network_for
+from tests.nn.networks import random_weights, samples
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 SHAPE = (9, 8, 4)
@@ -57,13 +57,13 @@ EXPRESSIONS = {
 }
 
 
-def assert_exports(function, weights, shape):
+def assert_exports(function, weights, shape, draw=samples):
     model = to_onnx(function, weights, shape)
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model.SerializeToString())
     held = {name: placeholder(name, value.shape) for name, value in weights.items()}
     for batch in (1, 7):
-        x = samples(batch, *shape)
+        x = draw(batch, *shape)
         expected = evaluate(function(held, placeholder("x", x.shape)), {"x": x, **weights})["output"]
         (found,) = session.run(None, {"input": x})
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
@@ -71,8 +71,11 @@ def assert_exports(function, weights, shape):
     return [node.op_type for node in model.graph.node]
 
 
-def assert_network_exports(network, weights):
-    return assert_exports(lambda w, x: {"output": network.forward(w, x).output}, weights, network.input_shape)
+def assert_network_exports(network, weights, draw=samples):
+    def infer(weights, x):
+        return {"output": network.forward(weights, x).output}
+
+    return assert_exports(infer, weights, network.input_shape, draw)
 
 
 @pytest.mark.parametrize("name", EXPRESSIONS)
@@ -80,10 +83,10 @@ def test_expressions(name):
     assert_exports(lambda weights, x: {"output": EXPRESSIONS[name](x)}, {}, SHAPE)
 
 
-@pytest.mark.parametrize("layer", TWINS)
+@pytest.mark.parametrize("layer", EVERY_CASE)
 def test_layers(layer):
-    network = network_of(f"model: [{layer}]", SHAPE)
-    assert_network_exports(network, random_weights(network))
+    network = network_for(layer)
+    assert_network_exports(network, random_weights(network), EVERY_CASE[layer].draw)
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.rglob("*.yaml")), ids=lambda path: path.name)

@@ -34,6 +34,12 @@ def sigmoid(x: Tensor) -> Tensor:
     return composite("sigmoid", 1 / (1 + exp(-x)), [x])
 
 
+def clip(x: Tensor, low: float, high: float) -> Tensor:
+    """x, kept between two numbers. The gradient is zero at both, as in PyTorch's hardtanh."""
+    x = x.astype("float32")
+    return composite("clip", where(x <= low, low, where(x >= high, high, x)), [x], low=low, high=high)
+
+
 def _below_peak(x: Tensor, axis: int) -> Tensor:
     return x - stop_gradient(x.max(axis, keepdims=True))
 
@@ -65,6 +71,13 @@ def moments(x: Tensor, axes: Axes, keepdims: bool = False) -> tuple[Tensor, Tens
     """The mean and the biased variance. The variance stays accurate beside a large mean."""
     deviation = reduce("deviation", x.astype("float32"), axes, keepdims)
     return x.mean(axes, keepdims), deviation * (deviation.size / x.size)
+
+
+def standardize(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
+    """x with the mean 0 and the variance 1 along these axes."""
+    mean, variance = map(stop_gradient, moments(x, axes, keepdims=True))
+    inverse_std = 1 / sqrt(variance + epsilon)
+    return composite("standardize", (x - mean) * inverse_std, [x, inverse_std], axes=x.axes(axes))
 
 
 def batch_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:

@@ -149,6 +149,13 @@ def _batch_norm(
     return [by_x, by_gamma, by_beta]
 
 
+@_rule("standardize", COMPOSITE_RULES)
+def _standardize(g: Tensor, out: Tensor, x: Tensor, inverse_std: Tensor) -> Gradients:
+    # Neither mean waits for the other, so they can share a launch.
+    axes = out.attrs["axes"]
+    return [(g - g.mean(axes, keepdims=True) - out * (g * out).mean(axes, keepdims=True)) * inverse_std]
+
+
 def _rule_of(node: Tensor) -> tuple[Rule | None, Sequence[Tensor]]:
     """The node's gradient rule and the inputs that it takes."""
     if node.dtype not in FLOATS or not node.inputs or node.op in FLAT:

@@ -33,7 +33,7 @@ class Window:
 
     def positions(self, shape: Shape) -> Pair:
         """The height and width of the output for an input of this shape."""
-        _check_images(shape)
+        check_images(shape)
         room = [shape[1 + axis] + sum(self.padding[axis]) - self.span(axis) for axis in (0, 1)]
         if min(room) < 0:
             raise ShapeError(
@@ -42,7 +42,7 @@ class Window:
         return room[0] // self.strides[0] + 1, room[1] // self.strides[1] + 1
 
 
-def _check_images(shape: Shape) -> None:
+def check_images(shape: Shape) -> None:
     if len(shape) != 4:
         raise ShapeError(f"expected input (batch, height, width, channels), found {shape}")
 
@@ -132,7 +132,7 @@ def conv2d_transpose(
     output_padding: Pair = (0, 0),
 ) -> Tensor:
     """The transpose of `conv2d`. `kernel` is (height, width, filters / groups, input channels)."""
-    _check_images(x.shape)
+    check_images(x.shape)
     _check_kernel(kernel.shape, groups)
     window = Window((kernel.shape[0], kernel.shape[1]), strides, padding, dilation)
     if kernel.shape[3] != x.shape[3] or x.shape[3] % groups:

@@ -195,6 +195,18 @@ def _activation(kind: str) -> Rule:
     return rule
 
 
+def _clip(w: Writer, node: Tensor) -> Value:
+    order = w.values[node.inputs[1]].order
+    bounds = (w.constant(node.attrs[bound], "f4") for bound in ("low", "high"))
+    return _result(node, w.op("Clip", w.whole(node.inputs[1], order), *bounds), order)
+
+
+def _enlarge(w: Writer, node: Tensor) -> Value:
+    x, scales = w.whole(node.inputs[1], _CHANNELS_FIRST), w.constant([1, 1, *node.attrs["factors"]], "f4")
+    mode = "linear" if node.attrs["blend"] else "nearest"
+    return _result(node, w.op("Resize", x, "", scales, mode=mode), _CHANNELS_FIRST)
+
+
 PRIMITIVE_RULES: dict[str, Rule] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(("sum", "max", "deviation"), _reduce),
@@ -217,6 +229,8 @@ COMPOSITE_RULES: dict[str, Rule] = {
     "sigmoid": _activation("Sigmoid"),
     "softmax": _activation("Softmax"),
     "log_softmax": _activation("LogSoftmax"),
+    "clip": _clip,
+    "enlarge": _enlarge,
     "max_pool": _pool,
     "avg_pool": _pool,
     "depthwise_conv": _convolution,

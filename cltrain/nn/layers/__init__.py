@@ -1,3 +1,17 @@
 """The layers, a file per family. Importing one registers its layers."""
 
-from cltrain.nn.layers import activations, convolution, core, normalization, pooling, residual  # noqa: F401
+from cltrain.nn.layers import (  # noqa: F401
+    activations,
+    attention,
+    convolution,
+    core,
+    dropout,
+    embedding,
+    joins,
+    normalization,
+    pooling,
+    reductions,
+    residual,
+    shapes,
+    upsampling,
+)

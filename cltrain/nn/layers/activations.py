@@ -1,39 +1,219 @@
 """Activations: layers of their own, and values of the `activation` option."""
 
-from typing import Annotated, Any
+import math
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from cltrain import engine
-from cltrain.engine import Tensor
-from cltrain.nn.layer import Layer, Scope
+from cltrain.engine import Tensor, clip, exp, where
+from cltrain.nn.initializers import Initializer, zeros
+from cltrain.nn.layer import Axes, Layer, Scope, sample_axes, sample_axis
+
+NO_SCORE = -1e9
+"""A score that softmax makes 0 of. It is finite, so that a row of nothing else gives no NaN."""
 
 
 class Activation(Layer, abstract=True):
-    pass
+    keeps_mask = True
+    hints: ClassVar = {"inplace": "Memory is planned for you: remove it."}
 
 
 class Relu(Activation):
     """max(x, 0)."""
 
+    max_value: PositiveFloat | None = None
+    """The largest output."""
+    negative_slope: NonNegativeFloat = 0.0
+    """The slope below the threshold."""
+    threshold: NonNegativeFloat = 0.0
+    """Values up to this one count as negative."""
+
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return engine.relu(x)
+        if self.negative_slope or self.threshold:
+            y = where(x <= self.threshold, (x - self.threshold) * self.negative_slope, x)
+            return clip(y, -math.inf, self.max_value) if self.max_value else y
+        return clip(x, 0, self.max_value) if self.max_value else engine.relu(x)
+
+
+class Relu6(Activation):
+    """min(max(x, 0), 6)."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return clip(x, 0, 6)
+
+
+class LeakyRelu(Activation):
+    """x where it is positive, else negative_slope * x."""
+
+    aliases: ClassVar = {"alpha": "negative_slope"}
+
+    negative_slope: NonNegativeFloat = 0.3
+    """The default is that of Keras's layer; PyTorch has 0.01."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return where(x > 0, x, x * self.negative_slope)
+
+
+class Prelu(Activation):
+    """x where it is positive, else alpha * x, with a learned `alpha` for each value of a sample."""
+
+    shared_axes: Axes | None = None
+    """The axes along which alpha is the same: [1, 2] gives an image one for each channel."""
+    alpha_initializer: Initializer = zeros
+    """How alpha starts."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        shared = () if self.shared_axes is None else sample_axes(x, self.shared_axes)
+        shape = tuple(1 if axis in shared else x.shape[axis] for axis in range(1, x.ndim))
+        return where(x > 0, x, x * scope.weight("alpha", shape, self.alpha_initializer))
+
+
+class Elu(Activation):
+    """x where it is positive, else alpha * (exp(x) - 1)."""
+
+    alpha: float = 1.0
+    """Very negative values approach -alpha."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        # The unused branch must stay finite too, or its gradient would be NaN.
+        return where(x > 0, x, (exp(where(x > 0, 0, x)) - 1) * self.alpha)
+
+
+class Gelu(Activation):
+    """x times the standard normal distribution function at x."""
+
+    approximate: bool = False
+    """Whether to use the approximation by tanh."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        if self.approximate:
+            return 0.5 * x * (1 + engine.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+        return 0.5 * x * (1 + engine.erf(x * math.sqrt(0.5)))
 
 
 class Silu(Activation):
     """x * sigmoid(x)."""
 
-    known_as = ("swish",)
-
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         return x * engine.sigmoid(x)
 
 
-class Softmax(Activation):
-    """Probabilities along the last axis. After a final softmax, `cross_entropy` reads its input."""
+class Swish(Silu):
+    """Keras's other name for `silu`."""
+
+
+class Sigmoid(Activation):
+    """1 / (1 + exp(-x)). After a final sigmoid, a loss that takes logits reads its input."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return engine.softmax(x)
+        return engine.sigmoid(x)
+
+
+class Tanh(Activation):
+    """The hyperbolic tangent."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return engine.tanh(x)
+
+
+class Softplus(Activation):
+    """log(1 + exp(x))."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return where(x > 0, x, 0) + engine.log1p(exp(where(x > 0, -x, x)))
+
+
+class HardSigmoid(Activation):
+    """relu6(x + 3) / 6."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return clip(x + 3, 0, 6) * (1 / 6)
+
+
+class HardSwish(Activation):
+    """x * hard_sigmoid(x)."""
+
+    known_as = ("hard_silu",)
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return x * clip(x + 3, 0, 6) * (1 / 6)
+
+
+class HardTanh(Activation):
+    """x, kept between two bounds."""
+
+    known_as = ("clip", "clamp")
+    aliases: ClassVar = {"min_val": "min_value", "max_val": "max_value"}
+
+    min_value: float = -1.0
+    """The smallest output."""
+    max_value: float = 1.0
+    """The largest output."""
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.min_value >= self.max_value:
+            found = f"{self.min_value:g} and {self.max_value:g}"
+            raise ValueError(f"expected min_value below max_value, found {found}.")
+        return self
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return clip(x, self.min_value, self.max_value)
+
+
+class Threshold(Activation):
+    """x where it is above the threshold, else default_value."""
+
+    aliases: ClassVar = {"value": "default_value"}
+
+    threshold: float = 0.0
+    """Values up to this one are replaced."""
+    default_value: float = 0.0
+    """What replaces them."""
+    above: float | None = None
+    """What replaces all other values: 1 makes a step function, through which no gradient flows."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return where(x <= self.threshold, self.default_value, x if self.above is None else self.above)
+
+
+class Abs(Activation):
+    """The absolute value."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return abs(x)
+
+
+class Softmax(Activation):
+    """Probabilities along an axis. After a final softmax, a loss that takes logits reads its input."""
+
+    hints: ClassVar = {"dim": "axis"}
+
+    axis: int = -1
+    """The axis along which they add up to 1. Padding gets none of it."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return engine.softmax(_without_padding(scope, x, self.axis), self.axis)
+
+
+class LogSoftmax(Activation):
+    """The logarithm of `softmax`. After a final one, a loss that takes logits reads its input."""
+
+    hints: ClassVar = {"dim": "axis"}
+
+    axis: int = -1
+    """The axis along which the probabilities add up to 1. Padding gets none of it."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return engine.log_softmax(_without_padding(scope, x, self.axis), self.axis)
+
+
+def _without_padding(scope: Scope, x: Tensor, axis: int) -> Tensor:
+    mask = scope.mask(x)
+    if sample_axis(x, axis) == x.ndim - 1 or mask is None:
+        return x
+    return where(mask[..., None], x, NO_SCORE)
 
 
 def _none_if_linear(value: Any) -> Any:
@@ -46,7 +226,12 @@ def _unplaced(activation: Activation | None) -> Activation | None:
     return activation
 
 
-ActivationOption = Annotated[Activation | None, BeforeValidator(_none_if_linear), AfterValidator(_unplaced)]
+ActivationOption = Annotated[
+    Activation | None,
+    BeforeValidator(_none_if_linear),
+    AfterValidator(_unplaced),
+    Field(description="An activation for the output, such as `relu` or `{leaky_relu: 0.1}`."),
+]
 
 
 def activate(activation: Activation | None, scope: Scope, x: Tensor) -> Tensor:

@@ -1,52 +1,74 @@
-"""Dense, flatten and dropout."""
+"""Dense layers, free parameters, and the options that all layers with a kernel share."""
 
 from typing import Annotated, ClassVar
 
 from pydantic import Field, PositiveInt
 
-from cltrain.engine import Tensor, where
-from cltrain.nn.initializers import glorot_uniform, zeros
+from cltrain.engine import Tensor
+from cltrain.nn.initializers import Initializer, glorot_uniform, zeros
 from cltrain.nn.layer import Layer, Scope
 from cltrain.nn.layers.activations import ActivationOption, activate
 
 INFERRED = "Input sizes are inferred: remove it."
+KERNEL_HINTS = {"bias": "use_bias", "input_shape": INFERRED} | dict.fromkeys(
+    ("kernel_regularizer", "bias_regularizer"), "Use the optimizer's 'weight_decay'."
+)
+
+UseBias = Annotated[bool, Field(description="Whether to add a learned `bias`.")]
+KernelInitializer = Annotated[Initializer, Field(description="How the kernel starts.")]
+BiasInitializer = Annotated[Initializer, Field(description="How the bias starts.")]
+
+
+def add_bias(layer: Layer, scope: Scope, y: Tensor) -> Tensor:
+    """Honours a layer's `use_bias` and `bias_initializer`."""
+    initializer = bias_initializer_of(layer)
+    return y + scope.weight("bias", y.shape[-1:], initializer) if initializer else y
+
+
+def bias_initializer_of(layer: Layer) -> Initializer | None:
+    options = dict(layer)
+    if not options["use_bias"] and options["bias_initializer"] != zeros:
+        raise layer.error("with 'use_bias: false' there is no bias. Remove one of them.", "bias_initializer")
+    return options["bias_initializer"] if options["use_bias"] else None
 
 
 class Dense(Layer):
-    """x @ kernel + bias. Shape: (batch, ..., features) -> (batch, ..., units)."""
+    """x @ kernel + bias. Shape: (batch, ..., features) -> (batch, ..., units).
 
-    known_as = ("linear", "fully_connected", "fc")
-    hints: ClassVar = {"out_features": "units", "bias": "use_bias"} | dict.fromkeys(
-        ("in_features", "input_dim", "input_shape"), INFERRED
-    )
+    The kernel is (features, units).
+    """
+
+    keeps_mask = True
+    known_as = ("linear", "fully_connected", "fc", "inner_product")
+    hints: ClassVar = KERNEL_HINTS | {"out_features": "units", "in_features": INFERRED, "input_dim": INFERRED}
 
     units: PositiveInt
+    """The width of the output."""
     activation: ActivationOption = None
-    use_bias: bool = True
+    use_bias: UseBias = True
+    kernel_initializer: KernelInitializer = glorot_uniform
+    bias_initializer: BiasInitializer = zeros
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         x = x if x.ndim > 1 else x[:, None]
-        y = x @ scope.weight("kernel", (x.shape[-1], self.units), glorot_uniform)
-        if self.use_bias:
-            y = y + scope.weight("bias", (self.units,), zeros)
-        return activate(self.activation, scope, y)
+        y = x @ scope.weight("kernel", (x.shape[-1], self.units), self.kernel_initializer)
+        return activate(self.activation, scope, add_bias(self, scope, y))
 
 
-class Flatten(Layer):
-    """Shape: (batch, ...) -> (batch, features), in channels-last order."""
+class Parameter(Layer):
+    """A learned `value`, the same for every sample. Shape: anything -> (batch, *shape).
 
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return x.reshape(x.shape[0], -1)
+    It replaces the running value: name it, and join it with `add`, `multiply` or `concat`.
+    """
 
+    known_as = ("param", "variable")
 
-class Dropout(Layer):
-    """In training, zeroes a random share of the values and scales up the rest to keep the mean."""
-
-    hints: ClassVar = {"p": "rate", "seed": "The top-level 'seed' decides all random numbers."}
-
-    rate: Annotated[float, Field(ge=0, lt=1)]
+    shape: PositiveInt | Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    """Without the batch. By default, the input's."""
+    initializer: Initializer = zeros
+    """How the value starts."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        if not scope.training or not self.rate:
-            return x
-        return where(scope.uniform(x.shape) >= self.rate, x * (1 / (1 - self.rate)), 0)
+        scope.mask(x)  # Nothing of x reaches the output, so its padding does not either.
+        shape = (self.shape,) if isinstance(self.shape, int) else tuple(self.shape or x.shape[1:])
+        return scope.weight("value", shape, self.initializer).broadcast_to((x.shape[0], *shape))

@@ -7,6 +7,7 @@ from cltrain.errors import ShapeError
 from cltrain.nn.layer import Layer, Layers, Scope, show_shape
 from cltrain.nn.layers.convolution import Conv2d
 from cltrain.nn.layers.core import Dense
+from cltrain.nn.layers.joins import joint_mask
 from cltrain.nn.layers.normalization import BatchNorm
 
 
@@ -16,6 +17,7 @@ class Residual(Layer):
     nested = ("layers", "shortcut")
 
     layers: Layers
+    """The layers of the main branch."""
     shortcut: Literal["project", "if_same", "identity"] | Layers = "project"
     """Where the shapes differ, `project` uses a 1x1 convolution and batch norm, `if_same` adds
     nothing, and `identity` is an error. A list gives the shortcut's own layers."""
@@ -30,7 +32,7 @@ class Residual(Layer):
             x = scope.apply(BatchNorm(), scope.apply(_projection(x, y), x, "projection"), "batch_norm")
         if x.shape != y.shape:
             raise ShapeError(f"{_mismatch(x, y)}. Make them agree, or use 'shortcut: project'")
-        return y + x
+        return scope.with_mask(y + x, joint_mask(scope, [y, x]))
 
 
 def _mismatch(x: Tensor, y: Tensor) -> str:

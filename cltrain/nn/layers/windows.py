@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.spatial import NO_PADDING, Padding, Pair
@@ -10,17 +10,23 @@ from cltrain.engine.graph.spatial import NO_PADDING, Padding, Pair
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
 """One number for both axes, or [height, width]."""
 
-_Sides = NonNegativeInt | tuple[NonNegativeInt, NonNegativeInt]
+Sides = NonNegativeInt | tuple[NonNegativeInt, NonNegativeInt]
 
 
-def _lower(value: Any) -> Any:
+def lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
 PaddingOption = Annotated[
-    Literal["valid", "same"] | NonNegativeInt | tuple[_Sides, _Sides], BeforeValidator(_lower)
+    Literal["valid", "same"] | NonNegativeInt | tuple[Sides, Sides],
+    BeforeValidator(lower),
+    Field(description="`valid`, `same`, a number, [height, width] or [[top, bottom], [left, right]]."),
 ]
-"""`valid`, `same`, a number, [height, width] or [[top, bottom], [left, right]]."""
+SequencePadding = Annotated[
+    Literal["valid", "same", "causal"] | Sides,
+    BeforeValidator(lower),
+    Field(description="`valid`, `same`, `causal` (all of it before), a number or [before, after]."),
+]
 
 
 def pair(size: int | Pair) -> Pair:
@@ -38,3 +44,10 @@ def padding_for(padding: PaddingOption, shape: Shape, size: Pair, strides: Pair,
         return (same(0), same(1)) if padding == "same" else NO_PADDING
     rows, columns = (padding, padding) if isinstance(padding, int) else padding
     return pair(rows), pair(columns)
+
+
+def as_row(padding: SequencePadding, span: int) -> PaddingOption:
+    """A sequence's padding, for the image of one row that stands in for the sequence."""
+    if padding == "causal":
+        return 0, (span - 1, 0)
+    return padding if isinstance(padding, str) else (0, padding)

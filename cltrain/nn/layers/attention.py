@@ -1,0 +1,188 @@
+"""Attention, and the transformer's encoder."""
+
+import functools
+import math
+import operator
+from typing import Any, ClassVar
+
+from pydantic import PositiveFloat, PositiveInt
+
+from cltrain.engine import Tensor, iota, softmax, where
+from cltrain.engine.graph.dtypes import Shape
+from cltrain.errors import ShapeError
+from cltrain.nn.initializers import glorot_uniform, zeros
+from cltrain.nn.layer import Layer, Scope, expect_positions, show_shape
+from cltrain.nn.layers.activations import NO_SCORE, ActivationOption, Relu
+from cltrain.nn.layers.core import (
+    INFERRED,
+    KERNEL_HINTS,
+    BiasInitializer,
+    Dense,
+    KernelInitializer,
+    UseBias,
+    bias_initializer_of,
+)
+from cltrain.nn.layers.dropout import Rate, drop, drop_samples
+from cltrain.nn.layers.embedding import expect_sequence
+from cltrain.nn.layers.normalization import LayerNorm
+
+_HINTS = KERNEL_HINTS | {
+    "heads": "num_heads",
+    "nhead": "num_heads",
+    "embed_dim": INFERRED,
+    "d_model": INFERRED,
+    "is_causal": "use_causal_mask",
+    "causal": "use_causal_mask",
+    "batch_first": "Axis 0 is always the batch: remove it.",
+}
+
+
+class MultiHeadAttention(Layer):
+    """Each position attends to all others but padding. The output has the input's shape.
+
+    The kernels of `query`, `key` and `value` are (channels, heads, width of a head), and that of
+    `attention_output` is (heads, value_dim, channels). The input is (batch, positions..., channels).
+    """
+
+    keeps_mask = True
+    reads = ("value", "key")
+    known_as = ("attention", "self_attention", "mha")
+    hints: ClassVar = _HINTS | {"head_dim": "key_dim"}
+
+    num_heads: PositiveInt
+    """How many heads attend side by side."""
+    key_dim: PositiveInt | None = None
+    """The width of a head's queries and keys. By default, the channels divided by the heads."""
+    value_dim: PositiveInt | None = None
+    """The width of a head's values. By default, key_dim."""
+    dropout: Rate = 0.0
+    """The share of the attention weights that training zeroes."""
+    use_bias: UseBias = True
+    output_shape: PositiveInt | None = None
+    """The channels of the output. By default, the input's."""
+    use_causal_mask: bool = False
+    """Whether a position sees only itself and earlier ones."""
+    value: str | None = None
+    """The name of an earlier output to attend to. By default, the input attends to itself."""
+    key: str | None = None
+    """The name of an earlier output to take the keys from. By default, they come from `value`."""
+    kernel_initializer: KernelInitializer = glorot_uniform
+    bias_initializer: BiasInitializer = zeros
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        expect_positions(x)
+        value = x if self.value is None else scope.output(self.value)
+        key = value if self.key is None else scope.output(self.key)
+        if value.ndim < 3 or key.shape[:-1] != value.shape[:-1]:
+            raise ShapeError(
+                "expected key and value (batch, positions..., channels) with the same positions, "
+                f"found {show_shape(key.shape)} and {show_shape(value.shape)}"
+            )
+        key_dim = self.key_dim or _head_width(x, self.num_heads, ", or give 'key_dim'")
+        value_dim = self.value_dim or key_dim
+        queries = self._heads(scope, "query", x, key_dim)
+        scores = (queries @ self._heads(scope, "key", key, key_dim).mT) * key_dim**-0.5
+        seen = self._seen(scope, scores, x, [key, value])
+        weights = softmax(scores) if seen is None else where(seen, softmax(where(seen, scores, NO_SCORE)), 0)
+        mixed = drop(scope, weights, self.dropout) @ self._heads(scope, "value", value, value_dim)
+        joined, width = mixed.permute(0, 2, 1, 3).reshape(*x.shape[:-1], -1), self.output_shape or x.shape[-1]
+        return self._project(scope, "attention_output", joined, (self.num_heads, value_dim), (width,))
+
+    def _heads(self, scope: Scope, name: str, x: Tensor, width: int) -> Tensor:
+        """Shape: (batch, heads, positions, width)."""
+        y = self._project(scope, name, x, x.shape[-1:], (self.num_heads, width))
+        return y.reshape(x.shape[0], -1, self.num_heads, width).permute(0, 2, 1, 3)
+
+    def _project(self, scope: Scope, name: str, x: Tensor, inputs: Shape, outputs: Shape) -> Tensor:
+        # Drawn as a matrix, or the heads would count as a convolution's window.
+        matrix = math.prod(inputs), math.prod(outputs)
+        kernel = scope.weight(
+            f"{name}/kernel",
+            (*inputs, *outputs),
+            lambda shape, generator: self.kernel_initializer(matrix, generator).reshape(shape),
+        )
+        y, initializer = x @ kernel.reshape(*matrix), bias_initializer_of(self)
+        return y + scope.weight(f"{name}/bias", outputs, initializer).reshape(-1) if initializer else y
+
+    def _seen(self, scope: Scope, scores: Tensor, query: Tensor, memory: list[Tensor]) -> Tensor | None:
+        """Which of the scores (batch, heads, queries, keys) count; None if all do."""
+        batch, _, queries, keys = scores.shape
+        masks = dict.fromkeys(scope.mask(x) for x in memory)
+        rules = [mask.reshape(batch, 1, 1, keys) for mask in masks if mask is not None]
+        if (mask := scope.mask(query)) is not None:
+            rules.append(mask.reshape(batch, 1, queries, 1))
+        if self.use_causal_mask:
+            rules.append(iota(keys) <= iota(queries)[:, None])
+        return functools.reduce(operator.and_, rules) if rules else None
+
+
+def _head_width(x: Tensor, heads: int, advice: str = "") -> int:
+    if x.shape[-1] % heads:
+        raise ShapeError(f"num_heads ({heads}) must divide the channels ({x.shape[-1]}). Change one{advice}")
+    return x.shape[-1] // heads
+
+
+class TransformerEncoder(Layer):
+    """Self-attention and then two dense layers, each with a skip and layer norm. Padding is left out.
+
+    The shape, (batch, steps, channels), stays. Options and the names of the parts are KerasHub's.
+    """
+
+    keeps_mask = True
+    known_as = ("transformer", "transformer_encoder_layer", "transformer_block")
+    hints: ClassVar = _HINTS | {
+        "dim_feedforward": "intermediate_dim",
+        "ff_dim": "intermediate_dim",
+        "mlp_dim": "intermediate_dim",
+        "norm_first": "normalize_first",
+        "layer_norm_eps": "layer_norm_epsilon",
+        "num_layers": "repeat",
+        "bias": "All of its parts have a bias: remove it.",
+    }
+
+    num_heads: PositiveInt
+    """How many heads attend side by side. It must divide the channels."""
+    intermediate_dim: PositiveInt | None = None
+    """The width between the two dense layers. By default, four times the channels."""
+    dropout: Rate = 0.0
+    """The rate for the attention weights, and for the outputs of both branches."""
+    activation: ActivationOption = Relu()
+    layer_norm_epsilon: PositiveFloat = 1e-5
+    """Added to the variance in both layer norms."""
+    normalize_first: bool = False
+    """Whether layer norm comes before each branch, as in vision transformers, or after each sum."""
+    drop_path: Rate = 0.0
+    """The share of the samples that skip each branch in training."""
+    use_causal_mask: bool = False
+    """Whether a position sees only itself and earlier ones."""
+    kernel_initializer: KernelInitializer = glorot_uniform
+    bias_initializer: BiasInitializer = zeros
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        expect_sequence(x)
+        channels = x.shape[2]
+        start: dict[str, Any] = {
+            name: getattr(self, name) for name in ("kernel_initializer", "bias_initializer")
+        }
+        attention = MultiHeadAttention(
+            num_heads=self.num_heads,
+            key_dim=_head_width(x, self.num_heads),
+            dropout=self.dropout,
+            use_causal_mask=self.use_causal_mask,
+            **start,
+        )
+        x = self._branch(scope, x, "self_attention", {"layer": attention})
+        widen = Dense(units=self.intermediate_dim or 4 * channels, activation=self.activation, **start)
+        narrow = Dense(units=channels, **start)
+        return self._branch(scope, x, "feedforward", {"intermediate_dense": widen, "output_dense": narrow})
+
+    def _branch(self, scope: Scope, x: Tensor, prefix: str, parts: dict[str, Layer]) -> Tensor:
+        def normalize(x: Tensor) -> Tensor:
+            return scope.apply(LayerNorm(epsilon=self.layer_norm_epsilon), x, f"{prefix}_layer_norm")
+
+        y = normalize(x) if self.normalize_first else x
+        for name, layer in parts.items():
+            y = scope.apply(layer, y, f"{prefix}_{name}")
+        y = drop_samples(scope, drop(scope, y, self.dropout), self.drop_path)
+        y = scope.with_mask(x + y, scope.mask(x))
+        return y if self.normalize_first else normalize(y)

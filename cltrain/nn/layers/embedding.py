@@ -1,0 +1,82 @@
+"""Learned vectors for ids, for positions and for a whole sequence."""
+
+from typing import ClassVar
+
+from pydantic import PositiveInt
+
+from cltrain.engine import Tensor, gather
+from cltrain.errors import ShapeError
+from cltrain.nn.initializers import Initializer, Uniform, glorot_uniform, zeros
+from cltrain.nn.layer import Layer, Scope, expect_positions, show_shape
+from cltrain.nn.layers.core import INFERRED
+from cltrain.nn.layers.joins import join_positions
+
+
+def expect_sequence(x: Tensor) -> None:
+    if x.ndim != 3:
+        advice = ". 'reshape: [-1, $channels]' makes a sequence of an image" if x.ndim > 3 else ""
+        raise ShapeError(f"expected input (batch, steps, channels), found {show_shape(x.shape)}{advice}")
+
+
+class Embedding(Layer):
+    """A learned vector for each id. Shape: (batch, ...) -> (batch, ..., output_dim).
+
+    The weight `embeddings` is (input_dim, output_dim).
+    """
+
+    hints: ClassVar = {
+        "num_embeddings": "input_dim",
+        "embedding_dim": "output_dim",
+        "units": "output_dim",
+        "padding_idx": "mask_zero",
+        "input_length": INFERRED,
+    }
+
+    output_dim: PositiveInt
+    """The width of the vectors."""
+    input_dim: PositiveInt
+    """The number of ids. The data must hold whole numbers from 0 to one less than this."""
+    mask_zero: bool = False
+    """Whether the id 0 is padding, which attention, pooling and normalisation then leave out."""
+    embeddings_initializer: Initializer = Uniform()
+    """How the vectors start."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        ids = scope.indices(x, self.input_dim)
+        table = scope.weight("embeddings", (self.input_dim, self.output_dim), self.embeddings_initializer)
+        return scope.with_mask(gather(table, ids), ids > 0 if self.mask_zero and x.ndim > 1 else None)
+
+
+class PositionEmbedding(Layer):
+    """Adds a learned vector to each position of (batch, positions..., channels).
+
+    The weight `embeddings` has the shape of one sample.
+    """
+
+    keeps_mask = True
+    known_as = ("positional_embedding", "learned_positions", "positions", "positional_encoding")
+    hints: ClassVar = {"sequence_length": INFERRED}
+
+    initializer: Initializer = glorot_uniform
+    """How the vectors start."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        expect_positions(x)
+        return x + scope.weight("embeddings", x.shape[1:], self.initializer)
+
+
+class ClassToken(Layer):
+    """Puts a learned token first. Shape: (batch, steps, channels) -> (batch, 1 + steps, channels).
+
+    The weight `token` is (1, 1, channels). After the encoders, `take: 0` selects it.
+    """
+
+    known_as = ("cls_token",)
+
+    initializer: Initializer = zeros
+    """How the token starts."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        expect_sequence(x)
+        token = scope.weight("token", (1, 1, x.shape[2]), self.initializer)
+        return join_positions(scope, [token.broadcast_to((x.shape[0], 1, x.shape[2])), x], 1)

@@ -16,6 +16,7 @@ from cltrain.training.loop import FitResult, Listener, Training
 
 QUIET_SECONDS = 30.0
 """Off a terminal, a longer epoch reports in between."""
+_THAWING = "More layers train from epoch {}, so the step is compiled again"
 
 
 def format_duration(seconds: float) -> str:
@@ -36,7 +37,10 @@ class Lines(Listener):
         sizes = ", ".join(f"{len(split):,} {name}" for name, split in step.dataset.splits.items())
         weights = sum(math.prod(w.shape) for w in step.pipeline.network.weights.values() if w.trainable)
         precision = "float32" if step.amp == "off" else step.amp
-        self._say(f"Samples: {sizes}; batches of {step.feed.batch_size}. Trainable weights: {weights:,}.")
+        batches = f"batches of {step.feed.batch_size}" + (
+            f", {step.accumulate} a step" * (step.accumulate > 1)
+        )
+        self._say(f"Samples: {sizes}; {batches}. Trainable weights: {weights:,}.")
         self._say(f"Compiling for {run.record.device}, in {precision}")
 
     def started(self, run: Training) -> None:
@@ -48,6 +52,9 @@ class Lines(Listener):
         if time.perf_counter() - self._printed >= QUIET_SECONDS:
             self._say(f"step {run.steps}/{run.total_steps}  {format_metrics(metrics)}  {self._pace(run)}")
 
+    def thawing(self, run: Training, epoch: int) -> None:
+        self._say(_THAWING.format(epoch))
+
     def epoch_done(self, run: Training, epoch: Epoch) -> None:
         self._say(f"{self._epoch_line(run, epoch)}  {self._pace(run)}")
 
@@ -55,6 +62,8 @@ class Lines(Listener):
         """Leaves the screen fit for other output."""
 
     def summarise(self, result: FitResult) -> None:
+        if result.stopped_early:
+            self._say(f"Stopped early, after epoch {result.epochs}: train.monitor no longer improved.")
         if result.signal:
             self._say(f"Interrupted after {result.steps:,} steps, which are saved in {result.run / LAST}")
         else:
@@ -80,7 +89,7 @@ class Lines(Listener):
         since, steps = self._marks[0] if self._marks and self._marks[0][1] < run.steps else self._began
         seconds = (time.perf_counter() - since) / (run.steps - steps)
         left = format_duration(seconds * (run.total_steps - run.steps))
-        return f"{run.step.feed.batch_size / seconds:,.0f} samples/s  {left} left"
+        return f"{run.step.samples_per_step / seconds:,.0f} samples/s  {left} left"
 
 
 class Bar(Lines):
@@ -112,6 +121,10 @@ class Bar(Lines):
             description=self._epoch_of(run, math.ceil(run.steps / run.record.steps_per_epoch)),
             figures=f"loss {metrics['loss']:.4f}  {self._pace(run)}",
         )
+        self._draw()
+
+    def thawing(self, run: Training, epoch: int) -> None:
+        self._waiting.append(_THAWING.format(epoch))
         self._draw()
 
     def epoch_done(self, run: Training, epoch: Epoch) -> None:

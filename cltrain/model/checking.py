@@ -1,13 +1,17 @@
 """All the mistakes in a config, also those that only its data shows."""
 
+import logging
 from pathlib import Path
 
 from cltrain.data.dataset import Dataset, load_dataset
 from cltrain.errors import CltrainError
 from cltrain.model.experiment import Experiment, InvalidExperiment, Overrides, load_experiment
 from cltrain.model.factory import build_network, build_objective
+from cltrain.model.review import review_training
 from cltrain.nn.network import Network
 from cltrain.spec.problems import ConfigError, Problem
+
+_log = logging.getLogger(__name__)
 
 
 def check_config(path: Path, overrides: Overrides = ()) -> tuple[Dataset, Network]:
@@ -36,4 +40,6 @@ def _fit_together(experiment: Experiment) -> tuple[Dataset, Network]:
     network = build_network(experiment, about.input_shape, about.outputs)
     objective = build_objective(experiment, network, about.task, about.classes)
     experiment.train.watched(objective.directions, validated="validation" in dataset.splits)
+    for warning in review_training(experiment, network, len(dataset.splits["train"])):
+        _log.warning("%s", warning)
     return dataset, network

@@ -24,11 +24,17 @@ class Pipeline:
     objective: Objective
 
     def forward(
-        self, weights: Mapping[str, Tensor], raw: Tensor, training: bool = False, keys: Sequence[Tensor] = ()
+        self,
+        weights: Mapping[str, Tensor],
+        raw: Tensor,
+        training: bool = False,
+        keys: Sequence[Tensor] = (),
+        first_sample: Tensor | int = 0,
+        epoch: int | None = None,
     ) -> Forward:
         with origin("transforms"):
             x = apply_transforms(self.transforms, raw)
-        return self.network.forward(weights, x, training=training, keys=keys)
+        return self.network.forward(weights, x, training, keys, first_sample, epoch=epoch)
 
     def weights_in(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The weights among a state's tensors, by the network's own names."""

@@ -1,21 +1,16 @@
 """The `train` section of a config."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from cltrain.spec.options import Options
 from cltrain.spec.problems import suggest
 
 _NOT_BUILT = {
-    "accumulate": "gradient accumulation",
-    "clip_norm": "gradient clipping",
-    "clip_value": "gradient clipping",
-    "ema": "moving average of the weights",
-    "early_stopping": "early stopping",
     "checkpoint_every": "checkpoints by step count",
     "init_from": "training from saved weights",
 }
@@ -34,20 +29,70 @@ class Monitor:
         return best is None or (score > best if self.maximise else score < best)
 
 
+class EarlyStopping(Options):
+    """Ends the run when `monitor` has stopped improving."""
+
+    patience: PositiveInt
+    """How many epochs in a row may pass without improvement."""
+    min_delta: NonNegativeFloat = 0.0
+    """An epoch improves only if it beats the last one that did by more than this."""
+
+    hints: ClassVar[dict[str, str]] = {
+        "monitor": "It belongs under 'train', and picks the best epoch too.",
+        "mode": "The direction follows from the metric. Remove the key.",
+        "restore_best_weights": "best.h5 always holds the best epoch. Remove the key.",
+    }
+
+    def ends(self, scores: Sequence[float], maximise: bool) -> bool:
+        """Whether the run ends after the epochs with these scores."""
+        best, waited = math.inf, 0
+        for cost in (-score if maximise else score for score in scores):
+            best, waited = (cost, 0) if cost < best - self.min_delta else (best, waited + 1)
+        return waited >= self.patience
+
+
+def _patience_alone(value: Any) -> Any:
+    if value is True:
+        raise ValueError("expected the number of epochs to wait, found true. Write 'early_stopping: 5'.")
+    if value is None or value is False:
+        return None
+    return value if isinstance(value, dict | EarlyStopping) else {"patience": value}
+
+
 class TrainSection(Options):
-    """How long to train, and which epoch counts as the best."""
+    """How long to train, what a step does beside the optimizer's rule, and which epoch is the best."""
 
     epochs: PositiveInt = 10
+    """Passes over the training split."""
     max_steps: PositiveInt | None = None
     """Stops after this many steps. The schedule still spans all the epochs."""
     monitor: str | None = None
     """The figure that picks best.h5. By default val_loss, or loss where there is no validation."""
+    early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_patience_alone)] = None
+    """Stops after this many epochs in a row in which `monitor` did not improve."""
+    accumulate: PositiveInt = 1
+    """A step averages the gradients of this many batches, in the memory of one."""
+    clip_norm: PositiveFloat | None = None
+    """Shrinks all gradients together, so that their joint L2 norm is at most this."""
+    clip_value: PositiveFloat | None = None
+    """Limits each element of each gradient to this size, before `clip_norm`."""
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Validates and saves a moving average of the weights, with this decay a step; true means 0.999."""
 
     hints: ClassVar[dict[str, str]] = {
         **{key: f"This version has no {what}. Remove the key." for key, what in _NOT_BUILT.items()},
+        **dict.fromkeys(("accumulate_grad_batches", "gradient_accumulation_steps"), "accumulate"),
+        **dict.fromkeys(("gradient_clip_val", "max_grad_norm", "grad_clip"), "clip_norm"),
+        "patience": "early_stopping",
+        "max_epochs": "epochs",
         "batch_size": "It belongs under 'data'.",
         "lr": "It belongs to the optimizer: 'optimizer: {adamw: {lr: 1e-3}}'.",
     }
+
+    @field_validator("ema", mode="before")
+    @classmethod
+    def _decay_from_switch(cls, value: Any) -> Any:
+        return (0.999 if value else None) if isinstance(value, bool) else value
 
     def watched(self, directions: Mapping[str, str], validated: bool) -> Monitor:
         """`directions` holds "min" or "max" for the loss and each metric."""

@@ -1,14 +1,18 @@
 """Optimizers, with PyTorch's arithmetic and defaults."""
 
-import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from cltrain.engine import Tensor, equal, maximum, sqrt, tanh, where
+from cltrain.engine import Tensor, equal, maximum, sqrt, where
+from cltrain.optim.averages import gathered_share, log_decay
+from cltrain.optim.groups import Group, matching, names_of
 from cltrain.spec.component import Component
+from cltrain.spec.problems import ConfigError, Problem, closest
+from cltrain.spec.values import place_of
 
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -23,10 +27,15 @@ class Optimizer(Component, kind="optimizer"):
 
     lr: NonNegative = 1e-3
     """The learning rate, at the schedule's peak."""
+    groups: dict[str, Group] | None = None
+    """Another `lr` or `weight_decay` by layer name: `{head: {lr: 0.1}, "*/bias": {weight_decay: 0}}`."""
 
     aliases: ClassVar[dict[str, str]] = {"learning_rate": "lr"}
     hints: ClassVar[dict[str, str]] = {
-        "groups": "This version has one learning rate and weight decay for all layers. Remove the key.",
+        "param_groups": "groups",
+        **dict.fromkeys(("clipnorm", "global_clipnorm", "clip_norm"), "Write 'train: {clip_norm: 1}'."),
+        **dict.fromkeys(("clipvalue", "clip_value"), "Write 'train: {clip_value: 1}'."),
+        **dict.fromkeys(("use_ema", "ema_momentum", "ema"), "Write 'train: {ema: 0.999}'."),
         "epsilon": "eps",
         "beta_1": "Adam takes both as 'betas: [0.9, 0.999]'.",
         "beta_2": "Adam takes both as 'betas: [0.9, 0.999]'.",
@@ -48,19 +57,71 @@ class Optimizer(Component, kind="optimizer"):
     def update(self, weight: Tensor, gradient: Tensor, slots: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
         """The new weight and its new slots, given the coefficients `k`."""
 
+    def by_weight(self, weights: Collection[str]) -> dict[str, Self]:
+        """The optimizer of each trainable weight, with the options of its groups in place.
+
+        Where several patterns give a weight the same option, the one that matches fewest weights counts.
+        """
+        groups, problems = self.groups or {}, []
+        matches = {pattern: matching(pattern, weights) for pattern in groups}
+        deciding: dict[str, dict[str, str]] = {weight: {} for weight in weights}
+        for pattern in sorted(groups, key=lambda pattern: -len(matches[pattern])):
+            for weight in matches[pattern]:
+                deciding[weight] |= dict.fromkeys(groups[pattern].to_config(), pattern)
+        used = {pair for patterns in deciding.values() for pair in patterns.items()}
+        for pattern, group in groups.items():
+            if not matches[pattern]:
+                problems.append(
+                    self._at_group(pattern, f"matches no trainable layer. {_advice(pattern, weights)}")
+                )
+            for option in group.to_config() if matches[pattern] else ():
+                if option not in type(self).model_fields:
+                    problems.append(self._at_group(pattern, f"sets {option}, which {self.type_name} lacks."))
+                elif (option, pattern) not in used:
+                    message = (
+                        f"sets {option} for no weight, since other patterns set it for them all. Remove it."
+                    )
+                    problems.append(self._at_group(pattern, message))
+        if problems:
+            raise ConfigError(*problems)
+        return {
+            weight: self.model_copy(
+                update={
+                    "groups": None,
+                    **{option: getattr(groups[by], option) for option, by in chosen.items()},
+                }
+            )
+            for weight, chosen in deciding.items()
+        }
+
+    def _at_group(self, pattern: str, message: str) -> Problem:
+        problem = self.error(f"'{pattern}' {message}", "groups").problems[0]
+        return replace(problem, place=place_of(self._written.given.get("groups"), pattern) or problem.place)
+
+
+def _advice(pattern: str, weights: Collection[str]) -> str:
+    names = list(dict.fromkeys(name for weight in weights for name in names_of(weight)[:-1]))
+    wider = [each for each in (f"{pattern}*", f"*/{pattern}", f"*{pattern}*") if matching(each, weights)]
+    if meant := wider[0] if wider else closest(pattern, names):
+        return f"Did you mean '{meant}'?"
+    return f"Those are: {', '.join(names[:12])}{', ...' if len(names) > 12 else '.'}"
+
 
 # So that `sgd: 0.1` sets lr, and a resolved config always shows it.
-Optimizer.common_options = ()
+Optimizer.common_options = ("groups",)
 
 
 class SGD(Optimizer):
     """Gradient descent, with optional momentum."""
 
     momentum: Share = 0.0
+    """The share of the velocity that a step keeps."""
     dampening: Share = 0.0
+    """The share of each gradient that is kept out of the velocity."""
     weight_decay: NonNegative = 0.0
     """Added to the gradient, times the weight."""
     nesterov: bool = False
+    """Steps along the gradient plus the velocity that the next step will keep."""
 
     @model_validator(mode="after")
     def _options_take_effect(self) -> Self:
@@ -93,17 +154,13 @@ class SGD(Optimizer):
         return weight - k["lr"] * direction, {"velocity": velocity}
 
 
-def _one_minus_exp(x: Tensor) -> Tensor:
-    """1 - exp(x) for x <= 0. Subtracting in float32 would lose four digits of 1 - 0.999."""
-    half = tanh(x * -0.5)
-    return 2 * half / (1 + half)
-
-
 class Adam(Optimizer):
     """Steps scaled by running means of the gradient and of its square."""
 
     betas: tuple[Share, Share] = (0.9, 0.999)
+    """The shares of the mean and of the mean square that a step keeps."""
     eps: Annotated[float, Field(gt=0)] = 1e-8
+    """Added to the root of the mean square."""
     weight_decay: NonNegative = 0.0
     """Added to the gradient, times the weight."""
     amsgrad: bool = False
@@ -115,14 +172,14 @@ class Adam(Optimizer):
     def hyperparameters(self) -> dict[str, float]:
         values = {"eps": self.eps, "decay": self.weight_decay}
         for slot, beta in zip(("mean", "square"), self.betas, strict=True):
-            values |= {f"{slot}_rate": 1 - beta, f"{slot}_log_beta": math.log(max(beta, 1e-9))}
+            values |= {f"{slot}_rate": 1 - beta, f"{slot}_log_beta": log_decay(beta)}
         return values
 
     def coefficients(self, hyper: Tensors, count: Tensor) -> Tensors:
         return {
             **hyper,
-            "step_size": hyper["lr"] / _one_minus_exp(count * hyper["mean_log_beta"]),
-            "root_correction": 1 / sqrt(_one_minus_exp(count * hyper["square_log_beta"])),
+            "step_size": hyper["lr"] / gathered_share(count, hyper["mean_log_beta"]),
+            "root_correction": 1 / sqrt(gathered_share(count, hyper["square_log_beta"])),
         }
 
     def _decayed(self, weight: Tensor, gradient: Tensor, k: Tensors) -> tuple[Tensor, Tensor]:
@@ -147,3 +204,46 @@ class AdamW(Adam, name="adamw"):
 
     def _decayed(self, weight: Tensor, gradient: Tensor, k: Tensors) -> tuple[Tensor, Tensor]:
         return weight - k["lr"] * k["decay"] * weight, gradient
+
+
+class RMSProp(Optimizer, name="rmsprop"):
+    """Steps scaled by a running mean of the gradient's square."""
+
+    hints: ClassVar[dict[str, str]] = Optimizer.hints | {"rho": "alpha"}
+
+    lr: NonNegative = 1e-2
+    """The learning rate, at the schedule's peak."""
+    alpha: Share = 0.99
+    """The share of the mean square that a step keeps."""
+    eps: Annotated[float, Field(gt=0)] = 1e-8
+    """Added to the root of the mean square."""
+    weight_decay: NonNegative = 0.0
+    """Added to the gradient, times the weight."""
+    momentum: Share = 0.0
+    """The share of the velocity that a step keeps."""
+    centered: bool = False
+    """Scales by the gradient's variance instead of its mean square."""
+
+    def slots(self) -> tuple[str, ...]:
+        return ("square", *(["mean"] if self.centered else []), *(["velocity"] if self.momentum else []))
+
+    def hyperparameters(self) -> dict[str, float]:
+        return {
+            "rate": 1 - self.alpha,
+            "eps": self.eps,
+            "decay": self.weight_decay,
+            "momentum": self.momentum,
+        }
+
+    def update(self, weight: Tensor, gradient: Tensor, slots: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
+        if self.weight_decay:
+            gradient = gradient + k["decay"] * weight
+        spread = slots["square"] + k["rate"] * (gradient * gradient - slots["square"])
+        new_slots = {"square": spread}
+        if self.centered:
+            mean = new_slots["mean"] = slots["mean"] + k["rate"] * (gradient - slots["mean"])
+            spread = maximum(spread - mean * mean, 0.0)  # Rounding can take it below zero.
+        direction = gradient / (sqrt(spread) + k["eps"])
+        if self.momentum:
+            direction = new_slots["velocity"] = k["momentum"] * slots["velocity"] + direction
+        return weight - k["lr"] * direction, new_slots

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from cltrain.engine import Device, Program, State
 from cltrain.engine.backend import Amp
 from cltrain.model.experiment import Experiment
-from cltrain.training.step import FAILED_STEP, TrainingStep, prepare_step
+from cltrain.training.step import TrainingStep, prepare_step
+from cltrain.training.update import FAILED_STEP
 
 _log = logging.getLogger(__name__)
 ROUNDS = 5
@@ -20,6 +21,7 @@ class BenchResult:
     device: str
     amp: Amp
     batch_size: int
+    """The samples of a step: with `accumulate`, those of all its batches."""
     ms_per_step: float
     launches_per_step: int
     compile_seconds: float
@@ -45,7 +47,7 @@ def measure(step: TrainingStep) -> tuple[BenchResult, Program]:
     result = BenchResult(
         device=state.device.name,
         amp=step.amp,
-        batch_size=step.feed.batch_size,
+        batch_size=step.samples_per_step,
         ms_per_step=seconds * 1e3,
         launches_per_step=program.launches,
         compile_seconds=compile_seconds,

@@ -18,7 +18,8 @@ from cltrain.model.locate import BEST, LAST
 from cltrain.training.interrupts import StopRequest
 from cltrain.training.run_folder import append_metrics, check_free, create_run
 from cltrain.training.saver import Diverged, Saver
-from cltrain.training.step import FAILED_STEP, LEARNING_RATE, STEP, TrainingStep, prepare_step
+from cltrain.training.step import TrainingStep, prepare_step
+from cltrain.training.update import FAILED_STEP, LEARNING_RATE, STEP
 
 POLL_SECONDS = 0.25
 """Reading the state empties the device's queue, so within an epoch it is read only this often."""
@@ -39,6 +40,8 @@ class FitResult:
     metrics: dict[str, float]
     """The last epoch's."""
     best_epoch: int | None
+    stopped_early: bool
+    """Whether `train.early_stopping` ended the run."""
     signal: int | None
     """What interrupted the run, if anything did."""
 
@@ -58,6 +61,9 @@ class Listener:
     def progressed(self, run: Training, metrics: dict[str, float]) -> None:
         """A few times a second, with the present epoch's figures so far."""
 
+    def thawing(self, run: Training, epoch: int) -> None:
+        """More layers train from this epoch on, and compiling begins again."""
+
     def epoch_done(self, run: Training, epoch: Epoch) -> None:
         """After its validation."""
 
@@ -72,21 +78,21 @@ class Training:
         train, splits = step.experiment.train, step.dataset.splits
         self.monitor = train.watched(step.pipeline.objective.directions, "validation" in splits)
         self.steps = int(step.state[STEP])
-        self.total_steps = train.epochs * step.feed.steps_per_epoch
+        self.total_steps = train.epochs * step.steps_per_epoch
         self.total_steps = min(self.total_steps, train.max_steps or self.total_steps)
         self.record = RunRecord(
             device=step.state.device.name,
             amp=step.amp,
             overrides=tuple(overrides),
             data_checksum=splits["train"].checksum(),
-            steps_per_epoch=step.feed.steps_per_epoch,
+            steps_per_epoch=step.steps_per_epoch,
             monitor=self.monitor.name,
         )
         self.validation_seconds = 0.0
         self._stop = StopRequest()
         self._next_poll = 0.0
         listener.preparing(self)
-        self._program = step.compile()
+        self._program = step.compile(self.steps // step.steps_per_epoch + 1)
         self._validate = None
         if "validation" in splits:
             size = step.experiment.data.batch_size
@@ -121,23 +127,37 @@ class Training:
             ms_per_step=seconds * 1e3 / (self.steps - first_step) if self.steps > first_step else None,
             metrics=history[-1].metrics if history else {},
             best_epoch=self.record.best_epoch,
+            stopped_early=self.steps < self.total_steps and self._out_of_patience(),
             signal=self._stop.signal,
         )
 
     def _train(self) -> None:
-        feed = self.step.feed
-        epoch = self.steps // feed.steps_per_epoch
+        feed, steps_per_epoch = self.step.feed, self.step.steps_per_epoch
+        epoch = self.steps // steps_per_epoch
+        thaws = {each for each in self.step.pipeline.network.unfreezing_epochs if each > epoch + 1}
         with ThreadPoolExecutor(1, "cltrain-order") as ahead:
             order = ahead.submit(feed.order, epoch)
-            while self.steps < self.total_steps and not self._stop.signal:
+            while self.steps < self.total_steps and not self._stop.signal and not self._out_of_patience():
+                self.step.update.follow(self._scores(), self.monitor.maximise)
                 feed.use_order(order.result())
                 epoch += 1
                 order = ahead.submit(feed.order, epoch)
-                end = min(epoch * feed.steps_per_epoch, self.total_steps)
+                if epoch in thaws:
+                    self._listener.thawing(self, epoch)
+                    del self._program  # Its scratch memory goes before the next one's comes.
+                    self._program = self.step.compile(epoch)
+                end = min(epoch * steps_per_epoch, self.total_steps)
                 self._take_steps(end)
                 metrics = self._running_metrics()
                 if self.steps == end:
                     self._end_epoch(epoch, metrics)
+
+    def _scores(self) -> list[float]:
+        return [epoch.metrics[self.monitor.name] for epoch in self.record.history]
+
+    def _out_of_patience(self) -> bool:
+        stopping = self.step.experiment.train.early_stopping
+        return stopping is not None and stopping.ends(self._scores(), self.monitor.maximise)
 
     def _take_steps(self, end: int) -> None:
         program, stop, clock = self._program, self._stop, time.perf_counter
@@ -150,7 +170,8 @@ class Training:
 
     def _running_metrics(self) -> dict[str, float]:
         if failed := int(self.step.state[FAILED_STEP]):
-            what = "the loss or a gradient" if self.step.amp == "fp16" else "the loss"
+            looked = self.step.amp == "fp16" or self.step.experiment.train.clip_norm
+            what = "the loss or a gradient" if looked else "the loss"
             raise Diverged(f"{what} is not finite at step {failed}")
         return self.step.totals.read()
 

@@ -16,7 +16,8 @@ from cltrain.errors import RunError
 from cltrain.model.checkpoint import Checkpoint, RunRecord, TrainingState, write_checkpoint
 from cltrain.model.locate import BEST, LAST
 from cltrain.model.pipeline import WEIGHTS
-from cltrain.training.step import STEP, TrainingStep
+from cltrain.training.step import TrainingStep
+from cltrain.training.update import STEP
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 120.0
 """Seconds between saves. Within these, the pause is a hundred times what the last save took."""

@@ -100,7 +100,7 @@ def test_runs_are_numbered_and_never_overwritten(tmp_path):
     [
         (["train.monitor=val_acuracy"], "Did you mean 'val_accuracy'"),
         (["train.monitor=val_loss", "data.validation=0"], "needs validation samples"),
-        (["train.early_stopping=3"], "This version has no early stopping"),
+        (["optimizer.groups={head: {lr: 1}}"], "matches no trainable layer"),
         (["model.4.units=2"], "a score for each class"),
     ],
 )
@@ -144,6 +144,45 @@ def test_the_monitor_has_a_direction(override, column, best):
     assert result.best_epoch == best([row[column] for row in rows(result.run)]) + 1
 
 
+@pytest.mark.parametrize("monitor", ["val_loss", "val_accuracy"])
+def test_early_stopping_waits_for_its_patience_after_the_best_epoch(monitor):
+    result = fit(tiny(*OVERFITS, "train.epochs=40", "train.early_stopping=3", f"train.monitor={monitor}"))
+    assert (result.stopped_early, result.epochs) == (True, result.best_epoch + 3)
+    assert arrays(result.run / "last.h5")["step"] == 5 * result.epochs
+    assert not fit(tiny("train.early_stopping=1", "train.monitor=loss")).stopped_early
+
+
+def test_a_gain_below_min_delta_does_not_count():
+    result = fit(tiny(*OVERFITS, "train.monitor=loss", "train.early_stopping={patience: 2, min_delta: 9}"))
+    assert (result.stopped_early, result.epochs) == (True, 3)
+
+
+def test_plateau_cuts_the_rate_after_the_warm_up_when_the_monitor_stalls():
+    # A threshold that no epoch meets.
+    plateau = "scheduler={plateau: {patience: 1, factor: 0.5, threshold: 0.99, warmup_epochs: 2}}"
+    rates = [row["lr"] for row in rows(fit(tiny("train.epochs=8", plateau)).run)]
+    assert rates == pytest.approx([0.005, 0.01, 0.01, 0.01, 0.01, 0.005, 0.005, 0.0025])
+
+
+def test_the_average_is_what_is_validated_and_saved():
+    plain, averaged = (fit(tiny(f"train.ema={ema}")) for ema in ("false", 0.9))
+    assert averaged.metrics["loss"] == plain.metrics["loss"]
+    assert averaged.metrics["val_loss"] != plain.metrics["val_loss"]
+    assert Model.load(averaged.run / "last.h5", "numpy").evaluate()["loss"] == averaged.metrics["val_loss"]
+    kept, trained = arrays(averaged.run / "last.h5"), arrays(plain.run / "last.h5")
+    np.testing.assert_equal(kept["unaveraged/dense_1/kernel"], trained["dense_1/kernel"])
+
+
+def test_a_layer_thaws_at_the_start_of_its_epoch():
+    thaw = "model.1.trainable={from_epoch: 2}"
+    for name in ("batch_norm_1/gamma", "batch_norm_1/moving_variance"):
+        before, after = (
+            arrays(fit(tiny(thaw, f"train.max_steps={n}")).run / "last.h5")[name] for n in (5, 6)
+        )
+        assert (before == 1).all()
+        assert (after != 1).all()
+
+
 def test_max_steps_leaves_the_schedule_alone():
     whole, cut = (fit(tiny("scheduler=cosine", f"train.max_steps={n}")).run for n in (99, 7))
     assert [row["step"] for row in rows(whole)] == [5, 10, 15]
@@ -177,12 +216,25 @@ def test_from_python_ctrl_c_saves_and_then_raises(tmp_path, monkeypatch):
     assert read_checkpoint(Model.load("run").path).training.arrays["step"] == 2
 
 
+EVERY_FEATURE = (
+    *OVERFITS,
+    "train={epochs: 30, accumulate: 2, ema: 0.5, clip_norm: 0.5, early_stopping: 4}",
+    "scheduler={plateau: {patience: 0, factor: 0.8, cooldown: 1}}",
+    "optimizer.groups={dense_2: {lr: 0.1}}",
+    "model.1.trainable={from_epoch: 3}",
+)
+
+
 @pytest.mark.parametrize("amp", ["off", "fp16"])
-def test_a_checkpoint_holds_all_that_going_on_exactly_needs(monkeypatch, amp):
+@pytest.mark.parametrize(
+    ("overrides", "stop"), [(["scheduler={cosine: 1}"], 7), *((EVERY_FEATURE, stop) for stop in (3, 4, 9))]
+)
+def test_a_checkpoint_holds_all_that_going_on_exactly_needs(monkeypatch, amp, overrides, stop):
     monkeypatch.setattr(loop, "POLL_SECONDS", 0)
-    experiment = tiny(f"amp={amp}", "scheduler={cosine: 1}")
+    experiment = tiny(f"amp={amp}", *overrides)
     unbroken = fit(experiment).run
-    saved = read_checkpoint(fit(experiment, listener=InterruptAt(7)).run / "last.h5")
+    saved = read_checkpoint(fit(experiment, listener=InterruptAt(stop)).run / "last.h5")
+    assert saved.training.arrays["step"] == stop
     step = prepare_step(saved.experiment)
     put_weights(step.state, saved.weights)
     step.state.update(saved.training.arrays)

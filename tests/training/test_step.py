@@ -4,7 +4,8 @@ import pytest
 from cltrain.engine import jit
 from cltrain.engine.graph.traversal import topological
 from cltrain.optim import loss_scale
-from cltrain.training.step import FAILED_STEP, STEP, UPDATES, prepare_step
+from cltrain.training.step import prepare_step
+from cltrain.training.update import FAILED_STEP, STEP, UPDATES
 from tests.tiny import tiny
 
 
@@ -75,12 +76,15 @@ def test_changing_names_all_that_a_step_writes(amp):
 
 
 def test_numbers_of_the_config_are_not_in_the_graph():
+    features = "train={ema: 0.9, clip_norm: 1, clip_value: 1}"
+
     def literals(*overrides):
-        step = prepare_step(tiny("scheduler={cosine: 1}", *overrides))
+        step = prepare_step(tiny("scheduler={cosine: 1}", features, *overrides))
         nodes = topological(step.function(step.state.tensors).values())
         return [node.attrs["value"] for node in nodes if node.op == "full"]
 
     changes = ["optimizer.lr=0.3", "optimizer.weight_decay=0.2", "optimizer.betas=[0.5, 0.6]", "seed=4"]
+    changes += ["train.ema=0.5", "train.clip_norm=2", "train.clip_value=3"]
     assert literals() == literals(*changes, "train.epochs=9", "scheduler.warmup_epochs=2")
 
 

@@ -3,7 +3,7 @@
     run = cltrain.fit("configs/cnn.yaml", ["train.epochs=3"])
     outputs = cltrain.load(run).predict(images)
 
-Public are these two functions, the bases that plug-in components subclass, and `cltrain.engine`.
+Public are these two functions, the classes that plug-ins build on, and `cltrain.engine`.
 Everything is imported at first use, so that the command line starts quickly.
 """
 
@@ -18,20 +18,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cltrain.data.sources import Source
+    from cltrain.data.transforms import Transform
     from cltrain.model.trained import Model
+    from cltrain.nn import Batch, Layer, Loss, Metric, Scope
+    from cltrain.nn.initializers import Initializer
+    from cltrain.optim.optimizers import Optimizer
+    from cltrain.optim.schedulers import Scheduler
     from cltrain.training.loop import FitResult
 
-_BASES = {
-    "Layer": "cltrain.nn.layer",
-    "Loss": "cltrain.nn.losses",
-    "Metric": "cltrain.nn.metrics",
+__all__ = [
+    "Batch",
+    "Initializer",
+    "Layer",
+    "Loss",
+    "Metric",
+    "Optimizer",
+    "Scheduler",
+    "Scope",
+    "Source",
+    "Transform",
+    "fit",
+    "load",
+]
+
+_HOMES = {
+    **dict.fromkeys(("Batch", "Layer", "Loss", "Metric", "Scope"), "cltrain.nn"),
+    "Initializer": "cltrain.nn.initializers",
     "Optimizer": "cltrain.optim.optimizers",
     "Scheduler": "cltrain.optim.schedulers",
     "Source": "cltrain.data.sources",
     "Transform": "cltrain.data.transforms",
 }
-__all__ = ["fit", "load"]
-__all__ += _BASES
 
 
 def fit(
@@ -69,7 +87,15 @@ def load(model: str | PathLike[str] | None = None, *, device: str | int = "auto"
     return Model.load(model, device)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _BASES:
-        raise AttributeError(f"module 'cltrain' has no attribute '{name}'")
-    return getattr(importlib.import_module(_BASES[name]), name)
+def __dir__() -> list[str]:
+    return [*__all__, "engine"]
+
+
+if not TYPE_CHECKING:  # A checker that saw this would pass any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name == "engine":
+            return importlib.import_module("cltrain.engine")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'cltrain' has no attribute '{name}'")
+        return getattr(importlib.import_module(_HOMES[name]), name)

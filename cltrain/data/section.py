@@ -14,7 +14,9 @@ class DataSection(Options):
     """The samples, and how they become batches."""
 
     source: Source
+    """Where the samples come from."""
     batch_size: PositiveInt = 128
+    """The samples in a batch."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of the training samples to hold out. 0 trains on them all."""
     task: Literal["classification"] | None = None

@@ -51,7 +51,9 @@ class Normalize(Transform):
     """(x - mean) / std for each channel, the last axis. What is not given comes from the training split."""
 
     mean: float | tuple[float, ...] | None = None
+    """One number, or one for each channel."""
     std: Positive | tuple[Positive, ...] | None = None
+    """The standard deviation: one number, or one for each channel."""
 
     def fit(self, description: DataDescription, chunks: Iterable[Array]) -> Self:
         channels = description.input_shape[-1]

@@ -18,8 +18,9 @@ from cltrain.nn.outline import Outline
 from cltrain.optim.optimizers import AdamW, Optimizer
 from cltrain.optim.schedulers import Constant, Scheduler
 from cltrain.spec.merging import as_config, read_extended
-from cltrain.spec.options import Options
+from cltrain.spec.options import Also, Options
 from cltrain.spec.overrides import Override
+from cltrain.spec.plugins import load_plugins
 from cltrain.spec.problems import ConfigError, Place, Problem, describe
 from cltrain.spec.reader import read_text
 from cltrain.spec.values import Map, plain
@@ -36,19 +37,31 @@ class Experiment(Options):
     name: str = "model"
     """Names the run folder. By default the config file's stem."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """Decides the initial weights, the splits, the order of samples and dropout."""
     device: str = "auto"
+    """`auto`, `gpu`, `cpu`, `numpy`, an index from `cltrain devices`, or part of a name."""
     data: DataSection
+    """The samples, and how they become batches."""
     blocks: dict[str, Block] = Field(default_factory=dict)
+    """Your own groups of layers, by name."""
     model: Layers
-    loss: Annotated[list[Loss], Field(min_length=1)] | None = None
-    """By default it follows the kind of target, as do the metrics."""
-    metrics: list[Metric] | None = None
+    """Layers and blocks, in order."""
+    loss: Annotated[list[Loss], Field(min_length=1), Also(Loss)] | None = None
+    """What training minimises; a list is summed. By default it follows the kind of target."""
+    metrics: Annotated[list[Metric], Also(Metric)] | None = None
+    """What is measured beside the loss. By default they follow the kind of target."""
     optimizer: Optimizer = Field(default_factory=AdamW)
+    """The rule that updates the weights."""
     scheduler: Scheduler = Field(default_factory=Constant)
-    amp: Annotated[Literal["auto", "off", "bf16", "fp16"], BeforeValidator(_amp_from_switch)] = "auto"
+    """How the learning rate changes over the run."""
+    amp: Annotated[Literal["auto", "off", "bf16", "fp16"], BeforeValidator(_amp_from_switch), Also(bool)] = (
+        "auto"
+    )
+    """Mixed precision. `auto`, or true, is bf16 where that is faster, and else `off`."""
     train: TrainSection = Field(default_factory=TrainSection)
+    """How long to train, and which epoch is the best."""
     sweep: dict[str, Any] | None = None
-    """Training passes over it."""
+    """Reserved for searching hyperparameters. Training passes over it."""
 
     hints: ClassVar = {
         "layers": "model",
@@ -94,6 +107,7 @@ class InvalidExperiment(ConfigError):
 
 def load_experiment(path: str | Path, overrides: Overrides = ()) -> Experiment:
     """Raises one ConfigError with every mistake that shows without the data."""
+    load_plugins()
     path, problems = Path(path), list[Problem]()
     config = read_extended(path, Experiment, problems)
     if "name" not in config:
@@ -103,6 +117,7 @@ def load_experiment(path: str | Path, overrides: Overrides = ()) -> Experiment:
 
 def parse_experiment(text: str, origin: str = "config", overrides: Overrides = ()) -> Experiment:
     """As `load_experiment`, for YAML that is in no file. Errors name `origin`."""
+    load_plugins()
     problems: list[Problem] = []
     config = as_config(read_text(text, Place(str(origin), 1), problems), str(origin))
     return _validate(config, overrides, problems)

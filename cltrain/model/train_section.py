@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
-from cltrain.spec.options import Options
+from cltrain.spec.options import Also, Options
 from cltrain.spec.problems import suggest
 
 _NOT_BUILT = {
@@ -68,7 +68,9 @@ class TrainSection(Options):
     """Stops after this many steps. The schedule still spans all the epochs."""
     monitor: str | None = None
     """The figure that picks best.h5. By default val_loss, or loss where there is no validation."""
-    early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_patience_alone)] = None
+    early_stopping: Annotated[
+        EarlyStopping | None, BeforeValidator(_patience_alone), Also(PositiveInt | Literal[False])
+    ] = None
     """Stops after this many epochs in a row in which `monitor` did not improve."""
     accumulate: PositiveInt = 1
     """A step averages the gradients of this many batches, in the memory of one."""
@@ -76,7 +78,7 @@ class TrainSection(Options):
     """Shrinks all gradients together, so that their joint L2 norm is at most this."""
     clip_value: PositiveFloat | None = None
     """Limits each element of each gradient to this size, before `clip_norm`."""
-    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    ema: Annotated[float, Field(gt=0, lt=1), Also(bool)] | None = None
     """Validates and saves a moving average of the weights, with this decay a step; true means 0.999."""
 
     hints: ClassVar[dict[str, str]] = {

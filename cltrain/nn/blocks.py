@@ -21,9 +21,12 @@ def _params(value: Any) -> Map:
 
 
 class Block(Options):
+    """A named list of layers, used as a layer is. One without params may be just the list."""
+
     params: Annotated[dict[str, Any], PlainValidator(_params)] = Map()
     """Default values by name. The layers read them as `$name`, and each use may set them."""
     layers: Layers
+    """Layers and other blocks, in order."""
 
     def spell_out(self, argument: Any, place: Place | None) -> Map:
         """What follows the block's name in a use of it, as a map. A lone value sets the first param."""

@@ -11,6 +11,12 @@ from cltrain.spec.problems import ConfigError, Place, Problem, closest, describe
 from cltrain.spec.values import Map, as_map, place_of, plain
 
 _registries: dict[str, dict[str, type[Component]]] = {}
+failed_plugins: list[str] = []
+"""The packages whose components are missing."""
+
+
+def all_components() -> list[type[Component]]:
+    return [each for registry in _registries.values() for each in registry.values()]
 
 
 def split_component(entry: Any, kind: str) -> tuple[str, Any, Place | None]:
@@ -67,6 +73,10 @@ class Component(Options):
                 raise TypeError(f"the {cls.kind} '{cls.type_name}' is already defined in {holder.__module__}")
 
     @classmethod
+    def unregister(cls) -> None:
+        del _registries[cls.kind][fold(cls.type_name)]
+
+    @classmethod
     def registered(cls) -> dict[str, type[Self]]:
         """The components that derive from this class, by name."""
         found = {each.type_name: each for each in _registries[cls.kind].values() if issubclass(each, cls)}
@@ -87,6 +97,8 @@ class Component(Options):
                 return Problem(f"unknown {cls.kind} '{name}'. Did you mean '{word}: {rest}'?")
         meant = [each for each in known if fold(name) in map(fold, vars(known[each]).get("known_as", ()))]
         advice = suggest(meant[0] if meant else name, [*known, *others])
+        if failed_plugins:
+            advice += f" It may be in a plug-in that failed to load: {', '.join(failed_plugins)}."
         family = cls.kind if Component in cls.__bases__ else cls.__name__.lower()
         return Problem(f"unknown {family} '{name}'. {advice}")
 

@@ -16,6 +16,8 @@ UNKNOWN: Any = object()
 _LONGEST = 200
 VARIABLE = re.compile(r"\$([A-Za-z_]\w*)", re.ASCII)
 _ARITHMETIC = re.compile(r"[\d\s.()]+([-+*/]+[\d\s.()]+)+")
+EXPRESSION = rf"{VARIABLE.pattern}|^{_ARITHMETIC.pattern}$"
+"""What text that `substitute` works out looks like, for the JSON Schema."""
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self, get_args
 
@@ -13,6 +14,13 @@ from pydantic_core import PydanticKnownError
 from cltrain.spec.problems import ConfigError, Place, Problem, closest, suggest
 from cltrain.spec.values import Map, as_map, as_typed, plain
 from cltrain.spec.wording import missing, problems_of
+
+
+@dataclass(frozen=True)
+class Also:
+    """In a field's `Annotated`, tells the JSON Schema of another form that its validators accept."""
+
+    form: Any
 
 
 class _Written:

@@ -17,11 +17,14 @@ from cltrain.spec.component import _registries
 KINDS = sorted(set(_registries) - {"source"})
 
 
-def covered(kind):
+def cases(kind):
     files = sorted(Path(__file__).parent.glob("test_*.py"))
     modules = [importlib.import_module(f"tests.catalogue.{file.stem}") for file in files]
-    cases = [case for module in modules for case in getattr(module, "COVERS", {}).get(kind, ())]
-    return {re.match(r"\w+", case)[0] for case in cases}
+    return [case for module in modules for case in getattr(module, "COVERS", {}).get(kind, ())]
+
+
+def covered(kind):
+    return {re.match(r"\w+", case)[0] for case in cases(kind)}
 
 
 @pytest.mark.parametrize("kind", KINDS)

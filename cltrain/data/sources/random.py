@@ -16,7 +16,9 @@ class Random(Source):
     shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
     """One sample: [features], or [height, width, channels]."""
     classes: Annotated[int, Field(ge=2)] = 10
+    """How many classes the labels have."""
     samples: PositiveInt = 1024
+    """How many samples to draw."""
 
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
         generator = np.random.default_rng(seed)

@@ -1,7 +1,7 @@
 """Activations: layers of their own, and values of the `activation` option."""
 
 import math
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
@@ -9,6 +9,7 @@ from cltrain import engine
 from cltrain.engine import Tensor, clip, exp, where
 from cltrain.nn.initializers import Initializer, zeros
 from cltrain.nn.layer import Axes, Layer, Scope, sample_axes, sample_axis
+from cltrain.spec.options import Also
 
 NO_SCORE = -1e9
 """A score that softmax makes 0 of. It is finite, so that a row of nothing else gives no NaN."""
@@ -229,6 +230,7 @@ def _unplaced(activation: Activation | None) -> Activation | None:
 ActivationOption = Annotated[
     Activation | None,
     BeforeValidator(_none_if_linear),
+    Also(Literal["linear", "none"]),
     AfterValidator(_unplaced),
     Field(description="An activation for the output, such as `relu` or `{leaky_relu: 0.1}`."),
 ]

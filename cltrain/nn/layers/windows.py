@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.spatial import NO_PADDING, Padding, Pair
+from cltrain.spec.options import Also
 
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
 """One number for both axes, or [height, width]."""
@@ -20,11 +21,13 @@ def lower(value: Any) -> Any:
 PaddingOption = Annotated[
     Literal["valid", "same"] | NonNegativeInt | tuple[Sides, Sides],
     BeforeValidator(lower),
+    Also(Literal["VALID", "SAME"]),
     Field(description="`valid`, `same`, a number, [height, width] or [[top, bottom], [left, right]]."),
 ]
 SequencePadding = Annotated[
     Literal["valid", "same", "causal"] | Sides,
     BeforeValidator(lower),
+    Also(Literal["VALID", "SAME"]),
     Field(description="`valid`, `same`, `causal` (all of it before), a number or [before, after]."),
 ]
 

@@ -1,0 +1,48 @@
+"""The JSON Schema of a whole config."""
+
+from typing import get_args
+
+from cltrain.model.experiment import Experiment
+from cltrain.nn.layer import Layer, Layers, Placement
+from cltrain.spec.plugins import load_plugins
+from cltrain.spec.schema import Json, SchemaWriter, any_of, any_spelling, reference
+
+LAYER_LISTS = {get_args(Layers)[1]: reference("layers")}
+
+
+def config_schema() -> Json:
+    """Covers the installed plug-ins too. It checks forms, names and ranges; shapes are for `check`."""
+    load_plugins()
+    definitions: Json = {}
+    in_layers = SchemaWriter(definitions, LAYER_LISTS, expressions=True)
+    layer = any_of([in_layers.component(Layer), reference("expression")])
+    entry = any_of([layer, _block_use(in_layers.options(Placement))])
+    definitions["layers"] = {"type": "array", "items": entry, "minItems": 1}
+
+    config = SchemaWriter(definitions, LAYER_LISTS).options(Experiment)
+    extends = {"type": "string", "description": "A config to start from. Maps merge, and lists replace."}
+    config["properties"] = {"extends": extends, **config["properties"]}
+    blocks = config["properties"]["blocks"]
+    blocks["additionalProperties"] = any_of([blocks["additionalProperties"], reference("layers")])
+    standing_alone = {
+        "required": ["data", "model"],
+        "properties": {"data": {"required": ["source"]}},
+        "if": {"required": ["blocks"]},
+        "else": {"properties": {"model": {"items": layer}}},
+    }
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "cltrain config",
+        **config,
+        "if": {"required": ["extends"]},
+        "else": standing_alone,
+        "definitions": definitions,
+    }
+
+
+def _block_use(placement: Json) -> Json:
+    """A schema cannot read the names of a config's blocks, so any name that is no layer's may be one."""
+    name = {"type": "string", "not": {"pattern": any_spelling(Layer.registered())}}
+    argument = {"properties": placement["properties"]}
+    one_key = {"type": "object", "minProperties": 1, "maxProperties": 1}
+    return any_of([name, one_key | {"propertyNames": name, "additionalProperties": argument}])

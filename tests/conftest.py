@@ -48,6 +48,15 @@ def torch():
 
 
 @pytest.fixture(scope="session")
+def sklearn():
+    import sklearn.metrics
+    import sklearn.neighbors
+    import sklearn.preprocessing
+
+    return sklearn
+
+
+@pytest.fixture(scope="session")
 def oclgrind():
     """The path of the simulator that finds races and out-of-bounds accesses."""
     return shutil.which("oclgrind") or skip_outside_ci("Oclgrind is not installed")

@@ -69,9 +69,11 @@ def _sizes(shape: tuple[int, ...]) -> str:
 def _data_lines(dataset: Dataset) -> list[str]:
     about = dataset.description
     classes = [*about.classes[:_CLASSES_SHOWN], *(["..."] if len(about.classes) > _CLASSES_SHOWN else [])]
+    values = f", from {about.statistics.low:g} to {about.statistics.high:g}" if about.statistics else ""
     return [
         f"samples:    {', '.join(f'{len(split):,} {name}' for name, split in dataset.splits.items())}",
         f"input:      {about.input_kind} {_sizes(about.input_shape)}, {about.input_dtype}",
         f"transforms: {', '.join(each.type_name for each in dataset.transforms) or 'none'}",
-        f"classes:    {len(about.classes)} ({', '.join(classes)})",
+        f"task:       {about.task}, of {about.summary()}{values}",
+        *([f"classes:    {len(about.classes)} ({', '.join(classes)})"] if classes else []),
     ]

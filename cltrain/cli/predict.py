@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cltrain.cli.options import Debug, DeviceChoice, Json, refuse_unbuilt
+from cltrain.cli.options import Debug, DeviceChoice, Json
 from cltrain.cli.output import console, print_json
 
 
@@ -20,24 +20,27 @@ def predict(
             "--output",
             "-o",
             metavar="FILE",
-            help=".csv for classes, .npy for the model's outputs; by default CSV on standard output.",
+            help=".csv for answers, .npy for the model's outputs, or a folder for PNG masks; "
+            "by default CSV on standard output.",
         ),
     ] = None,
-    gallery: Annotated[Path | None, Option(hidden=True)] = None,
-    top: Annotated[str | None, Option(hidden=True)] = None,
+    gallery: Annotated[
+        Path | None, Option(metavar="PATH", help="For an embedder: samples among which to find neighbours.")
+    ] = None,
+    top: Annotated[int | None, Option(metavar="K", min=1, help="How many neighbours; by default 5.")] = None,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
 ) -> None:
     """Run a trained model on new samples."""
-    from cltrain.model.prediction_files import Predictions, check_output
+    from cltrain.model.prediction_files import Predictions, check_output, check_request
     from cltrain.model.trained import Model
 
-    refuse_unbuilt("--gallery or --top", gallery or top, "Write the model's outputs with -o FILE.npy.")
     if output is not None:
-        check_output(output, inputs)
+        check_output(output, [*inputs, *([gallery] if gallery else [])])
     loaded = Model.load(model, device or "auto")
-    predictions = Predictions(loaded, inputs)
+    check_request(loaded, inputs, output, gallery, top)
+    predictions = Predictions(loaded, inputs, gallery, top)
     summary = {"checkpoint": loaded.path, "samples": len(predictions.outputs)}
     if output is not None:
         predictions.write(output)
@@ -45,6 +48,6 @@ def predict(
         if json:
             print_json(summary | {"output": output})
     elif json:
-        print_json(summary | {"predictions": [row._asdict() for row in predictions.rows()]})
+        print_json(summary | {"predictions": predictions.records()})
     else:
         print(predictions.as_csv(), end="", flush=True)

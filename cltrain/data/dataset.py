@@ -1,12 +1,16 @@
 """From the `data` section to samples that are ready for a device."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cltrain.data.description import DataDescription
 from cltrain.data.section import DataSection
 from cltrain.data.splits import Split, stratified_rows
+from cltrain.data.targets import UnfitTargets, input_as_target, measure_targets, read_targets, strata
 from cltrain.data.transforms import Transform, fit_transforms
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,12 @@ class Dataset:
 
 def load_splits(section: DataSection, seed: int) -> tuple[DataDescription, dict[str, Split]]:
     """The source's splits, with validation samples held out of training unless it has its own."""
-    description, splits = section.source.load(seed)
+    description, splits = _with_targets(section, *section.source.load(seed))
     if section.validation == 0:
         splits.pop("validation", None)
     elif "validation" not in splits:
         whole = splits["train"]
-        kept, held_out = stratified_rows(whole.targets, section.validation, seed)
+        kept, held_out = stratified_rows(strata(description, whole), section.validation, seed)
         if not len(held_out):
             raise section.error(
                 f"no class of the {len(whole)} samples has a second one to hold out. "
@@ -36,7 +40,28 @@ def load_splits(section: DataSection, seed: int) -> tuple[DataDescription, dict[
     return description, {name: splits[name] for name in ("train", "validation", "test") if name in splits}
 
 
+def _with_targets(
+    section: DataSection, description: DataDescription, splits: Mapping[str, Split]
+) -> tuple[DataDescription, dict[str, Split]]:
+    if section.target == "input":
+        if section.task not in (None, "regression"):
+            raise section.error("'target: input' is always regression. Remove one of the two.", "task")
+        return input_as_target(description, splits)
+    try:
+        return read_targets(description, splits, section.task)
+    except UnfitTargets as failure:
+        raise section.error(str(failure), "task" if section.task else "source") from None
+
+
 def load_dataset(section: DataSection, seed: int) -> Dataset:
     description, splits = load_splits(section, seed)
+    if description.task == "regression":
+        description = description.model_copy(update={"statistics": measure_targets(splits["train"].wanted)})
     transforms = section.transforms_for(description)
+    holds_pixels = description.input_dtype == "uint8" and len(description.input_shape) == 3
+    if holds_pixels and section.transforms is None and not transforms:
+        _log.warning(
+            "the inputs look like images, and reach the model as 0 to 255. "
+            "Set data.transforms to [to_float, normalize], or to [] to keep them so."
+        )
     return Dataset(description, splits, fit_transforms(transforms, description, splits["train"].inputs))

@@ -4,6 +4,22 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+from cltrain.nn.targets import TargetKind
+
+Task = Literal["classification", "multi_label", "regression"]
+
+
+class TargetStatistics(BaseModel):
+    """Of the training split's regression targets."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    """Both along the last axis."""
+    low: float
+    high: float
+
 
 class DataDescription(BaseModel):
     """Saved in checkpoints, so that a model predicts without its data."""
@@ -14,10 +30,38 @@ class DataDescription(BaseModel):
     """One raw sample, without the batch axis. Images are (height, width, channels)."""
     input_dtype: Literal["uint8", "float32"] = "float32"
     input_kind: Literal["image", "array"] = "array"
-    task: Literal["classification"] = "classification"
-    classes: tuple[str, ...]
-    """Names, in the order of the model's outputs."""
+    task: Task = "classification"
+    classes: tuple[str, ...] = ()
+    """The names of the classes or labels, in the order of their numbers."""
+    columns: tuple[str, ...] = ()
+    """The names of regression targets, along their last axis."""
+    target_shape: tuple[PositiveInt, ...] = ()
+    """One sample's target: () for a class, and (height, width) for a class at each pixel."""
+    soft: bool = False
+    """Whether a classification's targets are probabilities along their last axis."""
+    target_is_input: bool = False
+    statistics: TargetStatistics | None = None
+
+    @property
+    def target_kind(self) -> TargetKind:
+        if self.task == "classification":
+            return "soft" if self.soft else "classes"
+        return "values" if self.task == "regression" else "multi_label"
+
+    @property
+    def positions(self) -> tuple[int, ...]:
+        """The axes of a model's output between the batch and the last."""
+        return self.target_shape if self.target_kind == "classes" else self.target_shape[:-1]
 
     @property
     def outputs(self) -> int:
-        return len(self.classes)
+        return len(self.classes or self.columns)
+
+    def summary(self) -> str:
+        """The targets in a few words."""
+        if self.target_is_input:
+            return "the input itself"
+        noun = {"classes": "classes", "soft": "class probabilities", "multi_label": "labels"}
+        what = noun.get(self.target_kind, "numbers").removesuffix("s" if self.outputs == 1 else "")
+        where = f" at each of {' x '.join(map(str, self.positions))} positions" if self.positions else ""
+        return f"{self.outputs} {what}{where}"

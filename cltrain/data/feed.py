@@ -13,8 +13,9 @@ class ResidentSplit:
     """A split in a state, under a name."""
 
     def __init__(self, state: State, name: str, split: Split):
-        self._inputs, self._targets = f"data/{name}/inputs", f"data/{name}/targets"
-        state.update({self._inputs: split.inputs, self._targets: split.targets})
+        self._inputs = f"data/{name}/inputs"
+        self._targets = self._inputs if split.targets is None else f"data/{name}/targets"
+        state.update({self._inputs: split.inputs, self._targets: split.wanted})
 
     def take(self, tensors: Mapping[str, Tensor], rows: Tensor) -> tuple[Tensor, Tensor]:
         """Raw inputs and targets. A row past the end gives the last sample again."""

@@ -62,18 +62,24 @@ def _with_all_axes(array: Array, shape: tuple[int, ...], source: str) -> Array:
     raise InputError(f"{source}: expected the shape ({expected}), found {array.shape}. {advice}")
 
 
+def check_finite(samples: Array, source: str) -> None:
+    if samples.dtype.kind != "f":
+        return
+    rows = max(1, _CHUNK_VALUES // samples[0].size)
+    for start in range(0, len(samples), rows):
+        chunk = samples[start : start + rows].reshape(-1, samples[0].size)
+        usable = abs(chunk) <= np.finfo(np.float32).max
+        if not usable.all():
+            row, column = np.argwhere(~usable)[0]
+            place = f"row {start + row}" + (f", column {column}" if samples.ndim == 2 else "")
+            raise InputError(
+                f"{source}: expected finite float32 numbers, found {chunk[row, column]} in {place} "
+                "(counted from 0). Fill it in, or remove the row."
+            )
+
+
 def _check_values(samples: Array, description: DataDescription, source: str) -> None:
-    if samples.dtype.kind == "f":
-        rows = max(1, _CHUNK_VALUES // samples[0].size)
-        for start in range(0, len(samples), rows):
-            chunk = samples[start : start + rows].reshape(-1, samples[0].size)
-            usable = abs(chunk) <= np.finfo(np.float32).max
-            if not usable.all():
-                row, column = np.argwhere(~usable)[0]
-                raise InputError(
-                    f"{source}: expected finite float32 numbers, found {chunk[row, column]} in row "
-                    f"{start + row} (counted from 0). Fill it in, or remove the row."
-                )
+    check_finite(samples, source)
     if description.input_dtype == "uint8" and samples.dtype != np.uint8:
         low, high = float(samples.min()), float(samples.max())
         if low < 0 or high > 255 or 0 < high <= 1:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from cltrain.data.description import DataDescription
+from cltrain.data.description import DataDescription, Task
 from cltrain.data.sources import Source
 from cltrain.data.transforms import Normalize, ToFloat, Transform
 from cltrain.spec.options import Options
@@ -19,8 +19,10 @@ class DataSection(Options):
     """The samples in a batch."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of the training samples to hold out. 0 trains on them all."""
-    task: Literal["classification"] | None = None
-    """By default it follows the targets."""
+    task: Task | None = None
+    """What the targets mean. By default it follows their values."""
+    target: Literal["input"] | None = None
+    """With `input`, the model learns to give its raw input back, as an autoencoder does."""
     shuffle: bool = True
     """Whether each epoch takes the samples in a new order."""
     transforms: list[Transform] | None = None
@@ -29,7 +31,6 @@ class DataSection(Options):
     hints: ClassVar[dict[str, str]] = {
         "augment": "This version has no augmentation. Remove the key.",
         "sampler": "This version has no samplers. Remove the key.",
-        "target": "This version trains only on the source's own labels. Remove the key.",
         "dataset": "source",
         "validation_split": "validation",
     }

@@ -18,18 +18,24 @@ class Split:
     """Raw inputs and their targets, one sample a row."""
 
     inputs: Array
-    targets: Array
+    targets: Array | None
+    """None where the source has none, and where the inputs are their own targets."""
 
     def __len__(self) -> int:
         return len(self.inputs)
 
+    @property
+    def wanted(self) -> Array:
+        """What a model should give."""
+        return self.inputs if self.targets is None else self.targets
+
     def checksum(self) -> int:
         """Tells whether the samples have changed between two runs."""
-        inputs, targets = (np.ascontiguousarray(array).data for array in (self.inputs, self.targets))
+        inputs, targets = (np.ascontiguousarray(array).data for array in (self.inputs, self.wanted))
         return zlib.crc32(targets, zlib.crc32(inputs))
 
     def take(self, rows: Array) -> Split:
-        return Split(self.inputs[rows], self.targets[rows])
+        return Split(self.inputs[rows], None if self.targets is None else self.targets[rows])
 
 
 def stratified_rows(labels: Array, share: float, seed: int) -> tuple[Array, Array]:

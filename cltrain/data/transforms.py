@@ -66,9 +66,7 @@ class Normalize(Transform):
                 )
         if self.mean is not None and self.std is not None:
             return self
-        mean, std = _channel_statistics(chunks, channels)
-        # A constant channel is only centred.
-        std = np.where(std > 1e-7 * abs(mean), std, 1.0)
+        mean, std = channel_statistics(chunks, channels)
         measured = {"mean": tuple(mean.tolist()), "std": tuple(std.tolist())}
         return self.model_copy(update={k: v for k, v in measured.items() if getattr(self, k) is None})
 
@@ -77,8 +75,11 @@ class Normalize(Transform):
         return (x - np.asarray(self.mean)) * (1 / np.asarray(self.std))
 
 
-def _channel_statistics(chunks: Iterable[Array], channels: int) -> tuple[Array, Array]:
-    """Merges the chunks' means and deviations (Chan's rule), which survives a large mean."""
+def channel_statistics(chunks: Iterable[Array], channels: int) -> tuple[Array, Array]:
+    """The mean and the standard deviation along the last axis; for a constant channel the latter is 1.
+
+    Merges the chunks' means and deviations (Chan's rule), which survives a large mean.
+    """
     count, mean, deviation = 0, np.zeros(channels), np.zeros(channels)
     for chunk in chunks:
         values = chunk.reshape(-1, channels).astype(np.float64)
@@ -88,7 +89,8 @@ def _channel_statistics(chunks: Iterable[Array], channels: int) -> tuple[Array, 
         deviation += np.einsum("nc,nc->c", values, values) + shift**2 * count * share
         mean += shift * share
         count += len(values)
-    return mean, np.sqrt(deviation / count)
+    std = np.sqrt(deviation / count)
+    return mean, np.where(std > 1e-7 * abs(mean), std, 1.0)
 
 
 def apply_transforms(transforms: Sequence[Transform], x: Tensor) -> Tensor:
@@ -98,10 +100,13 @@ def apply_transforms(transforms: Sequence[Transform], x: Tensor) -> Tensor:
     return x
 
 
+def chunks_of(array: Array) -> Iterator[Array]:
+    rows = max(1, _CHUNK_VALUES // array[0].size)
+    return (array[start : start + rows] for start in range(0, len(array), rows))
+
+
 def _transformed_chunks(transforms: Sequence[Transform], inputs: Array) -> Iterator[Array]:
-    rows = max(1, _CHUNK_VALUES // inputs[0].size)
-    for start in range(0, len(inputs), rows):
-        chunk = inputs[start : start + rows]
+    for chunk in chunks_of(inputs):
         yield evaluate({"x": apply_transforms(transforms, placeholder("x", chunk.shape))}, {"x": chunk})["x"]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from cltrain.data.dataset import Dataset, load_dataset
 from cltrain.errors import CltrainError
 from cltrain.model.experiment import Experiment, InvalidExperiment, Overrides, load_experiment
-from cltrain.model.factory import build_network, build_objective
+from cltrain.model.pipeline import build_pipeline
 from cltrain.model.review import review_training
 from cltrain.nn.network import Network
 from cltrain.spec.problems import ConfigError, Problem
@@ -36,10 +36,8 @@ def _further_problems(remainder: Experiment | None) -> tuple[Problem, ...]:
 
 def _fit_together(experiment: Experiment) -> tuple[Dataset, Network]:
     dataset = load_dataset(experiment.data, experiment.seed)
-    about = dataset.description
-    network = build_network(experiment, about.input_shape, about.outputs)
-    objective = build_objective(experiment, network, about.task, about.classes)
-    experiment.train.watched(objective.directions, validated="validation" in dataset.splits)
-    for warning in review_training(experiment, network, len(dataset.splits["train"])):
+    pipeline = build_pipeline(experiment, dataset.description, dataset.transforms)
+    experiment.train.watched(pipeline.objective.directions, validated="validation" in dataset.splits)
+    for warning in review_training(experiment, pipeline.network, len(dataset.splits["train"])):
         _log.warning("%s", warning)
-    return dataset, network
+    return dataset, pipeline.network

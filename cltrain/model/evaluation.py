@@ -1,17 +1,22 @@
 """The loss and metrics of a whole split, with every sample counted exactly once."""
 
+import logging
 from collections.abc import Mapping
 
+import numpy as np
+
 from cltrain.data.feed import ResidentSplit
-from cltrain.data.splits import Split
+from cltrain.data.splits import Split, epoch_order
 from cltrain.engine import State, Tensor, equal, iota, jit
 from cltrain.engine.backend import Amp
+from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import origin
 from cltrain.model.pipeline import Pipeline
 from cltrain.model.totals import Totals
 from cltrain.nn.batch import Batch
 
-_POSITION = "evaluation/position"
+_log = logging.getLogger(__name__)
+_POSITION, _ROWS = "evaluation/position", "evaluation/rows/"
 
 
 class Evaluator:
@@ -20,6 +25,10 @@ class Evaluator:
     def __init__(self, state: State, pipeline: Pipeline, split: Split, batch_size: int, amp: Amp = "off"):
         self._state, self._pipeline, self._samples = state, pipeline, len(split)
         self._batch_size = min(batch_size, len(split))
+        self._warned = False
+        if pipeline.objective.compares_samples:
+            # In rows that are sorted by class, most batches would hold nothing to compare.
+            split = split.take(epoch_order(len(split), seed=0, epoch=0))
         self._resident = ResidentSplit(state, "evaluation", split)
         self._totals = Totals(state, "evaluation/totals/", pipeline, split)
         state.declare(_POSITION, (), "int32")
@@ -27,9 +36,24 @@ class Evaluator:
 
     def __call__(self) -> dict[str, float]:
         self._state[_POSITION] = 0
+        rows: dict[str, list[Array]] = {name: [] for name in self._state if name.startswith(_ROWS)}
         for _ in range(0, self._samples, self._batch_size):
             self._program()
-        return self._totals.read()
+            for name, parts in rows.items():
+                parts.append(self._state[name])
+        sums = self._totals.sums()
+        self._warn_of_idle_losses(sums)
+        joined = {name.removeprefix(_ROWS): np.concatenate(parts) for name, parts in rows.items()}
+        return self._pipeline.objective.results(sums | joined)
+
+    def _warn_of_idle_losses(self, sums: Mapping[str, Array]) -> None:
+        if not self._warned and (idle := self._pipeline.objective.idle_losses(sums)):
+            self._warned = True
+            _log.warning(
+                "%s finds nothing to measure in these %d samples, so their loss says nothing of the model. "
+                "Raise data.validation or data.batch_size.",
+                *(idle[0].type_name, self._samples),
+            )
 
     def _next_batch(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         position = tensors[_POSITION]
@@ -39,5 +63,7 @@ class Evaluator:
             # The last batch is padded with samples that weigh nothing.
             weight = (rows < self._samples).astype("float32")
         output = self._pipeline.forward(self._pipeline.weights_in(tensors), raw).output
-        totals = self._totals.added(tensors, Batch(output, target, weight), first=equal(position, 0))
-        return {_POSITION: position + 1, **totals}
+        batch = Batch(output, target, weight)
+        with origin("metrics"):
+            kept = {_ROWS + name: value for name, value in self._pipeline.objective.rows(batch).items()}
+        return {_POSITION: position + 1, **self._totals.added(tensors, batch, equal(position, 0)), **kept}

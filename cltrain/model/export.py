@@ -56,14 +56,18 @@ def _write_onnx(model: Model, path: Path) -> None:
     saved, pipeline = model.checkpoint, model.pipeline
 
     def infer(weights: Mapping[str, Tensor], raw: Tensor) -> dict[str, Tensor]:
-        output = pipeline.forward(weights, raw).output
+        output = pipeline.predict(weights, raw)
         probabilities = pipeline.objective.probabilities(output)
         return {"output": output} | ({} if probabilities is None else {"probabilities": probabilities})
 
     if sum(array.nbytes for array in saved.weights.values()) >= onnx.checker.MAXIMUM_PROTOBUF:
         raise InputError("the weights are over 2 GB, which one ONNX file cannot hold. Export as h5 instead.")
     proto = to_onnx(infer, saved.weights, saved.description.input_shape, saved.experiment.name)
-    onnx.helper.set_model_props(proto, {"classes": json.dumps(saved.description.classes, ensure_ascii=False)})
+    classes = () if pipeline.objective.embeds else pipeline.objective.targets.classes
+    names = {"classes": classes, "columns": saved.description.columns}
+    onnx.helper.set_model_props(
+        proto, {key: json.dumps(value, ensure_ascii=False) for key, value in names.items() if value}
+    )
     onnx.checker.check_model(proto, full_check=True)
     with replacing(path) as file:
         file.write(proto.SerializeToString())

@@ -1,18 +1,26 @@
 """From an experiment, and what is known of its data, to a network and an objective."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from cltrain.data.description import DataDescription
+from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Shape
+from cltrain.engine.graph.tensor import placeholder
 from cltrain.model.experiment import Experiment
-from cltrain.nn import Loss, Metric
+from cltrain.model.units import choose_units, output_range
+from cltrain.nn import Batch, Loss, Metric
 from cltrain.nn.layer import show_shape
-from cltrain.nn.losses import CrossEntropy
-from cltrain.nn.metrics import Accuracy
+from cltrain.nn.losses.classification import BinaryCrossEntropy, CrossEntropy, ScoreLoss
+from cltrain.nn.losses.embedding import PairLoss
+from cltrain.nn.losses.regression import MeanSquaredError
+from cltrain.nn.metrics.classification import F1, Accuracy, Iou, ScoreMetric
+from cltrain.nn.metrics.ranking import RecallAtK
+from cltrain.nn.metrics.regression import R2, Mae, Rmse
 from cltrain.nn.network import Network
 from cltrain.nn.objective import Objective
-from cltrain.spec.problems import ConfigError, Problem
-
-_DEFAULTS: dict[str, tuple[type[Loss], type[Metric]]] = {"classification": (CrossEntropy, Accuracy)}
+from cltrain.nn.targets import KIND_NAMES, Targets
+from cltrain.spec.problems import ConfigError, Problem, suggest
 
 
 def build_network(experiment: Experiment, input_shape: Shape, outputs: int) -> Network:
@@ -20,24 +28,177 @@ def build_network(experiment: Experiment, input_shape: Shape, outputs: int) -> N
     return Network(experiment.model, experiment.blocks, input_shape, outputs)
 
 
-def build_objective(experiment: Experiment, network: Network, task: str, classes: Sequence[str]) -> Objective:
-    """Raises a ConfigError at the line of the last layer if its output does not fit the targets."""
-    if network.output_shape != (len(classes),):
-        advice = "End the model with 'dense: $outputs'"
-        if len(network.output_shape) > 1:
-            advice += ", after 'flatten' or 'global_avg_pool'"
-        message = (
-            f"expected the model's output to be (batch, {len(classes)}), a score for each class, "
-            f"found {show_shape((1, *network.output_shape))}. {advice}."
-        )
-        raise ConfigError(Problem(message, network.layers[-1].place, network.layers[-1].path))
+def count_outputs(experiment: Experiment, description: DataDescription) -> int:
+    """`$outputs`."""
+    targets = _describe_targets(experiment.loss or [], description)
+    if targets.kind == "values":
+        return description.outputs
+    return 1 if _has_two_classes(targets) and targets.one_vs_rest else len(targets.classes)
+
+
+def _symbolic_output(network: Network) -> Tensor:
+    """The graph of inference, to look at and not to run."""
+    weights = {name: placeholder(name, weight.shape) for name, weight in network.weights.items()}
+    return network.forward(weights, placeholder("input", (2, *network.input_shape))).output
+
+
+def build_objective(experiment: Experiment, network: Network, description: DataDescription) -> Objective:
+    """Raises a ConfigError at the line of a loss, a metric or a last layer that does not fit the targets."""
+    losses = experiment.loss or [_default_loss(description, network)]
+    embeds = all(isinstance(loss, PairLoss) for loss in losses)
+    metrics = _default_metrics(description, embeds) if experiment.metrics is None else experiment.metrics
+    _check_kinds([*losses, *metrics], description, embeds)
+    targets = _describe_targets(losses, description)
+    if embeds:
+        _check_embedding(network)
+    else:
+        _check_output_shape(network, description, targets, losses)
+        _check_final_activation(network, targets, losses)
+    if targets.kind == "values":
+        targets = _with_units(targets, description, network, losses)
     if not any(weight.trainable for weight in network.weights.values()):
         raise experiment.error("no layer has weights to train. Add one, or unfreeze one.", "model")
-    loss, metric = _DEFAULTS[task]
-    metrics = [metric()] if experiment.metrics is None else experiment.metrics
-    return Objective(experiment.loss or [loss()], metrics, network.ends_in)
+    objective = Objective(losses, metrics, network.ends_in, targets)
+    # Options such as class weights are checked where they are used.
+    target = placeholder("target", (2, *description.target_shape), "int32")
+    trial = Batch(placeholder("output", (2, *network.output_shape)), target)
+    objective.sums(trial)
+    objective.rows(trial)
+    return objective
 
 
 def resolve(experiment: Experiment, objective: Objective) -> Experiment:
     """The experiment with the loss and metrics that it left to the data written out."""
     return experiment.model_copy(update={"loss": objective.losses, "metrics": objective.metrics})
+
+
+def _default_loss(description: DataDescription, network: Network) -> Loss:
+    if description.task == "regression":
+        return MeanSquaredError()
+    lone_score = description.outputs == 2 and network.output_shape[-1:] == (1,)
+    return BinaryCrossEntropy() if description.task == "multi_label" or lone_score else CrossEntropy()
+
+
+def _default_metrics(description: DataDescription, embeds: bool) -> list[Metric]:
+    if description.task == "regression":
+        return [Rmse()] if description.target_is_input else [Rmse(), Mae(), R2()]
+    if embeds:
+        return [RecallAtK()] if description.target_kind == "classes" else []
+    if description.positions:
+        return [Accuracy(), Iou()]
+    return [Accuracy(), F1()] if description.task == "multi_label" else [Accuracy()]
+
+
+def _has_two_classes(targets: Targets) -> bool:
+    return targets.kind in ("classes", "soft") and len(targets.classes) == 2
+
+
+def _describe_targets(losses: Sequence[Loss], description: DataDescription) -> Targets:
+    one_vs_rest = any(isinstance(loss, BinaryCrossEntropy) for loss in losses)
+    targets = Targets(description.target_kind, description.classes, one_vs_rest=one_vs_rest)
+    ignoring = [(loss, loss.ignore) for loss in losses if isinstance(loss, ScoreLoss) and loss.ignore]
+    if not ignoring:
+        return targets
+    for loss, name in ignoring:
+        if targets.kind != "classes":
+            raise loss.error(f"{KIND_NAMES[targets.kind]} have no class to ignore. Remove it.", "ignore")
+        if name not in targets.classes:
+            advice = suggest(name, targets.classes[:30], "classes")
+            raise loss.error(f"the data has no class '{name}'. {advice}", "ignore")
+        if name != ignoring[0][1]:
+            raise loss.error(f"another loss ignores '{ignoring[0][1]}', and all share one class.", "ignore")
+        if len(targets.classes) < 3:
+            raise loss.error(f"without '{name}' only one class is left. Remove it.", "ignore")
+    others = tuple(each for each in targets.classes if each != name)
+    return replace(targets, classes=others, ignored=targets.classes.index(name))
+
+
+def _check_kinds(components: Sequence[Loss | Metric], description: DataDescription, embeds: bool) -> None:
+    kind, problems = description.target_kind, list[Problem]()
+    for each in components:
+        if kind not in each.accepts:
+            family = Loss if isinstance(each, Loss) else Metric
+            fitting = [name for name, other in family.registered().items() if kind in other.accepts]
+            message = (
+                f"it judges {' or '.join(KIND_NAMES[accepted] for accepted in each.accepts)}, but the "
+                f"targets are {description.summary()}. If they are misread, set data.task. "
+                f"Otherwise choose from: {', '.join(fitting)}."
+            )
+        elif isinstance(each, PairLoss) and description.positions:
+            message = f"it needs one class for each sample, but the targets are {description.summary()}."
+        elif isinstance(each, ScoreMetric) and embeds:
+            message = "it needs class scores, but this loss trains embeddings. Use recall_at_k."
+        else:
+            continue
+        problems += each.error(message).problems
+    if problems:
+        raise ConfigError(*problems)
+
+
+def _at_last_layer(network: Network, message: str) -> ConfigError:
+    return ConfigError(Problem(message, network.layers[-1].place, network.layers[-1].path))
+
+
+def _check_embedding(network: Network) -> None:
+    if len(network.output_shape) != 1:
+        raise _at_last_layer(
+            network,
+            "expected the model's output to be (batch, features), an embedding for each sample, found "
+            f"{show_shape((1, *network.output_shape))}. Put 'flatten' or 'global_avg_pool' before the end.",
+        )
+
+
+def _check_output_shape(
+    network: Network, description: DataDescription, targets: Targets, losses: Sequence[Loss]
+) -> None:
+    found, width = network.output_shape, len(targets.classes) or description.outputs
+    needs_softmax = any("multi_label" not in loss.accepts for loss in losses)
+    lone_score = _has_two_classes(targets) and found == (*description.positions, 1)
+    if found == (*description.positions, width) or (lone_score and not needs_softmax):
+        return
+    wanted = (*description.positions, 1 if _has_two_classes(targets) and targets.one_vs_rest else width)
+    if lone_score:
+        advice = "Give it $outputs, or use 'loss: binary_cross_entropy' with one output"
+    elif not description.positions:
+        advice = "End the model with 'dense: $outputs'"
+        advice += ", after 'flatten' or 'global_avg_pool'" if len(found) > 1 else ""
+    elif found[:-1] == wanted[:-1]:
+        advice = "Give the last layer $outputs filters or units"
+    else:
+        advice = "Undo each pooling or stride with 'upsample', or end with 'reshape'"
+    meaning = {"values": "the shape of the targets", "multi_label": "a score for each label"}
+    raise _at_last_layer(
+        network,
+        f"expected the model's output to be {show_shape((1, *wanted))}, "
+        f"{meaning.get(targets.kind, 'a score for each class')}, found {show_shape((1, *found))}. {advice}.",
+    )
+
+
+def _check_final_activation(network: Network, targets: Targets, losses: Sequence[Loss]) -> None:
+    """A loss takes the place of the activation that it has inside, but of no other."""
+    scoring = [loss for loss in losses if isinstance(loss, ScoreLoss)]
+    independent = targets.one_vs_rest or targets.kind == "multi_label" or network.output_shape[-1] == 1
+    if scoring and network.ends_in and (network.ends_in == "sigmoid") != independent:
+        reading, other = "through one softmax", "binary_cross_entropy"
+        if independent:
+            reading, other = "each through a sigmoid", "cross_entropy"
+        advice = f", or use 'loss: {other}'" if targets.kind in ("classes", "soft") else ""
+        raise _at_last_layer(
+            network,
+            f"the model ends in {network.ends_in}, but {scoring[0].type_name} reads these outputs {reading}. "
+            f"Remove the {network.ends_in}{advice}.",
+        )
+
+
+def _with_units(
+    targets: Targets, description: DataDescription, network: Network, losses: Sequence[Loss]
+) -> Targets:
+    assert description.statistics is not None
+    squashing = next((loss for loss in losses if loss.takes_logits), None)
+    try:
+        units = choose_units(description, (0, 1) if squashing else output_range(_symbolic_output(network)))
+    except ValueError as failure:
+        if squashing:
+            raise squashing.error(f"it {failure} Use mse.") from None
+        raise _at_last_layer(network, f"the model {failure} Remove its last activation.") from None
+    return replace(targets, units=units, mean=description.statistics.mean)

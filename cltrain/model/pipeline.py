@@ -9,7 +9,7 @@ from cltrain.engine import State, Tensor
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import origin
 from cltrain.model.experiment import Experiment
-from cltrain.model.factory import build_network, build_objective
+from cltrain.model.factory import build_network, build_objective, count_outputs
 from cltrain.nn.network import Forward, Network
 from cltrain.nn.objective import Objective
 
@@ -36,6 +36,10 @@ class Pipeline:
             x = apply_transforms(self.transforms, raw)
         return self.network.forward(weights, x, training, keys, first_sample, epoch=epoch)
 
+    def predict(self, weights: Mapping[str, Tensor], raw: Tensor) -> Tensor:
+        """The outputs as users get them."""
+        return self.objective.prediction(self.forward(weights, raw).output)
+
     def weights_in(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The weights among a state's tensors, by the network's own names."""
         return {name: tensors[WEIGHTS + name] for name in self.network.weights}
@@ -44,8 +48,8 @@ class Pipeline:
 def build_pipeline(
     experiment: Experiment, description: DataDescription, transforms: Sequence[Transform]
 ) -> Pipeline:
-    network = build_network(experiment, description.input_shape, description.outputs)
-    objective = build_objective(experiment, network, description.task, description.classes)
+    network = build_network(experiment, description.input_shape, count_outputs(experiment, description))
+    objective = build_objective(experiment, network, description)
     return Pipeline(transforms, network, objective)
 
 

@@ -32,7 +32,7 @@ class Predictor:
     def _program(self, size: int) -> Program:
         def forward(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
             weights, raw = self._pipeline.weights_in(tensors), tensors[f"prediction/{size}/input"]
-            return {f"prediction/{size}/output": self._pipeline.forward(weights, raw).output}
+            return {f"prediction/{size}/output": self._pipeline.predict(weights, raw)}
 
         if size not in self._programs:
             self._programs[size] = jit(forward, self._state)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from cltrain.data.splits import Split
 from cltrain.engine import State, Tensor, where
-from cltrain.engine.graph.dtypes import as_array
+from cltrain.engine.graph.dtypes import Array, as_array
 from cltrain.engine.graph.tensor import origin, placeholder
 from cltrain.model.pipeline import Pipeline
 from cltrain.nn.batch import Batch
@@ -13,7 +13,7 @@ from cltrain.nn.batch import Batch
 class Totals:
     def __init__(self, state: State, prefix: str, pipeline: Pipeline, split: Split):
         self._state, self._objective = state, pipeline.objective
-        target, dtype = as_array(split.targets[:1])
+        target, dtype = as_array(split.wanted[:1])
         output = placeholder("output", (1, *pipeline.network.output_shape))
         sums = self._objective.sums(Batch(output, placeholder("target", target.shape, dtype)))
         self.names = {name: prefix + name for name in sums}
@@ -31,6 +31,10 @@ class Totals:
                 for name, value in self._objective.sums(batch).items()
             }
 
+    def sums(self) -> dict[str, Array]:
+        """Waits for the device."""
+        return {name: self._state[held] for name, held in self.names.items()}
+
     def read(self) -> dict[str, float]:
-        """The loss and the metrics so far. Waits for the device."""
-        return self._objective.results({name: self._state[held] for name, held in self.names.items()})
+        """The loss and the metrics so far, but for those that rank a whole split."""
+        return self._objective.results(self.sums())

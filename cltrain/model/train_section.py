@@ -97,14 +97,17 @@ class TrainSection(Options):
         return (0.999 if value else None) if isinstance(value, bool) else value
 
     def watched(self, directions: Mapping[str, str], validated: bool) -> Monitor:
-        """`directions` holds "min" or "max" for the loss and each metric."""
-        choices = dict(directions)
+        """`directions` holds "min" or "max" for the loss and each metric, as `Objective.directions` does."""
+        choices = {name: way for name, way in directions.items() if not name.startswith("val_")}
         if validated:
-            choices |= {f"val_{name}": direction for name, direction in directions.items()}
+            choices |= {f"val_{name.removeprefix('val_')}": way for name, way in directions.items()}
         name = self.monitor or ("val_loss" if validated else "loss")
         if name in choices:
             return Monitor(name, maximise=choices[name] == "max")
         if (trained := name.removeprefix("val_")) in choices:
             advice = f"Raise data.validation above 0, or monitor '{trained}'."
             raise self.error(f"'{name}' needs validation samples, and there are none. {advice}", "monitor")
+        if f"val_{trained}" in directions:
+            advice = f"Monitor 'val_{trained}'." if validated else "Raise data.validation above 0."
+            raise self.error(f"'{trained}' is measured only on validation samples. {advice}", "monitor")
         raise self.error(f"this run does not measure '{name}'. {suggest(name, choices)}", "monitor")

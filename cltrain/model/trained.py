@@ -54,7 +54,7 @@ class Model:
 
     def predict(self, inputs: Any) -> Array:
         """The model's outputs for an array of raw samples, as the training data holds them."""
-        return self.outputs(as_samples(inputs, self.checkpoint.description, "predict"))
+        return self.outputs(self.samples(inputs, "predict"))
 
     def evaluate(self, split: str | None = None) -> dict[str, float]:
         """The loss and metrics on "test", "validation" or "train"; by default on test, else validation."""
@@ -76,11 +76,18 @@ class Model:
         metrics = Evaluator(self._state_with_weights(), self.pipeline, samples, batch_size)()
         return Evaluation(self.path, name, len(samples), metrics)
 
-    def probabilities(self, outputs: Array) -> Array:
+    def samples(self, values: Any, source: str) -> Array:
+        """The values, checked, as rows that the model takes. Errors name `source`."""
+        return as_samples(values, self.checkpoint.description, source)
+
+    def probabilities(self, outputs: Array) -> Array | None:
         shares = self.pipeline.objective.probabilities(placeholder("outputs", outputs.shape))
-        if shares is None:
-            raise InputError(f"{self.path}: its loss gives no class probabilities. Write a .npy file.")
-        return evaluate({"shares": shares}, {"outputs": outputs})["shares"]
+        return None if shares is None else evaluate({"shares": shares}, {"outputs": outputs})["shares"]
+
+    def comparable(self, outputs: Array) -> Array:
+        """Embeddings between which Euclidean distance is the right measure."""
+        points = self.pipeline.objective.comparable(placeholder("outputs", outputs.shape))
+        return evaluate({"points": points}, {"outputs": outputs})["points"]
 
     @cached_property
     def outputs(self) -> Predictor:
@@ -103,7 +110,7 @@ class Model:
             raise InputError(f"unknown split '{name}'. {suggest(name, _SPLITS, 'splits')}")
         saved = self.checkpoint
         description, splits = load_splits(saved.experiment.data, saved.experiment.seed)
-        if description != saved.description:
+        if description != saved.description.model_copy(update={"statistics": None}):
             raise InputError(f"{self.path}: its source no longer gives the shapes and classes it learned.")
         wanted = name or ("test" if "test" in splits else "validation")
         if wanted not in splits:

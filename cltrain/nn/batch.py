@@ -1,11 +1,19 @@
 """What losses and metrics are computed from."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from cltrain.engine import Tensor, full, where
-from cltrain.engine.graph.dtypes import Shape
+from cltrain.engine import Tensor, argmax, full, one_hot, where
+from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.errors import ShapeError
 from cltrain.nn.layer import show_shape
+from cltrain.nn.targets import Targets
+
+
+def mean_of(sums: Mapping[str, Array]) -> float:
+    """The result of what `Batch.average` began."""
+    return float(sums["total"]) / float(sums["count"]) if sums["count"] else math.nan
 
 
 @dataclass(frozen=True)
@@ -13,23 +21,56 @@ class Batch:
     output: Tensor
     target: Tensor
     weight: Tensor | None = None
-    """A float for each sample: 0 for the padding of a short batch. None stands for all ones."""
+    """A float for each sample or each label: 0 for padding and ignored labels. None stands for all ones."""
+    about: Targets = field(default_factory=Targets)
+
+    def weighted(self, values: Tensor) -> Tensor:
+        """Values of shape (batch, ...) times their weights. Padding gives 0, even for a NaN."""
+        if self.weight is None:
+            return values.astype("float32")
+        weight = self.weight.reshape(*self.weight.shape, *(1,) * (values.ndim - self.weight.ndim))
+        return where(weight > 0, values * weight, 0)
 
     def total(self, values: Tensor) -> Tensor:
-        """The weighted sum of values of shape (batch, ...). Padding adds nothing, not even a NaN."""
-        if self.weight is None:
-            return values.astype("float32").sum()
-        weight = self.weight.reshape(-1, *(1,) * (values.ndim - 1))
-        return where(weight > 0, values * weight, 0).sum()
+        return self.weighted(values).sum()
+
+    def column_totals(self, values: Tensor) -> Tensor:
+        """A `total` for each position along the last axis."""
+        return self.weighted(values).sum(range(values.ndim - 1))
 
     def count(self, shape: Shape) -> Tensor:
         """The `total` of ones of this shape."""
-        ones = full(shape, 1)
-        return full((), ones.size) if self.weight is None else self.weight.sum() * (ones.size // shape[0])
+        size = math.prod(shape)
+        return full((), size) if self.weight is None else self.weight.sum() * (size // self.weight.size)
 
     def average(self, values: Tensor) -> dict[str, Tensor]:
         """The sums whose ratio is the mean of the values."""
         return {"total": self.total(values), "count": self.count(values.shape)}
+
+    @property
+    def independent(self) -> bool:
+        """Whether each score answers a yes-or-no question of its own, through a sigmoid."""
+        return self.about.kind == "multi_label" or self.about.one_vs_rest or self.output.shape[-1] == 1
+
+    def truth(self) -> Tensor:
+        """The target in the output's shape. A lone score stands for the second of two classes."""
+        if self.about.kind == "soft" and self.output.shape[-1] == 1:
+            return self.target[..., 1:]
+        if self.about.kind != "classes":
+            return self.target
+        self.expect_class_scores()
+        width = self.output.shape[-1]
+        return one_hot(self.target, width) if width > 1 else self.target[..., None] > 0
+
+    def labels(self) -> Tensor:
+        """The right class; of soft targets, the likeliest."""
+        if self.about.kind == "soft":
+            return argmax(self.target)
+        self.expect_class_scores()
+        return self.target
+
+    def predicted_labels(self) -> Tensor:
+        return argmax(self.output) if self.output.shape[-1] > 1 else (self.output[..., 0] > 0).astype("int32")
 
     def expect_class_scores(self) -> None:
         """Checks that the output has a score per class for each label of the target."""

@@ -60,7 +60,6 @@ def test_too_few_samples_to_validate():
     [
         {"augment": ["flip"]},
         {"sampler": "balanced"},
-        {"target": "input"},
         {"validation": {"share": 0.1, "group": "patient"}},
         {"source": "mnist"},
     ],

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from cltrain.data.description import DataDescription
 from cltrain.model.factory import build_objective
 from cltrain.spec.problems import ConfigError
 from tests.nn.networks import experiment_of, network_of, random_weights, run, samples
@@ -143,7 +144,9 @@ def test_mistakes_that_need_no_data(text, message):
 def test_shape_errors_are_at_the_layers_line(text, message):
     experiment = experiment_of(text)
     with pytest.raises(ConfigError, match=f"^net.yaml:{message}"):
-        build_objective(experiment, network_of(text), "classification", list("abcd"))
+        build_objective(
+            experiment, network_of(text), DataDescription(input_shape=(8, 8, 3), classes=tuple("abcd"))
+        )
 
 
 def test_layers_unfreeze_at_their_epoch_and_no_sooner_than_their_block():

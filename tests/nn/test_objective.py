@@ -4,8 +4,8 @@ import pytest
 from cltrain.engine import constant, softmax
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.nn import Batch
-from cltrain.nn.losses import CrossEntropy
-from cltrain.nn.metrics import Accuracy
+from cltrain.nn.losses.classification import CrossEntropy
+from cltrain.nn.metrics.classification import Accuracy
 from cltrain.nn.objective import Objective
 
 LOGITS = np.log([[0.7, 0.2, 0.1], [0.1, 0.5, 0.4], [0.25, 0.25, 0.5]]) + 3

@@ -10,7 +10,7 @@ from cltrain.spec.problems import Problem, fold
 
 _NOT_BUILT = (
     *("penguins", "mnist", "cifar10", "cifar100"),
-    *("image_folder", "image_masks", "table", "text", "arrays"),
+    *("image_folder", "image_masks", "table", "text"),
 )
 
 
@@ -19,7 +19,11 @@ class Source(Component, kind="source"):
 
     @abstractmethod
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
-        """What the samples are, and the splits: `train`, and `validation` and `test` if it has its own."""
+        """What the samples are, and the splits: `train`, and `validation` and `test` if it has its own.
+
+        Where the description names classes, targets are their numbers. Where it names none, targets are
+        raw numbers or text, whose meaning is inferred or set by `data.task`.
+        """
 
     @classmethod
     def unknown(cls, name: str, others: Iterable[str] = ()) -> Problem:

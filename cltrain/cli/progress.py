@@ -54,6 +54,7 @@ class Lines(Listener):
 
     def thawing(self, run: Training, epoch: int) -> None:
         self._say(_THAWING.format(epoch))
+        self._marks.clear()  # The speed so far says nothing of the new step's.
 
     def epoch_done(self, run: Training, epoch: Epoch) -> None:
         self._say(f"{self._epoch_line(run, epoch)}  {self._pace(run)}")
@@ -125,6 +126,7 @@ class Bar(Lines):
 
     def thawing(self, run: Training, epoch: int) -> None:
         self._waiting.append(_THAWING.format(epoch))
+        self._marks.clear()
         self._draw()
 
     def epoch_done(self, run: Training, epoch: Epoch) -> None:

@@ -126,13 +126,13 @@ class Options(BaseModel):
             elif name in cls.model_fields:
                 given.put(name, value, place)
             else:
-                option, advice = cls._advise(key)
+                option, advice = cls._advise(key, in_file=bool(place and place.line))
                 meant.add(option)
                 problems.append(Problem(f"unknown option '{key}'. {advice}", place))
         return given, problems, meant
 
     @classmethod
-    def _advise(cls, key: str) -> tuple[str, str]:
+    def _advise(cls, key: str, in_file: bool) -> tuple[str, str]:
         if (option := re.split("[:= ]", key)[0]) in cls.model_fields:
             return option, f"Write '{option}: {key[len(option) :].lstrip(':= ')}', with a colon and a space."
         hint = cls.hints.get(key) or closest(key, [*cls.model_fields, *cls.aliases])
@@ -143,7 +143,8 @@ class Options(BaseModel):
         for name, field in cls.model_fields.items():
             for section in (field.annotation, *get_args(field.annotation)):
                 if key in getattr(section, "model_fields", ()):
-                    return "", f"It belongs under '{name}': indent it there."
+                    fix = "indent it there" if in_file else f"write '{name}.{key}'"
+                    return "", f"It belongs under '{name}': {fix}."
         return "", suggest(key, cls.option_names(), "options")
 
     @classmethod

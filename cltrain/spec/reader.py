@@ -13,6 +13,7 @@ from cltrain.spec.values import Integer, List, Map, Real, Text
 
 MOST_BYTES = 1 << 20
 MOST_VALUES = 200_000
+_STAR = 'Text that starts with a star needs quotes: "*/bias".'
 DEEPEST = 100
 
 INTEGER = re.compile(r"^([-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+)$")
@@ -131,6 +132,8 @@ class _Reader:
             return self._failure(f"the '{opening}' lacks its '{closing}', or a comma between items.", opened)
         if "'`'" in problem:
             return self._failure("backticks belong to Markdown, not to YAML. Remove them.", line)
+        if "an alias" in context:
+            return self._failure(f"a '*' starts an alias in YAML. {_STAR}", line)
         if "escape" in problem:
             return self._failure("a backslash in double quotes starts an escape. Use single quotes.", line)
         if "quoted scalar" in context:
@@ -154,7 +157,7 @@ class _Reader:
         value: Any
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self._failure(f"no finished value above is marked '&{event.anchor}'.", line)
+                raise self._failure(f"no finished value above is marked '&{event.anchor}'. {_STAR}", line)
             value, size = self._anchors[event.anchor]
             self._count(size, line)
             return value
@@ -207,6 +210,8 @@ class _Reader:
         entries, merged = Map(self._place(line)), []
         while not isinstance(key := self._parser.get_event(), yaml.MappingEndEvent):
             line = key.start_mark.line
+            if isinstance(key, yaml.AliasEvent):
+                raise self._failure(f"a key cannot be an alias. {_STAR}", line)
             if not isinstance(key, yaml.ScalarEvent):
                 raise self._failure("expected a name before the ':'. Check the brackets.", line)
             value = self._value(depth + 1)

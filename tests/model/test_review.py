@@ -17,6 +17,7 @@ from tests.tiny import write_tiny
         (["model=[dense: {units: 3, trainable: {from_epoch: 2}}]"], "no layer trains in epoch 1"),
         (["model.0.trainable=false", "optimizer.groups={dense_1: {lr: 1}}"], "matches no trainable layer"),
         (["train.ema=1"], "below 1"),
+        (["clip_norm=1"], "write 'train.clip_norm'"),
         (["train.clip_norm=0"], "above 0"),
         (["train.early_stopping=true"], "the number of epochs to wait"),
         (["train.early_stopping=0"], "above 0"),

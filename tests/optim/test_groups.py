@@ -3,7 +3,7 @@ import pytest
 from cltrain.errors import InputError
 from cltrain.model.checking import check_config
 from cltrain.optim.optimizers import Optimizer
-from tests.tiny import CONFIG
+from tests.tiny import CONFIG, tiny
 
 WEIGHTS = ["conv2d_1/kernel", "body.conv2d_1/kernel", "body.norm/beta", "head/kernel", "head/bias"]
 
@@ -62,3 +62,9 @@ def test_check_names_the_line_of_each_pattern_that_matches_nothing(tmp_path):
         InputError, match=r"(?s)a.yaml:18: optimizer adamw.groups: 'dense_3'.*a.yaml:20: .*'cnv'"
     ):
         check_config(tmp_path / "a.yaml")
+
+
+@pytest.mark.parametrize("pattern", ["*/bias", "*norm*", "*_1"])
+def test_a_star_without_quotes_is_explained(pattern):
+    with pytest.raises(InputError, match="starts with a star needs quotes"):
+        tiny(f"optimizer.groups={{{pattern} : {{lr: 1}}}}")

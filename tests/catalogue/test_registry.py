@@ -11,10 +11,12 @@ from pathlib import Path
 import pytest
 
 import cltrain.model.experiment  # noqa: F401  (Registers every component.)
-from cltrain.spec.component import _registries
+from cltrain.spec.component import _registries, all_components
 
 # A source computes nothing that a peer could; tests/data/sources reads real files with each.
-KINDS = sorted(set(_registries) - {"source"})
+KINDS = sorted(
+    {each.kind for each in all_components() if each.__module__.startswith("cltrain.")} - {"source"}
+)
 
 
 def cases(kind):

@@ -6,6 +6,7 @@ from pathlib import Path
 from cltrain.data.dataset import Dataset, load_dataset
 from cltrain.errors import CltrainError
 from cltrain.model.experiment import Experiment, InvalidExperiment, Overrides, load_experiment
+from cltrain.model.ids import check_dataset_ids
 from cltrain.model.pipeline import build_pipeline
 from cltrain.model.review import review_training
 from cltrain.nn.network import Network
@@ -37,6 +38,7 @@ def _further_problems(remainder: Experiment | None) -> tuple[Problem, ...]:
 def _fit_together(experiment: Experiment) -> tuple[Dataset, Network]:
     dataset = load_dataset(experiment.data, experiment.seed)
     pipeline = build_pipeline(experiment, dataset.description, dataset.transforms)
+    check_dataset_ids(pipeline, dataset)
     experiment.train.watched(pipeline.objective.directions, validated="validation" in dataset.splits)
     for warning in review_training(experiment, pipeline.network, len(dataset.splits["train"])):
         _log.warning("%s", warning)

@@ -21,6 +21,7 @@ from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
 from cltrain.model.checkpoint import read_checkpoint, write_checkpoint
 from cltrain.model.evaluation import Evaluator
+from cltrain.model.ids import check_ids
 from cltrain.model.locate import find_checkpoint
 from cltrain.model.pipeline import build_pipeline, put_weights
 from cltrain.model.prediction import Predictor
@@ -72,13 +73,16 @@ class Model:
 
     def evaluation(self, split: str | None = None) -> Evaluation:
         name, samples = self._split("validation" if split == "val" else split)
+        check_ids(self.pipeline, samples.inputs, f"the {name} split")
         batch_size = self.checkpoint.experiment.data.batch_size
         metrics = Evaluator(self._state_with_weights(), self.pipeline, samples, batch_size)()
         return Evaluation(self.path, name, len(samples), metrics)
 
     def samples(self, values: Any, source: str) -> Array:
         """The values, checked, as rows that the model takes. Errors name `source`."""
-        return as_samples(values, self.checkpoint.description, source)
+        samples = as_samples(values, self.checkpoint.description, source)
+        check_ids(self.pipeline, samples, source)
+        return samples
 
     def probabilities(self, outputs: Array) -> Array | None:
         shares = self.pipeline.objective.probabilities(placeholder("outputs", outputs.shape))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cltrain.engine import Tensor, log_softmax, sigmoid, softmax
+from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Array, DType, Shape
 from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import placeholder
@@ -13,7 +13,7 @@ from cltrain.engine.graph.traversal import topological
 from cltrain.nn.blocks import Block
 from cltrain.nn.builder import Builder
 from cltrain.nn.objective import final_activation
-from cltrain.nn.trace import Trace, key_of
+from cltrain.nn.trace import Lookup, Trace, key_of
 from cltrain.spec.problems import ConfigError, Problem
 
 
@@ -44,6 +44,7 @@ class Network:
         self.ends_in = final_activation(output)
         self.weights = trace.weights
         self.layers = trace.rows
+        self.reads_ids = bool(trace.lookups)
         self.warnings = [str(warning) for warning in dict.fromkeys(trace.warnings)]
         self._refuse_dead_layers(output)
 
@@ -77,10 +78,16 @@ class Network:
         trace = Trace(weights, training, keys, first_sample, epoch)
         return Forward(self._run(trace, x), trace.updates)
 
+    def lookups(self, x: Tensor) -> list[Lookup]:
+        """What the layers use as indices, as expressions of the input alone."""
+        trace = Trace(training=True)
+        self._run(trace, x)
+        return trace.lookups
+
     def _run(self, trace: Trace, x: Tensor) -> Tensor:
         output = Builder(self._blocks, self._outputs, trace).build(self._model, x)
         assert output is not None
-        return _activation_last(output)
+        return output
 
     def _refuse_dead_layers(self, output: Tensor) -> None:
         read = {node.attrs["name"] for node in topological([output]) if node.op == "input"}
@@ -92,19 +99,3 @@ class Network:
             raise ConfigError(
                 *(Problem(message, row.place, row.path) for row in self.layers if row.name in dead)
             )
-
-
-def _activation_last(output: Tensor) -> Tensor:
-    """Moves a final activation behind the reshapes that follow it, so that a loss finds the logits."""
-    inner = output
-    while inner.op == "reshape":
-        inner = inner.inputs[0]
-    if inner is output or inner.op != "composite":
-        return output
-    name, logits = inner.attrs["name"], inner.inputs[1]
-    same_classes = inner.attrs.get("axis") == inner.ndim - 1 and inner.shape[-1] == output.shape[-1]
-    if name == "sigmoid":
-        return sigmoid(logits.reshape(*output.shape))
-    if name in ("softmax", "log_softmax") and same_classes:
-        return (softmax if name == "softmax" else log_softmax)(logits.reshape(*output.shape))
-    return output

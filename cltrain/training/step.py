@@ -13,6 +13,7 @@ from cltrain.engine.backend import Amp
 from cltrain.engine.graph.tensor import origin, placeholder
 from cltrain.model.experiment import Experiment
 from cltrain.model.factory import resolve
+from cltrain.model.ids import check_dataset_ids
 from cltrain.model.pipeline import Pipeline, build_pipeline
 from cltrain.model.review import review_training
 from cltrain.model.totals import Totals
@@ -137,6 +138,7 @@ def prepare_step(experiment: Experiment, device: Device | None = None) -> Traini
     """The uncompiled step of a config, on `device` or else on the one that the config names."""
     dataset = load_dataset(experiment.data, experiment.seed)
     pipeline = build_pipeline(experiment, dataset.description, dataset.transforms)
+    check_dataset_ids(pipeline, dataset)
     remarks = review_training(experiment, pipeline.network, len(dataset.splits["train"]))
     for warning in (*pipeline.network.warnings, *remarks):
         _log.warning("%s", warning)

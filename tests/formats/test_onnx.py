@@ -94,8 +94,9 @@ def test_shipped_models_keep_their_layout_between_convolutions(path):
     experiment = load_experiment(path)
     network = build_network(experiment, getattr(experiment.data.source, "shape", (28, 28, 1)), 10)
     operators = assert_network_exports(network, network.initial_weights(0))
-    assert operators.count("Transpose") <= 2
-    assert "Expand" not in operators
+    if path.stem != "vit":  # Its heads are transposed, and its token is expanded.
+        assert operators.count("Transpose") <= 2
+        assert "Expand" not in operators
 
 
 def test_only_the_primitives_of_gradients_have_no_rule():

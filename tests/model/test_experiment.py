@@ -179,8 +179,9 @@ def test_a_name_that_looks_like_a_number_survives_being_written_out():
     assert "010/kernel" in build_network(again, (8, 8, 3), 4).weights
 
 
-def test_the_manuals_configs_build():
-    examples = re.findall(r"```yaml\n(.*?)```", (CONFIGS.parent / "docs/configs.md").read_text("utf-8"), re.S)
+@pytest.mark.parametrize("page", ["configs.md", "layers.md"])
+def test_the_manuals_configs_build(page):
+    examples = re.findall(r"```yaml\n(.*?)```", (CONFIGS.parent / "docs" / page).read_text("utf-8"), re.S)
     assert examples
     for text in examples:
         assert build_network(parse_experiment(text), (28, 28, 1), 10).output_shape == (10,)

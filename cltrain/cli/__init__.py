@@ -22,9 +22,10 @@ from cltrain.cli.fit import fit
 from cltrain.cli.output import console
 from cltrain.cli.predict import predict
 from cltrain.cli.schema import schema
+from cltrain.cli.tune import tune
 from cltrain.errors import CltrainError, InputError
 
-COMMANDS: tuple[Callable[..., None], ...] = (fit, eval, export, predict, check, bench, devices, schema)
+COMMANDS: tuple[Callable[..., None], ...] = (fit, eval, export, predict, check, bench, tune, devices, schema)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in COMMANDS:

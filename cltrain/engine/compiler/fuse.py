@@ -91,6 +91,8 @@ class _Grouping:
                 self.unplaced.add(root.attrs["serves"])
             kernel = Kernel("contraction" if root.op in CONTRACTIONS else "map", (root.size,), level)
             self.kernels.append(kernel)
+        if root.op == "scatter":
+            kernel.family = "scatter"
         if needs_loop(root):
             kernel.family, kernel.domain = "reduce", root.inputs[0].shape
         kernel.roots.append(root)
@@ -106,7 +108,7 @@ class _Grouping:
     ) -> Iterable[Kernel]:
         if root.op in TILE_SUMS:
             yield self.maker[root.inputs[1]]
-        elif root.op not in CONTRACTIONS:
+        elif root.op not in CONTRACTIONS and root.op != "scatter":
             yield from (kernel for kernel in needs if kernel.level == level - 1)
             streamed = root.inputs[0].size if needs_loop(root) else root.size
             for source in loads:
@@ -123,6 +125,8 @@ class _Grouping:
         overwritten: Tensor | None,
         kernel: Kernel,
     ) -> bool:
+        if kernel.family == "scatter":
+            return False
         domain = kernel.domain
         if needs_loop(root):
             domain = root.inputs[0].shape

@@ -49,17 +49,10 @@ def _fold(node: Tensor) -> Tensor:
     return Tensor("overlaps", node.inputs, shape, node.dtype, window=window, counts=counts).sum(3)
 
 
-def _scatter(node: Tensor) -> Tensor:
-    values, indices = node.inputs
-    rows = ops.minimum(ops.maximum(indices.reshape(1, -1, 1), 0), node.shape[0] - 1)
-    hits = ops.equal(ops.iota(node.shape[0]).reshape(-1, 1, 1), rows)
-    return ops.where(hits, values.reshape(1, indices.size, -1), 0).sum(1).reshape(*node.shape)
-
-
 def _decompose(old: Tensor, node: Tensor) -> Tensor:
     if node.op in MARKERS:
         return node.inputs[0]
-    decomposition = {"concat": _concat, "fold": _fold, "scatter": _scatter}.get(node.op)
+    decomposition = {"concat": _concat, "fold": _fold}.get(node.op)
     return decomposition(node) if decomposition else node
 
 

@@ -123,6 +123,8 @@ class _Storage:
                 source, repeated = node.inputs[0], self._of(node.inputs[0])
                 if repeated.cost > 4 or (repeated.cost and repeated.loads and source.size > 1):
                     self._store_behind(source)
+            if node.op == "scatter" and self._of(node.inputs[1]).cost:
+                self._store_behind(node.inputs[1])  # Every item reads all the indices.
             if node.op == "equal":
                 for source in node.inputs:
                     if self._of(source).approximate:

@@ -49,6 +49,7 @@ class Block:
         self.width = width
         self.lane_loops = 0
         """How many values had to be put together lane by lane, which is slow."""
+        self.loaded: dict[tuple[Tensor, Index], None] = {}
         self._prefix = prefix
         self._lines: list[str] = []
         self._stores: list[str] = []
@@ -123,6 +124,7 @@ class Block:
     def load_raw(self, node: Tensor, index: Index, mask: Mask) -> tuple[str, int]:
         """The variable that holds the elements as they lie in memory, and how many there are."""
         pointer, element = self.function.pointer(node), MEMORY_TYPES[node.dtype]
+        self.loaded[node, index] = None
         mask_by_lane = any(bound.value.per_lane for bound in mask)
         width = self.width if index.per_lane or mask_by_lane else 1
         c_type = element + suffix(width)

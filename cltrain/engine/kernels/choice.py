@@ -14,7 +14,6 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.operands import layout_of
 from cltrain.engine.kernels.schedules import (
-    HaloTiles,
     LocalTiles,
     RegisterTiles,
     Schedule,
@@ -22,6 +21,10 @@ from cltrain.engine.kernels.schedules import (
     WarpgroupTiles,
 )
 from cltrain.engine.kernels.target import Target, ceil_div
+
+# What timing a contraction alone does not show.
+MERGE_KERNEL_NS = 4000
+OWN_LAUNCH_NS = 1500
 
 Choices = Mapping[str, Schedule]
 """Schedules by `Problem.key`."""
@@ -51,12 +54,11 @@ class Problem:
         if self.dtype not in HALVES or target.nvidia_arch < 80:
             return [LocalTiles]
         whole_copies = all(layout.width >= 8 for layout in self.layouts)
-        return [TensorCoreTiles, *((WarpgroupTiles, HaloTiles) if target.warpgroups and whole_copies else ())]
+        return [TensorCoreTiles, WarpgroupTiles] if target.warpgroups and whole_copies else [TensorCoreTiles]
 
     def allows(self, schedule: Schedule) -> bool:
         return (
             type(schedule) in self.kinds()
-            and schedule.suits(self.product)
             and schedule.local_bytes(self.target) <= self.target.local_bytes
             and (schedule.splits == 1 or schedule.splits * self.node.nbytes <= self.target.max_buffer_bytes)
         )
@@ -84,7 +86,7 @@ class Problem:
         return {
             "multiplies": depth * area,
             "block_reads": depth * area * sum(1 / side for side in schedule.register_block(target)),
-            "loads": depth * (schedule.loaded_rows(product) / a_width + schedule.columns / b_width),
+            "loads": depth * (schedule.rows / a_width + schedule.columns / b_width),
             "results": tiles * area,
             "tiles": tiles,
             "steps": tiles * steps,
@@ -98,7 +100,13 @@ class Problem:
     def estimate(self, schedule: Schedule) -> float:
         """In nanoseconds, on the device that the weights were fitted on."""
         weights = _weights()[schedule.template]
-        return sum(weights.get(name, 0) * amount for name, amount in self.work(schedule).items())
+        alone = sum(weights.get(name, 0) * amount for name, amount in self.work(schedule).items())
+        own_launch = schedule.group_size(self.target) != self.target.group_size
+        return alone + self.merge_penalty(schedule) + OWN_LAUNCH_NS * own_launch
+
+    def merge_penalty(self, schedule: Schedule) -> float:
+        """A split activation needs a kernel of its own to merge it, and loses its epilogue."""
+        return MERGE_KERNEL_NS * (schedule.splits > 1 and self.node.op != "conv_kernel_gradient")
 
 
 class Chooser:

@@ -9,44 +9,16 @@ input gradient also the phase: the pixels that the same taps reach.
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.spatial import Window
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.index import Bound, Index, lookup, ravel, unravel, within
 from cltrain.engine.kernels.target import ceil_div
-from cltrain.engine.kernels.views import OPERAND_VIEWS
 
 IndexMap = Callable[[Index, Index, Index, list[Bound]], Index]
 """Gives a flat index, and adds the conditions under which the element exists to the list."""
-
-
-@dataclass(frozen=True)
-class Shifts:
-    """Says that each tap of a reads the same image as the rows cover, only moved.
-
-    Tap (i, j) of row (y, x) is the pixel (y + down[i], x + across[j]), or 0 outside the image.
-    """
-
-    height: int
-    width: int
-    channels: int
-    down: range
-    across: range
-
-    @property
-    def taps(self) -> int:
-        return len(self.down) * len(self.across)
-
-    @property
-    def before(self) -> int:
-        """How many pixels the taps reach back, in memory order."""
-        return max(-min(self.down) * self.width - min(self.across), 0)
-
-    @property
-    def after(self) -> int:
-        return max(max(self.down) * self.width + max(self.across), 0)
 
 
 @dataclass(frozen=True)
@@ -61,7 +33,6 @@ class Contraction:
     """Of (batch, column, k)."""
     out: IndexMap
     """Of (batch, row, column)."""
-    shifts: Shifts | None = None
 
     def __str__(self) -> str:
         return f"{self.batch} x ({self.rows} x {self.depth}) @ ({self.depth} x {self.columns})"
@@ -191,24 +162,9 @@ _CONVOLUTIONS = {
 }
 
 
-def _shifts(node: Tensor) -> Shifts | None:
-    image, window = node.inputs[0], node.attrs["window"]
-    if node.op == "conv_kernel_gradient" or node.attrs["groups"] > 1 or window.strides != (1, 1):
-        return None
-    if image.shape[:3] != node.shape[-4:-1] or image.op in OPERAND_VIEWS:
-        return None
-    sign = 1 if node.op == "conv" else -1
-    down, across = (
-        range(-sign * before, sign * (size * dilation - before), sign * dilation)
-        for size, dilation, (before, _) in zip(window.size, window.dilation, window.padding, strict=True)
-    )
-    return Shifts(image.shape[1], image.shape[2], image.shape[3], down, across)
-
-
 def describe(node: Tensor) -> Contraction:
     a, b = (operand.shape for operand in node.inputs)
     if node.op == "matmul":
         return _matmul(a, b)
     whole = node.shape[-4:]  # Without the leading axis of a split sum.
-    product = _CONVOLUTIONS[node.op](a, b, whole, node.attrs["window"], node.attrs["groups"])
-    return replace(product, shifts=_shifts(node))
+    return _CONVOLUTIONS[node.op](a, b, whole, node.attrs["window"], node.attrs["groups"])

@@ -69,6 +69,15 @@ class Epilogue:
         """Statements that `inside` needs."""
         return str(self._guard)
 
+    def prefetches(self) -> str:
+        """PTX that asks the L2 cache for the tensors which `step` reads at its own position."""
+        block, index = Expression(self._function, self.width), self._index("row")[0]
+        for node, position in self.step.loaded:
+            if position == index:
+                address = f"{self._function.pointer(node)} + ({block.index(index.first_lane() or index)})"
+                block.append(f'asm volatile("prefetch.global.L2 [%0];" :: "l"({address}));')
+        return str(block)
+
     def half_type(self, width: int) -> str:
         assert self.rounds_to is not None
         return self._function.half_helpers(self.rounds_to, width)

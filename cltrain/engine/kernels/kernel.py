@@ -36,14 +36,14 @@ def needs_loop(node: Tensor) -> bool:
 
 def is_anchor(node: Tensor) -> bool:
     """Whether the node is computed by a kernel's main loop, and so cannot be part of an expression."""
-    return node.op in CONTRACTIONS or node.op in TILE_SUMS or needs_loop(node)
+    return node.op in CONTRACTIONS or node.op in TILE_SUMS or node.op == "scatter" or needs_loop(node)
 
 
 @dataclass(eq=False)
 class Kernel:
     """Tensors that are computed together."""
 
-    family: Literal["map", "reduce", "contraction"]
+    family: Literal["map", "reduce", "contraction", "scatter"]
     domain: Shape
     """(outer, length, inner) for a reduction; else (elements,)."""
     level: int

@@ -12,11 +12,17 @@ from cltrain.engine.kernels.kernel import Body, Buffer, Kernel, Parameter
 from cltrain.engine.kernels.map_kernel import generate_map
 from cltrain.engine.kernels.reduce_kernel import generate_reduce
 from cltrain.engine.kernels.rendering import indented, render
+from cltrain.engine.kernels.scatter_kernel import generate_scatter
 from cltrain.engine.kernels.syntax import MEMORY_TYPES
 from cltrain.engine.kernels.target import Target
 
 ENTRY_POINT = "launch"
-_GENERATORS = {"map": generate_map, "reduce": generate_reduce, "contraction": generate_contraction}
+_GENERATORS = {
+    "map": generate_map,
+    "reduce": generate_reduce,
+    "contraction": generate_contraction,
+    "scatter": generate_scatter,
+}
 
 
 # Offsets into an arena are passed in these units, so that 32 bits reach all of it.

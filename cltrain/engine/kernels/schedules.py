@@ -42,13 +42,6 @@ class Schedule:
     def local_bytes(self, target: Target) -> int:
         return 0
 
-    def suits(self, product: Contraction) -> bool:
-        return True
-
-    def loaded_rows(self, product: Contraction) -> float:
-        """How many rows of a are loaded per step."""
-        return self.rows
-
     def register_block(self, target: Target) -> tuple[int, int]:
         """The rows and columns that share each value read from the staged operands."""
         raise NotImplementedError
@@ -167,7 +160,7 @@ class WarpgroupTiles(Schedule):
     stages: int
 
     template = "warpgroup_tiles"
-    helpers: ClassVar[tuple[str, ...]] = ("async_copy", "warpgroup_pipeline")
+    helpers = ("async_copy", "warpgroup_pipeline")
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
@@ -177,11 +170,9 @@ class WarpgroupTiles(Schedule):
     def group_size(self, target: Target) -> int:
         return 384
 
-    def pipeline_bytes(self) -> int:
-        return 128 * self.stages * (self.rows + self.columns)
-
     def local_bytes(self, target: Target) -> int:
-        return max(self.pipeline_bytes(), 4 * self.rows * (self.columns + 8)) + 16 * self.stages
+        pipeline = 2 * self.stages * self.depth * (self.rows + self.columns)
+        return max(pipeline, 4 * self.rows * (self.columns + 8)) + 16 * self.stages
 
     def register_block(self, target: Target) -> tuple[int, int]:
         return 64, self.columns
@@ -191,36 +182,6 @@ class WarpgroupTiles(Schedule):
         return 2 if small else 1
 
 
-@dataclass(frozen=True)
-class HaloTiles(WarpgroupTiles):
-    """For convolutions that keep the image's size: a tile's pixels are loaded once for all taps."""
-
-    halo: int
-    """Pixels loaded beyond the tile's own."""
-
-    template = "halo_tiles"
-    helpers = ("async_copy", "warp_matrix", "warpgroup_pipeline")
-
-    @classmethod
-    def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
-        if shifts := product.shifts:
-            for rows, columns in ((128, 64), (256, 64), (128, 128)):  # Larger ones spill registers.
-                yield cls(rows, columns, 64, 1, 6, ceil_div(shifts.before + shifts.after, 16) * 16)
-
-    def suits(self, product: Contraction) -> bool:
-        shifts = product.shifts
-        if shifts is None or shifts.before + shifts.after > self.halo:
-            return False
-        # Two patches alternate, so copies may run at most one patch's steps ahead.
-        return shifts.taps >= self.stages - 1 and shifts.channels % (64 * self.splits) == 0
-
-    def loaded_rows(self, product: Contraction) -> float:
-        return (self.rows + self.halo) / (product.shifts.taps if product.shifts else 1)
-
-    def pipeline_bytes(self) -> int:
-        return 128 * (self.stages * self.columns + 2 * (self.rows + self.halo) + 1)
-
-
 SCHEDULES: dict[str, type[Schedule]] = {
-    kind.template: kind for kind in (RegisterTiles, LocalTiles, TensorCoreTiles, WarpgroupTiles, HaloTiles)
+    kind.template: kind for kind in (RegisterTiles, LocalTiles, TensorCoreTiles, WarpgroupTiles)
 }

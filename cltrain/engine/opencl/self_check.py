@@ -17,7 +17,7 @@ from cltrain.engine.graph.gradients import grad
 from cltrain.engine.graph.spatial import conv2d
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph
-from cltrain.engine.kernels.schedules import HaloTiles, Schedule, TensorCoreTiles, WarpgroupTiles
+from cltrain.engine.kernels.schedules import Schedule, TensorCoreTiles, WarpgroupTiles
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl.failures import driver_errors
 from cltrain.engine.opencl.launch_list import LaunchList
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 _SHAPES = {"x": (3, 9, 7, 64), "kernel": (3, 3, 64, 72), "dy": (3, 9, 7, 72)}
 
-# A target, and the schedules that need what it adds. Each pass takes the first that suits it.
-Step = tuple[Target, list[Schedule]]
+# A target, and a schedule that needs what it adds.
+Step = tuple[Target, Schedule]
 
 
 def _convolution_passes(tensors: Mapping[str, Tensor]) -> Graph:
@@ -41,17 +41,18 @@ def _convolution_passes(tensors: Mapping[str, Tensor]) -> Graph:
     return {"y": y, "by kernel": by_kernel, "by x": by_x}
 
 
-def _run(device: OpenCLDevice, half: DType, target: Target, schedules: list[Schedule]) -> list[Array]:
+def _run(device: OpenCLDevice, half: DType, target: Target, schedule: Schedule | None) -> list[Array]:
     state, random = device.state(), np.random.default_rng(0)
     # Small integers have exact products and sums, so every schedule must give the same bits.
     state.update({name: random.integers(-4, 5, shape).astype(np.float32) for name, shape in _SHAPES.items()})
     graph = mix_precision(_convolution_passes(state.tensors), half)
     for name, tensor in graph.items():
         state.declare(name, tensor.shape)
-    problems = make_plan(graph, target).problems if schedules else {}
-    choices = {key: next(filter(problem.allows, schedules)) for key, problem in problems.items()}
+    choices = dict.fromkeys(make_plan(graph, target).schedules, schedule) if schedule else {}
+    plan = make_plan(graph, target, choices)
+    assert not choices or plan.schedules == choices, "the check would not run the schedule"
     with driver_errors(device.name):
-        LaunchList(make_plan(graph, target, choices), state)()
+        LaunchList(plan, state)()
     return [state[name] for name in graph]
 
 
@@ -63,12 +64,11 @@ def _steps(device: OpenCLDevice) -> list[Step]:
     tensor_cores = replace(device.target, nvidia_arch=arch)
     roomy = replace(tensor_cores, local_bytes=1024 * NVIDIA_LOCAL_KB.get(arch, 99), chains=True)
     steps: list[Step] = [
-        (tensor_cores, [TensorCoreTiles(64, 32, 32, 1, 16, 16, 4)]),
-        (roomy, [TensorCoreTiles(128, 64, 64, 1, 32, 32, 4)]),
+        (tensor_cores, TensorCoreTiles(64, 32, 32, 1, 16, 16, 4)),
+        (roomy, TensorCoreTiles(128, 64, 64, 1, 32, 32, 4)),
     ]
     if arch == 90:
-        warpgroups: list[Schedule] = [HaloTiles(128, 128, 64, 1, 6, 16), WarpgroupTiles(128, 128, 64, 1, 4)]
-        steps.append((replace(roomy, warpgroups=True), warpgroups))
+        steps.append((replace(roomy, warpgroups=True), WarpgroupTiles(128, 128, 64, 1, 4)))
     return steps
 
 
@@ -81,10 +81,10 @@ def checked_target(device: OpenCLDevice, half: DType) -> Target:
     key = "".join([half, repr(steps), *sorted(template.read_text() for template in templates)])
     if device.cache.get(key):
         return steps[-1][0]
-    expected = _run(device, half, target, [])
-    for faster, schedules in steps:
+    expected = _run(device, half, target, None)
+    for faster, schedule in steps:
         try:
-            if not all(map(np.array_equal, _run(device, half, faster, schedules), expected)):
+            if not all(map(np.array_equal, _run(device, half, faster, schedule), expected)):
                 raise RunError("its results are wrong")
         except RunError as error:
             warnings.warn(f"{device.name}: a faster schedule is not used, since {error}", stacklevel=2)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import multiprocessing
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -125,7 +125,7 @@ def run_trials(
     workers: int,
     timeout: float = 60,
     build: Callable[..., Any] = build_trial,
-) -> Iterator[tuple[float, str] | None]:
+) -> Generator[tuple[float, str] | None, None, None]:
     """Each trial's seconds and fingerprint; None for one that failed, crashed or hung.
 
     Workers compile side by side, and then measure one at a time.

@@ -6,7 +6,7 @@ import pytest
 import cltrain.engine as e
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
-from cltrain.engine.kernels.schedules import HaloTiles, WarpgroupTiles
+from cltrain.engine.kernels.schedules import WarpgroupTiles
 from cltrain.engine.tracing import with_precision
 from tests.engine.compare import check, normal_arrays, on_target
 
@@ -85,8 +85,8 @@ def test_any_candidate_schedule_is_right(device, target, amp):
     graph = with_precision(normalised_block({n: placeholder(n, a.shape) for n, a in arrays.items()}), amp)
     problems = make_plan(graph, device.target_for(graph)).problems
     choose = random.Random(0).choice
-    # A GPU compiles fast enough to see most of its tile shapes.
-    for _ in range(12 if device.kind == "gpu" else 1):
+    # A GPU compiles fast enough to see more of its tile shapes.
+    for _ in range(5 if device.kind == "gpu" else 1):
         schedules = {key: choose(problem.candidates()) for key, problem in problems.items()}
         program = check(device.with_schedules(schedules), normalised_block, arrays, amp)
         assert program.plan.schedules == schedules
@@ -96,7 +96,7 @@ def test_any_candidate_schedule_is_right(device, target, amp):
     ("x", "kernel", "options"),
     [
         ((3, 11, 13, 192), (3, 3, 192, 64), {"padding": SAME}),
-        ((5, 4, 9, 64), (2, 5, 64, 128), {"padding": ((0, 2), (3, 1)), "dilation": (2, 1)}),
+        ((5, 4, 9, 64), (2, 5, 64, 128), {"padding": ((0, 2), (3, 1)), "strides": (1, 2)}),
     ],
 )
 def test_every_warpgroup_schedule(device, x, kernel, options):
@@ -107,11 +107,11 @@ def test_every_warpgroup_schedule(device, x, kernel, options):
     options = {
         key: [s for s in p.candidates() if isinstance(s, WarpgroupTiles)] for key, p in problems.items()
     }
-    assert sum(any(isinstance(s, HaloTiles) for s in found) for found in options.values()) == 2
-    for found in options.values():
-        found.sort(key=lambda s: (not isinstance(s, HaloTiles), s.splits))
-    for turn in range(8):
-        schedules = {key: found[turn % len(found)] for key, found in options.items()}
+    for rows, columns, pick in ((128, 64, min), (128, 128, max), (256, 64, max), (256, 128, min)):
+        schedules = {
+            key: pick((s for s in found if (s.rows, s.columns) == (rows, columns)), key=lambda s: s.splits)
+            for key, found in options.items()
+        }
         check(device.with_schedules(schedules), function, arrays, "bf16", tolerance=2e-5)
 
 

@@ -93,3 +93,13 @@ def test_long_reductions_beside_a_large_mean(device, target, shape):
 
     arrays = {"x": normal_arrays(x=shape)["x"] + np.float32(3000)}
     check(on_target(device, target), function, arrays, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("target", ["native", "gpu"])
+@pytest.mark.parametrize(("rows", "width"), [(50_000, 64), (3, 5)])
+def test_scatter_with_repeated_and_unused_rows(device, target, rows, width):
+    tokens = np.random.default_rng(0).integers(-rows, rows + 2, (16, 101), np.int32)
+    arrays = normal_arrays(values=(16, 101, width)) | {"tokens": tokens}
+    check(
+        on_target(device, target), lambda t: {"y": e.scatter_add(t["values"] * 2, t["tokens"], rows)}, arrays
+    )

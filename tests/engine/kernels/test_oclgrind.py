@@ -46,10 +46,17 @@ def block(device):
 
 def classifier(device):
     def step(t):
+        scattered = e.scatter_add(t["w"], e.iota(96) * 7 % 11, 13)
         pooled = e.max_pool(e.relu(t["x"]), (3, 3), (2, 2), SAME).reshape(5, -1)
         loss = -(e.log_softmax(pooled @ t["w"] * 0.1) * t["y"]).mean()
         by_x, by_w = e.grad(loss, [t["x"], t["w"]])
-        return {"loss": loss, "x": t["x"] - by_x, "w": t["w"] - by_w, "spread": e.moments(t["long"], 0)[1]}
+        return {
+            "loss": loss,
+            "scattered": scattered,
+            "x": t["x"] - by_x,
+            "w": t["w"] - by_w,
+            "spread": e.moments(t["long"], 0)[1],
+        }
 
     check(device, step, normal_arrays(x=(5, 7, 6, 8), w=(96, 10), y=(5, 10), long=(4099, 6)), "bf16")
 

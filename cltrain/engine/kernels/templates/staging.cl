@@ -30,6 +30,21 @@ ushort bits;
 {{ copy_tile(b, step, "%s * %d + %d" % (stage, stage_bytes, a_bytes), items, me) }}
 {% endmacro %}
 
+{# With one group on a compute unit, nothing else would hide the epilogue's trips to memory. #}
+{% macro prefetch_epilogue_inputs() %}
+{% set prefetches = epilogue.prefetches() %}
+{% set runs = tile.columns // 32 %}
+{% if prefetches %}
+for (int run = item; run < {{ tile.rows * runs }}; run += 256) {
+  const int row = first_row + run / {{ runs }}, column = (uint)(first_column + run % {{ runs }} * 32) / {{ epilogue.width }};
+  {{ epilogue.guard }}
+  if (row < {{ product.rows }} && column < {{ product.columns // epilogue.width }} && ({{ epilogue.inside }})) {
+    {{ prefetches }}
+  }
+}
+{% endif %}
+{% endmacro %}
+
 {# `sums` are the four values that a lane holds of the 16x8 block at (line, position). #}
 {% macro stage_results(sums, line, position) %}
 UNROLL for (int lower = 0; lower < 2; lower++) {

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+import cltrain.engine as e
+from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.kernels.schedules import LocalTiles
+from cltrain.engine.opencl import self_check
+from cltrain.engine.opencl.device import OpenCLDevice
+from cltrain.engine.opencl.prebuild import prebuild
+from cltrain.engine.opencl.tuned import write_tuned
+from cltrain.engine.opencl.tuner import problems_of
+from tests.engine.compare import check, normal_arrays
+
+
+@pytest.fixture
+def reopen(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLTRAIN_CACHE_DIR", str(tmp_path))
+    return lambda: OpenCLDevice(device.cl_device)
+
+
+def product(tensors):
+    return {"y": tensors["x"] @ tensors["x"]}
+
+
+def test_tuned_schedules_are_used_and_damaged_files_are_not(reopen):
+    first, arrays = reopen(), normal_arrays(x=(48, 48))
+    (problem,) = problems_of(first, product({"x": placeholder("x", (48, 48))}))
+    default, other = problem.candidates()[:2]
+    assert write_tuned(first.cache, {problem.key: other})
+    assert check(reopen(), product, arrays).plan.schedules == {problem.key: other}
+    check(first, product, arrays)
+    for path in first.cache.folder.iterdir():
+        path.write_bytes(path.read_bytes()[:-1])
+    assert check(reopen(), product, arrays).plan.schedules == {problem.key: default}
+
+
+def test_an_unwritable_cache_only_costs_time(reopen, tmp_path):
+    (tmp_path / "devices").write_text("a file where the folder should be")
+    check(reopen(), product, normal_arrays(x=(5, 5)))
+
+
+def test_another_process_fills_the_cache(reopen):
+    device, source = reopen(), "kernel void launch(global int *x) { *x = 1; }"
+    if "Portable" in device.cl_device.platform.name:
+        pytest.skip("PoCL keeps its own cache")
+    prebuild(device.cl_device, [source, "not a kernel"], 2)
+    assert device.cache.get(source) is not None
+
+
+@pytest.mark.parametrize("wrong", [False, True])
+def test_a_fast_target_is_used_only_if_it_matches(reopen, monkeypatch, recwarn, wrong):
+    device = reopen()
+    faster = device.limited(kind="gpu", max_group_size=64).target
+    monkeypatch.setattr(self_check, "_steps", lambda _: [(faster, LocalTiles(32, 32, 8, 1, 4, 4))])
+    if wrong:
+        build = device.builder._build
+
+        def faulty(source):
+            return build(source.replace("mad(a[i]", "mad(-a[i]") if "groups of 64" in source else source)
+
+        monkeypatch.setattr(device.builder, "_build", faulty)
+    assert device.half_target("bfloat16") == (device.target if wrong else faster)
+    assert any("results are wrong" in str(warning.message) for warning in recwarn) == wrong
+
+
+def test_programs_share_a_state_and_run_in_order(device):
+    state = device.state()
+    state["x"] = np.arange(4.0)
+    double, bump = e.jit(lambda t: {"x": t["x"] * 2}, state), e.jit(lambda t: {"x": t["x"] + 1}, state)
+    for _ in range(10):
+        double()
+        bump()
+    np.testing.assert_array_equal(state["x"], np.arange(4) * 1024 + 1023)

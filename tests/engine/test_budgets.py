@@ -1,0 +1,34 @@
+"""Launches and memory decide speed, and unlike time they can be held exactly."""
+
+import pytest
+
+from cltrain.engine.compiler.plan import make_plan
+from tests.engine.bench_plans import CPU, H100, PORTABLE_GPU, bench_graph
+
+# model, amp, target, launches before and after chaining, bytes of temporaries. Lower a figure when it falls.
+BUDGETS = [
+    ("mlp", "bf16", H100, 8, 1, 1_402_880),
+    ("mlp", "fp16", H100, 12, 2, 2_493_956),
+    ("mlp", "off", PORTABLE_GPU, 10, 10, 1_844_224),
+    ("mlp", "off", CPU, 14, 14, 1_594_881),
+    ("cnn", "bf16", H100, 21, 7, 17_097_729),
+    ("cnn", "fp16", H100, 24, 7, 18_712_068),
+    ("cnn", "off", PORTABLE_GPU, 22, 22, 33_317_889),
+    ("cnn", "off", CPU, 29, 29, 33_785_857),
+    ("awkward", "bf16", H100, 27, 9, 13_464_065),
+    ("awkward", "fp16", H100, 30, 9, 13_471_748),
+    ("awkward", "off", PORTABLE_GPU, 29, 29, 24_832_848),
+    ("awkward", "off", CPU, 35, 35, 21_189_377),
+    ("resnet18", "bf16", H100, 109, 109, 326_165_761),
+    ("resnet18", "fp16", H100, 113, 113, 337_633_028),
+    ("resnet18", "off", PORTABLE_GPU, 117, 117, 660_392_193),
+    ("resnet18", "off", CPU, 159, 159, 632_848_641),
+]
+
+
+@pytest.mark.parametrize(("model", "amp", "target", "launches", "chained", "scratch_bytes"), BUDGETS)
+def test_launches_and_memory_do_not_grow(model, amp, target, launches, chained, scratch_bytes):
+    plan = make_plan(bench_graph(model, amp), target)
+    assert len(plan.launches) <= launches
+    assert len(plan.sources) <= chained
+    assert sum(plan.memory.arenas) <= scratch_bytes

@@ -12,7 +12,7 @@ from cltrain.data.transforms import channel_statistics, chunks_of
 from cltrain.engine.graph.dtypes import Array
 
 _log = logging.getLogger(__name__)
-_FEW_CLASSES = 20
+_FEW_CLASSES, _MOST_MASK_CLASSES = 20, 200
 _SUM_TOLERANCE = 0.02  # Probabilities are often saved with two or three decimals.
 
 
@@ -99,7 +99,7 @@ def _encode(y: Array, x: Array, task: Task | None) -> tuple[dict[str, Any], Arra
         return _labels(y)
     labels = y[..., 0] if y.ndim > 1 and y.shape[-1] == 1 else y
     if task == "classification":
-        if not whole and labels.ndim > 1:
+        if not whole and (labels.ndim > 1 or not _look_like_classes(labels)):
             raise UnfitTargets(
                 "classification needs class numbers, or probabilities that add up to 1 along the last axis, "
                 f"found other values in the shape {y.shape}. Use regression or multi_label."
@@ -128,6 +128,8 @@ def _look_like_classes(labels: Array) -> bool:
     values = np.unique(labels)
     if len(values) <= _FEW_CLASSES:
         return True
+    if labels.ndim > 2 and values[-1] <= 255 and values[-2] > _MOST_MASK_CLASSES:
+        return False  # A grey image.
     counts_up = values[0] in (-1, 0, 1) and values[-2] < 2 * len(values)  # The last may be a mask's 255.
     return labels.dtype.kind != "f" and counts_up and 2 * len(values) <= labels.size
 

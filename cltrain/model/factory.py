@@ -8,10 +8,10 @@ from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.model.experiment import Experiment
-from cltrain.model.units import choose_units, output_range
+from cltrain.model.units import choose_units
 from cltrain.nn import Batch, Loss, Metric
 from cltrain.nn.layer import show_shape
-from cltrain.nn.losses.classification import BinaryCrossEntropy, CrossEntropy, ScoreLoss
+from cltrain.nn.losses.classification import BinaryCrossEntropy, CrossEntropy, ScoreLoss, SoftmaxLoss
 from cltrain.nn.losses.embedding import PairLoss
 from cltrain.nn.losses.regression import MeanSquaredError
 from cltrain.nn.metrics.classification import F1, Accuracy, Iou, ScoreMetric
@@ -19,6 +19,7 @@ from cltrain.nn.metrics.ranking import RecallAtK
 from cltrain.nn.metrics.regression import R2, Mae, Rmse
 from cltrain.nn.network import Network
 from cltrain.nn.objective import Objective
+from cltrain.nn.output_range import output_range
 from cltrain.nn.targets import KIND_NAMES, Targets
 from cltrain.spec.problems import ConfigError, Problem, suggest
 
@@ -126,6 +127,8 @@ def _check_kinds(components: Sequence[Loss | Metric], description: DataDescripti
             )
         elif isinstance(each, PairLoss) and description.positions:
             message = f"it needs one class for each sample, but the targets are {description.summary()}."
+        elif isinstance(each, SoftmaxLoss) and any(isinstance(x, BinaryCrossEntropy) for x in components):
+            message = "it cannot share its outputs with binary_cross_entropy. Keep one of the two."
         elif isinstance(each, ScoreMetric) and embeds:
             message = "it needs class scores, but this loss trains embeddings. Use recall_at_k."
         else:
@@ -152,7 +155,7 @@ def _check_output_shape(
     network: Network, description: DataDescription, targets: Targets, losses: Sequence[Loss]
 ) -> None:
     found, width = network.output_shape, len(targets.classes) or description.outputs
-    needs_softmax = any("multi_label" not in loss.accepts for loss in losses)
+    needs_softmax = any(isinstance(loss, SoftmaxLoss) for loss in losses)
     lone_score = _has_two_classes(targets) and found == (*description.positions, 1)
     if found == (*description.positions, width) or (lone_score and not needs_softmax):
         return

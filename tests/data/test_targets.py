@@ -41,6 +41,7 @@ def read(x, y, task=None):
         (IMAGES, MASKS[..., None], None, "3 classes at each of 4 x 5 positions"),
         (IMAGES, MASKS % 2, None, "2 classes at each of 4 x 5 positions"),
         (IMAGES, np.eye(3)[MASKS], None, "3 classes at each of 4 x 5 positions"),
+        (IMAGES, RANDOM.integers(256, size=MASKS.shape), None, "1 number at each of 4 x 5 positions"),
         (IMAGES, IMAGES[..., 0], None, "1 number at each of 4 x 5 positions"),
     ],
 )
@@ -60,7 +61,13 @@ def test_a_guess_between_quantities_and_classes_is_told(caplog):
 
 
 @pytest.mark.parametrize(
-    ("y", "task"), [(TABLE, "classification"), (ROWS, "multi_label"), (ROWS.astype(str), "regression")]
+    ("y", "task"),
+    [
+        (TABLE, "classification"),
+        (ROWS / 120, "classification"),
+        (ROWS, "multi_label"),
+        (ROWS.astype(str), "regression"),
+    ],
 )
 def test_targets_that_cannot_serve_the_task_are_refused(y, task):
     with pytest.raises(UnfitTargets, match=f"{task} needs"):

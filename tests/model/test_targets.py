@@ -140,9 +140,8 @@ def test_an_autoencoder_gives_raw_pixels_back(tmp_path, ending, loss):
 
 
 @pytest.mark.parametrize("loss", ["triplet", "contrastive", "info_nce"])
-def test_an_embedder_on_rows_sorted_by_class(tmp_path, sklearn, caplog, loss):
-    order = np.argsort(LABELS)
-    x, y = X[order] * [1, 1, 1, 9], LABELS[order]
+def test_an_embedder(tmp_path, sklearn, caplog, loss):
+    x, y = X * [1, 1, 1, 9], LABELS
     config = write(tmp_path, ["dense: 5"], x_train=x, y_train=y, x_test=x, y_test=y)
     _, model = train(config, f"loss={loss}", "train.epochs=20", "train.monitor=val_recall_at_1")
     onnx, scores = exported(model, x), model.evaluate()
@@ -154,6 +153,11 @@ def test_an_embedder_on_rows_sorted_by_class(tmp_path, sklearn, caplog, loss):
     table = columns(model, x[:4], gallery=gallery, top=2)
     assert table["neighbour"].tolist() == [f"{gallery}[{row}]" for i in range(4) for row in (i, nearest[i])]
     assert list(columns(model, x[:1])) == ["input", *(f"embedding{i}" for i in range(5))]
+
+
+def test_rows_sorted_by_class_still_meet_other_classes_in_evaluation(tmp_path):
+    config = write(tmp_path, x=X, y=LABELS, x_test=X[:48], y_test=np.arange(48) // 16)
+    assert train(config, "loss=triplet")[1].evaluate()["loss"] > 0.5
 
 
 def test_a_validation_split_with_no_triplet_is_told(tmp_path, caplog):
@@ -169,6 +173,7 @@ def test_a_validation_split_with_no_triplet_is_told(tmp_path, caplog):
         (PRICES, "dense: 2", ["metrics=accuracy"], "accuracy: .*2 numbers.*choose from: mae"),
         (FLAGS, "dense: 3", ["loss=cross_entropy"], "3 labels.*binary_cross_entropy"),
         (LABELS, "dense: 3", ["loss=triplet", "metrics=accuracy"], "Use recall_at_k"),
+        (LABELS % 2, "dense: 1", ["loss=[nll, binary_cross_entropy]"], "cannot share its outputs"),
         (LABELS, "dense: 3", ["metrics=top_k"], "k below the model's 3 outputs"),
         (LABELS, "dense: 3", ["metrics=auc", "train.monitor=auc"], "Monitor 'val_auc'"),
         (LABELS, "dense: 3", ["loss={cross_entropy: {class_weights: [1, 2]}}"], "expected 3 numbers"),

@@ -65,8 +65,6 @@ class SoftmaxLoss(ScoreLoss, abstract=True):
     accepts = ("classes", "soft")
 
     def _cross_entropy(self, batch: Batch, weighted: bool, smoothing: float = 0) -> dict[str, Tensor]:
-        if batch.independent:
-            raise self.error("it cannot share its outputs with binary_cross_entropy. Keep one of the two.")
         truth, surprise = batch.truth(), -log_softmax(batch.output)
         shares = truth * (1 - smoothing) + smoothing / truth.shape[-1] if smoothing else truth
         if not weighted:

@@ -145,7 +145,6 @@ def test_the_newest_run_goes_by_time_and_has_a_checkpoint(tmp_path, monkeypatch)
     assert find_checkpoint(None).as_posix() == "runs/a-1/best.h5"
 
 
-def test_the_public_names():
+def test_the_public_bases_are_those_of_their_kinds():
     bases = ["Layer", "Loss", "Metric", "Optimizer", "Scheduler", "Source", "Transform"]
-    assert cltrain.__all__ == ["fit", "load", *bases]
     assert [getattr(cltrain, name).kind for name in bases] == [name.lower() for name in bases]

@@ -6,21 +6,19 @@ checks all that needs no shapes. So one pass finds every mistake.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from cltrain.engine import Tensor
-from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.tensor import origin
-from cltrain.engine.graph.traversal import topological
 from cltrain.errors import ShapeError
 from cltrain.nn.blocks import Block
-from cltrain.nn.initializers import Draw, Initializer
-from cltrain.nn.layer import Layer, Placement, Scope, show_shape
+from cltrain.nn.layer import Layer, Placement, show_shape
+from cltrain.nn.layer_scope import Abandoned, LayerScope
 from cltrain.nn.names import Names
-from cltrain.nn.trace import LayerRow, Lookup, Trace, Weight
+from cltrain.nn.site import Site
+from cltrain.nn.trace import LayerRow, Trace
 from cltrain.spec.component import split_component
 from cltrain.spec.expressions import UNKNOWN, substitute
 from cltrain.spec.problems import ConfigError, Place, Problem, fold, suggest
@@ -31,28 +29,6 @@ MOST_LAYERS = 10_000
 DEEPEST = 32
 
 Parsed = TypeVar("Parsed", bound=Placement)
-
-
-@dataclass(frozen=True)
-class _Site:
-    """Where in the model an entry stands."""
-
-    path: str
-    place: Place | None
-    names: Names
-    variables: Map
-    from_epoch: float = 1
-    depth: int = 0
-    blocks: tuple[str, ...] = ()
-    address: tuple[str, ...] = ()
-
-    def with_channels(self, x: Tensor | None) -> _Site:
-        width = UNKNOWN if x is None else x.shape[-1]
-        return replace(self, variables=as_map(self.variables).put("channels", width, None))
-
-
-class _Abandoned(Exception):
-    """Ends a layer whose inner layers failed; their problems are already noted."""
 
 
 class Builder:
@@ -66,21 +42,21 @@ class Builder:
         self._problems: dict[tuple[Place | str, str], Problem] = {}
         self._used: set[str] = set()
         self._count = 0
-        self._producers: dict[Tensor, _Site] = {}
+        self._producers: dict[Tensor, Site] = {}
 
     def build(self, model: list[Any], x: Tensor | None) -> Tensor | None:
         """The model's output, or a ConfigError with all its mistakes and those of unused blocks."""
-        x = self.run(model, x, _Site("model", None, Names(), self._variables))
+        x = self.run(model, x, Site("model", None, Names(), self._variables))
         for name, block in self._blocks.values():
             if block and name not in self._used:
                 unset = as_map({key: UNKNOWN for key, value in block.params.items() if value is None})
-                site = _Site(f"blocks.{name}", block.place_of(), Names(), self._variables)
+                site = Site(f"blocks.{name}", block.place_of(), Names(), self._variables)
                 self._enter(name, block, unset, name, None, site)
         if self._problems:
             raise ConfigError(*self._problems.values())
         return x
 
-    def run(self, entries: list[Any], x: Tensor | None, site: _Site) -> Tensor | None:
+    def run(self, entries: list[Any], x: Tensor | None, site: Site) -> Tensor | None:
         for index, entry in enumerate(entries):
             here = replace(site, path=f"{site.path}[{index}]", place=place_of(entries, index) or site.place)
             here = replace(here, address=(*site.address, str(index)))
@@ -91,13 +67,13 @@ class Builder:
                 self._note(here, *failure.problems)
         return x
 
-    def _note(self, site: _Site, *problems: Problem) -> None:
+    def _note(self, site: Site, *problems: Problem) -> None:
         for problem in problems:
             # A mistake inside a block is told once, not once for each use.
             found = problem.under(site.path, site.place)
             self._problems.setdefault((found.place or found.path, problem.path + found.message), found)
 
-    def _entry(self, entry: Any, x: Tensor | None, site: _Site) -> Tensor | None:
+    def _entry(self, entry: Any, x: Tensor | None, site: Site) -> Tensor | None:
         if self._count > MOST_LAYERS:
             return None
         if site.depth > DEEPEST:
@@ -121,7 +97,7 @@ class Builder:
             self._note(site, *failure.problems)
             return None
 
-    def _substitute(self, written: Map, site: _Site, nested: tuple[str, ...] = ()) -> Map:
+    def _substitute(self, written: Map, site: Site, nested: tuple[str, ...] = ()) -> Map:
         options = Map(site.place)
         for key, value in written.items():
             place = written.places[key] or site.place
@@ -133,7 +109,7 @@ class Builder:
                 options.put(key, UNKNOWN, place)
         return options
 
-    def _parse(self, kind: type[Parsed], options: Map, site: _Site) -> Parsed | None:
+    def _parse(self, kind: type[Parsed], options: Map, site: Site) -> Parsed | None:
         """None if an option is wrong, or is not known yet."""
         unknown = [key for key, value in options.items() if value is UNKNOWN and key in kind.model_fields]
         try:
@@ -144,21 +120,21 @@ class Builder:
             return None
         return None if unknown else parsed
 
-    def _use_layer(self, kind: type[Layer], argument: Any, x: Tensor | None, site: _Site) -> Tensor | None:
+    def _use_layer(self, kind: type[Layer], argument: Any, x: Tensor | None, site: Site) -> Tensor | None:
         options = self._substitute(kind.spell_out(argument, site.place), site, kind.nested)
         layer = self._parse(kind, options, site)
 
-        def once(name: str, x: Tensor | None, site: _Site) -> Tensor | None:
+        def once(name: str, x: Tensor | None, site: Site) -> Tensor | None:
             if layer and self._finds_names(layer, site) and x is not None:
                 return self.apply(layer, site.names.prefix + name, x, site)
             for option in kind.nested:
                 if isinstance(options.get(option), list):
-                    self.run(options[option], None, _inside(site, option))
+                    self.run(options[option], None, site.inside(option))
             return None
 
         return self._place(kind.type_name, options, once, x, site)
 
-    def _finds_names(self, layer: Layer, site: _Site) -> bool:
+    def _finds_names(self, layer: Layer, site: Site) -> bool:
         found = True
         for option in layer.reads:
             names = getattr(layer, option) or []
@@ -171,7 +147,7 @@ class Builder:
         return found
 
     def _use_block(
-        self, name: str, block: Block | None, argument: Any, x: Tensor | None, site: _Site
+        self, name: str, block: Block | None, argument: Any, x: Tensor | None, site: Site
     ) -> Tensor | None:
         self._used.add(name)
         if name in site.blocks:
@@ -186,13 +162,13 @@ class Builder:
                 self._note(site, Problem(f"unknown option '{key}'. {advice}", given.places[key]))
                 x = None
 
-        def once(instance: str, x: Tensor | None, site: _Site) -> Tensor | None:
+        def once(instance: str, x: Tensor | None, site: Site) -> Tensor | None:
             return self._enter(name, block, given, instance, x, site) if block else None
 
         return self._place(name, options, once, x, site)
 
     def _enter(
-        self, name: str, block: Block, given: Map, instance: str, x: Tensor | None, site: _Site
+        self, name: str, block: Block, given: Map, instance: str, x: Tensor | None, site: Site
     ) -> Tensor | None:
         names = Names(f"{site.names.prefix}{instance}.", site.names)
         inner = replace(site, names=names, variables=self._variables, blocks=(*site.blocks, name))
@@ -203,15 +179,15 @@ class Builder:
             else:
                 value = given
             inner.variables.put(key, value[key], value.places[key])
-        return self.run(block.layers, x, _inside(inner, "layers"))
+        return self.run(block.layers, x, inner.inside("layers"))
 
     def _place(
         self,
         kind: str,
         options: Map,
-        once: Callable[[str, Tensor | None, _Site], Tensor | None],
+        once: Callable[[str, Tensor | None, Site], Tensor | None],
         x: Tensor | None,
-        site: _Site,
+        site: Site,
     ) -> Tensor | None:
         """Honours `name`, `input`, `repeat` and `trainable` around `once`, which applies one copy."""
         common = options.without(*(key for key in options if key not in Placement.model_fields))
@@ -245,13 +221,13 @@ class Builder:
             names.outputs[name] = x
         return x
 
-    def apply(self, layer: Layer, name: str, x: Tensor, site: _Site) -> Tensor | None:
-        scope = _LayerScope(self, layer, name, site)
+    def apply(self, layer: Layer, name: str, x: Tensor, site: Site) -> Tensor | None:
+        scope = LayerScope(self, layer, name, site)
         top = site.path.split(" ")[0]
         try:
             with origin(f"{top} {name if site.depth else layer.type_name}"):
                 y = layer.build(scope, x)
-        except _Abandoned:
+        except Abandoned:
             return None
         except ShapeError as failure:
             self._note(site, Problem(f"{str(failure).rstrip('.')}.\n  {self._provenance(x)}"))
@@ -269,80 +245,3 @@ class Builder:
             return f"Its input, {show_shape(x.shape)}, comes straight from the data."
         at = f" ({producer.place})" if producer.place else ""
         return f"Its input, {show_shape(x.shape)}, comes from {producer.path}{at}. Check the order and sizes."
-
-
-def _inside(site: _Site, option: str) -> _Site:
-    return replace(site, path=f"{site.path}.{option}", depth=site.depth + 1, address=(*site.address, option))
-
-
-class _LayerScope(Scope):
-    def __init__(self, builder: Builder, layer: Layer, name: str, site: _Site):
-        self.training = builder.trace.training
-        epoch = builder.trace.epoch
-        self.frozen = site.from_epoch == math.inf if epoch is None else site.from_epoch > epoch
-        self.size = 0
-        self._builder = builder
-        self._trace = builder.trace
-        self._layer = layer
-        self._name = name
-        self._site = site
-        self._draws = 0
-        self._saw_mask = False
-
-    def weight(self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True) -> Tensor:
-        draw = Initializer.parse(initializer) if isinstance(initializer, str) else initializer
-        trainable = trainable and self._site.from_epoch < math.inf
-        weight = Weight(self._name, shape, draw, trainable, int(self._site.from_epoch) if trainable else 1)
-        self.size += weight.size
-        return self._trace.weight(f"{self._name}/{name}", weight)
-
-    def update(self, name: str, value: Tensor) -> None:
-        self._trace.updates[f"{self._name}/{name}"] = value
-
-    def uniform(self, shape: Shape) -> Tensor:
-        self._draws += 1
-        return self._trace.uniform(shape, f"{self._name}/{self._draws}")
-
-    def output(self, name: str) -> Tensor:
-        return _or_abandon(self._site.names.read(name))
-
-    def mask(self, x: Tensor) -> Tensor | None:
-        self._saw_mask = True
-        return self._trace.masks.get(x)
-
-    def with_mask(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        if mask is not None:
-            self._trace.masks[x] = mask.broadcast_to(x.shape[:-1])
-        return x
-
-    def pass_mask(self, x: Tensor, y: Tensor) -> None:
-        """Carries the input's mask over to the output, unless the layer has seen to it."""
-        if x not in self._trace.masks or y in self._trace.masks:
-            return
-        if self._layer.keeps_mask:
-            self.with_mask(y, self._trace.masks[x])
-        elif not self._saw_mask:
-            self.warn("the padding mask ends here: this layer and later ones treat padding as data.")
-
-    def indices(self, x: Tensor, limit: int) -> Tensor:
-        sources = {node.attrs["name"] for node in topological([x]) if node.op == "input"}
-        if not sources.isdisjoint(self._trace.weights):
-            raise ShapeError("expected ids from the data, found values that depend on weights")
-        self._trace.lookups.append(Lookup(x, limit, self._site.path, self._site.place))
-        return x.astype("int32")
-
-    def run(self, option: str, x: Tensor) -> Tensor:
-        return _or_abandon(self._builder.run(getattr(self._layer, option), x, _inside(self._site, option)))
-
-    def apply(self, layer: Layer, x: Tensor, name: str) -> Tensor:
-        site = replace(self._site, depth=self._site.depth + 1)
-        return _or_abandon(self._builder.apply(layer, f"{self._name}.{name}", x, site))
-
-    def warn(self, message: str) -> None:
-        self._trace.warnings.append(Problem(message, self._site.place, self._site.path))
-
-
-def _or_abandon(x: Tensor | None) -> Tensor:
-    if x is None:
-        raise _Abandoned
-    return x

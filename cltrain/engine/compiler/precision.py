@@ -5,6 +5,8 @@ what is marked `roundable`. Arithmetic stays float32, and so do weights, their g
 statistics and losses.
 """
 
+from collections.abc import Callable
+
 from cltrain.engine.graph.dtypes import DType
 from cltrain.engine.graph.primitives import CONTRACTIONS, MARKERS, VIEWS
 from cltrain.engine.graph.tensor import Tensor
@@ -19,13 +21,13 @@ def _behind_views(node: Tensor) -> list[Tensor]:
     return chain
 
 
-def _cast_source(node: Tensor, half: DType) -> Tensor:
-    """Casts behind the views, so that a tensor and its transpose share one 16-bit copy."""
+def _showing(node: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """The same views, of `change(the tensor behind them)`."""
     *views, source = _behind_views(node)
-    result = source.astype(half)
+    result = change(source)
     for view in reversed(views):
         if view.op in VIEWS:
-            result = Tensor(view.op, [result], view.shape, half, **view.attrs)
+            result = Tensor(view.op, [result], view.shape, result.dtype, **view.attrs)
     return result
 
 
@@ -51,9 +53,22 @@ def _activations(graph: Graph) -> set[Tensor]:
 def mix_precision(graph: Graph, half: DType) -> Graph:
     activations = _activations(graph)
 
+    exact_maxima: dict[Tensor, Tensor] = {}
+
     def rule(old: Tensor, node: Tensor) -> Tensor:
         if node.op in CONTRACTIONS:
-            node = with_inputs(node, [_cast_source(source, half) for source in node.inputs])
-        return node.astype(half).astype("float32") if old in activations else node
+            # Cast behind the views, so that a tensor and its transpose share one 16-bit copy.
+            node = with_inputs(node, [_showing(x, lambda source: source.astype(half)) for x in node.inputs])
+        elif node.op == "equal":
+            # Finding where a maximum came from needs the maximum itself.
+            node = with_inputs(
+                node, [_showing(x, lambda source: exact_maxima.get(source, source)) for x in node.inputs]
+            )
+        if old not in activations:
+            return node
+        rounded = node.astype(half).astype("float32")
+        if node.op == "max":
+            exact_maxima[rounded] = node
+        return rounded
 
     return rewrite(graph, rule)

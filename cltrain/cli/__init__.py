@@ -19,13 +19,17 @@ from cltrain.cli.devices import devices
 from cltrain.cli.eval import eval
 from cltrain.cli.export import export
 from cltrain.cli.fit import fit
+from cltrain.cli.init import init
 from cltrain.cli.output import console
 from cltrain.cli.predict import predict
 from cltrain.cli.schema import schema
 from cltrain.cli.tune import tune
 from cltrain.errors import CltrainError, InputError
 
-COMMANDS: tuple[Callable[..., None], ...] = (fit, eval, export, predict, check, bench, tune, devices, schema)
+COMMANDS: tuple[Callable[..., None], ...] = (
+    *(init, fit, eval, export, predict),
+    *(check, bench, tune, devices, schema),
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in COMMANDS:

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
-from cltrain.cli.options import Debug, DeviceChoice, Json, OptionalModel, refuse_unbuilt
+from cltrain.cli.options import Debug, DeviceChoice, Json, OptionalModel
 from cltrain.cli.output import console, format_metrics, print_json
+from cltrain.errors import InputError
 
 
 def eval(
@@ -16,7 +17,9 @@ def eval(
         str | None,
         Option(metavar="NAME", help="test, validation or train; by default test, or else validation."),
     ] = None,
-    data: Annotated[Path | None, Option(hidden=True)] = None,
+    data: Annotated[
+        Path | None, Option(metavar="PATH", help="New labelled data, laid out as the training data was.")
+    ] = None,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
@@ -24,10 +27,14 @@ def eval(
     """Measure a trained model's loss and metrics."""
     from cltrain.model.trained import Model
 
-    refuse_unbuilt("--data", data, "It evaluates on the model's own source; choose a part with --split.")
-    result = Model.load(model, device or "auto").evaluation(split)
+    if data is not None and split is not None:
+        raise InputError(
+            "--split chooses a part of the model's own data, and --data gives other data. Keep one."
+        )
+    result = Model.load(model, device or "auto").evaluation(split, data)
     if json:
         print_json(asdict(result))
     else:
-        console().print(f"{result.checkpoint} on {result.samples:,} {result.split} samples")
+        samples = f"samples of {data}" if data else f"{result.split} samples"
+        console().print(f"{result.checkpoint} on {result.samples:,} {samples}")
         console().print(format_metrics(result.metrics))

@@ -12,7 +12,10 @@ from cltrain.cli.output import console, print_json
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A run folder or a checkpoint.")],
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help=".npy files of raw samples, as the source holds them.")
+        list[Path],
+        Argument(
+            metavar="INPUT...", help="Images, folders, tables or .npy files, raw as the source holds them."
+        ),
     ],
     output: Annotated[
         Path | None,
@@ -28,6 +31,9 @@ def predict(
         Path | None, Option(metavar="PATH", help="For an embedder: samples among which to find neighbours.")
     ] = None,
     top: Annotated[int | None, Option(metavar="K", min=1, help="How many neighbours; by default 5.")] = None,
+    skip_broken: Annotated[
+        bool, Option("--skip-broken", help="Name the images that cannot be read, and go on without them.")
+    ] = False,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
@@ -40,14 +46,15 @@ def predict(
         check_output(output, [*inputs, *([gallery] if gallery else [])])
     loaded = Model.load(model, device or "auto")
     check_request(loaded, inputs, output, gallery, top)
-    predictions = Predictions(loaded, inputs, gallery, top)
-    summary = {"checkpoint": loaded.path, "samples": len(predictions.outputs)}
+    predictions = Predictions(loaded, inputs, gallery, top, skip_broken)
     if output is not None:
         predictions.write(output)
-        console(json).print(f"Wrote {len(predictions.outputs):,} predictions to {output}")
+        console(json).print(f"Wrote {predictions.count:,} predictions to {output}")
         if json:
-            print_json(summary | {"output": output})
+            print_json({"checkpoint": loaded.path, "samples": predictions.count, "output": output})
     elif json:
-        print_json(summary | {"predictions": predictions.records()})
+        records = list(predictions.records())
+        print_json({"checkpoint": loaded.path, "samples": predictions.count, "predictions": records})
     else:
-        print(predictions.as_csv(), end="", flush=True)
+        for text in predictions.csv_parts():
+            print(text, end="", flush=True)

@@ -1,6 +1,8 @@
 """Samples that a user gives for prediction."""
 
 import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,34 @@ from cltrain.errors import InputError
 
 _log = logging.getLogger(__name__)
 _CHUNK_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A few samples for prediction, raw as the model takes them."""
+
+    names: Sequence[str]
+    """What the `input` column calls each."""
+    inputs: Array
+    stems: Sequence[str] = ()
+    """For files written about each, such as masks: a relative path without its suffix."""
+    sizes: Sequence[tuple[int, int]] = ()
+    """Of images: each one's own height and width."""
+    broken: Sequence[str] = ()
+    """The files that could not be read and have no row, each with its reason."""
+
+
+def npy_chunks(path: Path, description: DataDescription) -> Iterator[Chunk]:
+    """The file is checked at once, and read as the chunks are taken."""
+    samples = as_samples(read_npy(path), description, str(path))
+    step = max(1, _CHUNK_VALUES // samples[0].size)
+
+    def chunk(start: int) -> Chunk:
+        rows = range(start, min(start + step, len(samples)))
+        names, stems = [f"{path}[{row}]" for row in rows], [f"{path.stem}-{row}" for row in rows]
+        return Chunk(names, samples[start : rows.stop], stems)
+
+    return map(chunk, range(0, len(samples), step))
 
 
 def read_npy(path: Path) -> Array:
@@ -27,9 +57,7 @@ def read_npy(path: Path) -> Array:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
     except Exception as error:  # The header is a Python literal, and its parser raises many kinds.
         raise InputError(f"{path}: expected an array of numbers, but it cannot be read: {error}") from error
-    raise InputError(
-        f"{path}: expected a .npy file, as numpy.save writes it. This version predicts from no other input."
-    )
+    raise InputError(f"{path}: expected a .npy file, as numpy.save writes it: this model takes arrays.")
 
 
 def as_samples(values: Any, description: DataDescription, source: str) -> Array:

@@ -20,7 +20,10 @@ def check_config(path: Path, overrides: Overrides = ()) -> tuple[Dataset, Networ
         experiment = load_experiment(path, overrides)
     except InvalidExperiment as failure:
         raise ConfigError(*failure.problems, *_further_problems(failure.remainder)) from None
-    return _fit_together(experiment)
+    dataset, network = _fit_together(experiment)
+    for finding in experiment.data.source.audit(dataset.description, dataset.splits):
+        _log.warning("%s", finding)
+    return dataset, network
 
 
 def _further_problems(remainder: Experiment | None) -> tuple[Problem, ...]:

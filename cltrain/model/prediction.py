@@ -19,6 +19,7 @@ class Predictor:
     def __call__(self, samples: Array) -> Array:
         # Powers of two, so that calls of many lengths share a few programs.
         size = min(self._largest_batch, 1 << (len(samples) - 1).bit_length())
+        size = min((compiled for compiled in self._programs if compiled >= size), default=size)
         batch = np.zeros((size, *samples.shape[1:]), np.float32)
         outputs = np.empty((len(samples), *self._pipeline.network.output_shape), np.float32)
         for start in range(0, len(samples), size):

@@ -2,62 +2,68 @@
 
 import csv
 import io
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from cltrain.data.inputs import read_npy
+from cltrain.data.inputs import Chunk
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError, RunError
 from cltrain.formats.atomic import replacing
+from cltrain.model.ids import check_ids
 from cltrain.model.prediction_tables import Table, chosen_classes, neighbours, tabulate
 from cltrain.model.trained import Model
 
+_log = logging.getLogger(__name__)
 DEFAULT_TOP = 5
 
 
 class Predictions:
-    """The outputs for all samples of the files, in their order."""
+    """The outputs for all samples of the files, in their order. They are computed as they are written."""
 
     def __init__(
-        self, model: Model, files: Sequence[Path], gallery: Path | None = None, top: int | None = None
+        self,
+        model: Model,
+        files: Sequence[Path],
+        gallery: Path | None = None,
+        top: int | None = None,
+        skip_broken: bool = False,
     ):
-        # All files are checked before any is computed.
-        samples = [model.samples(read_npy(file), str(file)) for file in files]
-        self._model, self._gallery = model, gallery
-        if gallery is not None:
-            self._exhibits = model.samples(read_npy(gallery), str(gallery))
-            self._top = top or min(DEFAULT_TOP, len(self._exhibits))
-            if self._top > len(self._exhibits):
-                raise InputError(
-                    f"--top is {top}, but {gallery} has {len(self._exhibits)} samples. Lower it."
-                )
-        self._rows = [
-            (file, row) for file, part in zip(files, samples, strict=True) for row in range(len(part))
-        ]
-        self.outputs: Array = np.concatenate([model.outputs(part) for part in samples])
+        self._model, self._files, self._gallery, self._top = model, files, gallery, top
+        self._skip_broken = skip_broken
+        self.count = 0
+        """The samples that have been given so far."""
 
-    def table(self) -> Table:
-        model, names = self._model, [f"{file}[{row}]" for file, row in self._rows]
+    def tables(self) -> Iterator[Table]:
+        """A table for each chunk of samples."""
+        model = self._model
         if self._gallery is None:
-            return tabulate(model, names, self.outputs)
-        others = [f"{self._gallery}[{row}]" for row in range(len(self._exhibits))]
-        gallery = model.comparable(model.outputs(self._exhibits))
-        return neighbours(names, model.comparable(self.outputs), others, gallery, self._top)
+            for chunk, outputs in self._counted():
+                yield tabulate(model, chunk.names, outputs)
+            return
+        names, points = self._exhibits(self._gallery)
+        top = self._top or min(DEFAULT_TOP, len(names))
+        if top > len(names):
+            raise InputError(f"--top is {top}, but {self._gallery} has {len(names)} samples. Lower it.")
+        for chunk, outputs in self._counted():
+            yield neighbours(chunk.names, model.comparable(outputs), names, points, top)
 
-    def records(self) -> list[dict[str, Any]]:
-        header, rows = self.table()
-        return [dict(zip(header, row, strict=True)) for row in rows]
+    def records(self) -> Iterator[dict[str, Any]]:
+        for header, rows in self.tables():
+            yield from (dict(zip(header, row, strict=True)) for row in rows)
 
-    def as_csv(self) -> str:
-        text, (header, rows) = io.StringIO(), self.table()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(map(_inert, header))
-        writer.writerows(map(_cell, header, row) for row in rows)
-        return text.getvalue()
+    def csv_parts(self) -> Iterator[str]:
+        for number, (header, rows) in enumerate(self.tables()):
+            text = io.StringIO()
+            writer = csv.writer(text, lineterminator="\n")
+            if number == 0:
+                writer.writerow(map(_inert, header))
+            writer.writerows(map(_cell, header, row) for row in rows)
+            yield text.getvalue()
 
     def write(self, path: Path) -> None:
         if _is_folder(path):
@@ -65,21 +71,65 @@ class Predictions:
             return
         with replacing(path) as file:
             if path.suffix.lower() == ".npy":
-                np.save(file, self.outputs)
+                self._write_npy(file)
             else:
-                file.write(self.as_csv().encode(errors="surrogateescape"))
+                file.writelines(text.encode(errors="surrogateescape") for text in self.csv_parts())
+
+    def _computed(self, files: Sequence[Path]) -> Iterator[tuple[Chunk, Array]]:
+        model, saved, broken, any_read = self._model, self._model.checkpoint, list[str](), False
+        for chunk in saved.experiment.data.source.read_inputs(files, saved.description):
+            broken += chunk.broken
+            # After a broken file the rest are only read, so that one error names them all.
+            if len(chunk.names) and (self._skip_broken or not broken):
+                any_read = True
+                check_ids(model.pipeline, chunk.inputs, f"the samples from {chunk.names[0]}")
+                yield chunk, model.outputs(chunk.inputs)
+        listing = "".join(f"\n  {line}" for line in broken)
+        if broken and not (self._skip_broken and any_read):
+            advice = "" if self._skip_broken else " Remove them, or add --skip-broken."
+            raise InputError(f"{len(broken):,} of the images cannot be read.{advice}{listing}")
+        if broken:
+            _log.warning("%s of the images cannot be read, and were skipped:%s", f"{len(broken):,}", listing)
+
+    def _counted(self) -> Iterator[tuple[Chunk, Array]]:
+        self.count = 0
+        for chunk, outputs in self._computed(self._files):
+            self.count += len(outputs)
+            yield chunk, outputs
+
+    def _exhibits(self, gallery: Path) -> tuple[list[str], Array]:
+        names, points = list[str](), []
+        for chunk, outputs in self._computed([gallery]):
+            names += chunk.names
+            points.append(self._model.comparable(outputs))
+        return names, np.concatenate(points)
+
+    def _write_npy(self, file: BinaryIO) -> None:
+        def write_header(rows: int) -> None:
+            # NumPy pads the header so that the first axis can grow without moving the data.
+            shape = (rows, *self._model.pipeline.network.output_shape)
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": "<f4", "fortran_order": False, "shape": shape}
+            )
+
+        write_header(0)
+        file.writelines(outputs.astype("<f4").tobytes() for _, outputs in self._counted())
+        file.seek(0)
+        write_header(self.count)
 
     def _write_masks(self, folder: Path) -> None:
         from PIL import Image
 
         shades = _shades(self._model.pipeline.objective.targets.classes)
-        try:
-            folder.mkdir(exist_ok=True)
-        except OSError as error:
-            raise RunError(f"cannot make the folder {folder}: {error.strerror}") from error
-        for (source, row), scores in zip(self._rows, self.outputs, strict=True):
-            with replacing(folder / f"{source.stem}-{row}.png") as file:
-                Image.fromarray(shades[chosen_classes(self._model, scores)]).save(file, "PNG")
+        for chunk, outputs in self._counted():
+            for row, scores in enumerate(outputs):
+                path = folder / f"{chunk.stems[row]}.png"
+                try:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                except OSError as error:
+                    raise RunError(f"cannot make the folder {path.parent}: {error.strerror}") from error
+                with replacing(path) as file:
+                    Image.fromarray(shades[chosen_classes(self._model, scores)]).save(file, "PNG")
 
 
 def _shades(classes: Sequence[str]) -> Array:

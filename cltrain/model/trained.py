@@ -71,9 +71,13 @@ class Model:
         """Writes a checkpoint without what only resuming needs."""
         write_checkpoint(path, replace(self.checkpoint, training=None))
 
-    def evaluation(self, split: str | None = None) -> Evaluation:
-        name, samples = self._split("validation" if split == "val" else split)
-        check_ids(self.pipeline, samples.inputs, f"the {name} split")
+    def evaluation(self, split: str | None = None, data: Path | None = None) -> Evaluation:
+        """On a split of the model's own source, or on the labelled samples of `data`."""
+        if data is None:
+            name, samples = self._split("validation" if split == "val" else split)
+        else:
+            name, samples = str(data), self._labelled(data)
+        check_ids(self.pipeline, samples.inputs, name if data else f"the {name} split")
         batch_size = self.checkpoint.experiment.data.batch_size
         metrics = Evaluator(self._state_with_weights(), self.pipeline, samples, batch_size)()
         return Evaluation(self.path, name, len(samples), metrics)
@@ -108,6 +112,11 @@ class Model:
         state = self.device.state()
         put_weights(state, self.checkpoint.weights)
         return state
+
+    def _labelled(self, path: Path) -> Split:
+        if not path.exists():
+            raise InputError(f"{path}: expected labelled data, found nothing there.")
+        return self.checkpoint.experiment.data.source.read_labelled(path, self.checkpoint.description)
 
     def _split(self, name: str | None) -> tuple[str, Split]:
         if name is not None and name not in _SPLITS:

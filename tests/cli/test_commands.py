@@ -149,7 +149,7 @@ def test_bench_profiles_and_writes_each_kernel(run, device, device_choice):
         ("eval tiny.yaml", "found a config"),
         ("eval x.npy", "not an HDF5 file"),
         ("eval .", "neither best.h5 nor last.h5"),
-        ("eval --data x.npy", "no --data"),
+        ("eval --data x.npy --split test", "Keep one"),
         ("predict run x.npy -o x.npy", "also an input"),
         ("predict run x.npy -o y.txt", "expected a .csv file"),
         ("predict run x.npy -o absent/y.npy", "does not exist"),

@@ -43,7 +43,7 @@ def predictions(model, x, **options):
 
 
 def columns(model, x, **options):
-    header, *rows = csv.reader(io.StringIO(predictions(model, x, **options).as_csv()))
+    header, *rows = csv.reader(io.StringIO("".join(predictions(model, x, **options).csv_parts())))
     return dict(zip(header, np.array(rows).T, strict=True))
 
 

@@ -1,10 +1,14 @@
 """The base of all sources."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
 
 from cltrain.data.description import DataDescription
+from cltrain.data.inputs import Chunk, npy_chunks
 from cltrain.data.splits import Split
+from cltrain.errors import InputError
 from cltrain.spec.component import Component
 from cltrain.spec.problems import Problem, fold
 
@@ -24,6 +28,21 @@ class Source(Component, kind="source"):
         Where the description names classes, targets are their numbers. Where it names none, targets are
         raw numbers or text, whose meaning is inferred or set by `data.task`.
         """
+
+    def read_inputs(self, paths: Sequence[Path], description: DataDescription) -> Iterator[Chunk]:
+        """The samples for `predict`, in order, in chunks of bounded size.
+
+        `description` is the trained model's. The source's own files may be gone.
+        """
+        return chain.from_iterable([npy_chunks(path, description) for path in paths])
+
+    def read_labelled(self, path: Path, description: DataDescription) -> Split:
+        """New samples for `eval --data`, with targets in the trained model's numbering and shape."""
+        raise InputError(f"{path}: a model of the source {self.type_name} cannot read labelled data.")
+
+    def audit(self, description: DataDescription, splits: Mapping[str, Split]) -> Iterable[str]:
+        """The warnings that `check` gives about this source's data, beside those it gives for any."""
+        return ()
 
     @classmethod
     def unknown(cls, name: str, others: Iterable[str] = ()) -> Problem:

@@ -1,0 +1,16 @@
+"""Configs that suit a user's data, for `init`: a module for each kind of data."""
+
+from cltrain.data.proposals.base import Proposal, Proposer, Request
+from cltrain.errors import InputError
+
+PROPOSERS: tuple[Proposer, ...] = ()
+"""Asked in turn."""
+
+
+def propose(request: Request) -> Proposal:
+    if not request.data.exists():
+        raise InputError(f"{request.data}: expected a folder of images or a data file, found nothing there.")
+    for proposer in PROPOSERS:
+        if proposal := proposer(request):
+            return proposal
+    raise InputError(f"{request.data}: expected a folder of images, a table, or arrays in .npz or HDF5.")

@@ -1,0 +1,46 @@
+"""What `init` is asked, and what a kind of data answers."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cltrain.spec.writer import write_text
+
+
+@dataclass(frozen=True)
+class Request:
+    data: Path
+    targets: tuple[str, ...] = ()
+    """The columns that `--target` names."""
+    home: Path = Path()
+    """The folder of the config, which its paths are relative to."""
+
+    def path(self, path: Path | None = None) -> str:
+        """As YAML for the config; by default the data's path."""
+        path = path or self.data
+        if path.is_absolute() and not path.resolve().is_relative_to(self.home.resolve()):
+            return scalar(path.as_posix())
+        try:
+            return scalar(Path(os.path.relpath(path.resolve(), self.home.resolve())).as_posix())
+        except ValueError:  # On another drive.
+            return scalar(path.resolve().as_posix())
+
+
+@dataclass(frozen=True)
+class Proposal:
+    config: str
+    """Commented YAML. `init` puts the command that trains it on top."""
+    findings: Sequence[str] = ()
+    """Lines that tell the user what was found."""
+
+
+Proposer = Callable[[Request], Proposal | None]
+"""Gives None for data of another kind, and raises InputError for faulty data of its own."""
+
+
+def scalar(text: str) -> str:
+    """A user's text as YAML, quoted where it would read as something else, also within braces."""
+    written = write_text([text]).strip()[1:-1]
+    return written if written.isprintable() else json.dumps(text)

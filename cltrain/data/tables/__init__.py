@@ -1,0 +1,1 @@
+"""Tables as people save them: reading their cells, typing their columns, and encoding them for a model."""

@@ -1,0 +1,36 @@
+"""The options that settle how a table's file is read."""
+
+import codecs
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictBool, field_validator
+
+from cltrain.spec.options import Options
+
+
+class TableLayout(Options):
+    """Each is found from the file unless it is given."""
+
+    header: StrictBool | Annotated[int, Field(ge=1)] | None = None
+    """The line that holds the columns' names. With false there is none, and they are column1, column2..."""
+    delimiter: Literal[",", ";", "|", "tab", "space"] | None = None
+    """What stands between cells."""
+    quotes: bool | None = None
+    """Whether a `"` at the start of a cell encloses it. With false it is a character like any other."""
+    encoding: str | None = None
+    """Such as `cp1251` or `shift_jis`. By default UTF-8 or UTF-16, and else Western European `cp1252`."""
+    sheet: str | None = None
+    """The name of a workbook's sheet. By default the first that holds anything."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark, for numbers such as 1,234."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year, for dates such as 01/02/2024."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"unknown encoding '{name}'. Try cp1252, cp1251 or shift_jis.") from None
+        return name and codecs.lookup(name).name

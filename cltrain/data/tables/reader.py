@@ -1,0 +1,226 @@
+"""One reader for CSV, TSV and .xlsx. It gives cells as text, and leaves their meaning to others."""
+
+from __future__ import annotations
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from cltrain.data.tables.charset import is_unicode
+from cltrain.data.tables.delimited import Record, delimited_records
+from cltrain.data.tables.header import filled, find_start, is_figure
+from cltrain.data.tables.layout import TableLayout
+from cltrain.data.tables.spellings import fold_name
+from cltrain.data.tables.workbook import workbook_records
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+from cltrain.spec.problems import suggest
+
+_log = logging.getLogger(__name__)
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+"""The last two are tables that are refused with advice."""
+_SAMPLE_ROWS, _CHUNK_CELLS, _MOST_NOTES = 300, 1 << 17, 20
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_FOREIGN = {b"\xd0\xcf\x11\xe0": "an old or locked Excel file", b"\x1f\x8b": "gzip", b"PAR1\x15": "Parquet"}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Rows of a table, without the spaces around each cell."""
+
+    path: Path
+    names: tuple[str, ...]
+    has_header: bool
+    delimiter: str
+    """Empty for a workbook."""
+    lines: Array
+    """The line, or the sheet's row, on which each row starts."""
+    packed: tuple[str, ...]
+    """Each column as one string, which takes a tenth of the memory of a list."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def column(self, name: str) -> list[str]:
+        return self.packed[self.names.index(self.name_of(name))].split("\0")
+
+    def find(self, name: str) -> str | None:
+        """The column's own name. Case and spacing may differ; without a header, its number will do."""
+        if name in self.names:
+            return name
+        wanted = fold_name(f"column{name}" if name.isdecimal() and not self.has_header else name)
+        matches = [each for each in self.names if fold_name(each) == wanted]
+        return matches[0] if len(matches) == 1 else None
+
+    def name_of(self, name: str) -> str:
+        found = self.find(name)
+        if found is None:
+            raise InputError(f"{self.path}: {self.lacks(name)}")
+        return found
+
+    def lacks(self, name: str) -> str:
+        """The message for a column that is not there."""
+        if self.has_header:
+            advice = suggest(name, self.names[:50], "columns")
+            if len(self.names) == 1:
+                advice += " If there are more, set the source's 'delimiter'."
+            return f"there is no column '{name}'. {advice}"
+        starts = [
+            f"{each} ('{text[:20].partition(chr(0))[0]}')"
+            for each, text in zip(self.names[:12], self.packed, strict=False)
+        ]
+        return (
+            f"there is no column '{name}'. The file has no header, so its columns are {', '.join(starts)}. "
+            "If its first row holds names, set the source's 'header' to true."
+        )
+
+    def place(self, row: int) -> str:
+        return f"{self.path}:{self.lines[row]}"
+
+
+def read_table(
+    path: Path, layout: TableLayout | None = None, expected: Collection[str] = (), lenient: bool = False
+) -> Cells:
+    """The whole table. The arguments are those of `table_chunks`."""
+    chunks = list(table_chunks(path, layout, expected, lenient))
+    packed = tuple(map("\0".join, zip(*(chunk.packed for chunk in chunks), strict=True)))
+    return replace(chunks[0], lines=np.concatenate([chunk.lines for chunk in chunks]), packed=packed)
+
+
+def table_chunks(
+    path: Path, layout: TableLayout | None = None, expected: Collection[str] = (), lenient: bool = False
+) -> Iterator[Cells]:
+    """The table in parts of bounded size, at least one.
+
+    `expected` are names that help to find the header. With `lenient`, the layout is that of another
+    file, and counts only where this one leaves doubt.
+    """
+    layout = layout or TableLayout()
+    try:
+        delimiter, records = _records(path, layout, lenient)
+        records = _tidy(records)
+        header = None if lenient and layout.header is not False else layout.header
+        sample = list(islice(records, _SAMPLE_ROWS + int(header or 0)))
+        if not sample:
+            raise InputError(f"{path}: expected a table, found an empty file.")
+        start, has_header = find_start(path, sample, header, expected)
+        if start and type(header) is not int:
+            _log.warning(
+                "%s: the table starts on line %d, and what stands above it is passed over, such as '%s'. "
+                "The source's 'header' gives another line.",
+                *(path, sample[start][0], " ".join(sample[0][1]).strip()[:40]),
+            )
+        names = _names(path, sample[start:], has_header)
+        rows = chain(sample[start + has_header :], records)
+        rows = _rectangular(path, rows, len(names), sample[start][1] if has_header else None, bool(delimiter))
+        any_rows = False
+        while chunk := list(islice(rows, max(_CHUNK_CELLS // len(names), 64))):
+            any_rows = True
+            packed = tuple(map(_pack, zip(*(cells for _, cells in chunk), strict=True)))
+            yield Cells(path, names, has_header, delimiter, np.array([line for line, _ in chunk]), packed)
+        if not any_rows:
+            raise InputError(f"{path}: expected rows of data, found only the header on line {sample[0][0]}.")
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+
+
+def _records(path: Path, layout: TableLayout, lenient: bool) -> tuple[str, Iterator[Record]]:
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path}: expected a file, since a table is read twice. Save it first.")
+    with path.open("rb") as file:
+        start = file.read(8)
+    for mark, what in _FOREIGN.items():
+        if start.startswith(mark):
+            raise InputError(f"{path}: expected CSV, TSV or .xlsx, found {what}. Save it as one of those.")
+    is_workbook = start.startswith(b"PK\x03\x04")
+    for option in ("delimiter", "quotes", "encoding") if is_workbook else ("sheet",):
+        if not lenient and getattr(layout, option) is not None:
+            kind = "a workbook" if is_workbook else "text"
+            raise layout.error(f"{path.name} is {kind}, which has no use for it. Remove it.", option)
+    if is_workbook:
+        return "", workbook_records(path, layout.sheet, lenient)
+    if lenient:
+        layout = TableLayout(
+            delimiter="space" if layout.delimiter == "space" and b"," not in _first_line(path) else None,
+            encoding=None if layout.encoding is None or is_unicode(path) else layout.encoding,
+            quotes=layout.quotes,
+        )
+    return delimited_records(path, layout)
+
+
+def _first_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline(4096)
+
+
+def _tidy(records: Iterable[Record]) -> Iterator[Record]:
+    for line, cells in records:
+        if any(cells := list(map(str.strip, cells))):
+            yield line, cells
+
+
+def _pack(cells: Iterable[str]) -> str:
+    text = "\0".join(cells)
+    if '="' in text:  # How exports keep Excel from dropping leading zeros.
+        text = re.sub(r'(?<![^\0])="([^"\0]*)"(?![^\0])', r"\1", text)
+    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+
+
+def _names(path: Path, sample: Sequence[Record], has_header: bool) -> tuple[str, ...]:
+    line, first = sample[0]
+    ends = [max(index for index, cell in enumerate(cells) if cell) + 1 for _, cells in sample]
+    usual = Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
+    width = max(ends[0], min(max(ends), len(first) if has_header else usual))
+    given = _pack(first[:width]).split("\0") if has_header else [""] * width
+    names = tuple(" ".join(name.split()) or f"column{number}" for number, name in enumerate(given, 1))
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{path}:{line}: {count} columns are named '{name}'. Give each a name of its own.")
+    return names
+
+
+def _rectangular(
+    path: Path, records: Iterable[Record], width: int, header: list[str] | None, is_text: bool
+) -> Iterator[Record]:
+    """Rows of `width` cells, without repeats of the header, and without totals and notes at the end."""
+    tail: list[Record] = []
+    repeats, has_rows, totals_are_data = 0, False, False
+
+    def fitted(line: int, cells: list[str]) -> Record:
+        if any(cells[width:]) or (len(cells) < width and is_text):
+            advice = "Put a cell that holds the delimiter in quotes" if is_text else "Name each column"
+            raise InputError(
+                f"{path}:{line}: expected {width} cells, found {len(cells)}: {str(cells)[:80]}. "
+                f"{advice if len(cells) > width else 'Add the missing cells, empty if need be'}, "
+                "or set the source's 'header', 'delimiter' or 'quotes'."
+            )
+        return line, cells[:width] + [""] * (width - len(cells))
+
+    for record in records:
+        cells = record[1]
+        if cells == header and not is_figure(cells[0]):
+            repeats += 1
+            continue
+        lone = filled(cells) == 1 and cells[0] and (width > 3 or (is_text and len(cells) < width))
+        is_total = width > 1 and not totals_are_data and _TOTAL.fullmatch(cells[0])
+        if has_rows and len(tail) < _MOST_NOTES and (is_total or (lone and not is_figure(cells[0]))):
+            tail.append(record)
+            continue
+        if tail:
+            totals_are_data |= any(_TOTAL.fullmatch(held[0]) for _, held in tail)
+            yield from (fitted(*held) for held in tail)
+            tail = []
+        has_rows = True
+        yield record if len(cells) == width else fitted(*record)
+    if repeats:
+        _log.warning("%s: the header stands %d more times among the rows, and is passed over.", path, repeats)
+    for line, cells in tail:
+        _log.warning("%s:%d: '%s' is passed over as a total or a note.", path, line, cells[0][:40])

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cltrain.data.augment import Augmentation
 from cltrain.data.description import DataDescription
 from cltrain.data.section import DataSection
 from cltrain.data.splits import Split, stratified_rows
@@ -20,6 +21,7 @@ class Dataset:
     """`train`, and `validation` and `test` where there are any."""
     transforms: tuple[Transform, ...]
     """Fitted to the training split."""
+    augmentations: tuple[Augmentation, ...] = ()
 
 
 def load_splits(section: DataSection, seed: int) -> tuple[DataDescription, dict[str, Split]]:
@@ -64,4 +66,6 @@ def load_dataset(section: DataSection, seed: int) -> Dataset:
             "the inputs look like images, and reach the model as 0 to 255. "
             "Set data.transforms to [to_float, normalize], or to [] to keep them so."
         )
-    return Dataset(description, splits, fit_transforms(transforms, description, splits["train"].inputs))
+    inputs = splits["train"].inputs
+    augmentations = tuple(each.fit(description, inputs) for each in section.augment)
+    return Dataset(description, splits, fit_transforms(transforms, description, inputs), augmentations)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
+from cltrain.data.augment import Augmentation
 from cltrain.data.description import DataDescription, Task
 from cltrain.data.sources import Source
 from cltrain.data.transforms import Normalize, ToFloat, Transform
@@ -27,9 +28,12 @@ class DataSection(Options):
     """Whether each epoch takes the samples in a new order."""
     transforms: list[Transform] | None = None
     """Always applied, and saved with the model. By default [to_float, normalize] for images, else none."""
+    augment: list[Augmentation] = Field(default_factory=list)
+    """Random changes to the raw training samples, in this order and before the transforms."""
 
     hints: ClassVar[dict[str, str]] = {
-        "augment": "This version has no augmentation. Remove the key.",
+        "augmentation": "augment",
+        "augmentations": "augment",
         "sampler": "This version has no samplers. Remove the key.",
         "dataset": "source",
         "validation_split": "validation",

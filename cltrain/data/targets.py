@@ -8,7 +8,7 @@ import numpy as np
 
 from cltrain.data.description import DataDescription, TargetStatistics, Task
 from cltrain.data.splits import Split
-from cltrain.data.transforms import channel_statistics, chunks_of
+from cltrain.data.transforms import channel_statistics, chunks_of, value_range
 from cltrain.engine.graph.dtypes import Array
 
 _log = logging.getLogger(__name__)
@@ -52,7 +52,8 @@ def input_as_target(
 
 def measure_targets(values: Array) -> TargetStatistics:
     mean, std = channel_statistics(chunks_of(values), values.shape[-1])
-    return TargetStatistics(mean=mean.tolist(), std=std.tolist(), low=values.min(), high=values.max())
+    low, high = value_range(values)
+    return TargetStatistics(mean=mean.tolist(), std=std.tolist(), low=low, high=high)
 
 
 def strata(description: DataDescription, split: Split) -> Array:

@@ -105,6 +105,11 @@ def chunks_of(array: Array) -> Iterator[Array]:
     return (array[start : start + rows] for start in range(0, len(array), rows))
 
 
+def value_range(array: Array) -> tuple[float, float]:
+    lows, highs = zip(*((chunk.min(), chunk.max()) for chunk in chunks_of(array)), strict=True)
+    return float(min(lows)), float(max(highs))
+
+
 def _transformed_chunks(transforms: Sequence[Transform], inputs: Array) -> Iterator[Array]:
     for chunk in chunks_of(inputs):
         yield evaluate({"x": apply_transforms(transforms, placeholder("x", chunk.shape))}, {"x": chunk})["x"]

@@ -66,4 +66,4 @@ class Evaluator:
         batch = Batch(output, target, weight)
         with origin("metrics"):
             kept = {_ROWS + name: value for name, value in self._pipeline.objective.rows(batch).items()}
-        return {_POSITION: position + 1, **self._totals.added(tensors, batch, equal(position, 0)), **kept}
+        return {_POSITION: position + 1, **self._totals.added(tensors, [batch], equal(position, 0)), **kept}

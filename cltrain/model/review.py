@@ -1,6 +1,8 @@
 """Whether the optimizer, the schedule and the `train` section fit the network and the data."""
 
+from cltrain.data.augment.mixing import Mixing
 from cltrain.model.experiment import Experiment
+from cltrain.nn.losses.embedding import PairLoss
 from cltrain.nn.network import Network
 
 
@@ -9,6 +11,7 @@ def review_training(experiment: Experiment, network: Network, samples: int) -> l
 
     The second kind is no error, since a config is often tried for an epoch or two.
     """
+    _check_augmentations(experiment, network)
     train, scheduler = experiment.train, experiment.scheduler
     if not network.trainable_in(1):
         raise experiment.error("no layer trains in epoch 1. Unfreeze one from the start.", "model")
@@ -34,3 +37,16 @@ def review_training(experiment: Experiment, network: Network, samples: int) -> l
         message = f"layers that train from epoch {late[0]} stay frozen: {ends}."
         warnings.append(train.error(message, "epochs"))
     return [str(warning) for warning in warnings]
+
+
+def _check_augmentations(experiment: Experiment, network: Network) -> None:
+    pairing = [loss.type_name for loss in experiment.loss or [] if isinstance(loss, PairLoss)]
+    for each in experiment.data.augment:
+        if network.reads_ids:
+            raise each.error(
+                "the model's embedding reads the inputs as ids, which it would garble. Remove it."
+            )
+        if isinstance(each, Mixing) and pairing:
+            raise each.error(f"{pairing[0]} needs one class for each sample, and a mix has two. Remove it.")
+        if isinstance(each, Mixing) and experiment.data.batch_size == 1:
+            raise each.error("it mixes the samples of a batch, which has only one. Raise data.batch_size.")

@@ -1,6 +1,6 @@
 """The sums behind the loss and the metrics, added up on the device over the batches of a pass."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from cltrain.data.splits import Split
 from cltrain.engine import State, Tensor, where
@@ -21,14 +21,18 @@ class Totals:
             state.declare(self.names[name], tensor.shape)
 
     def added(
-        self, tensors: Mapping[str, Tensor], batch: Batch, first: Tensor, counts: Tensor | None = None
+        self,
+        tensors: Mapping[str, Tensor],
+        batches: Sequence[Batch],
+        first: Tensor,
+        counts: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        """The totals with this batch's sums, if it `counts`. The `first` batch of a pass starts afresh."""
+        """The totals with these batches' sums, if it `counts`. The `first` call of a pass starts afresh."""
         with origin("metrics"):
             return {
                 self.names[name]: where(first, 0.0, tensors[self.names[name]])
                 + (value if counts is None else where(counts, value, 0.0))
-                for name, value in self._objective.sums(batch).items()
+                for name, value in self._objective.sums(*batches).items()
             }
 
     def sums(self) -> dict[str, Array]:

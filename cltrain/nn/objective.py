@@ -41,6 +41,10 @@ def _prefixed(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
     return {f"{owner}.{key}": value for owner, sums in parts.items() for key, value in sums.items()}
 
 
+def _added(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {key: functools.reduce(operator.add, (part[key] for part in parts)) for key in parts[0]}
+
+
 def _of(owner: str, totals: Mapping[str, Array]) -> dict[str, Array]:
     prefix = f"{owner}."
     return {key.removeprefix(prefix): value for key, value in totals.items() if key.startswith(prefix)}
@@ -68,16 +72,20 @@ class Objective:
         }
         """Which way is better. The names of what training does not measure start with `val_`."""
 
-    def loss(self, batch: Batch) -> Tensor:
-        """The scalar to minimise. A loss that finds nothing to count is 0."""
+    def loss(self, *batches: Batch) -> Tensor:
+        """The scalar to minimise, over all the batches. A loss that finds nothing to count is 0."""
+        by_loss = map(_added, zip(*map(self._loss_sums, batches), strict=True))
         terms = [
             sums["total"] * (loss.loss_weight / where(sums["count"] > 0, sums["count"], 1))
-            for loss, sums in zip(self.losses, self._loss_sums(batch), strict=True)
+            for loss, sums in zip(self.losses, by_loss, strict=True)
         ]
         return functools.reduce(operator.add, terms)
 
-    def sums(self, batch: Batch) -> dict[str, Tensor]:
+    def sums(self, *batches: Batch) -> dict[str, Tensor]:
         """What to add up over batches and hand to `results`."""
+        return _added([self._sums(batch) for batch in batches])
+
+    def _sums(self, batch: Batch) -> dict[str, Tensor]:
         losses = {f"loss{i}": sums for i, sums in enumerate(self._loss_sums(batch))}
         return _prefixed(losses | self._measure(batch, rows=False))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cltrain.data.augment import apply_augmentations
 from cltrain.data.dataset import Dataset, load_dataset
 from cltrain.data.feed import TrainingFeed
 from cltrain.engine import Device, Program, Tensor, equal, full, grad, is_finite, jit, open_device
@@ -32,7 +33,8 @@ _SEED = "settings/seed"
 class Backward:
     """One batch, taken through the network and back."""
 
-    batch: Batch
+    batches: list[Batch]
+    """Its outputs with their targets: once, or after mixing once for each part."""
     loss: Tensor
     gradients: dict[str, Tensor]
     """By trainable weight, with the loss scale taken out again."""
@@ -92,7 +94,7 @@ class TrainingStep:
 
     def backward(self, tensors: Tensors, epoch: int | None = None) -> Backward:
         with origin("batch"):
-            raw, target = self.feed.batch(tensors, self._position(tensors))
+            raw = self.feed.batch(tensors, self._position(tensors))
         weights = {name: tensors[self.update.live(name)] for name in self.pipeline.network.weights}
         first_sample: Tensor | int = 0
         if self.accumulate > 1:
@@ -100,17 +102,21 @@ class TrainingStep:
             weights |= accumulation.pending_statistics(tensors, committed)
             first_sample = tensors[accumulation.TAKEN] * self.feed.batch_size
         keys = tensors[_SEED], tensors[STEP]
-        forward = self.pipeline.forward(weights, raw, True, keys, first_sample, epoch)
+        with origin("augment"):
+            dataset = self.dataset
+            samples = apply_augmentations(dataset.augmentations, dataset.description, raw, keys, first_sample)
+        forward = self.pipeline.forward(weights, samples.inputs, True, keys, first_sample, epoch)
         names = self._trainable(epoch)
-        batch, trainable = Batch(forward.output, target), [weights[name] for name in names]
+        batches = [Batch(forward.output, each.target, each.weight) for each in samples.answers]
+        trainable = [weights[name] for name in names]
         with origin("loss"):
-            loss = self.pipeline.objective.loss(batch)
+            loss = self.pipeline.objective.loss(*batches)
             if self.amp == "fp16":
                 scale = tensors[loss_scale.SCALE]
                 gradients = [gradient * (1 / scale) for gradient in grad(loss * scale, trainable)]
             else:
                 gradients = grad(loss, trainable)
-        return Backward(batch, loss, dict(zip(names, gradients, strict=True)), forward.updates)
+        return Backward(batches, loss, dict(zip(names, gradients, strict=True)), forward.updates)
 
     def _position(self, tensors: Tensors) -> Tensor:
         """Of the batch in its epoch."""
@@ -119,7 +125,7 @@ class TrainingStep:
 
     def _totals_with(self, tensors: Tensors, backward: Backward) -> dict[str, Tensor]:
         first = equal(self._position(tensors), 0)
-        return self.totals.added(tensors, backward.batch, first, counts=is_finite(backward.loss))
+        return self.totals.added(tensors, backward.batches, first, counts=is_finite(backward.loss))
 
     def _trainable(self, epoch: int | None) -> list[str]:
         network = self.pipeline.network

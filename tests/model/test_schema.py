@@ -22,6 +22,7 @@ BASE = {"data": {"source": "fashion_mnist_sample"}, "model": ["flatten", {"dense
 PLACES = {
     "source": "data: {source: {%s}}",
     "transform": "data: {source: fashion_mnist_sample, transforms: [{%s}]}",
+    "augmentation": "data: {source: fashion_mnist_sample, augment: [{%s}]}",
     "layer": "model: [{%s}]",
     "initializer": "model: [dense: {units: 1, kernel_initializer: {%s}}]",
     **{kind: kind + ": {%s}" for kind in ("optimizer", "scheduler")},

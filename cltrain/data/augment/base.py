@@ -1,0 +1,130 @@
+"""What all augmentations share: the batch that they change, and their random draws."""
+
+from __future__ import annotations
+
+import zlib
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, Field, PositiveFloat
+
+from cltrain.data.description import DataDescription
+from cltrain.engine import Tensor, normal, uniform, where
+from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.engine.graph.random import Key
+from cltrain.engine.graph.tensor import Operand
+from cltrain.nn.layer import show_shape
+from cltrain.spec.component import Component
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError(f"expected the lower number first, found {list(bounds)}.")
+    return bounds
+
+
+Share = Annotated[float, Field(gt=0, le=1)]
+ShareRange = Annotated[tuple[Share, Share], AfterValidator(_ascending)]
+Range = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ascending)]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Targets, and how much each sample or pixel of them counts. None stands for all ones."""
+
+    target: Tensor
+    weight: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A batch in raw values. A sample that is a mix of two classes has both among its answers."""
+
+    inputs: Tensor
+    answers: tuple[Answer, ...]
+    description: DataDescription
+
+
+def leading(values: Tensor, like: Tensor) -> Tensor:
+    """Values for each sample or pixel, in a shape that broadcasts over the other axes of `like`."""
+    return values.reshape(*values.shape, *(1,) * (like.ndim - values.ndim))
+
+
+class Draws:
+    """One augmentation's random numbers: a pure function of the keys, a name and the sample's position."""
+
+    def __init__(self, batch_size: int, keys: Sequence[Key], first_sample: Key, p: float):
+        self._batch_size, self._keys, self._first_sample, self._p = batch_size, keys, first_sample, p
+
+    def uniform(self, name: str, shape: Shape = (1, 1)) -> Tensor:
+        """From 0 up to 1. By default one for each sample, which broadcasts over (batch, height, width)."""
+        return uniform((self._batch_size, *shape), self._keys_of(name), self._first_sample)
+
+    def normal(self, name: str, shape: Shape) -> Tensor:
+        return normal((self._batch_size, *shape), self._keys_of(name), self._first_sample)
+
+    def between(self, name: str, low: float, high: float) -> Tensor:
+        return self.uniform(name) * (high - low) + low
+
+    def below(self, name: str, count: Operand) -> Tensor:
+        """A whole number from 0 to `count` - 1. The largest draw times a float32 stays below it."""
+        return (self.uniform(name) * count).astype("int32")
+
+    def if_chosen(self, changed: Tensor, unchanged: Operand) -> Tensor:
+        """`changed` for the share `p` of the samples."""
+        if self._p == 1:
+            return changed
+        return where(leading(self.uniform("chosen", ()) < self._p, changed), changed, unchanged)
+
+    def _keys_of(self, name: str) -> list[Key]:
+        return [zlib.crc32(f"augment/{name}".encode()), *self._keys]
+
+
+class Augmentation(Component, kind="augmentation"):
+    """A random change to each raw training sample. It keeps the batch's shape."""
+
+    needs_images: ClassVar[bool] = True
+    moves_pixels: ClassVar[bool] = False
+    """If so, a target for each pixel moves too."""
+    aliases: ClassVar = {"probability": "p"}
+
+    p: Share = 1.0
+    """The chance that a sample is changed. For random_flip and random_erasing the default is 0.5."""
+
+    def fit(self, description: DataDescription, inputs: Array) -> Self:
+        """A copy with nothing left to infer. Raises a ConfigError if it does not suit the data."""
+        shape = description.input_shape
+        if description.input_kind not in ("image", "array"):
+            raise self.error(f"it changes images and arrays, not a {description.input_kind}. Remove it.")
+        if self.needs_images and len(shape) != 3:
+            raise self.error(
+                f"expected images, (batch, height, width, channels), found {show_shape((1, *shape))}. "
+                "Of the augmentations, gaussian_noise and mixup take any shape."
+            )
+        if self.moves_pixels and description.positions not in ((), shape[:2]):
+            raise self.error(
+                f"targets move with their images only if they have one for each of the {shape[0]} x "
+                f"{shape[1]} pixels, but they are {description.summary()}. Remove it."
+            )
+        return self
+
+    @abstractmethod
+    def build(self, samples: Samples, draws: Draws) -> Samples:
+        """Called on what `fit` returned."""
+
+
+def apply_augmentations(
+    augmentations: Sequence[Augmentation],
+    description: DataDescription,
+    batch: tuple[Tensor, Tensor],
+    keys: Sequence[Key],
+    first_sample: Key = 0,
+) -> Samples:
+    """`batch` is raw inputs and targets. `keys` and `first_sample` are as `uniform` takes them."""
+    inputs, targets = batch
+    samples = Samples(inputs, (Answer(targets),), description)
+    for number, each in enumerate(augmentations):
+        samples = each.build(samples, Draws(inputs.shape[0], [number, *keys], first_sample, each.p))
+    return samples

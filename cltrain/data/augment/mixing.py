@@ -1,0 +1,110 @@
+"""Augmentations that mix each sample with the one before it in its batch."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from cltrain.data.augment.base import Answer, Augmentation, Draws, Samples, leading
+from cltrain.data.augment.sampling import box, pixel_weights
+from cltrain.engine import Tensor, constant, gather, iota, sqrt, where
+from cltrain.engine.graph.dtypes import Array
+
+Alpha = Annotated[float, Field(ge=0.01, le=100)]
+_QUANTILES = 1024
+
+
+def _beta_quantiles(alpha: float) -> Array:
+    """Of Beta(alpha, alpha), by integrating its lower half over a variable in which it has no pole."""
+    power, edges = max(1, 1 / alpha), np.linspace(0, 1, 2**14 + 1)
+    middles = (edges[1:] + edges[:-1]) / 2
+    density = middles ** (power * alpha - 1) * (1 - middles**power / 2) ** (alpha - 1)
+    below = np.concatenate([[0], np.cumsum(density)]) / density.sum()
+    half = np.interp(np.linspace(0, 1, _QUANTILES // 2 + 1), below, edges) ** power / 2
+    return np.concatenate([half, 1 - half[-2::-1]])
+
+
+def _beta(draws: Draws, alpha: float) -> Tensor:
+    """From a table, since the usual samplers retry and a kernel cannot."""
+    table, position = constant(_beta_quantiles(alpha)), draws.uniform("share") * _QUANTILES
+    index = position.astype("int32")
+    low, high = gather(table, index), gather(table, index + 1)
+    return low + (high - low) * (position - index)
+
+
+def _partners(values: Tensor) -> Tensor:
+    size = values.shape[0]
+    return gather(values, (iota(size) + (size - 1)) % size)
+
+
+def _blend(values: Tensor, own: Tensor) -> Tensor:
+    own = leading(own, values)
+    return values * own + _partners(values) * (1 - own)
+
+
+def _mixed_answers(samples: Samples, own: Tensor) -> tuple[Answer, ...]:
+    """Numbers are blended. Classes count side by side, each by its share, which every loss can honour."""
+    mixed: list[Answer] = []
+    for answer in samples.answers:
+        target, weight = answer.target, answer.weight
+        if samples.description.task == "regression":
+            # A blend is known only where both of its parts are.
+            mixed.append(Answer(_blend(target, own), None if weight is None else weight * _partners(weight)))
+        elif weight is None:
+            mixed += [Answer(target, own), Answer(_partners(target), 1 - own)]
+        else:
+            share = leading(own, weight)
+            mixed += [
+                Answer(target, weight * share),
+                Answer(_partners(target), _partners(weight) * (1 - share)),
+            ]
+    return tuple(mixed)
+
+
+class Mixing(Augmentation, abstract=True):
+    """Changes the targets too."""
+
+
+class Mixup(Mixing):
+    """Blends two samples, of images or any other array, and their targets by the same shares."""
+
+    needs_images = False
+
+    alpha: Alpha = 0.2
+    """Each sample's own share is drawn from Beta(alpha, alpha): the larger, the more even the blend."""
+
+    def build(self, samples: Samples, draws: Draws) -> Samples:
+        own = draws.if_chosen(_beta(draws, self.alpha), 1.0).reshape(-1)
+        return replace(samples, inputs=_blend(samples.inputs, own), answers=_mixed_answers(samples, own))
+
+
+class Cutmix(Mixing):
+    """Pastes in a rectangle of another image. Targets count by their areas, and masks are pasted too."""
+
+    moves_pixels = True
+
+    alpha: Alpha = 1.0
+    """The area that stays is drawn from Beta(alpha, alpha), before the image's edge cuts the rectangle."""
+
+    def build(self, samples: Samples, draws: Draws) -> Samples:
+        images = samples.inputs
+        rows, columns = images.shape[1:3]
+        side = draws.if_chosen(sqrt(1 - _beta(draws, self.alpha)), 0.0)
+        height, width = (side * rows + 0.5).astype("int32"), (side * columns + 0.5).astype("int32")
+        top, left = draws.below("row", rows) - height // 2, draws.below("column", columns) - width // 2
+        pasted = box(images, top, left, height, width)
+
+        def paste(values: Tensor) -> Tensor:
+            return where(leading(pasted, values), _partners(values), values)
+
+        if samples.description.positions:
+            answers = tuple(
+                Answer(
+                    paste(each.target), None if each.weight is None else paste(pixel_weights(each, images))
+                )
+                for each in samples.answers
+            )
+        else:
+            answers = _mixed_answers(samples, 1 - pasted.mean((1, 2)))
+        return replace(samples, inputs=paste(images), answers=answers)

@@ -23,7 +23,7 @@ from cltrain.engine.kernels.schedules import (
 from cltrain.engine.kernels.target import Target, ceil_div
 
 # What timing a contraction alone does not show.
-MERGE_KERNEL_NS = 4000
+MERGE_KERNEL_NS = 2500
 OWN_LAUNCH_NS = 1500
 
 Choices = Mapping[str, Schedule]
@@ -101,7 +101,8 @@ class Problem:
         """In nanoseconds, on the device that the weights were fitted on."""
         weights = _weights()[schedule.template]
         alone = sum(weights.get(name, 0) * amount for name, amount in self.work(schedule).items())
-        own_launch = schedule.group_size(self.target) != self.target.group_size
+        # A small product would otherwise share a launch with its neighbours.
+        own_launch = schedule.group_size(self.target) != self.target.group_size and self.product.flops < 3e8
         return alone + self.merge_penalty(schedule) + OWN_LAUNCH_NS * own_launch
 
     def merge_penalty(self, schedule: Schedule) -> float:

@@ -3,11 +3,11 @@
 import functools
 from typing import Any
 
-import jinja2
-
 
 @functools.cache
-def _environment() -> jinja2.Environment:
+def _environment() -> Any:
+    import jinja2  # Not needed when a plan comes from the cache.
+
     return jinja2.Environment(
         loader=jinja2.PackageLoader("cltrain.engine.kernels"),
         undefined=jinja2.StrictUndefined,

@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from cltrain.engine.backend import Amp, Device, State
-from cltrain.engine.compiler.plan import check_size, make_plan
+from cltrain.engine.compiler.plan import check_size
 from cltrain.engine.graph.dtypes import HALVES, Array, DType
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, topological
@@ -18,9 +18,11 @@ from cltrain.engine.kernels.choice import Choices
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl.builder import Builder
 from cltrain.engine.opencl.cache import DeviceCache
+from cltrain.engine.opencl.drivers import context_of
 from cltrain.engine.opencl.failures import driver_errors
 from cltrain.engine.opencl.launch_list import LaunchList
 from cltrain.engine.opencl.limits import target_of
+from cltrain.engine.opencl.plan_cache import cached_plan
 from cltrain.engine.opencl.self_check import checked_target
 from cltrain.engine.opencl.tuned import read_tuned
 
@@ -31,7 +33,7 @@ class OpenCLDevice(Device):
         self.name = cl_device.name.strip()
         self.kind = "cpu" if cl_device.type & cl.device_type.CPU else "gpu"
         with driver_errors(self.name):
-            self.context = cl.Context([cl_device])
+            self.context = context_of(cl_device)
             self.queue = cl.CommandQueue(self.context)
         self.target = target_of(cl_device)
         self.cache = DeviceCache(cl_device)
@@ -84,7 +86,7 @@ class OpenCLState(State):
         self.buffers: dict[str, Any] = {}
 
     def compile(self, graph: Graph) -> LaunchList:
-        plan = make_plan(graph, self.device.target_for(graph), self.device.tuned)
+        plan = cached_plan(graph, self.device.target_for(graph), self.device.tuned, self.device.cache)
         with driver_errors(self.device.name):
             return LaunchList(plan, self)
 

@@ -98,12 +98,18 @@ def merit(device: Any) -> tuple[int, ...]:
     return is_gpu, is_discrete, driver_merit, device.max_compute_units * device.max_clock_frequency
 
 
+@functools.cache
+def context_of(device: Any) -> Any:
+    """One for the process, since a GPU's takes a third of a second to make."""
+    return cl.Context([device])
+
+
 def probe(device: Any) -> str | None:
     """Builds and runs a small kernel, and says what went wrong, if anything."""
     x = np.arange(8, dtype=np.float32) / 2
     y = np.zeros_like(x)
     try:
-        context = cl.Context([device])
+        context = context_of(device)
         queue = cl.CommandQueue(context)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)

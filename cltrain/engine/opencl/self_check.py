@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib import resources
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,6 +21,7 @@ from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl.failures import driver_errors
 from cltrain.engine.opencl.launch_list import LaunchList
 from cltrain.engine.opencl.limits import NVIDIA_LOCAL_KB, nvidia_arch
+from cltrain.engine.opencl.plan_cache import engine_digest
 from cltrain.errors import RunError
 
 if TYPE_CHECKING:
@@ -73,12 +73,11 @@ def _steps(device: OpenCLDevice) -> list[Step]:
 
 
 def checked_target(device: OpenCLDevice, half: DType) -> Target:
-    """The most capable target that works for this 16-bit type. A pass stands until the templates change."""
+    """The most capable target that works for this 16-bit type. A pass stands until the engine changes."""
     target, steps = device.target, _steps(device)
     if not steps:
         return target
-    templates = resources.files("cltrain.engine.kernels").joinpath("templates").iterdir()
-    key = "".join([half, repr(steps), *sorted(template.read_text() for template in templates)])
+    key = repr((half, steps, engine_digest()))
     if device.cache.get(key):
         return steps[-1][0]
     expected = _run(device, half, target, None)

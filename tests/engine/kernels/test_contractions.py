@@ -62,6 +62,11 @@ def test_matmul_and_its_gradients(device, name, target, amp):
     check(on_target(device, target), *case(lambda x, w: x @ w, *MATMULS[name]), amp)
 
 
+def problems_for(device, function, arrays, amp):
+    graph = with_precision(function({n: placeholder(n, a.shape) for n, a in arrays.items()}), amp)
+    return make_plan(graph, device.target_for(graph)).problems
+
+
 def normalised_block(tensors):
     """Uses every kind of epilogue: column sums, deviations, a mask and an update in place."""
     x, first, second = (tensors[name] for name in ("x", "first", "second"))
@@ -82,8 +87,7 @@ def test_any_candidate_schedule_is_right(device, target, amp):
         x=(3, 13, 10, 24), first=(3, 3, 24, 72), second=(3, 3, 72, 40), gamma=72, beta=72, dy=(3, 7, 5, 40)
     )
     device = on_target(device, target)
-    graph = with_precision(normalised_block({n: placeholder(n, a.shape) for n, a in arrays.items()}), amp)
-    problems = make_plan(graph, device.target_for(graph)).problems
+    problems = problems_for(device, normalised_block, arrays, amp)
     choose = random.Random(0).choice
     # A GPU compiles fast enough to see more of its tile shapes.
     for _ in range(5 if device.kind == "gpu" else 1):
@@ -103,7 +107,7 @@ def test_every_warpgroup_schedule(device, x, kernel, options):
     if not device.half_target("bfloat16").warpgroups:
         pytest.skip("needs an NVIDIA sm_90 GPU")
     function, arrays = convolution(x, kernel, options)
-    problems = check(device, function, arrays, "bf16").plan.problems
+    problems = problems_for(device, function, arrays, "bf16")
     options = {
         key: [s for s in p.candidates() if isinstance(s, WarpgroupTiles)] for key, p in problems.items()
     }

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import cltrain.engine as e
+from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.kernels.schedules import LocalTiles
-from cltrain.engine.opencl import self_check
+from cltrain.engine.opencl import plan_cache, self_check
 from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.engine.opencl.prebuild import prebuild
 from cltrain.engine.opencl.tuned import write_tuned
@@ -71,3 +72,16 @@ def test_programs_share_a_state_and_run_in_order(device):
         double()
         bump()
     np.testing.assert_array_equal(state["x"], np.arange(4) * 1024 + 1023)
+
+
+def test_a_cached_plan_is_used_for_the_same_graph_alone(reopen, monkeypatch):
+    planned = []
+    monkeypatch.setattr(plan_cache, "MIN_NODES", 1)
+    monkeypatch.setattr(
+        plan_cache, "make_plan", lambda *arguments: planned.append(1) or make_plan(*arguments)
+    )
+    arrays, table = normal_arrays(x=2000), np.arange(2000.0)
+    for scale, middle, plans in [(2.0, 0, 1), (2.0, 0, 1), (3.0, 0, 2), (3.0, 1e6, 3), (2.0, 0, 3)]:
+        table[1000] = middle
+        check(reopen(), lambda t, scale=scale: {"y": t["x"] * scale + table}, arrays)
+        assert len(planned) == plans

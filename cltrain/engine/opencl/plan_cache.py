@@ -1,0 +1,57 @@
+"""Keeps the plans of large graphs on disk, since planning is most of a start with warm drivers."""
+
+import functools
+import hashlib
+import pickle
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cltrain.engine.compiler.memory import MemoryPlan
+from cltrain.engine.compiler.plan import Plan, make_plan
+from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.graph.traversal import Graph, topological
+from cltrain.engine.kernels.choice import Choices
+from cltrain.engine.kernels.target import Target
+from cltrain.engine.opencl.cache import DeviceCache
+
+# A smaller graph is planned in about a tenth of a second.
+MIN_NODES = 500
+
+
+@functools.cache
+def engine_digest() -> str:
+    """Changes with any of the engine's code, templates or data."""
+    files = (p for p in Path(__file__).parents[1].rglob("*") if p.suffix in (".py", ".cl", ".json"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
+
+
+def _describe(graph: Graph, order: list[Tensor]) -> str:
+    number = {node: position for position, node in enumerate(order)}
+    lines = [repr({name: number[node] for name, node in graph.items()})]
+    for node in order:
+        attrs = (
+            hashlib.sha256(node.attrs["value"].tobytes()).digest() if node.op == "constant" else node.attrs
+        )
+        lines.append(
+            repr((node.op, [number[x] for x in node.inputs], node.shape, node.dtype, attrs, node.origin))
+        )
+    return "\n".join(lines)
+
+
+def cached_plan(graph: Graph, target: Target, tuned: Choices, cache: DeviceCache) -> Plan:
+    """`make_plan`'s result, less what points back into the graph: problems and places."""
+    order = topological(graph.values())
+    key = None
+    if len(order) >= MIN_NODES:
+        key = repr((engine_digest(), np.__version__, target, dict(tuned))) + _describe(graph, order)
+        if stored := cache.get(key):
+            # Our own file, beside the driver's binaries, and trusted as they are.
+            return pickle.loads(zlib.decompress(stored))
+    plan = make_plan(graph, target, tuned)
+    plan = replace(plan, problems={}, memory=MemoryPlan(plan.memory.arenas))
+    if key:
+        cache.put(key, zlib.compress(pickle.dumps(plan), 1))
+    return plan

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from cltrain.engine.compiler.access import loads_of, reads_in_place
-from cltrain.engine.compiler.storage import choose_stored
+from cltrain.engine.compiler.storage import MAX_DEPTH, choose_stored
 from cltrain.engine.graph.primitives import CONTRACTIONS
 from cltrain.engine.graph.tensor import Tensor, origin
 from cltrain.engine.graph.traversal import Graph, topological
@@ -18,6 +18,8 @@ from cltrain.engine.kernels.kernel import TILE_SUMS, Kernel, needs_loop
 from cltrain.engine.kernels.target import Target
 
 MAX_ROOTS = 32
+# Roots of one kernel are inlined into each other, and generating an expression recurses over its depth.
+MAX_KERNEL_DEPTH = 2 * MAX_DEPTH
 
 
 class UnplacedTileSums(Exception):
@@ -117,6 +119,18 @@ class _Grouping:
                         k for k in self.readers[source] if k.level == level and k.family != "contraction"
                     )
 
+    def _depth(self, root: Tensor, kernel: Kernel) -> int:
+        """Of the root's expression, if it joined the kernel."""
+
+        def inlined(node: Tensor) -> tuple[Tensor, ...]:
+            own = node is root or self.maker.get(node) is kernel
+            return node.inputs if own or node not in self.stored else ()
+
+        depths: dict[Tensor, int] = {}
+        for node in topological([root], inlined):
+            depths[node] = 1 + max((depths[source] for source in inlined(node)), default=0)
+        return depths[root]
+
     def _fits(
         self,
         root: Tensor,
@@ -146,6 +160,8 @@ class _Grouping:
         if any(source.op in TILE_SUMS for source in own):
             return False
         if own and not reads_in_place(root, own, domain, self.stored):
+            return False
+        if own and self._depth(root, kernel) > MAX_KERNEL_DEPTH:
             return False
         if overwritten is not None and (overwritten in kernel.reads or overwritten in loads):
             return all(

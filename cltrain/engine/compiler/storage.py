@@ -9,12 +9,14 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import topological
 from cltrain.engine.kernels.kernel import expression_inputs, is_anchor
 from cltrain.engine.kernels.target import Target
-from cltrain.engine.kernels.views import ALIASES, INDEX_MAPS, behind_views
+from cltrain.engine.kernels.views import ALIASES, INDEX_MAPS, OPERAND_VIEWS, behind_views
 
 # Bounds on one expression, which keep compile time and register use in hand.
 MAX_OPERATIONS = 400
 MAX_DEPTH = 100
 MAX_LOADS = 24
+# Each view that an index passes through may multiply the length of its expression.
+MAX_VIEWS = 10
 # Storing may cost a launch, so it must save some traffic.
 WORTH_A_KERNEL_BYTES = 2**16
 # Drivers may compute these differently at different vector widths.
@@ -34,6 +36,7 @@ class _Inlined:
     loads: dict[Tensor, None] = field(default_factory=dict)
     operations: dict[Tensor, int] = field(default_factory=dict)
     depth: int = 0
+    views: int = 0
     approximate: bool = False
 
     @property
@@ -51,6 +54,8 @@ class _Storage:
         self.max_loads = min(MAX_LOADS, target.max_arguments - 1)
         self.stored = {n for n in self.order if n.op in ("input", "constant", "write") or is_anchor(n)}
         self.inlined: dict[Tensor, _Inlined] = {}
+        operands = [source for node in self.order if node.op in CONTRACTIONS for source in node.inputs]
+        self.in_operands = set(topological(operands, lambda x: x.inputs if x.op in OPERAND_VIEWS else ()))
         for node in self.order:
             if node.op in CONTRACTIONS:
                 self.stored.update(map(behind_views, node.inputs))
@@ -74,6 +79,7 @@ class _Storage:
         parts = [self._of(source) for source in expression_inputs(node)]
         result = _Inlined(approximate=node.op in APPROXIMATE or any(part.approximate for part in parts))
         result.depth = 1 + max((part.depth for part in parts), default=0)
+        result.views = (node.op in INDEX_MAPS) + max((part.views for part in parts), default=0)
         for part in parts:
             result.loads.update(part.loads)
             result.operations.update(part.operations)
@@ -96,6 +102,17 @@ class _Storage:
             self.stored.add(node)
         for view in reversed(chain):
             self.inlined[view] = self._combine(view)
+
+    def _limit_views(self, source: Tensor) -> None:
+        """Makes room for one more view of `source`, and stores a view itself only if nothing else will do."""
+        if self._of(source).views >= MAX_VIEWS:
+            self._store_behind(source)
+        if self._of(source).views >= MAX_VIEWS:
+            self._store_view(source)
+
+    def _store_view(self, view: Tensor) -> None:
+        if view not in self.in_operands:  # A contraction reads through its views, and would not find it.
+            self.stored.add(view)
 
     def _too_large(self, inlined: _Inlined) -> bool:
         return (
@@ -123,6 +140,8 @@ class _Storage:
                 source, repeated = node.inputs[0], self._of(node.inputs[0])
                 if repeated.cost > 4 or (repeated.cost and repeated.loads and source.size > 1):
                     self._store_behind(source)
+            if node.op in INDEX_MAPS:
+                self._limit_views(node.inputs[0])
             if node.op == "scatter" and self._of(node.inputs[1]).cost:
                 self._store_behind(node.inputs[1])  # Every item reads all the indices.
             if node.op == "equal":
@@ -135,7 +154,7 @@ class _Storage:
                 if self._too_large(self._combine(node)):
                     self._store_behind(source)
                 if self._too_large(self._combine(node)) and self._of(source).depth > MAX_DEPTH // 2:
-                    self.stored.add(source)
+                    self._store_view(source)
             self.inlined[node] = self._combine(node)
             if weigh_traffic and self._cheaper_to_store(node, len(readers[node])):
                 self.stored.add(node)

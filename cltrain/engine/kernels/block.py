@@ -54,6 +54,7 @@ class Block:
         self._lines: list[str] = []
         self._stores: list[str] = []
         self._names: dict[str, str] = {}
+        self._indices: dict[Index, str] = {}
 
     def __str__(self) -> str:
         # Stores come last, since an output may overwrite an input.
@@ -70,7 +71,11 @@ class Block:
 
     def index(self, index: Index) -> str:
         """C for an index. One that differs by lane may be used only where `lane` is declared."""
-        index = index.unguarded()
+        if index not in self._indices:
+            self._indices[index] = self._sum_of_atoms(index.unguarded())
+        return self._indices[index]
+
+    def _sum_of_atoms(self, index: Index) -> str:
         parts = [self._atom(a) + (f" * {c}" if c != 1 else "") for a, c in index.terms.items()]
         if index.constant or not parts:
             parts.append(str(index.constant))

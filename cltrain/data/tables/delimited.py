@@ -15,10 +15,10 @@ _log = logging.getLogger(__name__)
 Record = tuple[int, list[str]]
 """The line on which it starts, and its cells."""
 
-_NAMED = {"tab": "\t", "space": " "}
+_NONE = "\0"
+_NAMED = {"tab": "\t", "space": " ", "none": _NONE}
 _DELIMITERS = "\t;|,"  # In a tie, the one that is rarest inside cells wins.
 _SAMPLE_LINES, _MOST_LINES_IN_A_CELL = 500, 10_000
-_NONE = "\0"
 
 
 def delimited_records(path: Path, layout: TableLayout) -> tuple[str, Iterator[Record]]:

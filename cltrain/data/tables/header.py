@@ -38,7 +38,7 @@ def find_start(
         sum(fold_name(cell) in names for cell in cells) if 2 * filled(cells) > usual else 0
         for cells in rows[:_MOST_TITLES]
     ]
-    start = _after_titles(sample, usual)
+    start = _after_titles(sample, usual) if usual > 1 else 0
     if header is not False and max(named):
         best = named.index(max(named))
         if best <= start or _votes(rows[best], rows[best + 1 :])[1] == 0:

@@ -13,8 +13,8 @@ class TableLayout(Options):
 
     header: StrictBool | Annotated[int, Field(ge=1)] | None = None
     """The line that holds the columns' names. With false there is none, and they are column1, column2..."""
-    delimiter: Literal[",", ";", "|", "tab", "space"] | None = None
-    """What stands between cells."""
+    delimiter: Literal[",", ";", "|", "tab", "space", "none"] | None = None
+    """What stands between cells. With `none`, each line is one cell."""
     quotes: bool | None = None
     """Whether a `"` at the start of a cell encloses it. With false it is a character like any other."""
     encoding: str | None = None

@@ -119,8 +119,8 @@ def table_chunks(
                 *(path, sample[start][0], " ".join(sample[0][1]).strip()[:40]),
             )
         names = _names(path, sample[start:], has_header)
-        rows = chain(sample[start + has_header :], records)
-        rows = _rectangular(path, rows, len(names), sample[start][1] if has_header else None, bool(delimiter))
+        body = chain(sample[start + has_header :], records)
+        rows = _rectangular(path, body, len(names), sample[start][1] if has_header else None, bool(delimiter))
         any_rows = False
         while chunk := list(islice(rows, max(_CHUNK_CELLS // len(names), 64))):
             any_rows = True

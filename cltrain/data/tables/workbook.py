@@ -67,4 +67,5 @@ def _text(cell: Any) -> str:
         # A postcode is often a number that is shown with leading zeros.
         padded = re.fullmatch("0+", cell.number_format or "")
         return str(int(value)).zfill(len(padded[0]) if padded else 0)
-    return str(value)
+    # With a fourth decimal, 1.234 cannot be taken for thousands.
+    return re.sub(r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\g<1>0", str(value))

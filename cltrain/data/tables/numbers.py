@@ -1,0 +1,90 @@
+"""Numbers as spreadsheets of any country write them."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from cltrain.data.tables.spellings import GAPS
+from cltrain.engine.graph.dtypes import Array
+
+Mark = Literal["point", "comma"]
+_UNIT = re.compile(
+    r"[%$¢-¥\u20a0-\u20bf]|\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|R\$|kr\b|zł)"
+)
+_SIGNS = str.maketrans(
+    {"\u2212": "-", "\u2013": "-", "\u2019": "'", "\xa0": " ", "\u202f": " ", "\u2009": " "}
+)
+
+
+def _grammar(mark: str, group: str) -> re.Pattern[str]:
+    # Thousands come in threes, or in India in twos before the last three.
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
+    return re.compile(rf"[+-]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?")
+
+
+_POINT, _COMMA = _grammar(".", ","), _grammar(",", ".")
+_FROM_POINT, _FROM_COMMA = str.maketrans("", "", ", '"), str.maketrans(",", ".", ". '")
+_NOT_PLAIN = re.compile(r"[^0-9eE+.\0-]")
+_LOOKS_GROUPED = re.compile(r"(?<![^\0])[+-]?[1-9]\d{0,2}\.\d{3}(?![^\0])")
+
+
+def unit_of(cell: str) -> str:
+    """Its currency or percent sign, if any."""
+    return found[0] if (found := _UNIT.search(cell)) else ""
+
+
+def readings(cells: Sequence[str]) -> tuple[Array, Array]:
+    """The values if the decimal mark is a point, and if it is a comma. NaN where a cell is no number."""
+    present = [cell for cell in cells if cell.lower() not in GAPS]
+    joined = "\0".join(present)
+    if not _NOT_PLAIN.search(joined):
+        try:
+            point = np.array([math.nan if cell.lower() in GAPS else float(cell) for cell in cells])
+        except ValueError:
+            pass
+        else:
+            comma = point.copy()
+            dotted = [row for row, cell in enumerate(cells) if "." in cell] if "." in joined else []
+            comma[dotted] = math.nan
+            if _LOOKS_GROUPED.search(joined):
+                grouped = [row for row in dotted if _LOOKS_GROUPED.fullmatch(cells[row])]
+                comma[grouped] = np.rint(point[grouped] * 1000)
+            return point, comma
+    known = {cell: _read(cell) for cell in set(cells)}
+    both = np.array([known[cell] for cell in cells], np.float64).reshape(-1, 2)
+    return both[:, 0], both[:, 1]
+
+
+def _read(cell: str) -> tuple[float, float]:
+    if len(cell) > 60:
+        return math.nan, math.nan
+    unit = unit_of(cell := cell.translate(_SIGNS))
+    before, _, after = cell.partition(unit) if unit else (cell, "", "")
+    if re.search(r"\d", before) and re.search(r"\d", after):
+        return math.nan, math.nan
+    text = before.strip() + after.strip()
+    if text.startswith("(") and text.endswith(")"):  # An accountant's minus.
+        text = "-" + text[1:-1].strip()
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
+    divisor = 100 if unit == "%" else 1
+    point = float(text.translate(_FROM_POINT)) if _POINT.fullmatch(text) else math.nan
+    comma = float(text.translate(_FROM_COMMA)) if _COMMA.fullmatch(text) else math.nan
+    return point / divisor, comma / divisor
+
+
+def mark_shown(point: Array, comma: Array) -> Mark | None:
+    """The mark that most of the cells need which can be read in only one way."""
+    lead = int(np.isnan(comma).sum()) - int(np.isnan(point).sum())
+    return "point" if lead > 0 else "comma" if lead < 0 else None
+
+
+def are_codes(cells: Sequence[str]) -> bool:
+    """Whether some are digits that a number would not keep: leading zeros, or more than 15 of them."""
+    joined = "\0".join(cells)
+    return bool(re.search(r"(?<![^\0])(0\d+|\d{16,})(?![^\0])", joined)) and not re.search(
+        r"\d[.,]\d", joined
+    )

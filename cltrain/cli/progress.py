@@ -40,6 +40,7 @@ class Lines(Listener):
         batches = f"batches of {step.feed.batch_size}" + (
             f", {step.accumulate} a step" * (step.accumulate > 1)
         )
+        batches += ", streamed" * step.feed.streams
         self._say(f"Samples: {sizes}; {batches}. Trainable weights: {weights:,}.")
         self._say(f"Compiling for {run.record.device}, in {precision}")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from cltrain.data.augment import Augmentation
 from cltrain.data.description import DataDescription
+from cltrain.data.epochs import Epochs, training_epochs
 from cltrain.data.section import DataSection
 from cltrain.data.splits import Split, stratified_rows
 from cltrain.data.targets import UnfitTargets, input_as_target, measure_targets, read_targets, strata
@@ -21,7 +22,8 @@ class Dataset:
     """`train`, and `validation` and `test` where there are any."""
     transforms: tuple[Transform, ...]
     """Fitted to the training split."""
-    augmentations: tuple[Augmentation, ...] = ()
+    augmentations: tuple[Augmentation, ...]
+    epochs: Epochs
 
 
 def load_splits(section: DataSection, seed: int) -> tuple[DataDescription, dict[str, Split]]:
@@ -39,7 +41,9 @@ def load_splits(section: DataSection, seed: int) -> tuple[DataDescription, dict[
                 "validation",
             )
         splits |= {"train": whole.take(kept), "validation": whole.take(held_out)}
-    return description, {name: splits[name] for name in ("train", "validation", "test") if name in splits}
+    return description, {
+        name: splits[name].left_on_disk() for name in ("train", "validation", "test") if name in splits
+    }
 
 
 def _with_targets(
@@ -67,5 +71,8 @@ def load_dataset(section: DataSection, seed: int) -> Dataset:
             "Set data.transforms to [to_float, normalize], or to [] to keep them so."
         )
     inputs = splits["train"].inputs
+    epochs = training_epochs(section, description, splits["train"], seed)
     augmentations = tuple(each.fit(description, inputs) for each in section.augment)
-    return Dataset(description, splits, fit_transforms(transforms, description, inputs), augmentations)
+    return Dataset(
+        description, splits, fit_transforms(transforms, description, inputs), augmentations, epochs
+    )

@@ -6,9 +6,12 @@ from pydantic import Field, PositiveInt, field_validator
 
 from cltrain.data.augment import Augmentation
 from cltrain.data.description import DataDescription, Task
+from cltrain.data.samplers import Sampler
 from cltrain.data.sources import Source
 from cltrain.data.transforms import Normalize, ToFloat, Transform
 from cltrain.spec.options import Options
+
+Streaming = bool | Literal["auto"]
 
 
 class DataSection(Options):
@@ -30,11 +33,15 @@ class DataSection(Options):
     """Always applied, and saved with the model. By default [to_float, normalize] for images, else none."""
     augment: list[Augmentation] = Field(default_factory=list)
     """Random changes to the raw training samples, in this order and before the transforms."""
+    sampler: Sampler | None = None
+    """Chooses each batch by class. By default an epoch takes every sample once."""
+    stream: Streaming = "auto"
+    """Whether samples go to the device a few batches at a time. With `auto`, those that do not fit do."""
 
     hints: ClassVar[dict[str, str]] = {
         "augmentation": "augment",
         "augmentations": "augment",
-        "sampler": "This version has no samplers. Remove the key.",
+        "streaming": "stream",
         "dataset": "source",
         "validation_split": "validation",
     }

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import zlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cltrain.data.rows import choose_rows, left_on_disk
+from cltrain.data.transforms import chunks_of
 from cltrain.engine.graph.dtypes import Array
 
 # Each use of the seed draws from a stream of its own.
@@ -15,7 +18,7 @@ _VALIDATION_STREAM, _ORDER_STREAM = 1, 2
 
 @dataclass(frozen=True)
 class Split:
-    """Raw inputs and their targets, one sample a row."""
+    """Raw inputs and their targets, one sample a row. Either may be `Rows` on the disk: index them."""
 
     inputs: Array
     targets: Array | None
@@ -31,11 +34,23 @@ class Split:
 
     def checksum(self) -> int:
         """Tells whether the samples have changed between two runs."""
-        inputs, targets = (np.ascontiguousarray(array).data for array in (self.inputs, self.wanted))
-        return zlib.crc32(targets, zlib.crc32(inputs))
+        checksum = 0
+        for array in (self.inputs, self.wanted):
+            for chunk in chunks_of(array):
+                checksum = zlib.crc32(np.ascontiguousarray(chunk).data, checksum)
+        return checksum
 
     def take(self, rows: Array) -> Split:
-        return Split(self.inputs[rows], None if self.targets is None else self.targets[rows])
+        return self._with(lambda array: choose_rows(array, rows))
+
+    def left_on_disk(self) -> Split:
+        """The same samples, such that reading those in mapped files keeps none of them in memory."""
+        return self._with(left_on_disk)
+
+    def _with(self, change: Callable[[Array], Array]) -> Split:
+        return replace(
+            self, inputs=change(self.inputs), targets=None if self.targets is None else change(self.targets)
+        )
 
 
 def stratified_rows(labels: Array, share: float, seed: int) -> tuple[Array, Array]:
@@ -57,8 +72,12 @@ def stratified_rows(labels: Array, share: float, seed: int) -> tuple[Array, Arra
     return np.sort(by_class[~held_out]), np.sort(by_class[held_out])
 
 
+def epoch_generator(seed: int, epoch: int) -> np.random.Generator:
+    return np.random.default_rng([seed, _ORDER_STREAM, epoch])
+
+
 def epoch_order(samples: int, seed: int, epoch: int, shuffle: bool = True) -> Array:
     """The rows in the order that an epoch takes them. It depends on no earlier epoch."""
     if not shuffle:
         return np.arange(samples, dtype=np.int32)
-    return np.random.default_rng([seed, _ORDER_STREAM, epoch]).permutation(samples).astype(np.int32)
+    return epoch_generator(seed, epoch).permutation(samples).astype(np.int32)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -47,6 +48,29 @@ class Program(ABC):
         return {}
 
 
+class Staging:
+    """Where new first rows for some of a state's arrays wait, so that they can arrive while programs run.
+
+    `upload` and `commit` take turns, and may do so from different threads.
+    """
+
+    def __init__(self, state: State):
+        self._state = state
+        self._waiting: dict[str, Array] = {}
+
+    def upload(self, arrays: Mapping[str, Any]) -> None:
+        """Returns when the rows are on the device. The state is as it was."""
+        self._upload({name: self._state._as_rows(name, 0, rows) for name, rows in arrays.items()})
+
+    def commit(self) -> None:
+        """Writes the uploaded rows after the programs queued so far, without waiting for those."""
+        for name, rows in self._waiting.items():
+            self._state._write(name, rows)
+
+    def _upload(self, arrays: dict[str, Array]) -> None:
+        self._waiting = arrays
+
+
 class State(ABC):
     """Arrays on a device, by name. A name keeps the shape and type that it first had.
 
@@ -84,6 +108,22 @@ class State(ABC):
         for name, value in arrays.items():
             self[name] = value
 
+    def write_rows(self, name: str, first_row: int, rows: Any) -> None:
+        """Replaces a part of an array, along axis 0."""
+        self._write(name, self._as_rows(name, first_row, rows), first_row)
+
+    def staging(self, names: Sequence[str]) -> Staging:
+        return Staging(self)
+
+    def _as_rows(self, name: str, first_row: int, rows: Any) -> Array:
+        (array, dtype), held = as_array(rows), self._tensors[name]
+        if (array.shape[1:], dtype) != (held.shape[1:], held.dtype) or not (
+            0 <= first_row <= held.shape[0] - len(array)
+        ):
+            found = f"{dtype} {array.shape} at row {first_row}"
+            raise ShapeError(f"'{name}' holds {held.dtype} {held.shape}, and cannot take {found}")
+        return array
+
     def declare(self, name: str, shape: Shape, dtype: DType = "float32") -> None:
         """Makes an array of zeros, unless it exists."""
         if name not in self._tensors:
@@ -107,16 +147,22 @@ class State(ABC):
     def _read(self, name: str) -> Array: ...
 
     @abstractmethod
-    def _write(self, name: str, array: Array) -> None: ...
+    def _write(self, name: str, array: Array, first_row: int = 0) -> None: ...
 
 
 class Device(ABC):
     name: str
     kind: Literal["gpu", "cpu", "numpy"]
+    memory_bytes: int | None = None
+    """None where it computes in the host's own memory."""
 
     @abstractmethod
     def state(self) -> State:
         """A new, empty state on this device."""
+
+    def most_per_array(self, part: Tensor) -> int:
+        """How many of these one array can hold."""
+        return sys.maxsize
 
     def fastest_amp(self) -> Amp:
         """What `amp: auto` means here."""

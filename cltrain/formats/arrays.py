@@ -8,13 +8,17 @@ import h5py
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
-from cltrain.errors import InputError
+from cltrain.errors import InputError, RunError
+from cltrain.formats.mapped import map_hdf5_dataset, map_npz_member
 
 Wanted = Callable[[str], bool]
 
 
 def read_arrays(path: Path, wanted: Wanted) -> tuple[dict[str, Array], list[str]]:
-    """The wanted arrays, and the names of all. The content tells the format. Text comes as str."""
+    """The wanted arrays, and the names of all. The content tells the format.
+
+    Text comes as str, and large arrays of numbers as memory maps.
+    """
     try:
         file = path.open("rb")
     except OSError as error:
@@ -27,6 +31,8 @@ def read_arrays(path: Path, wanted: Wanted) -> tuple[dict[str, Array], list[str]
         try:
             arrays, names = (_read_npz if start.startswith(b"PK") else _read_hdf5)(file, wanted)
             return {name: _decoded(array) for name, array in arrays.items()}, names
+        except RunError:
+            raise
         except MemoryError as error:
             raise InputError(f"{path}: its arrays do not fit in memory: {error}") from error
         except Exception as error:  # Zip, zlib, NumPy's header parser and HDF5 each raise their own kinds.
@@ -38,7 +44,8 @@ def _read_npz(file: BinaryIO, wanted: Wanted) -> tuple[dict[str, Array], list[st
     with np.load(file, allow_pickle=False) as archive:
         for name in filter(wanted, archive.files):
             try:
-                arrays[name] = np.asarray(archive[name])
+                mapped = map_npz_member(file, archive.zip, name)
+                arrays[name] = np.asarray(archive[name]) if mapped is None else mapped
             except ValueError as error:
                 if "pickle" not in str(error):
                     raise
@@ -56,8 +63,11 @@ def _read_hdf5(file: BinaryIO, wanted: Wanted) -> tuple[dict[str, Array], list[s
             item = root[name] if isinstance(root.get(name, getlink=True), h5py.HardLink) else None
             if not isinstance(item, h5py.Dataset) or item.is_virtual or item.external:
                 raise ValueError(f"{name} is a group or a link, and not an array in this file.")
-            is_text = h5py.check_string_dtype(item.dtype)
-            arrays[name] = np.array(item.asstr("utf-8")[()], str) if is_text else np.asarray(item)
+            if h5py.check_string_dtype(item.dtype):
+                arrays[name] = np.array(item.asstr("utf-8")[()], str)
+            else:
+                mapped = map_hdf5_dataset(file, item)
+                arrays[name] = np.asarray(item) if mapped is None else mapped
         return arrays, list(root)
 
 

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cltrain.data.feed import ResidentSplit
-from cltrain.data.splits import Split, epoch_order
+from cltrain.data.epochs import evaluation_epochs
+from cltrain.data.feed import Feed
+from cltrain.data.section import Streaming
+from cltrain.data.splits import Split
 from cltrain.engine import State, Tensor, equal, iota, jit
 from cltrain.engine.backend import Amp
 from cltrain.engine.graph.dtypes import Array
@@ -22,20 +24,28 @@ _POSITION, _ROWS = "evaluation/position", "evaluation/rows/"
 class Evaluator:
     """Compiled once; each call measures the weights that the state then holds."""
 
-    def __init__(self, state: State, pipeline: Pipeline, split: Split, batch_size: int, amp: Amp = "off"):
+    def __init__(
+        self,
+        state: State,
+        pipeline: Pipeline,
+        split: Split,
+        batch_size: int,
+        amp: Amp = "off",
+        stream: Streaming = "auto",
+    ):
         self._state, self._pipeline, self._samples = state, pipeline, len(split)
         self._batch_size = min(batch_size, len(split))
         self._warned = False
-        if pipeline.objective.compares_samples:
-            # In rows that are sorted by class, most batches would hold nothing to compare.
-            split = split.take(epoch_order(len(split), seed=0, epoch=0))
-        self._resident = ResidentSplit(state, "evaluation", split)
+        # In rows that are sorted by class, most batches would hold nothing to compare.
+        epochs = evaluation_epochs(len(split), batch_size, shuffle=pipeline.objective.compares_samples)
+        self._feed = Feed(state, "evaluation", split, epochs, stream)
         self._totals = Totals(state, "evaluation/totals/", pipeline, split)
         state.declare(_POSITION, (), "int32")
-        self._program = jit(self._next_batch, state, amp)
+        self._program = self._feed.feeding(jit(self._next_batch, state, amp), lambda: 0)
 
     def __call__(self) -> dict[str, float]:
         self._state[_POSITION] = 0
+        self._feed.rewind()
         rows: dict[str, list[Array]] = {name: [] for name in self._state if name.startswith(_ROWS)}
         for _ in range(0, self._samples, self._batch_size):
             self._program()
@@ -59,7 +69,7 @@ class Evaluator:
         position = tensors[_POSITION]
         with origin("batch"):
             rows = position * self._batch_size + iota(self._batch_size)
-            raw, target = self._resident.take(tensors, rows)
+            raw, target = self._feed.batch(tensors, position)
             # The last batch is padded with samples that weigh nothing.
             weight = (rows < self._samples).astype("float32")
         output = self._pipeline.forward(self._pipeline.weights_in(tensors), raw).output

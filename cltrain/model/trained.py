@@ -78,8 +78,8 @@ class Model:
         else:
             name, samples = str(data), self._labelled(data)
         check_ids(self.pipeline, samples.inputs, name if data else f"the {name} split")
-        batch_size = self.checkpoint.experiment.data.batch_size
-        metrics = Evaluator(self._state_with_weights(), self.pipeline, samples, batch_size)()
+        state, section = self._state_with_weights(), self.checkpoint.experiment.data
+        metrics = Evaluator(state, self.pipeline, samples, section.batch_size, stream=section.stream)()
         return Evaluation(self.path, name, len(samples), metrics)
 
     def samples(self, values: Any, source: str) -> Array:

@@ -95,8 +95,10 @@ class Training:
         self._program = step.compile(self.steps // step.steps_per_epoch + 1)
         self._validate = None
         if "validation" in splits:
-            size = step.experiment.data.batch_size
-            self._validate = Evaluator(step.state, step.pipeline, splits["validation"], size, step.amp)
+            data = step.experiment.data
+            self._validate = Evaluator(
+                step.state, step.pipeline, splits["validation"], data.batch_size, step.amp, data.stream
+            )
         self._saver = Saver(step)
 
     def run(self, out: Path | None, started: float) -> FitResult:

@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cltrain.data.augment import apply_augmentations
 from cltrain.data.dataset import Dataset, load_dataset
-from cltrain.data.feed import TrainingFeed
+from cltrain.data.feed import Feed
 from cltrain.engine import Device, Program, Tensor, equal, full, grad, is_finite, jit, open_device
 from cltrain.engine.backend import Amp
 from cltrain.engine.graph.tensor import origin, placeholder
+from cltrain.engine.tracing import Step
 from cltrain.model.experiment import Experiment
 from cltrain.model.factory import resolve
 from cltrain.model.ids import check_dataset_ids
@@ -50,10 +51,11 @@ class TrainingStep:
         self.amp: Amp = device.fastest_amp() if experiment.amp == "auto" else experiment.amp
         self.state = device.state()
         data, train = experiment.data, dataset.splits["train"]
-        self.feed = TrainingFeed(self.state, train, data.batch_size, experiment.seed, data.shuffle)
+        self.accumulate = min(experiment.train.accumulate, dataset.epochs.batches)
+        self.steps_per_epoch = dataset.epochs.batches // self.accumulate
+        epochs = replace(dataset.epochs, batches=self.steps_per_epoch * self.accumulate)
+        self.feed = Feed(self.state, "train", train, epochs, data.stream)
         self.totals = Totals(self.state, "totals/", pipeline, train)
-        self.accumulate = min(experiment.train.accumulate, self.feed.steps_per_epoch)
-        self.steps_per_epoch = self.feed.steps_per_epoch // self.accumulate
         self.samples_per_step = self.feed.batch_size * self.accumulate
         self.state[_SEED] = np.uint32(experiment.seed)
         if self.accumulate > 1:
@@ -69,10 +71,14 @@ class TrainingStep:
     def compile(self, epoch: int | None = None) -> Program:
         """A step of this epoch, counted from 1. By default, of one in which all layers have thawed."""
         if self.accumulate == 1:
-            return jit(lambda tensors: self.function(tensors, epoch), self.state, self.amp)
-        batch = jit(lambda tensors: self._one_of_several(tensors, epoch), self.state, self.amp)
+            return self._fed(lambda tensors: self.function(tensors, epoch))
+        batch = self._fed(lambda tensors: self._one_of_several(tensors, epoch))
         update = jit(lambda tensors: self._after_several(tensors, epoch), self.state, self.amp)
         return accumulation.Accumulating(batch, self.accumulate, update)
+
+    def _fed(self, function: Step) -> Program:
+        state, batches = self.state, self.accumulate
+        return self.feed.feeding(jit(function, state, self.amp), lambda: int(state[STEP]) * batches)
 
     def function(self, tensors: Tensors, epoch: int | None = None) -> dict[str, Tensor]:
         """The state after a step of one batch."""

@@ -27,8 +27,8 @@ class Recorded(Draws):
         super().__init__(BATCH, [zlib.crc32(case.encode())], 0, p)
         self.drawn = {}
 
-    def uniform(self, name, shape=(1, 1)):
-        return self.drawn.setdefault(name, super().uniform(name, shape))
+    def uniform(self, name):
+        return self.drawn.setdefault(name, super().uniform(name))
 
     def normal(self, name, shape):
         return self.drawn.setdefault(name, super().normal(name, shape))

@@ -58,8 +58,6 @@ def test_too_few_samples_to_validate():
 @pytest.mark.parametrize(
     "options",
     [
-        {"augment": ["flip"]},
-        {"sampler": "balanced"},
         {"validation": {"share": 0.1, "group": "patient"}},
         {"source": "mnist"},
     ],

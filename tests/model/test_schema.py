@@ -23,6 +23,7 @@ PLACES = {
     "source": "data: {source: {%s}}",
     "transform": "data: {source: fashion_mnist_sample, transforms: [{%s}]}",
     "augmentation": "data: {source: fashion_mnist_sample, augment: [{%s}]}",
+    "sampler": "data: {source: fashion_mnist_sample, sampler: {%s}}",
     "layer": "model: [{%s}]",
     "initializer": "model: [dense: {units: 1, kernel_initializer: {%s}}]",
     **{kind: kind + ": {%s}" for kind in ("optimizer", "scheduler")},

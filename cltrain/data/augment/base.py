@@ -58,9 +58,12 @@ class Draws:
     def __init__(self, batch_size: int, keys: Sequence[Key], first_sample: Key, p: float):
         self._batch_size, self._keys, self._first_sample, self._p = batch_size, keys, first_sample, p
 
-    def uniform(self, name: str, shape: Shape = (1, 1)) -> Tensor:
-        """From 0 up to 1. By default one for each sample, which broadcasts over (batch, height, width)."""
-        return uniform((self._batch_size, *shape), self._keys_of(name), self._first_sample)
+    def uniform(self, name: str) -> Tensor:
+        """From 0 up to 1. One for each sample, which broadcasts over (batch, height, width)."""
+        # With the keys repeated for each sample, hashing them needs no launch before the draw's own.
+        size = (self._batch_size,)
+        keys = [key.broadcast_to(size) if isinstance(key, Tensor) else key for key in self._keys_of(name)]
+        return uniform(size, keys, self._first_sample).reshape(-1, 1, 1)
 
     def normal(self, name: str, shape: Shape) -> Tensor:
         return normal((self._batch_size, *shape), self._keys_of(name), self._first_sample)
@@ -76,7 +79,7 @@ class Draws:
         """`changed` for the share `p` of the samples."""
         if self._p == 1:
             return changed
-        return where(leading(self.uniform("chosen", ()) < self._p, changed), changed, unchanged)
+        return where(leading(self.uniform("chosen").reshape(-1) < self._p, changed), changed, unchanged)
 
     def _keys_of(self, name: str) -> list[Key]:
         return [zlib.crc32(f"augment/{name}".encode()), *self._keys]

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, PositiveInt
 
 from cltrain.data.augment.base import Augmentation, Draws, Range, Samples, Share, ShareRange
-from cltrain.data.augment.sampling import grid, resampled
+from cltrain.data.augment.sampling import grid, resampled, value_grid
 from cltrain.data.description import DataDescription
 from cltrain.engine import Tensor, cos, exp, log, maximum, minimum, sin, sqrt, where
 from cltrain.engine.graph.dtypes import Array
@@ -26,13 +26,13 @@ class RandomFlip(Geometric):
     p: Share = 0.5
 
     def build(self, samples: Samples, draws: Draws) -> Samples:
-        def flipped(positions: Tensor, way: str) -> Tensor:
+        def flipped(positions: Tensor, length: int, way: str) -> Tensor:
             if way not in self.mode:
                 return positions
-            return where(draws.uniform(way) < self.p, positions.size - 1 - positions, positions)
+            return where((draws.uniform(way) < self.p)[..., None], length - 1 - positions, positions)
 
-        rows, columns = grid(samples.inputs)
-        return resampled(samples, flipped(rows, "vertical"), flipped(columns, "horizontal"))
+        (rows, columns), (height, width) = value_grid(samples.inputs), samples.inputs.shape[1:3]
+        return resampled(samples, flipped(rows, height, "vertical"), flipped(columns, width, "horizontal"))
 
 
 class RandomCrop(Geometric):
@@ -56,14 +56,14 @@ class RandomCrop(Geometric):
         return self
 
     def build(self, samples: Samples, draws: Draws) -> Samples:
-        def shifted(positions: Tensor, name: str) -> Tensor:
+        def shifted(positions: Tensor, length: int, name: str) -> Tensor:
             shift = draws.if_chosen(draws.below(name, 2 * self.padding + 1) - self.padding, 0)
-            last, moved = positions.size - 1, positions + shift
+            last, moved = length - 1, positions + shift[..., None]
             return last - abs(last - abs(moved)) if self.fill == "reflect" else moved
 
-        rows, columns = grid(samples.inputs)
+        (rows, columns), (height, width) = value_grid(samples.inputs), samples.inputs.shape[1:3]
         fill = None if isinstance(self.fill, str) else self.fill
-        return resampled(samples, shifted(rows, "top"), shifted(columns, "left"), fill)
+        return resampled(samples, shifted(rows, height, "top"), shifted(columns, width, "left"), fill)
 
 
 class RandomResizedCrop(Geometric):

@@ -1,4 +1,4 @@
-"""Reading images at other positions. Positions broadcast to (batch, height, width), and 0 is a centre."""
+"""Reading images at other positions. Positions are for each pixel or each value, and 0 is a centre."""
 
 from dataclasses import replace
 
@@ -11,6 +11,16 @@ def grid(images: Tensor) -> tuple[Tensor, Tensor]:
     return iota(images.shape[1]).reshape(1, -1, 1), iota(images.shape[2]).reshape(1, 1, -1)
 
 
+def value_grid(images: Tensor) -> tuple[Tensor, Tensor]:
+    """As `grid`, in the images' full shape.
+
+    The compiler stores whatever is computed and then broadcast, each time in a launch of its own.
+    What starts from these is never broadcast, so any number of cheap moves is one kernel.
+    """
+    rows, columns = grid(images)
+    return rows[..., None].broadcast_to(images.shape), columns[..., None].broadcast_to(images.shape)
+
+
 def pixel_weights(answer: Answer, images: Tensor) -> Tensor:
     """The answer's weight at each pixel."""
     weight = full((), 1.0) if answer.weight is None else answer.weight
@@ -19,15 +29,17 @@ def pixel_weights(answer: Answer, images: Tensor) -> Tensor:
 
 def _inside(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     inside = (rows >= 0) & (rows < images.shape[1]) & (columns >= 0) & (columns < images.shape[2])
-    return inside.broadcast_to(images.shape[:3])
+    return inside.broadcast_to(images.shape[: rows.ndim])
 
 
 def _pixels(images: Tensor, rows: Tensor, columns: Tensor, fill: float | None = None) -> Tensor:
     """One gather, which fuses with the batch's own. Outside lies `fill`, or else the nearest edge."""
     batch, height, width = images.shape[:3]
     row, column = minimum(maximum(rows, 0), height - 1), minimum(maximum(columns, 0), width - 1)
-    index = (iota(batch).reshape(-1, 1, 1) * height + row) * width + column
-    taken = gather(images.reshape(batch * height * width, *images.shape[3:]), index)
+    index = (leading(iota(batch), row) * height + row) * width + column
+    if index.ndim == 4:
+        index = index * images.shape[3] + iota(images.shape[3])
+    taken = gather(images.reshape(-1, *images.shape[index.ndim :]), index)
     return taken if fill is None else where(leading(_inside(images, rows, columns), taken), taken, fill)
 
 
@@ -46,6 +58,7 @@ def _read(images: Tensor, rows: Tensor, columns: Tensor, fill: float | None) -> 
 
 
 def _nearest(positions: Tensor) -> Tensor:
+    positions = positions[..., 0] if positions.ndim == 4 else positions
     return positions if positions.dtype == "int32" else floor(positions + 0.5).astype("int32")
 
 

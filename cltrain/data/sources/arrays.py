@@ -8,6 +8,7 @@ import numpy as np
 
 from cltrain.data.description import DataDescription
 from cltrain.data.inputs import check_finite
+from cltrain.data.rows import left_on_disk
 from cltrain.data.sources.base import Source
 from cltrain.data.splits import Split
 from cltrain.engine.graph.dtypes import Array
@@ -66,7 +67,7 @@ class Arrays(Source):
         x = self._like_the_first(arrays, name, first)
         if x.dtype.kind not in "buif":
             raise InputError(f"{self.path}: expected real numbers in {name}, found the type {x.dtype}.")
-        check_finite(x, f"{self.path}: {name}")
+        check_finite(left_on_disk(x), f"{self.path}: {name}")
         is_bytes = arrays[first].dtype == np.uint8
         if is_bytes and x.dtype != np.uint8:
             raise InputError(
@@ -74,7 +75,7 @@ class Arrays(Source):
             )
         # A lone feature and a grey image may lack their last axis.
         x = x[..., None] if x.ndim == 1 or (x.ndim == 3 and is_bytes) else x
-        return np.ascontiguousarray(x, np.uint8 if is_bytes else np.float32)
+        return left_on_disk(x, np.uint8 if is_bytes else np.float32)
 
     def _targets(self, arrays: Mapping[str, Array], name: str, first: str, inputs: str) -> Array:
         y = self._like_the_first(arrays, name, first)

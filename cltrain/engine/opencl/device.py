@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from cltrain.engine.backend import Amp, Device, State
-from cltrain.engine.compiler.plan import check_size
+from cltrain.engine.compiler.plan import MAX_ELEMENTS, check_size
 from cltrain.engine.graph.dtypes import HALVES, Array, DType
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, topological
@@ -24,6 +25,7 @@ from cltrain.engine.opencl.launch_list import LaunchList
 from cltrain.engine.opencl.limits import target_of
 from cltrain.engine.opencl.plan_cache import cached_plan
 from cltrain.engine.opencl.self_check import checked_target
+from cltrain.engine.opencl.staging import OpenCLStaging
 from cltrain.engine.opencl.tuned import read_tuned
 
 
@@ -32,6 +34,7 @@ class OpenCLDevice(Device):
         self.cl_device = cl_device
         self.name = cl_device.name.strip()
         self.kind = "cpu" if cl_device.type & cl.device_type.CPU else "gpu"
+        self.memory_bytes = cl_device.global_mem_size if self.kind == "gpu" else None
         with driver_errors(self.name):
             self.context = context_of(cl_device)
             self.queue = cl.CommandQueue(self.context)
@@ -64,6 +67,9 @@ class OpenCLDevice(Device):
     def state(self) -> OpenCLState:
         return OpenCLState(self)
 
+    def most_per_array(self, part: Tensor) -> int:
+        return min(self.target.max_buffer_bytes // part.nbytes, MAX_ELEMENTS // part.size)
+
     def fastest_amp(self) -> Amp:
         return "bf16" if self.half_target("bfloat16").nvidia_arch else "off"
 
@@ -90,6 +96,9 @@ class OpenCLState(State):
         with driver_errors(self.device.name):
             return LaunchList(plan, self)
 
+    def staging(self, names: Sequence[str]) -> OpenCLStaging:
+        return OpenCLStaging(self, names)
+
     def wait(self) -> None:
         with driver_errors(self.device.name):
             self.device.queue.finish()
@@ -105,6 +114,9 @@ class OpenCLState(State):
             cl.enqueue_copy(self.device.queue, array.reshape(-1).view(np.uint8), self.buffers[name])
         return array
 
-    def _write(self, name: str, array: Array) -> None:
+    def _write(self, name: str, array: Array, first_row: int = 0) -> None:
+        offset = first_row * array[0].nbytes if first_row else 0
         with driver_errors(self.device.name):
-            cl.enqueue_copy(self.device.queue, self.buffers[name], array.reshape(-1).view(np.uint8))
+            cl.enqueue_copy(
+                self.device.queue, self.buffers[name], array.reshape(-1).view(np.uint8), dst_offset=offset
+            )

@@ -10,21 +10,23 @@ from cltrain.engine.reference.interpreter import evaluate
 
 
 class NumpyProgram(Program):
-    def __init__(self, graph: Graph, arrays: dict[str, Array]):
+    def __init__(self, graph: Graph, arrays: dict[str, Array], unshared: set[str]):
         self._graph = graph
-        self._arrays = arrays
+        self._arrays, self._unshared = arrays, unshared
 
     def __call__(self) -> None:
         self._arrays.update(evaluate(self._graph, self._arrays))
+        self._unshared.clear()  # A result may be a view of any array.
 
 
 class NumpyState(State):
     def __init__(self, device: Device):
         super().__init__(device)
         self._arrays: dict[str, Array] = {}
+        self._unshared: set[str] = set()
 
     def compile(self, graph: Graph) -> Program:
-        return NumpyProgram(graph, self._arrays)
+        return NumpyProgram(graph, self._arrays, self._unshared)
 
     def _allocate(self, name: str, tensor: Tensor) -> None:
         self._arrays[name] = np.zeros(tensor.shape, tensor.dtype)
@@ -32,8 +34,14 @@ class NumpyState(State):
     def _read(self, name: str) -> Array:
         return self._arrays[name].copy()
 
-    def _write(self, name: str, array: Array) -> None:
-        self._arrays[name] = array.copy()
+    def _write(self, name: str, array: Array, first_row: int = 0) -> None:
+        if array.shape == self.tensors[name].shape:
+            self._arrays[name] = array.copy()
+            return
+        if name not in self._unshared:
+            self._arrays[name] = self._arrays[name].copy()
+            self._unshared.add(name)
+        self._arrays[name][first_row : first_row + len(array)] = array
 
 
 class NumpyDevice(Device):

@@ -1,0 +1,48 @@
+"""Uploads that overlap with programs, on a queue of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+
+from cltrain.engine.backend import Staging
+from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.opencl.failures import driver_errors
+
+if TYPE_CHECKING:
+    from cltrain.engine.opencl.device import OpenCLState
+
+
+class OpenCLStaging(Staging):
+    """Has buffers of its own: writing any part of one that another queue reads is undefined."""
+
+    def __init__(self, state: OpenCLState, names: Sequence[str]):
+        super().__init__(state)
+        self._device, self._destinations = state.device, state.buffers
+        with driver_errors(self._device.name):
+            self._queue = cl.CommandQueue(self._device.context)
+            self._buffers = {name: self._device.allocate(state.tensors[name].nbytes) for name in names}
+        self._sizes: dict[str, int] = {}
+        self._last_copy: Any = None
+
+    def _upload(self, arrays: dict[str, Array]) -> None:
+        # Both waits release the GIL, which the event of a copy that does not block would hold.
+        with driver_errors(self._device.name):
+            if self._last_copy is not None:
+                self._last_copy.wait()
+            for name, array in arrays.items():
+                cl.enqueue_copy(self._queue, self._buffers[name], array.reshape(-1).view(np.uint8))
+            # A blocking write has only taken the host's bytes, which may still be on their way.
+            self._queue.finish()
+        self._sizes = {name: array.nbytes for name, array in arrays.items()}
+
+    def commit(self) -> None:
+        queue = self._device.queue
+        with driver_errors(self._device.name):
+            for name, size in self._sizes.items():
+                source, destination = self._buffers[name], self._destinations[name]
+                self._last_copy = cl.enqueue_copy(queue, destination, source, byte_count=size)
+            queue.flush()

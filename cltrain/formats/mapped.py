@@ -1,0 +1,100 @@
+"""Large arrays of .npz and HDF5 files as memory maps: in place where they lie plain, else unpacked once."""
+
+import math
+import os
+import tempfile
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+
+import numpy as np
+import platformdirs
+
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import RunError
+
+LARGE_BYTES = 2**26
+_PIECE_BYTES = 2**24
+_HEADERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
+
+
+def _is_large(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "buif" and math.prod(shape) * dtype.itemsize > LARGE_BYTES
+
+
+def _unpacked(fill: Callable[[Callable[[Any], None]], None], shape: tuple[int, ...], dtype: Any) -> Array:
+    """Of a nameless file that ends with the process. It is in the cache, since /tmp may be memory."""
+    folder = Path(os.environ.get("CLTRAIN_CACHE_DIR") or platformdirs.user_cache_dir("cltrain"))
+
+    def refusal(error: OSError) -> RunError:
+        size = math.prod(shape) * dtype.itemsize / 2**20
+        return RunError(
+            f"cannot unpack an array of {size:,.0f} MB into {folder}: {error.strerror}. "
+            "Make room, set CLTRAIN_CACHE_DIR to another folder, or save the array without compression."
+        )
+
+    def write(piece: Any) -> None:
+        try:
+            file.write(piece)
+            file.flush()
+        except OSError as error:
+            raise refusal(error) from error
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    except OSError as error:
+        raise refusal(error) from error
+    with file:
+        fill(write)
+        return np.memmap(file, dtype, "r", shape=shape)
+
+
+def map_npz_member(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> Array | None:
+    """None for an array that is better read whole."""
+    if f"{name}.npy" not in archive.namelist():
+        return None
+    member = archive.getinfo(f"{name}.npy")
+    with archive.open(member) as stream:
+        if (read_header := _HEADERS.get(np.lib.format.read_magic(stream))) is None:
+            return None
+        shape, by_columns, dtype = read_header(stream)
+        if by_columns or not _is_large(shape, dtype):
+            return None
+        header_bytes = stream.tell()
+        if member.file_size - header_bytes != math.prod(shape) * dtype.itemsize:
+            raise ValueError(f"{name} does not hold the shape that it declares, {shape}.")
+
+        def read_through(write: Callable[[Any], None]) -> None:
+            while piece := stream.read(_PIECE_BYTES):
+                write(piece)
+
+        if member.compress_type != zipfile.ZIP_STORED:
+            return _unpacked(read_through, shape, dtype)
+        read_through(lambda piece: None)  # Checks the checksum.
+    # A member's own header is 30 bytes, the last four of which give the lengths of two fields after it.
+    file.seek(member.header_offset + 26)
+    fields = int(np.frombuffer(file.read(4), "<u2").sum())
+    return np.memmap(file, dtype, "r", member.header_offset + 30 + fields + header_bytes, shape)
+
+
+def map_hdf5_dataset(file: BinaryIO, dataset: Any) -> Array | None:
+    """None for an array that is better read whole."""
+    shape, dtype = dataset.shape, dataset.dtype
+    if not shape or not _is_large(shape, dtype):
+        return None
+    if not dataset.id.get_storage_size():
+        raise ValueError(f"{dataset.name.lstrip('/')} has the shape {shape}, but no values were written.")
+    if (offset := dataset.id.get_offset()) is not None:
+        return np.memmap(file, dtype, "r", offset, shape)
+
+    def read_through(write: Callable[[Any], None]) -> None:
+        # Whole chunks at a time, since each is unpacked whole; but some span a great many rows.
+        fitting = max(_PIECE_BYTES // (math.prod(shape[1:]) * dtype.itemsize), 1)
+        tall = (dataset.chunks or shape)[0]
+        rows = fitting // tall * tall or min(tall, 8 * fitting)
+        for start in range(0, len(dataset), rows):
+            write(dataset[start : start + rows].data)
+
+    return _unpacked(read_through, shape, dtype)

@@ -9,7 +9,17 @@ from cltrain.model.experiment import load_experiment
 from cltrain.training.step import prepare_step
 
 BENCH = Path(__file__).parents[2] / "configs" / "bench"
-H100 = Target("gpu", 132, 4, 1024, 227 * 1024, 128, 2**34, nvidia_arch=90, warpgroups=True, chains=True)
+H100 = Target(
+    "gpu",
+    compute_units=132,
+    max_group_size=1024,
+    local_bytes=227 * 1024,
+    max_arguments=128,
+    max_buffer_bytes=2**34,
+    nvidia_arch=90,
+    warpgroups=True,
+    chains=True,
+)
 PORTABLE_GPU = Target("gpu", 64, max_buffer_bytes=2**32)
 CPU = Target("cpu", 2, 16, max_buffer_bytes=2**32)
 

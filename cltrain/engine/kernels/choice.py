@@ -19,6 +19,7 @@ from cltrain.engine.kernels.schedules import (
     Schedule,
     TensorCoreTiles,
     WarpgroupTiles,
+    WinogradTiles,
 )
 from cltrain.engine.kernels.target import Target, ceil_div
 
@@ -50,7 +51,10 @@ class Problem:
     def kinds(self) -> list[type[Schedule]]:
         target = self.target
         if target.kind == "cpu":
-            return [RegisterTiles]
+            whole_vectors = all(layout.width >= target.vector_width for layout in self.layouts)
+            along_columns = not self.layouts[1].along_depth or self.node.op != "conv_kernel_gradient"
+            suits = self.product.image and self.dtype == "float32" and whole_vectors and along_columns
+            return [RegisterTiles, WinogradTiles] if suits else [RegisterTiles]
         if self.dtype not in HALVES or target.nvidia_arch < 80:
             return [LocalTiles]
         whole_copies = all(layout.width >= 8 for layout in self.layouts)
@@ -59,6 +63,7 @@ class Problem:
     def allows(self, schedule: Schedule) -> bool:
         return (
             type(schedule) in self.kinds()
+            and schedule.private_bytes() <= self.target.private_bytes
             and schedule.local_bytes(self.target) <= self.target.local_bytes
             and (schedule.splits == 1 or schedule.splits * self.node.nbytes <= self.target.max_buffer_bytes)
         )

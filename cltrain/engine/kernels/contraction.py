@@ -9,16 +9,31 @@ input gradient also the phase: the pixels that the same taps reach.
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.spatial import Window
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.index import Bound, Index, lookup, ravel, unravel, within
 from cltrain.engine.kernels.target import ceil_div
+from cltrain.engine.kernels.views import OPERAND_VIEWS
 
 IndexMap = Callable[[Index, Index, Index, list[Bound]], Index]
 """Gives a flat index, and adds the conditions under which the element exists to the list."""
+
+
+@dataclass(frozen=True)
+class QuadImage:
+    """A pass of a 3x3 convolution of stride 1 whose pixels pair up into 2x2 quads, as Winograd needs."""
+
+    width: int
+    """Of the image whose pixels are the rows, or else the terms of the sum."""
+    channels: int
+    """Of a."""
+    summed: bool
+    """Whether the sum runs over the pixels, as in the kernel's gradient."""
+    mirrored: bool
+    """Whether later taps read earlier pixels, as in the input's gradient."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +48,7 @@ class Contraction:
     """Of (batch, column, k)."""
     out: IndexMap
     """Of (batch, row, column)."""
+    image: QuadImage | None = None
 
     def __str__(self) -> str:
         return f"{self.batch} x ({self.rows} x {self.depth}) @ ({self.depth} x {self.columns})"
@@ -162,9 +178,24 @@ _CONVOLUTIONS = {
 }
 
 
+def _quad_image(node: Tensor) -> QuadImage | None:
+    window, a, summed = node.attrs["window"], node.inputs[0], node.op == "conv_kernel_gradient"
+    height, width = node.inputs[1].shape[1:3] if summed else node.shape[-3:-1]
+    plain = (window.size, window.strides, window.dilation, node.attrs["groups"]) == (
+        (3, 3),
+        (1, 1),
+        (1, 1),
+        1,
+    )
+    if not plain or height % 2 or width % 2 or a.op in OPERAND_VIEWS:
+        return None
+    return QuadImage(width, a.shape[3], summed, mirrored=node.op == "conv_input_gradient")
+
+
 def describe(node: Tensor) -> Contraction:
     a, b = (operand.shape for operand in node.inputs)
     if node.op == "matmul":
         return _matmul(a, b)
     whole = node.shape[-4:]  # Without the leading axis of a split sum.
-    return _CONVOLUTIONS[node.op](a, b, whole, node.attrs["window"], node.attrs["groups"])
+    product = _CONVOLUTIONS[node.op](a, b, whole, node.attrs["window"], node.attrs["groups"])
+    return replace(product, image=_quad_image(node))

@@ -66,6 +66,7 @@ class Operand:
         self.vectors = self.lines * self.vectors_per_line
         self._function = function
         self._source = behind_views(node.inputs[which])
+        self.pointer = function.pointer(self._source)
         self._index, self._mask = _element(node, which, layout, tile)
 
     def _block(self) -> Expression:
@@ -88,5 +89,5 @@ class Operand:
         block = self._block()
         start = block.index(self._index.first_lane() or self._index)
         block.append(f"const bool inside = {block.condition(self._mask)};")
-        block.append(f"global const void *source = {self._function.pointer(self._source)} + ({start});")
+        block.append(f"global const void *source = {self.pointer} + ({start});")
         return str(block)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from cltrain.engine.kernels.contraction import Contraction
-from cltrain.engine.kernels.target import Target, ceil_div, halvings
+from cltrain.engine.kernels.target import Target, ceil_div, floor_power_of_two, halvings
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,9 @@ class Schedule:
         return 8
 
     def local_bytes(self, target: Target) -> int:
+        return 0
+
+    def private_bytes(self) -> int:
         return 0
 
     def register_block(self, target: Target) -> tuple[int, int]:
@@ -76,8 +79,39 @@ class RegisterTiles(Schedule):
     def load_width(self, target: Target) -> int:
         return target.vector_width
 
+    def private_bytes(self) -> int:
+        return 4 * (self.depth * (self.rows + self.columns) + self.rows * self.columns)
+
     def register_block(self, target: Target) -> tuple[int, int]:
         return self.block_rows, self.block_vectors * target.vector_width
+
+
+@dataclass(frozen=True)
+class WinogradTiles(RegisterTiles):
+    """Rows and depth count pixels and taps as the direct sum does: 4 for a quad, 9 for a channel."""
+
+    template = "winograd_tiles"
+
+    @classmethod
+    def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
+        image, width = product.image, target.vector_width
+        assert image is not None
+        most_rows = {4: 6, 2: 12} if width == 16 else {2: 6}
+        for (vectors, most), quads, channels, columns in itertools.product(
+            most_rows.items(), (48, 96), (16, 32, 64), (32, 64, 128)
+        ):
+            if image.channels % channels or columns % (vectors * width):
+                continue
+            if image.summed:
+                yield cls(9 * channels, columns, 4 * quads, 1, floor_power_of_two(most), vectors)
+            else:
+                yield cls(4 * quads, columns, 9 * channels, 1, most, vectors)
+
+    def private_bytes(self) -> int:
+        """16 planes of each of a, b and the sums. One of rows and depth counts quads, the other channels."""
+        summed = self.rows % 9 == 0
+        rows, depth = (self.rows // 9, self.depth // 4) if summed else (self.rows // 4, self.depth // 9)
+        return 64 * (rows * depth + (rows + depth) * self.columns)
 
 
 @dataclass(frozen=True)
@@ -183,5 +217,6 @@ class WarpgroupTiles(Schedule):
 
 
 SCHEDULES: dict[str, type[Schedule]] = {
-    kind.template: kind for kind in (RegisterTiles, LocalTiles, TensorCoreTiles, WarpgroupTiles)
+    kind.template: kind
+    for kind in (RegisterTiles, WinogradTiles, LocalTiles, TensorCoreTiles, WarpgroupTiles)
 }

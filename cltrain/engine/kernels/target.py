@@ -15,6 +15,8 @@ class Target:
     """Floats in a CPU's vector register."""
     max_group_size: int = 256
     local_bytes: int = 32 * 1024
+    private_bytes: int = 2**20
+    """Scratch that one item of a CPU driver may keep on its thread's stack."""
     max_arguments: int = 85
     """Tensors that one launch can take."""
     max_buffer_bytes: int = 128 * 2**20

@@ -1,5 +1,6 @@
 """Reads a device's limits into a Target."""
 
+import sys
 from typing import Any
 
 import pyopencl as cl
@@ -21,6 +22,8 @@ def target_of(device: Any) -> Target:
         vector_width=min(max(*widths, 4), 16),
         max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
+        # OpenCL has no query for this. Threads get 8 MB on Linux, and as little as 512 KB elsewhere.
+        private_bytes=2**20 if sys.platform == "linux" else 384 * 1024,
         max_arguments=min(device.max_parameter_size // 12, 128),  # A pointer and an offset.
         max_buffer_bytes=device.max_mem_alloc_size,
     )

@@ -6,7 +6,7 @@ import pytest
 import cltrain.engine as e
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
-from cltrain.engine.kernels.schedules import WarpgroupTiles
+from cltrain.engine.kernels.schedules import WarpgroupTiles, WinogradTiles
 from cltrain.engine.tracing import with_precision
 from tests.engine.compare import check, normal_arrays, on_target
 
@@ -117,6 +117,28 @@ def test_every_warpgroup_schedule(device, x, kernel, options):
             for key, found in options.items()
         }
         check(device.with_schedules(schedules), function, arrays, "bf16", tolerance=2e-5)
+
+
+@pytest.mark.parametrize("width", [16, 8, 4])
+def test_winograd(device, width):
+    """With ragged last tiles, uneven padding, split sums, and column sums in the epilogue."""
+
+    def function(t):
+        y = e.conv2d(t["x"], t["w"], padding=((2, 0), (1, 3)))
+        by_x, by_w = e.grad((y * t["dy"]).sum(), [t["x"], t["w"]])
+        return {"y": y, "variance": e.moments(y, (0, 1, 2))[1], "dx": by_x, "w": t["w"] - by_w}
+
+    if device.kind == "gpu":
+        pytest.skip("its planes are too large for a GPU's private memory")
+    device = device.limited(vector_width=width, compute_units=4)
+    arrays = normal_arrays(x=(5, 10, 12, 96), w=(3, 3, 96, 80), dy=(5, 10, 14, 80))
+    schedules = {}
+    for key, problem in problems_for(device, function, arrays, "off").items():
+        options = [s for s in problem.candidates() if isinstance(s, WinogradTiles)]
+        schedules[key] = random.Random(width).choice([s for s in options if (s.splits > 1) == (width == 8)])
+    assert (
+        check(device.with_schedules(schedules), function, arrays, tolerance=2e-6).plan.schedules == schedules
+    )
 
 
 @pytest.mark.parametrize("target", ["native", "gpu"])

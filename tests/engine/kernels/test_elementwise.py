@@ -103,3 +103,10 @@ def test_scatter_with_repeated_and_unused_rows(device, target, rows, width):
     check(
         on_target(device, target), lambda t: {"y": e.scatter_add(t["values"] * 2, t["tokens"], rows)}, arrays
     )
+
+
+def test_a_body_with_barriers_shares_a_launch_with_one_without(device):
+    def function(t):
+        return {"sum": t["x"].sum(), "double": t["y"] * 2}
+
+    assert check(on_target(device, "small gpu"), function, normal_arrays(x=12, y=63)).launches == 1

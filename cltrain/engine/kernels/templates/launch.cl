@@ -37,7 +37,7 @@ kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ ent
   {% endif %}
   const uint group = get_group_id(0), item = get_local_id(0);
   {% for function in functions %}
-  {% if not loop.first and function.body.local_bytes and not ptx %}
+  {% if not loop.first and local_bytes and not ptx %}
   barrier(CLK_LOCAL_MEM_FENCE); // PoCL 3.1 miscompiles barriers in sibling branches without one between.
   {% endif %}
   {{ "else " if ptx and not loop.first }}{{ "if (group - %du < %du) " % (function.first, function.end - function.first) if loop.length > 1 }}{

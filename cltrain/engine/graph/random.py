@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
-from cltrain.engine.graph.dtypes import Shape
+import numpy as np
+
+from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.ops import cos, iota, log, sqrt
 from cltrain.engine.graph.tensor import Tensor, full
 
 Key = Tensor | int
+Words = TypeVar("Words", Tensor, Array)
 
 
-def _mix(x: Tensor) -> Tensor:
+def _mix(x: Words) -> Words:
     """A 32-bit bijection with good avalanche; the constants are Chris Wellons's "lowbias32"."""
     x = (x ^ (x >> 16)) * 0x7FEB352D
     x = (x ^ (x >> 15)) * 0x846CA68B
@@ -21,14 +25,24 @@ def _word(key: Key) -> Tensor:
     return key.astype("uint32") if isinstance(key, Tensor) else full((), key % 2**32, "uint32")
 
 
+def _mix_key(key: Key) -> Key:
+    """Numbers are hashed here: on the device, that would be a kernel to wait for."""
+    return _mix(key) if isinstance(key, Tensor) else int(_mix(np.array([key % 2**32], np.uint32))[0])
+
+
+def _sum(a: Key, b: Key) -> Key:
+    return _word(a) + _word(b) if isinstance(a, Tensor) or isinstance(b, Tensor) else a + b
+
+
 def uniform(shape: Shape, keys: Sequence[Key], first_sample: Key = 0) -> Tensor:
     """Values in [0, 1). `keys` are integers or integer scalars, such as seed, layer and step.
 
     Row i is row `first_sample + i` of a larger batch, so a batch can be drawn in parts.
     """
-    stream = _word(0x9E3779B9)
+    stream: Key = 0x9E3779B9
     for key in keys:
-        stream = _mix(_mix(stream) + _word(key))
+        stream = _mix_key(_sum(_mix_key(stream), key))
+    stream = _word(stream)
     counter = iota(math.prod(shape)).astype("uint32") + _word(first_sample) * math.prod(shape[1:])
     # The second key differs from the first, or the two would cancel at position 0.
     bits = _mix(_mix(counter + stream) ^ _mix(~stream))

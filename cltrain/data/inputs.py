@@ -13,7 +13,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 
 _log = logging.getLogger(__name__)
-_CHUNK_VALUES = 2**22
+_CHUNK_VALUES = 2**20
 
 
 @dataclass(frozen=True)

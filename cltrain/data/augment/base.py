@@ -11,7 +11,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import AfterValidator, Field, PositiveFloat
 
 from cltrain.data.description import DataDescription
-from cltrain.engine import Tensor, normal, uniform, where
+from cltrain.engine import Tensor, gather, iota, normal, uniform, where
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import Operand
@@ -60,10 +60,10 @@ class Draws:
 
     def uniform(self, name: str) -> Tensor:
         """From 0 up to 1. One for each sample, which broadcasts over (batch, height, width)."""
-        # With the keys repeated for each sample, hashing them needs no launch before the draw's own.
-        size = (self._batch_size,)
-        keys = [key.broadcast_to(size) if isinstance(key, Tensor) else key for key in self._keys_of(name)]
-        return uniform(size, keys, self._first_sample).reshape(-1, 1, 1)
+        # Each sample gathers the keys and hashes them itself. Hashing them once would take a launch more.
+        each = iota(self._batch_size)
+        keys = [gather(key[None], each) if isinstance(key, Tensor) else key for key in self._keys_of(name)]
+        return uniform(each.shape, keys, self._first_sample).reshape(-1, 1, 1)
 
     def normal(self, name: str, shape: Shape) -> Tensor:
         return normal((self._batch_size, *shape), self._keys_of(name), self._first_sample)

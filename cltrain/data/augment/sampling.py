@@ -17,8 +17,9 @@ def value_grid(images: Tensor) -> tuple[Tensor, Tensor]:
     The compiler stores whatever is computed and then broadcast, each time in a launch of its own.
     What starts from these is never broadcast, so any number of cheap moves is one kernel.
     """
-    rows, columns = grid(images)
-    return rows[..., None].broadcast_to(images.shape), columns[..., None].broadcast_to(images.shape)
+    _, height, width, channels = images.shape
+    pixel = iota(images.size).reshape(*images.shape) // channels
+    return pixel // width % height, pixel % width
 
 
 def pixel_weights(answer: Answer, images: Tensor) -> Tensor:

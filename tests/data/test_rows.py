@@ -1,0 +1,125 @@
+"""Arrays that stay on the disk read as those in memory do."""
+
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+
+from cltrain.data import feed, rows
+from cltrain.data.dataset import load_dataset
+from cltrain.data.rows import Rows, choose_rows, left_on_disk
+from cltrain.errors import InputError, RunError
+from cltrain.formats import mapped
+from cltrain.training.loop import fit
+from cltrain.training.step import prepare_step
+from tests.tiny import tiny
+
+VALUES = np.random.default_rng(0).normal(size=(50, 3, 2))
+LABELS = np.arange(50) // 25
+
+
+def hdf5(**options):
+    def save(file, x, y):
+        with h5py.File(file, "w", userblock_size=options.get("userblock_size")) as root:
+            root.create_dataset("x", data=x, **{k: v for k, v in options.items() if k != "userblock_size"})
+            root["y"] = y
+
+    return save
+
+
+SAVERS = {
+    "npz": np.savez,
+    "packed npz": np.savez_compressed,
+    "big-endian npz": lambda file, x, y: np.savez(file, y=y, x=x.astype(">f8")),
+    "hdf5": hdf5(),
+    "hdf5 behind a user block": hdf5(userblock_size=512),
+    "chunked hdf5": hdf5(chunks=(7, 2, 1), compression="gzip"),
+}
+
+
+@pytest.fixture
+def all_is_large(monkeypatch, tmp_path):
+    def apply():
+        monkeypatch.setenv("CLTRAIN_CACHE_DIR", str(tmp_path / "cache"))
+        for module, name in ((mapped, "LARGE_BYTES"), (rows, "KEPT_BYTES")):
+            monkeypatch.setattr(module, name, 0)
+        monkeypatch.setattr(mapped, "_PIECE_BYTES", 1000)
+
+    return apply
+
+
+def config(path, *overrides):
+    model = "model=[flatten, dense: $outputs]"
+    return tiny(f"data.source={{arrays: {path}}}", "data.transforms=[normalize]", model, *overrides)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [3, -1, np.s_[2:9], np.s_[::-3], [4, 0, 4], np.s_[2, 1], np.s_[:5, 1], np.s_[..., 0], np.s_[7:7]],
+    ids=str,
+)
+def test_rows_index_as_arrays_do(tmp_path, key):
+    np.save(tmp_path / "x.npy", VALUES)
+    whole, chosen = left_on_disk(np.load(tmp_path / "x.npy", mmap_mode="r")), np.arange(49, 9, -2)
+    np.testing.assert_array_equal(whole[key], VALUES[key], strict=True)
+    twice = choose_rows(choose_rows(whole, chosen), np.arange(20) % 2 == 0)
+    assert isinstance(twice, Rows)
+    np.testing.assert_array_equal(twice[key], VALUES[chosen][::2][key], strict=True)
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+@pytest.mark.parametrize("stream", ["false", "true"])
+def test_a_large_file_stays_on_the_disk_and_trains_alike(tmp_path, all_is_large, saver, stream):
+    path = tmp_path / "data.npz"
+    SAVERS[saver](path, x=VALUES, y=LABELS)
+    experiment = config(path, f"data.stream={stream}")
+    expected = fit(config(path), tmp_path / "in memory").metrics
+    checksum = load_dataset(experiment.data, 0).splits["train"].checksum()
+    all_is_large()
+    train = load_dataset(experiment.data, 0).splits["train"]
+    assert isinstance(train.inputs, Rows)
+    assert train.checksum() == checksum
+    assert fit(experiment, tmp_path / "on disk").metrics == expected
+    assert not list((tmp_path / "cache").glob("*"))
+
+
+@pytest.mark.parametrize("overrides", [[], ["data.target=input", "model=[dense: $outputs]"]])
+def test_no_stage_copies_a_whole_split(tmp_path, all_is_large, monkeypatch, overrides):
+    x = np.random.default_rng(0).random((4000, 2048, 2), np.float32)
+    np.savez(tmp_path / "data.npz", x=x, y=np.arange(4000) % 2)
+    all_is_large()
+    monkeypatch.setattr(mapped, "_PIECE_BYTES", 2**20)
+    monkeypatch.setattr(feed, "WINDOW_BYTES", 2**20)
+    monkeypatch.setattr(feed, "RESIDENT_HOST_BYTES", 2**21)
+    experiment = config(tmp_path / "data.npz", "data.validation=0.5", "train.epochs=1", *overrides)
+    tracemalloc.start()
+    try:
+        fit(experiment, tmp_path / "run")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < x.nbytes / 2
+
+
+def test_a_damaged_large_file_is_named(tmp_path, all_is_large):
+    all_is_large()
+    path = tmp_path / "data.npz"
+    np.savez(path, x=np.tile(VALUES, 20), y=LABELS)
+    content = bytearray(path.read_bytes())
+    content[10_000] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=r"data.npz: .*CRC"):
+        prepare_step(config(path))
+    with h5py.File(path, "w") as root:
+        root.create_dataset("x", (10**9, 1000), "f4", chunks=True)
+    with pytest.raises(InputError, match="no values were written"):
+        prepare_step(config(path))
+
+
+def test_no_room_to_unpack_says_what_to_do(tmp_path, all_is_large):
+    all_is_large()
+    np.savez_compressed(tmp_path / "data.npz", x=VALUES, y=LABELS)
+    (tmp_path / "cache").touch()
+    with pytest.raises(RunError, match="CLTRAIN_CACHE_DIR"):
+        prepare_step(config(tmp_path / "data.npz"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -12,16 +13,50 @@ from cltrain.engine.graph.dtypes import Array
 
 KEPT_BYTES = 2**28
 """A larger file's pages are handed back after each read. The system still caches those it has room for."""
-_ROWS_AT_ONCE = (
-    512  # The system maps a row's neighbours too, so scattered rows take far more than their size.
-)
+SPAN_BYTES = 2**25
+"""The part of such a file that is read at once: for one row, the system may map megabytes around it."""
+_SMALL_ROW_BYTES = 2**15
+_HUGE_PAGE_BYTES = 2**21
+
+
+class _LargeFile:
+    """Reads a memory map such that the process holds few of its pages."""
+
+    def __init__(self, mapped: Array, pages: mmap.mmap):
+        self._mapped, self._pages, self._row_bytes = mapped, pages, mapped.strides[0]
+        self._offset = mapped.ctypes.data - np.frombuffer(pages, np.uint8).ctypes.data
+
+    @classmethod
+    def behind(cls, mapped: Array) -> _LargeFile | None:
+        pages: Any = mapped
+        while isinstance(pages, np.ndarray):
+            pages = pages.base
+        # A copy-on-write map would lose its changes, and Windows trims a process's pages by itself.
+        if getattr(mapped, "mode", "c") == "c" or not hasattr(mmap, "MADV_DONTNEED"):
+            return None
+        is_large = isinstance(pages, mmap.mmap) and len(pages) > KEPT_BYTES
+        return cls(mapped, pages) if is_large and mapped.flags.c_contiguous else None
+
+    def read(self, rows: Array, result: Array) -> None:
+        order = np.argsort(rows)
+        starts = rows[order].astype(np.int64) * self._row_bytes + self._offset
+        # Reading ahead of small, scattered rows would fetch the whole file for every few batches.
+        scattered = starts[-1] - starts[0] > 16 * len(rows) * self._row_bytes
+        small = self._row_bytes < _SMALL_ROW_BYTES
+        self._pages.madvise(mmap.MADV_RANDOM if scattered and small else mmap.MADV_NORMAL)
+        edges = [0, *(np.flatnonzero(np.diff(starts // SPAN_BYTES)) + 1).tolist(), len(rows)]
+        for first, end in pairwise(edges):
+            result[order[first:end]] = self._mapped[rows[order[first:end]]]
+            start = max(int(starts[first]) // _HUGE_PAGE_BYTES - 1, 0) * _HUGE_PAGE_BYTES
+            stop = int(starts[end - 1]) + self._row_bytes + _HUGE_PAGE_BYTES
+            self._pages.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
 
 class Rows:
     """Chosen rows of a memory-mapped array, in any type. Indexing gives ordinary arrays."""
 
     def __init__(self, mapped: Array, chosen: Array | None = None, dtype: Any = None):
-        self._mapped, self._chosen = mapped, chosen
+        self._mapped, self._chosen, self._file = mapped, chosen, _LargeFile.behind(mapped)
         self.dtype = np.dtype(mapped.dtype if dtype is None else dtype)
         self.shape = (len(mapped if chosen is None else chosen), *mapped.shape[1:])
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
@@ -39,10 +74,10 @@ class Rows:
         if not _is_many(key):
             return self[[key]][0]
         rows = self._in_the_file(key)
+        if self._file is None or not len(rows):
+            return np.asarray(self._mapped[rows], self.dtype)
         result = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            result[start : start + _ROWS_AT_ONCE] = self._mapped[rows[start : start + _ROWS_AT_ONCE]]
-            self._release()
+        self._file.read(np.where(rows < 0, rows + len(self._mapped), rows), result)
         return result
 
     def choose(self, rows: Array) -> Rows:
@@ -54,15 +89,6 @@ class Rows:
         if isinstance(key, slice):
             return np.arange(*key.indices(len(self)))
         return np.flatnonzero(key) if np.asarray(key).dtype == bool else np.asarray(key, np.intp)
-
-    def _release(self) -> None:
-        pages: Any = self._mapped
-        while isinstance(pages, np.ndarray):
-            pages = pages.base
-        # A copy-on-write map would lose its changes, and Windows trims a process's pages by itself.
-        shared = getattr(self._mapped, "mode", "c") != "c" and hasattr(mmap, "MADV_DONTNEED")
-        if shared and isinstance(pages, mmap.mmap) and len(pages) > KEPT_BYTES:
-            pages.madvise(mmap.MADV_DONTNEED)
 
 
 def _is_many(key: Any) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
+import h5py
 import numpy as np
 import platformdirs
 
@@ -86,7 +87,8 @@ def map_hdf5_dataset(file: BinaryIO, dataset: Any) -> Array | None:
         return None
     if not dataset.id.get_storage_size():
         raise ValueError(f"{dataset.name.lstrip('/')} has the shape {shape}, but no values were written.")
-    if (offset := dataset.id.get_offset()) is not None:
+    is_native = dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
+    if is_native and (offset := dataset.id.get_offset()) is not None:
         return np.memmap(file, dtype, "r", offset, shape)
 
     def read_through(write: Callable[[Any], None]) -> None:

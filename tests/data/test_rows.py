@@ -1,6 +1,8 @@
 """Arrays that stay on the disk read as those in memory do."""
 
+import re
 import tracemalloc
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -45,6 +47,7 @@ def all_is_large(monkeypatch, tmp_path):
         for module, name in ((mapped, "LARGE_BYTES"), (rows, "KEPT_BYTES")):
             monkeypatch.setattr(module, name, 0)
         monkeypatch.setattr(mapped, "_PIECE_BYTES", 1000)
+        monkeypatch.setattr(rows, "SPAN_BYTES", 500)
 
     return apply
 
@@ -59,7 +62,10 @@ def config(path, *overrides):
     [3, -1, np.s_[2:9], np.s_[::-3], [4, 0, 4], np.s_[2, 1], np.s_[:5, 1], np.s_[..., 0], np.s_[7:7]],
     ids=str,
 )
-def test_rows_index_as_arrays_do(tmp_path, key):
+@pytest.mark.parametrize("large", [False, True])
+def test_rows_index_as_arrays_do(tmp_path, all_is_large, key, large):
+    if large:
+        all_is_large()
     np.save(tmp_path / "x.npy", VALUES)
     whole, chosen = left_on_disk(np.load(tmp_path / "x.npy", mmap_mode="r")), np.arange(49, 9, -2)
     np.testing.assert_array_equal(whole[key], VALUES[key], strict=True)
@@ -90,6 +96,7 @@ def test_no_stage_copies_a_whole_split(tmp_path, all_is_large, monkeypatch, over
     np.savez(tmp_path / "data.npz", x=x, y=np.arange(4000) % 2)
     all_is_large()
     monkeypatch.setattr(mapped, "_PIECE_BYTES", 2**20)
+    monkeypatch.setattr(rows, "SPAN_BYTES", 2**20)
     monkeypatch.setattr(feed, "WINDOW_BYTES", 2**20)
     monkeypatch.setattr(feed, "RESIDENT_HOST_BYTES", 2**21)
     experiment = config(tmp_path / "data.npz", "data.validation=0.5", "train.epochs=1", *overrides)
@@ -100,6 +107,23 @@ def test_no_stage_copies_a_whole_split(tmp_path, all_is_large, monkeypatch, over
     finally:
         tracemalloc.stop()
     assert peak < x.nbytes / 2
+
+
+def test_the_pages_of_a_large_file_are_handed_back(tmp_path, all_is_large):
+    maps, path = Path("/proc/self/smaps"), tmp_path / "pages.npy"
+    if not maps.exists():
+        pytest.skip("only Linux tells which pages a process holds")
+    np.save(path, np.ones((2000, 4000), np.uint8))
+    all_is_large()
+    file = np.load(path, mmap_mode="r")
+
+    def held_kilobytes():
+        return int(re.search(rf"{re.escape(str(path))}.*?Rss: +(\d+)", maps.read_text(), re.DOTALL)[1])
+
+    assert left_on_disk(file)[np.arange(1999, 0, -20)].all()
+    assert held_kilobytes() == 0
+    assert file.all()
+    assert held_kilobytes() > 0
 
 
 def test_a_damaged_large_file_is_named(tmp_path, all_is_large):

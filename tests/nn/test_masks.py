@@ -79,3 +79,10 @@ def test_a_layer_that_ends_the_mask_warns(layer):
     (warning,) = masked(f"{layer}, relu").warnings
     assert warning.startswith("net.yaml:1: model[1] ")
     assert "the padding mask ends here" in warning
+
+
+def test_log_softmax_leaves_nothing_in_padding_that_would_overflow_fp16():
+    network = masked("log_softmax: {axis: 1}")
+    y = run(network, random_weights(network), IDS)[0]
+    assert not y[IDS == 0].any()
+    np.testing.assert_allclose((np.exp(y) * (IDS != 0)[..., None]).sum(1)[:3], 1, rtol=1e-5)

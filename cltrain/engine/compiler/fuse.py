@@ -86,6 +86,8 @@ class _Grouping:
         if overwritten is not None:
             needs.update(self.readers[overwritten])
         level = 1 + max((kernel.level for kernel in needs), default=-1)
+        if root.op in CONTRACTIONS:
+            level = max(level, 1)  # Leaves a level for what its epilogue needs of the weights alone.
         hosts = self._hosts(root, loads, needs, level)
         kernel = next((k for k in hosts if self._fits(root, loads, needs, overwritten, k)), None)
         if kernel is None:

@@ -204,17 +204,19 @@ class LogSoftmax(Activation):
     hints: ClassVar = {"dim": "axis"}
 
     axis: int = -1
-    """The axis along which the probabilities add up to 1. Padding gets none of it."""
+    """The axis along which the probabilities add up to 1. Padding gets none of it, and holds 0."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return engine.log_softmax(_without_padding(scope, x, self.axis), self.axis)
+        result = engine.log_softmax(_without_padding(scope, x, self.axis), self.axis)
+        # NO_SCORE would overflow fp16 in the next layer.
+        return _without_padding(scope, result, self.axis, fill=0.0)
 
 
-def _without_padding(scope: Scope, x: Tensor, axis: int) -> Tensor:
+def _without_padding(scope: Scope, x: Tensor, axis: int, fill: float = NO_SCORE) -> Tensor:
     mask = scope.mask(x)
     if sample_axis(x, axis) == x.ndim - 1 or mask is None:
         return x
-    return where(mask[..., None], x, NO_SCORE)
+    return where(mask[..., None], x, fill)
 
 
 def _none_if_linear(value: Any) -> Any:

@@ -19,11 +19,13 @@ from cltrain.cli.devices import devices
 from cltrain.cli.eval import eval
 from cltrain.cli.export import export
 from cltrain.cli.fit import fit
+from cltrain.cli.host_progress import show_progress
 from cltrain.cli.init import init
 from cltrain.cli.output import console
 from cltrain.cli.predict import predict
 from cltrain.cli.schema import schema
 from cltrain.cli.tune import tune
+from cltrain.data import progress
 from cltrain.errors import CltrainError, InputError
 
 COMMANDS: tuple[Callable[..., None], ...] = (
@@ -68,11 +70,13 @@ def _notices_on_stderr() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
+    display = progress.display.set(show_progress)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
             yield
     finally:
+        progress.display.reset(display)
         logger.removeHandler(handler)
         logger.setLevel(level)
 

@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     from cltrain.nn.network import Network
 
 _log = logging.getLogger(__name__)
-_CLASSES_SHOWN = 12
+_CLASSES_SHOWN, _COUNTS_SHOWN = 12, 30
 
 
 def check(config: Config, overrides: Overrides = None, json: Json = False, debug: Debug = False) -> None:
     """Show every mistake in a config, or else its layers and data. Needs no OpenCL."""
+    from cltrain.data.audit import class_counts
     from cltrain.model.checking import check_config
 
     dataset, network = check_config(config, overrides or ())
@@ -30,6 +31,12 @@ def check(config: Config, overrides: Overrides = None, json: Json = False, debug
     out = console(json)
     out.print(_layer_table(network), soft_wrap=False)
     out.print(f"\nparameters: {total:,} ({trainable:,} trainable)", *_data_lines(dataset), sep="\n")
+    if counts := class_counts(dataset.description, dataset.splits):
+        out.print(
+            "",
+            _count_table(counts, "pixels" if dataset.description.positions else "samples"),
+            soft_wrap=False,
+        )
     out.print(f"{config}: no mistakes found", style="green")
     if json:
         print_json(
@@ -47,6 +54,7 @@ def check(config: Config, overrides: Overrides = None, json: Json = False, debug
                 "trainable_parameters": trainable,
                 "data": dataset.description.model_dump(),
                 "samples": {name: len(split) for name, split in dataset.splits.items()},
+                "classes": counts,
             }
         )
 
@@ -59,6 +67,20 @@ def _layer_table(network: Network) -> Table:
         table.add_row(
             row.name, row.type_name, _sizes(row.shape), f"{row.parameters:,}" if row.parameters else ""
         )
+    return table
+
+
+def _count_table(counts: dict[str, dict[str, int]], what: str) -> Table:
+    splits = (Column(name, justify="right", overflow="fold") for name in next(iter(counts.values())))
+    table = Table(Column(f"{what} by class", overflow="fold"), *splits, box=None, pad_edge=False)
+    names, half = list(counts), _COUNTS_SHOWN // 2
+    if len(names) > _COUNTS_SHOWN:
+        names.sort(key=lambda name: -counts[name]["train"])
+    for place, name in enumerate(names):
+        if place < half or place >= len(names) - half:
+            table.add_row(name, *(f"{count:,}" for count in counts[name].values()))
+        elif place == half:
+            table.add_row(f"({len(names) - _COUNTS_SHOWN:,} more)")
     return table
 
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cltrain.data.audit import duplicates
 from cltrain.data.augment import Augmentation
 from cltrain.data.description import DataDescription
 from cltrain.data.epochs import Epochs, training_epochs
@@ -63,6 +64,9 @@ def load_dataset(section: DataSection, seed: int) -> Dataset:
     description, splits = load_splits(section, seed)
     if description.task == "regression":
         description = description.model_copy(update={"statistics": measure_targets(splits["train"].wanted)})
+    if description.input_kind == "image":
+        for finding in duplicates(description, splits):
+            _log.warning("%s", finding)
     transforms = section.transforms_for(description)
     holds_pixels = description.input_dtype == "uint8" and len(description.input_shape) == 3
     if holds_pixels and section.transforms is None and not transforms:

@@ -40,6 +40,8 @@ class DataDescription(BaseModel):
     soft: bool = False
     """Whether a classification's targets are probabilities along their last axis."""
     target_is_input: bool = False
+    ignored: str | None = None
+    """A class that gets no output, and counts in no loss or metric."""
     statistics: TargetStatistics | None = None
 
     @property
@@ -52,6 +54,16 @@ class DataDescription(BaseModel):
     def positions(self) -> tuple[int, ...]:
         """The axes of a model's output between the batch and the last."""
         return self.target_shape if self.target_kind == "classes" else self.target_shape[:-1]
+
+    @property
+    def takes_images(self) -> bool:
+        """Whether an image file can be made into an input."""
+        return len(self.input_shape) == 3 and self.input_shape[-1] in (1, 3) and self.input_dtype == "uint8"
+
+    @property
+    def crops(self) -> bool:
+        """Whether the model sees an image's middle. One that gives masks sees all of it, stretched."""
+        return self.target_is_input or not self.positions
 
     @property
     def outputs(self) -> int:

@@ -26,11 +26,18 @@ def read_targets(
     """A source that names neither classes nor columns leaves the meaning of its targets to this."""
     raw = {name: split.targets for name, split in splits.items() if split.targets is not None}
     if len(raw) < len(splits):
+        advice = "Add y"
+        if description.input_kind == "image":
+            advice = (
+                "Put the images in a folder for each of two or more classes, or name a table with 'labels'"
+            )
         raise UnfitTargets(
-            "the source has no targets. Add y, or for an autoencoder set 'data.target: input'."
+            f"the source has no targets. {advice}, or for an autoencoder set 'data.target: input'."
         )
     if description.outputs:
         if task in (None, description.task):
+            if description.target_kind == "classes" and not description.positions:
+                _warn_of_unseen_classes(description.classes, raw["train"])
             return description, dict(splits)
         raw = {name: _as_numbers(description, targets, task) for name, targets in raw.items()}
     facts, encoded = _encode(np.concatenate(list(raw.values())), splits["train"].inputs, task)
@@ -45,7 +52,13 @@ def input_as_target(
     description: DataDescription, splits: Mapping[str, Split]
 ) -> tuple[DataDescription, dict[str, Split]]:
     shape = description.input_shape
-    facts = {"task": "regression", "classes": (), "soft": False, "columns": _numbered("x", shape[-1])}
+    facts = {
+        "task": "regression",
+        "classes": (),
+        "soft": False,
+        "ignored": None,
+        "columns": _numbered("x", shape[-1]),
+    }
     description = description.model_copy(update={**facts, "target_shape": shape, "target_is_input": True})
     return description, {name: Split(split.inputs, None) for name, split in splits.items()}
 

@@ -82,13 +82,14 @@ def channel_statistics(chunks: Iterable[Array], channels: int) -> tuple[Array, A
     """
     count, mean, deviation = 0, np.zeros(channels), np.zeros(channels)
     for chunk in chunks:
-        values = chunk.reshape(-1, channels).astype(np.float64)
-        chunk_mean = values.mean(axis=0)
-        values -= chunk_mean
-        shift, share = chunk_mean - mean, len(values) / (count + len(values))
-        deviation += np.einsum("nc,nc->c", values, values) + shift**2 * count * share
+        # A row for each channel, since NumPy is slow along an axis of three.
+        values = chunk.reshape(-1, channels).T.astype(np.float64, order="C")
+        chunk_mean, added = values.mean(axis=1), values.shape[1]
+        values -= chunk_mean[:, None]
+        shift, share = chunk_mean - mean, added / (count + added)
+        deviation += np.einsum("cn,cn->c", values, values) + shift**2 * count * share
         mean += shift * share
-        count += len(values)
+        count += added
     std = np.sqrt(deviation / count)
     return mean, np.where(std > 1e-7 * abs(mean), std, 1.0)
 

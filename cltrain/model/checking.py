@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from cltrain.data.audit import class_counts, duplicates, uneven_classes
 from cltrain.data.dataset import Dataset, load_dataset
 from cltrain.errors import CltrainError
 from cltrain.model.experiment import Experiment, InvalidExperiment, Overrides, load_experiment
@@ -21,7 +22,12 @@ def check_config(path: Path, overrides: Overrides = ()) -> tuple[Dataset, Networ
     except InvalidExperiment as failure:
         raise ConfigError(*failure.problems, *_further_problems(failure.remainder)) from None
     dataset, network = _fit_together(experiment)
-    for finding in experiment.data.source.audit(dataset.description, dataset.splits):
+    about, splits = dataset.description, dataset.splits
+    for finding in (
+        *uneven_classes(about, class_counts(about, splits)),
+        *(() if about.input_kind == "image" else duplicates(about, splits)),  # Loading has told of images.
+        *experiment.data.source.audit(about, splits),
+    ):
         _log.warning("%s", finding)
     return dataset, network
 

@@ -98,20 +98,22 @@ def _describe_targets(losses: Sequence[Loss], description: DataDescription) -> T
     one_vs_rest = any(isinstance(loss, BinaryCrossEntropy) for loss in losses)
     targets = Targets(description.target_kind, description.classes, one_vs_rest=one_vs_rest)
     ignoring = [(loss, loss.ignore) for loss in losses if isinstance(loss, ScoreLoss) and loss.ignore]
-    if not ignoring:
+    if not ignoring and description.ignored is None:
         return targets
+    ignored = description.ignored or ignoring[0][1]
     for loss, name in ignoring:
         if targets.kind != "classes":
             raise loss.error(f"{KIND_NAMES[targets.kind]} have no class to ignore. Remove it.", "ignore")
         if name not in targets.classes:
             advice = suggest(name, targets.classes[:30], "classes")
             raise loss.error(f"the data has no class '{name}'. {advice}", "ignore")
-        if name != ignoring[0][1]:
-            raise loss.error(f"another loss ignores '{ignoring[0][1]}', and all share one class.", "ignore")
+        if name != ignored:
+            other = "the source" if description.ignored else "another loss"
+            raise loss.error(f"{other} ignores '{ignored}', and all share one class.", "ignore")
         if len(targets.classes) < 3:
             raise loss.error(f"without '{name}' only one class is left. Remove it.", "ignore")
-    others = tuple(each for each in targets.classes if each != name)
-    return replace(targets, classes=others, ignored=targets.classes.index(name))
+    others = tuple(each for each in targets.classes if each != ignored)
+    return replace(targets, classes=others, ignored=targets.classes.index(ignored))
 
 
 def _check_kinds(components: Sequence[Loss | Metric], description: DataDescription, embeds: bool) -> None:

@@ -12,10 +12,11 @@ import numpy as np
 
 from cltrain.data.inputs import Chunk
 from cltrain.engine.graph.dtypes import Array
-from cltrain.errors import InputError, RunError
+from cltrain.errors import InputError
 from cltrain.formats.atomic import replacing
 from cltrain.model.ids import check_ids
-from cltrain.model.prediction_tables import Table, chosen_classes, neighbours, tabulate
+from cltrain.model.prediction_masks import check_mask_folder, write_masks
+from cltrain.model.prediction_tables import Table, neighbours, tabulate
 from cltrain.model.trained import Model
 
 _log = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ class Predictions:
 
     def write(self, path: Path) -> None:
         if _is_folder(path):
-            self._write_masks(path)
+            write_masks(self._model, self._counted(), path)
             return
         with replacing(path) as file:
             if path.suffix.lower() == ".npy":
@@ -117,27 +118,6 @@ class Predictions:
         file.seek(0)
         write_header(self.count)
 
-    def _write_masks(self, folder: Path) -> None:
-        from PIL import Image
-
-        shades = _shades(self._model.pipeline.objective.targets.classes)
-        for chunk, outputs in self._counted():
-            for row, scores in enumerate(outputs):
-                path = folder / f"{chunk.stems[row]}.png"
-                try:
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                except OSError as error:
-                    raise RunError(f"cannot make the folder {path.parent}: {error.strerror}") from error
-                with replacing(path) as file:
-                    Image.fromarray(shades[chosen_classes(self._model, scores)]).save(file, "PNG")
-
-
-def _shades(classes: Sequence[str]) -> Array:
-    """The masks' own values, where a PNG can hold them; else the classes' numbers."""
-    are_values = all(name.isdecimal() and int(name) < 2**16 for name in classes)
-    shades = np.array([int(name) for name in classes]) if are_values else np.arange(len(classes))
-    return shades.astype(np.uint8 if shades.max() < 256 else np.uint16)
-
 
 def _is_folder(path: Path) -> bool:
     return path.is_dir() or not (path.suffix or path.exists())
@@ -163,9 +143,8 @@ def check_request(
         forms |= {"folder": "a folder, for PNG masks"} if gives_masks else {}
     if form not in forms:
         raise InputError(f"{path or '-o'}: expected {', or '.join(forms.values())}.")
-    stems = [file.stem for file in inputs]
-    if form == "folder" and (repeated := [stem for stem in stems if stems.count(stem) > 1]):
-        raise InputError(f"two inputs are named {repeated[0]}, and so would their masks be. Rename one.")
+    if path is not None and form == "folder":
+        check_mask_folder(model, inputs, path)
 
 
 def check_output(path: Path, inputs: Sequence[Path]) -> None:

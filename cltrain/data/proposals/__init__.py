@@ -1,9 +1,14 @@
 """Configs that suit a user's data, for `init`: a module for each kind of data."""
 
+from cltrain.data.proposals.arrays import propose_for_arrays
 from cltrain.data.proposals.base import Proposal, Proposer, Request
+from cltrain.data.proposals.images import propose_for_images
 from cltrain.errors import InputError
 
-PROPOSERS: tuple[Proposer, ...] = ()
+PROPOSERS: tuple[Proposer, ...] = (
+    propose_for_images,
+    propose_for_arrays,
+)
 """Asked in turn."""
 
 

@@ -2,7 +2,22 @@
 
 from cltrain.data.sources.arrays import Arrays
 from cltrain.data.sources.base import Source
+from cltrain.data.sources.cifar import Cifar10, Cifar100
 from cltrain.data.sources.fashion_mnist import FashionMnist, FashionMnistSample
+from cltrain.data.sources.image_folder import ImageFolder
+from cltrain.data.sources.image_masks import ImageMasks
+from cltrain.data.sources.mnist import Mnist
 from cltrain.data.sources.random import Random
 
-__all__ = ["Arrays", "FashionMnist", "FashionMnistSample", "Random", "Source"]
+__all__ = [
+    "Arrays",
+    "Cifar10",
+    "Cifar100",
+    "FashionMnist",
+    "FashionMnistSample",
+    "ImageFolder",
+    "ImageMasks",
+    "Mnist",
+    "Random",
+    "Source",
+]

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from cltrain.data.description import DataDescription
 from cltrain.data.inputs import Chunk, npy_chunks
+from cltrain.data.labelled import labelled_arrays
 from cltrain.data.splits import Split
-from cltrain.errors import InputError
 from cltrain.spec.component import Component
 from cltrain.spec.problems import Problem, fold
 
 _NOT_BUILT = (
-    *("penguins", "mnist", "cifar10", "cifar100"),
-    *("image_folder", "image_masks", "table", "text"),
+    "penguins",
+    *("table", "text"),
 )
 
 
@@ -34,11 +34,19 @@ class Source(Component, kind="source"):
 
         `description` is the trained model's. The source's own files may be gone.
         """
+        if description.takes_images:
+            from cltrain.data.images.inputs import image_chunks
+
+            return image_chunks(paths, description)
         return chain.from_iterable([npy_chunks(path, description) for path in paths])
 
     def read_labelled(self, path: Path, description: DataDescription) -> Split:
         """New samples for `eval --data`, with targets in the trained model's numbering and shape."""
-        raise InputError(f"{path}: a model of the source {self.type_name} cannot read labelled data.")
+        if path.is_dir() and description.takes_images:
+            from cltrain.data.images.labelled import labelled_folder
+
+            return labelled_folder(path, description)
+        return labelled_arrays(path, description)
 
     def audit(self, description: DataDescription, splits: Mapping[str, Split]) -> Iterable[str]:
         """The warnings that `check` gives about this source's data, beside those it gives for any."""

@@ -1,0 +1,109 @@
+"""Configs for images: a network and a schedule that follow their number and size."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cltrain.data.images.files import ImageFile, is_image_name, list_images, some, split_named
+from cltrain.data.images.folders import by_split, class_of, find_mask_folders, in_order
+from cltrain.data.proposals.base import Proposal, Request
+from cltrain.data.proposals.networks import image_recipe, mask_recipe
+from cltrain.errors import InputError
+
+_MASKS_SURVEYED = 50
+_USUAL_IGNORED = 255
+
+
+def propose_for_images(request: Request) -> Proposal | None:
+    if not request.data.is_dir():
+        if is_image_name(request.data.name):
+            raise InputError(
+                f"{request.data}: expected a folder with a folder of images for each class, found one image."
+            )
+        return None
+    if request.targets:
+        raise InputError(f"--target names a table's column, but {request.data} holds no table of its images.")
+    trained = (each for each in request.data.glob("*/") if split_named(each.name) == "train")
+    if folders := next(filter(None, map(find_mask_folders, (request.data, *trained))), None):
+        return _for_masks(request, *folders)
+    parts = by_split(list_images(request.data))
+    classes = in_order(class_of(file) for file in parts["train"] if file.folders)
+    if len(classes) < 2:
+        inner = (
+            f" Did you mean {request.data / classes[0]}?"
+            if any(len(file.folders) > 1 for file in parts["train"])
+            else ""
+        )
+        raise InputError(
+            f"{request.data}: expected a folder of images for each class, such as cats/ and dogs/; "
+            "or the folders images/ and masks/; or a table of file names and labels. "
+            f"Found {'one class' if classes else 'only loose images'}.{inner}"
+        )
+    counts = ", ".join(f"{len(part):,} {name}" for name, part in parts.items())
+    findings = [f"Images: {counts}", f"Classes: {len(classes):,} ({some(classes)})"]
+    return _for_labels(request, request.data, parts["train"], [], findings)
+
+
+def _for_labels(
+    request: Request,
+    root: Path,
+    files: Sequence[ImageFile],
+    options: Sequence[str],
+    findings: Sequence[str],
+    task: str = "classification",
+) -> Proposal:
+    from cltrain.data.images.loading import survey, usual_channels, usual_size
+
+    headers = survey(files)
+    # Few images cannot teach fine detail, and their owner may have only a CPU.
+    size = usual_size(headers, 64 if len(files) < 2000 else 96 if len(files) < 10_000 else 128)
+    shape = (*size, usual_channels(headers))
+    source = [
+        f"path: {request.path(root)}",
+        *options,
+        *_shape_options(shape, "each image's middle is resized to this"),
+    ]
+    config = _source("image_folder", source) + image_recipe(shape, len(files), task)
+    return Proposal(config, [*findings, _shape_finding(shape)])
+
+
+def _for_masks(request: Request, images: Path, masks: Path) -> Proposal:
+    import numpy as np
+
+    from cltrain.data.images.decode import read_mask
+    from cltrain.data.images.loading import survey, usual_channels, usual_size
+    from cltrain.data.images.masks import class_name, pair
+    from cltrain.data.images.parallel import decode_all
+
+    paired, partners = pair(images, masks)
+    files = by_split(paired)["train"]
+    headers = survey(files)
+    height, width = (max(8, side // 8 * 8) for side in usual_size(headers, 96 if len(files) < 2000 else 128))
+    shape = (height, width, usual_channels(headers))
+    sampled = [file.path for file in files[:: -(-len(files) // _MASKS_SURVEYED)]]
+    read = decode_all(lambda path: read_mask(partners[path], shape[:2], path), sampled)
+    values = sorted(
+        {int(value) for mask in read if isinstance(mask, np.ndarray) for value in np.unique(mask)}
+    )
+    source = [f"images: {request.path(images)}", f"masks: {request.path(masks)}"]
+    source += _shape_options(shape, "each image is stretched to this; keep it a multiple of 8")
+    findings = [f"Images with masks: {len(paired):,}, in {images} and {masks}", _shape_finding(shape)]
+    findings.append(f"Values in {len(sampled)} of the masks: {some([class_name(value) for value in values])}")
+    if len(values) > 2 and values == [*range(len(values) - 1), _USUAL_IGNORED]:
+        source.append(
+            f"ignore: {_USUAL_IGNORED}    # usually unlabelled pixels; remove this line if it is a class"
+        )
+        findings.append(f"The value {_USUAL_IGNORED} is taken for unlabelled pixels, and ignored.")
+    return Proposal(_source("image_masks", source) + mask_recipe(shape, len(files)), findings)
+
+
+def _source(name: str, options: Sequence[str]) -> str:
+    return f"data:\n  source:\n    {name}:\n" + "".join(f"      {option}\n" for option in options)
+
+
+def _shape_options(shape: tuple[int, int, int], comment: str) -> list[str]:
+    size = shape[0] if shape[0] == shape[1] else list(shape[:2])
+    return [f"size: {size}    # {comment}", f"channels: {shape[2]}"]
+
+
+def _shape_finding(shape: tuple[int, int, int]) -> str:
+    return f"Input: {shape[0]} by {shape[1]}, {'grey' if shape[2] == 1 else 'in colour'}"

@@ -1,0 +1,119 @@
+"""The parts of a proposed config that follow its source: batches, a network and a schedule."""
+
+_MANY = 5000
+_LARGEST_MAP = 48  # Larger images are halved by strided convolutions, which keeps a step cheap.
+_OUTPUTS = {"classification": "a score for each class", "multi_label": "a score for each label"}
+
+_CONV_BLOCK = """\
+blocks:
+  conv:
+    params: {filters: 32, strides: 1}
+    layers:
+      - conv2d: {filters: $filters, kernel_size: 3, strides: $strides, padding: 1, use_bias: false}
+      - batch_norm
+      - relu
+"""
+
+
+def image_recipe(shape: tuple[int, ...], samples: int, task: str, augment: bool = True) -> str:
+    """A small residual network, for a class, labels or numbers for each image."""
+    side, width = min(shape[:2]), 32 if samples >= _MANY else 16
+    text = _batches(samples, 128)
+    if augment and task != "regression":  # A number may be a position, which moving the image would falsify.
+        text += "  augment:\n"
+        if shape[2] == 3:  # Grey images are often writing.
+            text += "    - random_flip    # remove it if a mirrored image means something else\n"
+        shift = max(1, side // (8 if shape[2] == 3 else 14))
+        text += f"    - random_crop: {shift}    # shifts by up to this many pixels\n"
+    layers = []
+    while side > _LARGEST_MAP:
+        layers.append(f"conv: {{filters: {width}, strides: 2}}")
+        side = (side + 1) // 2
+    layers = layers or [f"conv: {width}"]
+    for stage in range(1, 4):
+        layers.append(f"conv: {width << stage}")
+        if side >= 4:
+            layers.append("max_pool: 2")
+            side //= 2
+        if stage != 2:
+            layers.append(f"residual: [conv: {width << stage}, conv: {width << stage}]")
+    # Averaging would lose where things are, which a number often depends on.
+    layers += ["flatten" if task == "regression" else "global_avg_pool", _last("dense: $outputs", task)]
+    loss = "loss:\n  cross_entropy: {label_smoothing: 0.1}\n" if task == "classification" else ""
+    rate = "1e-3" if task == "regression" else "4e-3" if samples >= _MANY else "2e-3"
+    return text + _CONV_BLOCK + _model(layers) + loss + _schedule(rate, _epochs(samples, 30_000, 24))
+
+
+def mask_recipe(shape: tuple[int, ...], samples: int) -> str:
+    """A U-Net that halves the image three times, or as often as its size allows."""
+    depth = max(times for times in range(4) if not (shape[0] % 2**times or shape[1] % 2**times))
+    width = 16 if samples >= 1000 else 8
+    layers = []
+    for level in range(depth):
+        layers += [f"conv: {{filters: {width << level}, repeat: 2, name: level{level}}}", "max_pool: 2"]
+    layers.append(f"conv: {{filters: {width << depth}, repeat: 2}}")
+    for level in reversed(range(depth)):
+        layers += ["upsample: 2", f"concat: level{level}", f"conv: {width << level}"]
+    layers.append("conv2d: {filters: $outputs, kernel_size: 1}    # a score for each class, at each pixel")
+    return (
+        _batches(samples, 16, 8)
+        + "  augment: [random_flip]    # masks move with their images\n"
+        + _CONV_BLOCK
+        + _model(layers)
+        + "loss: [cross_entropy, dice]    # dice makes small regions count\n"
+        + _schedule("5e-3", _epochs(samples, 8000, 20))
+    )
+
+
+def sequence_recipe(shape: tuple[int, ...], samples: int, task: str, per_step: bool) -> str:
+    """Convolutions along the first axis of (steps, features)."""
+    layers = []
+    for filters in (32, 64, 64):
+        layers += [
+            f"conv1d: {{filters: {filters}, kernel_size: 5, padding: same, use_bias: false}}",
+            "batch_norm",
+            "relu",
+        ]
+    layers += [
+        *([] if per_step else ["flatten" if shape[0] <= 32 else "global_avg_pool"]),
+        _last("dense: $outputs", task),
+    ]
+    return _batches(samples, 128) + _model(layers) + _schedule("3e-3", _epochs(samples, 60_000, 20))
+
+
+def dense_recipe(shape: tuple[int, ...], samples: int, task: str, target_shape: tuple[int, ...]) -> str:
+    """`target_shape` is the output's, where that has more axes than one."""
+    layers = [*(["flatten"] if len(shape) > 1 else []), "dense: {units: 128, activation: relu, repeat: 2}"]
+    if len(target_shape) > 1:
+        positions = " * ".join(map(str, target_shape[:-1]))
+        layers += [
+            f"dense: {positions} * $outputs",
+            f"reshape: [{', '.join(map(str, target_shape[:-1]))}, $outputs]",
+        ]
+    else:
+        layers.append(_last("dense: $outputs", task))
+    return _batches(samples, 128) + _model(layers) + _schedule("3e-3", _epochs(samples, 100_000, 20))
+
+
+def _last(layer: str, task: str) -> str:
+    return f"{layer}    # {_OUTPUTS.get(task, 'a number for each target')}"
+
+
+def _batches(samples: int, most: int, least: int = 16) -> str:
+    size = min(most, least if samples < 500 else 2 * least if samples < _MANY else most)
+    share = 0.2 if samples < 1000 else 0.1
+    return f"  batch_size: {size}\n  validation: {share}    # held out, unless the data has its own\n"
+
+
+def _epochs(samples: int, seen: int, least: int) -> int:
+    """Enough to see about `seen` samples."""
+    return max(least if samples < 200_000 else least // 2, min(80, seen // samples))
+
+
+def _model(layers: list[str]) -> str:
+    return "model:\n" + "".join(f"  - {layer}\n" for layer in layers)
+
+
+def _schedule(rate: str, epochs: int) -> str:
+    optimizer = f"optimizer:\n  adamw: {{lr: {rate}, weight_decay: 0.05}}\n"
+    return optimizer + f"scheduler: one_cycle\ntrain:\n  epochs: {epochs}\n"

@@ -69,3 +69,19 @@ def shared():
     if not folder.is_dir():
         pytest.skip(f"{folder} is absent")
     return folder
+
+
+@pytest.fixture
+def image_cache(tmp_path, monkeypatch):
+    """Keeps decoded images out of the user's own cache."""
+    monkeypatch.setattr("cltrain.data.images.cache.cache_folder", lambda name: tmp_path / ".cache")
+    return tmp_path / ".cache"
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys, image_cache):
+    """Runs commands in an empty folder."""
+    from tests.photos import Cli
+
+    monkeypatch.chdir(tmp_path)
+    return Cli(capsys)

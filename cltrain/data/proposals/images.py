@@ -1,12 +1,29 @@
 """Configs for images: a network and a schedule that follow their number and size."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cltrain.data.images.files import ImageFile, is_image_name, list_images, some, split_named
+from cltrain.data.images.files import ImageFile, is_image_name, list_images, some, split_named, walk_images
 from cltrain.data.images.folders import by_split, class_of, find_mask_folders, in_order
-from cltrain.data.proposals.base import Proposal, Request
+from cltrain.data.proposals.base import Proposal, Request, scalar
+from cltrain.data.tables.reader import Cells
+from cltrain.data.targets import UnfitTargets
 from cltrain.data.proposals.networks import image_recipe, mask_recipe
+from cltrain.data.images.label_table import names_images
+from cltrain.data.tables.reader import TABLE_SUFFIXES
+from cltrain.data.images.label_table import file_column, tables_in
+from cltrain.data.tables.reader import table_chunks
+from cltrain.data.images.label_table import LabelTable
+from cltrain.data.tables.targets import table_targets
+from cltrain.data.tables.values import ValueReader
+from cltrain.data.images.loading import survey, usual_channels, usual_size
+import numpy as np
+from cltrain.data.images.decode import read_mask
+from cltrain.data.images.loading import survey, usual_channels, usual_size
+from cltrain.data.images.masks import class_name, pair
+from cltrain.data.images.parallel import decode_all
 from cltrain.errors import InputError
 
 _MASKS_SURVEYED = 50
@@ -19,7 +36,9 @@ def propose_for_images(request: Request) -> Proposal | None:
             raise InputError(
                 f"{request.data}: expected a folder with a folder of images for each class, found one image."
             )
-        return None
+        return _for_table_beside_images(request)
+    if proposal := _for_folder_with_table(request):
+        return proposal
     if request.targets:
         raise InputError(f"--target names a table's column, but {request.data} holds no table of its images.")
     trained = (each for each in request.data.glob("*/") if split_named(each.name) == "train")
@@ -43,6 +62,69 @@ def propose_for_images(request: Request) -> Proposal | None:
     return _for_labels(request, request.data, parts["train"], [], findings)
 
 
+def _for_table_beside_images(request: Request) -> Proposal | None:
+
+    if request.data.suffix.lower() not in TABLE_SUFFIXES:
+        return None
+    start = _start_of(request.data, request.targets)
+    if start is None or not names_images(start) or not next(walk_images(request.data.parent), None):
+        return None
+    return _for_table(request, request.data, request.data.parent)
+
+
+def _for_folder_with_table(request: Request) -> Proposal | None:
+    """Beside folders of classes, a table counts only if `--target` asks for it."""
+
+    if not (tables := tables_in(request.data)):
+        return None
+    with _quietly():
+        files = list_images(request.data)
+        classes = {file.folders[0] for file in by_split(files)["train"] if file.folders}
+    if len(classes) > 1 and not request.targets:
+        return None
+    starts = {table: _start_of(table, request.targets) for table in tables}
+    tables = [table for table, start in starts.items() if start is None or file_column(start, files, request.targets)]
+    if len(tables) > 1:
+        raise InputError(f"{request.data} holds several tables: {some([each.name for each in tables])}. Give init the one with the labels.")
+    return _for_table(request, tables[0], request.data) if tables else None
+
+
+def _start_of(table: Path, targets: Sequence[str]) -> Cells | None:
+    """A first look. Whoever then reads the table tells of its faults."""
+
+    with _quietly(), suppress(InputError):
+        return next(table_chunks(table, None, targets))
+    return None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    logger = logging.getLogger("cltrain.data")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _for_table(request: Request, path: Path, root: Path) -> Proposal:
+
+    table = LabelTable.read(path, list_images(root), expected=request.targets)
+    names = table.targets(request.targets)
+    try:
+        rows, facts, _ = table_targets(table.cells, names, ValueReader())
+    except UnfitTargets as failure:
+        raise InputError(f"{path}: {failure}") from None
+    target = scalar(names[0]) if len(names) == 1 else f"[{', '.join(map(scalar, names))}]"
+    options = [f"labels: {request.path(path)}", f"column: {scalar(table.column)}", f"target: {target}"]
+    findings = [
+        f"Images with a label: {len(rows):,}, named by the column '{table.column}' of {path}",
+        f"Task: {facts['task']}, of {some(facts.get('classes') or names)}",
+    ]
+    return _for_labels(request, root, table.files, options, findings, facts["task"])
+
+
 def _for_labels(
     request: Request,
     root: Path,
@@ -51,7 +133,6 @@ def _for_labels(
     findings: Sequence[str],
     task: str = "classification",
 ) -> Proposal:
-    from cltrain.data.images.loading import survey, usual_channels, usual_size
 
     headers = survey(files)
     # Few images cannot teach fine detail, and their owner may have only a CPU.
@@ -67,12 +148,7 @@ def _for_labels(
 
 
 def _for_masks(request: Request, images: Path, masks: Path) -> Proposal:
-    import numpy as np
 
-    from cltrain.data.images.decode import read_mask
-    from cltrain.data.images.loading import survey, usual_channels, usual_size
-    from cltrain.data.images.masks import class_name, pair
-    from cltrain.data.images.parallel import decode_all
 
     paired, partners = pair(images, masks)
     files = by_split(paired)["train"]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
-from cltrain.data.description import DataDescription
+from cltrain.data.description import DataDescription, Task
 from cltrain.data.inputs import Chunk, npy_chunks
 from cltrain.data.labelled import labelled_arrays
 from cltrain.data.splits import Split
@@ -28,6 +28,10 @@ class Source(Component, kind="source"):
         Where the description names classes, targets are their numbers. Where it names none, targets are
         raw numbers or text, whose meaning is inferred or set by `data.task`.
         """
+
+    def load_for(self, task: Task | None, seed: int) -> tuple[DataDescription, dict[str, Split]]:
+        """`load`, for a source that reads its targets differently for each `data.task`."""
+        return self.load(seed)
 
     def read_inputs(self, paths: Sequence[Path], description: DataDescription) -> Iterator[Chunk]:
         """The samples for `predict`, in order, in chunks of bounded size.

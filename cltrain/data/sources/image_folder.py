@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from cltrain.data.description import DataDescription
-from cltrain.data.images.files import ImageFile, list_images
+from cltrain.data.description import DataDescription, Task
+from cltrain.data.images.files import ImageFile, list_images, walk_images
 from cltrain.data.images.folders import by_split, class_of, in_class_folders, in_order, warn_of_empty_folders
 from cltrain.data.labelled import class_numbers
 from cltrain.data.sources.base import Source
 from cltrain.data.splits import Split
+from cltrain.data.tables.layout import TableLayout
+from cltrain.errors import InputError
+from cltrain.spec.options import Also
+from cltrain.spec.values import as_typed
 
 if TYPE_CHECKING:
+    from cltrain.data.images.label_table import LabelTable
     from cltrain.data.images.labelled import Listed
 
 Side = Annotated[int, Field(ge=1, le=8192)]
@@ -25,7 +30,11 @@ IMAGE_HINTS = {
 }
 
 
-class ImageFolder(Source):
+def _listed(value: Any) -> Any:
+    return as_typed(value if isinstance(value, list | tuple) else [value])
+
+
+class ImageFolder(TableLayout, Source):
     """Images in a folder for each class, perhaps under `train`, `val` and `test`; or labelled by a table."""
 
     known_as = ("images", "folder", "image_dataset_from_directory", "directory")
@@ -37,25 +46,90 @@ class ImageFolder(Source):
     """N or [height, width], to which each image's middle is resized. By default their own, up to 224."""
     channels: Literal[1, 3] | None = None
     """1 for grey, 3 for colour. By default the images' own."""
+    labels: Path | None = None
+    """A CSV, TSV or .xlsx file with a row for each image. With it, folders are not classes."""
+    column: str | None = None
+    """Its column of file names. By default the one that names the most images."""
+    target: Annotated[tuple[str, ...], BeforeValidator(_listed), Also(str), Also(int)] = ()
+    """Its column to predict, or a list of them. It may be left out if there is only one other."""
     skip_broken: bool = False
     """Whether to go on without the images that cannot be read. They are named either way."""
 
+    @classmethod
+    def option_names(cls) -> list[str]:
+        return sorted(super().option_names(), key=lambda name: name in TableLayout.model_fields)
+
+    @model_validator(mode="after")
+    def _table_options_need_a_table(self) -> Self:
+        for option in ("column", "target", *TableLayout.model_fields):
+            if self.labels is None and getattr(self, option) not in (None, ()):
+                raise ValueError(f"'{option}' is about a table of labels. Name one with 'labels', or remove it.")
+        return self
+
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
+        return self.load_for(None, seed)
+
+    def load_for(self, task: Task | None, seed: int) -> tuple[DataDescription, dict[str, Split]]:
         from cltrain.data.images.labelled import SKIP_ADVICE, load_listed
         from cltrain.data.images.loading import input_shape
 
         files = list_images(self.path)
-        facts, parts = self._by_folders(files)
+        facts, parts = self._by_folders(files) if self.labels is None else self._by_table(self.labels, files, task)
         shape = input_shape(parts["train"].files, self.size, self.channels)
         splits = load_listed(self.path, parts, shape, self.skip_broken, SKIP_ADVICE)
         return DataDescription(input_shape=shape, input_dtype="uint8", input_kind="image", **facts), splits
 
     def read_labelled(self, path: Path, description: DataDescription) -> Split:
+        from cltrain.data.images.label_table import tables_in
         from cltrain.data.images.labelled import labelled_folder
+        from cltrain.data.tables.reader import TABLE_SUFFIXES
 
-        if path.is_dir():
-            return labelled_folder(path, description, self.skip_broken)
-        return super().read_labelled(path, description)
+        if not path.is_dir():
+            if path.suffix.lower() not in TABLE_SUFFIXES:
+                return super().read_labelled(path, description)
+            return self._labelled_by(path, self._folder_for(path), description)
+        tables = tables_in(path) if self.labels and not description.target_is_input else []
+        tables = [each for each in tables if self.labels and each.name == self.labels.name] or tables
+        if len(tables) > 1:
+            raise InputError(f"{path} holds several tables. Give --data the one with the labels.")
+        if tables:
+            return self._labelled_by(tables[0], path, description)
+        return labelled_folder(path, description, self.skip_broken)
+
+    def _folder_for(self, table: Path) -> Path:
+        """New images lie beside their table; a table of the training images may lie anywhere."""
+        beside = table.parent / self.path.name
+        if beside.is_dir():
+            return beside
+        return table.parent if next(walk_images(table.parent), None) else self.path
+
+    def _table(self, path: Path, files: list[ImageFile], lenient: bool = False) -> LabelTable:
+        from cltrain.data.images.label_table import LabelTable
+
+        return LabelTable.read(path, files, self.column, self.target, self, lenient)
+
+    def _by_table(self, path: Path, files: list[ImageFile], task: Task | None) -> tuple[dict[str, Any], dict[str, Listed]]:
+        from cltrain.data.images.labelled import Listed
+        from cltrain.data.tables.targets import table_targets
+        from cltrain.data.tables.values import ValueReader
+
+        table = self._table(path, files)
+        rows, facts, values = table_targets(table.cells, table.targets(self.target), ValueReader(self.decimal), task)
+        parts = table.splits(rows).items()
+        return facts, {name: Listed([table.files[row] for row in rows[part]], values[part]) for name, part in parts}
+
+    def _labelled_by(self, path: Path, folder: Path, description: DataDescription) -> Split:
+        from cltrain.data.images.labelled import Listed, load_listed
+        from cltrain.data.tables.targets import known_targets
+        from cltrain.data.tables.values import ValueReader
+
+        if description.target_is_input:
+            raise InputError(f"{path}: an autoencoder needs no labels. Give --data a folder of images.")
+        table = self._table(path, list_images(folder), lenient=True)
+        names, reader = table.targets(self.target), ValueReader(self.decimal, binding=False)
+        rows, values = known_targets(table.cells, names, reader, description)
+        listed = {"test": Listed([table.files[row] for row in rows], values)}
+        return load_listed(folder, listed, description.input_shape, self.skip_broken, key=path.name)["test"]
 
     def _by_folders(self, files: list[ImageFile]) -> tuple[dict[str, Any], dict[str, Listed]]:
         from cltrain.data.images.labelled import Listed

@@ -1,0 +1,139 @@
+"""A table that names image files, and gives each its targets."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from cltrain.data.images.files import ImageFile, is_image_name, is_litter, some, warn_left_out
+from cltrain.data.images.folders import by_split, plain_name
+from cltrain.data.tables.layout import TableLayout
+from cltrain.data.tables.reader import Cells, read_table
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+
+_SUFFIXES = (".csv", ".tsv", ".xlsx")
+_ROWS_JUDGED = 200
+
+
+class _Finder:
+    """Finds a file by the end of its path, with or without its suffix; if need be, in any letter case."""
+
+    def __init__(self, files: Sequence[ImageFile]):
+        self._exact: dict[str, list[ImageFile]] = defaultdict(list)
+        self._folded: dict[str, list[ImageFile]] = defaultdict(list)
+        self._whole = {plain_name(file.relative): file for file in files}
+        for file in files:
+            for start in range(len(file.folders) + 1):
+                for last in {file.name, file.stem}:
+                    name = plain_name("/".join((*file.folders[start:], last)))
+                    self._exact[name].append(file)
+                    self._folded[name.casefold()].append(file)
+
+    def __call__(self, cell: str) -> list[ImageFile]:
+        parts = [part for part in re.split(r"[/\\]", cell) if part not in ("", ".")]
+        name = "/".join(parts)
+        if name in self._whole:
+            return [self._whole[name]]
+        if found := self._exact.get(name) or self._folded.get(name.casefold()):
+            return found
+        # The cell's path may start above the folder, but must hold all of the file's own.
+        endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
+        return next(([self._whole[each]] for each in endings if each in self._whole), [])
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    cells: Cells
+    """Only the rows that name an image."""
+    files: Sequence[ImageFile]
+    """One for each of those."""
+    column: str
+
+    @classmethod
+    def read(
+        cls,
+        path: Path,
+        files: Sequence[ImageFile],
+        column: str | None = None,
+        expected: Sequence[str] = (),
+        layout: TableLayout | None = None,
+        lenient: bool = False,
+    ) -> "LabelTable":
+        cells, find = read_table(path, layout, [*filter(None, [column]), *expected], lenient), _Finder(files)
+        column = cells.name_of(column) if column else file_column(cells, files, expected)
+        if column is None:
+            raise InputError(f"{path}: expected a column of file names, such as {files[0].name}, found none.")
+        rows: dict[ImageFile, int] = {}
+        names, unmatched = cells.column(column), []
+        for row, cell in enumerate(names):
+            found = find(cell)
+            if len(found) > 1:
+                choices = some([file.relative for file in found])
+                raise InputError(f"{cells.place(row)}: '{cell}' may be any of {choices}. Give its whole path.")
+            if not found:
+                unmatched.append(f"'{cell}' on line {cells.lines[row]}")
+            elif (first := rows.setdefault(found[0], row)) != row:
+                raise InputError(
+                    f"{cells.place(row)}: '{cell}' is also on line {cells.lines[first]}. Give each image "
+                    "one row; several labels go in one cell, as in 'cat;dog'."
+                )
+        if not rows:
+            raise InputError(
+                f"{path}: expected file names in the column '{column}', such as {files[0].name}, found "
+                f"'{names[0]}'. Check the source's 'column' and 'path'."
+            )
+        warn_left_out(unmatched, f"rows of {path} that name no image")
+        warn_left_out([file.path for file in files if file not in rows], f"images that have no row in {path.name}")
+        return cls(_only(cells, list(rows.values())), list(rows), column)
+
+    def targets(self, given: Sequence[str]) -> list[str]:
+        """The columns' own names. None need be given where only one can be meant."""
+        others = [name for name in self.cells.names if name != self.column]
+        if not given and len(others) != 1:
+            raise InputError(
+                f"{self.cells.path}: name the column to predict, with the source's 'target' or init's "
+                f"--target. Beside the file names it has: {some(others) or 'nothing'}."
+            )
+        names = [self.cells.name_of(name) for name in given] or others
+        if len({self.column, *names}) <= len(names):
+            raise InputError(f"{self.cells.path}: expected each target once, and not '{self.column}', the file names.")
+        return names
+
+    def splits(self, rows: Array) -> dict[str, Array]:
+        """For each split, the places in `rows` of its images."""
+        places = {self.files[row].path: place for place, row in enumerate(rows.tolist())}
+        parts = by_split([self.files[row] for row in rows.tolist()])
+        return {name: np.array([places[file.path] for file in part]) for name, part in parts.items()}
+
+
+def _only(cells: Cells, rows: list[int]) -> Cells:
+    columns = (cells.column(name) for name in cells.names)
+    packed = tuple("\0".join(column[row] for row in rows) for column in columns)
+    return replace(cells, lines=cells.lines[rows], packed=packed)
+
+
+def file_column(cells: Cells, files: Sequence[ImageFile], targets: Sequence[str] = ()) -> str | None:
+    """The column that names the most of these files."""
+    find, others = _Finder(files), set(cells.names) - {cells.find(name) for name in targets}
+
+    def score(name: str) -> tuple[int, bool]:
+        column = cells.column(name)
+        judged = column[:: -(-len(column) // _ROWS_JUDGED)]
+        return len({found[0] for cell in judged if (found := find(cell))}), is_image_name(column[0])
+
+    scores = {name: score(name) for name in cells.names if name in others}
+    best = max(scores, key=scores.__getitem__, default=None)
+    return best if best and scores[best][0] else None
+
+
+def names_images(cells: Cells) -> bool:
+    columns = (cells.column(name)[:_ROWS_JUDGED] for name in cells.names)
+    return any(2 * sum(map(is_image_name, column)) > len(column) for column in columns)
+
+
+def tables_in(folder: Path) -> list[Path]:
+    return sorted(each for each in folder.iterdir() if each.suffix.lower() in _SUFFIXES and not is_litter(each.name))

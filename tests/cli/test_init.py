@@ -1,0 +1,90 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.photos import class_folders, photo, scene
+
+RANDOM = np.random.default_rng(0)
+
+
+def test_without_data_and_never_over_a_file(cli):
+    cli("init")
+    assert cli.json("check", "config.yaml")["samples"]["train"] == 5400
+    assert "already exists" in cli("init", status=2).err
+
+
+@pytest.mark.parametrize("name", ["photos", "my: photos #1", "010", "[é]"])
+def test_the_path_is_relative_to_the_config_whatever_its_name(cli, name):
+    class_folders(Path(name), count=2)
+    Path("configs").mkdir()
+    cli("init", name, "-o", "configs/my.yaml")
+    cli("init", name, "-o", "my.yaml")
+    for config in ("configs/my.yaml", "my.yaml"):
+        assert cli.json("check", config)["data"]["classes"] == ["green", "red"]
+
+
+def test_three_commands(cli):
+    class_folders(Path("photos"), count=10)
+    cli("init", "photos", "-o", "my.yaml")
+    assert len(Path("my.yaml").read_text().splitlines()) < 45
+    cli("fit", "my.yaml", "train.epochs=25")
+    photo(Path("new/a.jpg"), "green", (40, 30))
+    assert cli.rows("predict", "runs/my-1", "new")[0]["prediction"] == "green"
+
+
+@pytest.mark.parametrize(("size", "expected"), [((300, 400), [64, 64]), ((5, 9), [5, 9]), ((1, 1), [1, 1])])
+def test_the_network_suits_any_size(cli, size, expected):
+    for number in range(4):
+        photo(Path(f"photos/{number % 2}/{number}.jpg"), size=size)
+    cli("init", "photos")
+    assert cli.json("check", "photos.yaml")["data"]["input_shape"] == [*expected, 3]
+
+
+def test_masks(cli):
+    for number in range(4):
+        scene(Path("roads"), number, (20, 30), (number % 2, 255))
+    cli("init", "roads")
+    about = cli.json("check", "roads.yaml")["data"]
+    assert (about["input_shape"], about["ignored"]) == ([16, 24, 3], "255")
+    assert cli.json("fit", "roads.yaml", "train.max_steps=1")["steps"] == 1
+
+
+@pytest.mark.parametrize("data", ["shop", "shop/list.csv"])
+@pytest.mark.parametrize(
+    ("targets", "task"), [(["kind"], "classification"), (["price"], "regression"), (["a", "b"], "multi_label")]
+)
+def test_images_with_a_table(cli, data, targets, task):
+    rows = [f"{photo(Path(f'shop/img/{n}.png')).name},k{n % 2},{n}.5,{n % 2},{n // 3}\n" for n in range(6)]
+    Path("shop/list.csv").write_text("file,kind,price,a,b\n" + "".join(rows))
+    assert "--target" in cli("init", data, status=2).err
+    cli("init", data, "-o", "my.yaml", *(word for name in targets for word in ("--target", name)))
+    assert cli.json("check", "my.yaml")["data"]["task"] == task
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (RANDOM.random((12, 5)), RANDOM.random(12)),
+        (RANDOM.random((12, 5)), RANDOM.random((12, 3, 2))),
+        (RANDOM.random((12, 40, 2)), np.arange(12) % 2),
+        (RANDOM.random((12, 6, 2)), RANDOM.integers(0, 3, (12, 6))),
+        (RANDOM.integers(0, 255, (12, 8, 8), np.uint8), np.arange(12) % 3),
+        (RANDOM.random((12, 10, 12, 2)), RANDOM.integers(0, 3, (12, 10, 12))),
+    ],
+    ids=["features", "grid", "series", "steps", "grey", "masks"],
+)
+def test_arrays(cli, x, y):
+    np.savez("mine.npz", x=x, y=y)
+    cli("init", "mine.npz")
+    assert cli.json("fit", "mine.yaml", "train.max_steps=1")["steps"] == 1
+    assert cli.json("eval", "--data", "mine.npz")["samples"] == 12
+
+
+def test_data_that_cannot_train_gets_advice_and_no_config(cli):
+    class_folders(Path("zip/photos"), count=1)
+    assert f"Did you mean {Path('zip/photos')}?" in cli("init", "zip", status=2).err
+    assert "only loose images" in cli("init", "zip/photos/red", status=2).err
+    assert "no table" in cli("init", "zip/photos", "--target", "age", status=2).err
+    assert "nothing there" in cli("init", "absent", status=2).err
+    assert not list(Path().glob("*.yaml"))

@@ -44,7 +44,9 @@ def scene(root, stem, size=(16, 16), values=(0, 7)):
     """Red on the right of a line, green on its left, and the mask of that."""
     right = np.arange(size[1]) >= _random.integers(2, 7) * size[1] // 8
     right = np.broadcast_to(right, size)
-    pixels = np.where(right[..., None], COLOURS["red"], COLOURS["green"]) + _random.integers(-9, 9, (*size, 3))
+    pixels = np.where(right[..., None], COLOURS["red"], COLOURS["green"]) + _random.integers(
+        -9, 9, (*size, 3)
+    )
     save(root / "images" / f"{stem}.png", pixels.astype(np.uint8))
     return save(root / "masks" / f"{stem}.png", np.array(values, np.uint8)[right.astype(int)])
 

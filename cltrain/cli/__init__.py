@@ -25,7 +25,7 @@ from cltrain.cli.output import console
 from cltrain.cli.predict import predict
 from cltrain.cli.schema import schema
 from cltrain.cli.tune import tune
-from cltrain.data import progress
+from cltrain.data.progress import display
 from cltrain.errors import CltrainError, InputError
 
 COMMANDS: tuple[Callable[..., None], ...] = (
@@ -70,13 +70,13 @@ def _notices_on_stderr() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
-    display = progress.display.set(show_progress)
+    previous = display.set(show_progress)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
             yield
     finally:
-        progress.display.reset(display)
+        display.reset(previous)
         logger.removeHandler(handler)
         logger.setLevel(level)
 

@@ -29,7 +29,7 @@ class Dataset:
 
 def load_splits(section: DataSection, seed: int) -> tuple[DataDescription, dict[str, Split]]:
     """The source's splits, with validation samples held out of training unless it has its own."""
-    description, splits = _with_targets(section, *section.source.load(seed))
+    description, splits = _with_targets(section, seed)
     if section.validation == 0:
         splits.pop("validation", None)
     elif "validation" not in splits:
@@ -47,14 +47,13 @@ def load_splits(section: DataSection, seed: int) -> tuple[DataDescription, dict[
     }
 
 
-def _with_targets(
-    section: DataSection, description: DataDescription, splits: Mapping[str, Split]
-) -> tuple[DataDescription, dict[str, Split]]:
-    if section.target == "input":
-        if section.task not in (None, "regression"):
-            raise section.error("'target: input' is always regression. Remove one of the two.", "task")
-        return input_as_target(description, splits)
+def _with_targets(section: DataSection, seed: int) -> tuple[DataDescription, dict[str, Split]]:
+    if section.target == "input" and section.task not in (None, "regression"):
+        raise section.error("'target: input' is always regression. Remove one of the two.", "task")
     try:
+        description, splits = section.source.load_for(section.task, seed)
+        if section.target == "input":
+            return input_as_target(description, splits)
         return read_targets(description, splits, section.task)
     except UnfitTargets as failure:
         raise section.error(str(failure), "task" if section.task else "source") from None

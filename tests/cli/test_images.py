@@ -120,7 +120,9 @@ def test_masks_come_at_each_images_size_with_their_own_values(cli, values):
     for number in range(12):
         scene(Path(), number, values=values)
     assert cli.fit(MASKS % "", model=PIXELWISE)["metrics"]["val_iou"] == 1
-    truths = {stem: scene(NEW, stem, size, values) for stem, size in (("wide", (24, 64)), ("a/tall", (90, 16)))}
+    truths = {
+        stem: scene(NEW, stem, size, values) for stem, size in (("wide", (24, 64)), ("a/tall", (90, 16)))
+    }
     cli("predict", "run", NEW / "images", "-o", "out")
     for stem, truth in truths.items():
         np.testing.assert_array_equal(Image.open(f"out/{stem}.png"), Image.open(truth))

@@ -52,7 +52,8 @@ def test_masks(cli):
 
 @pytest.mark.parametrize("data", ["shop", "shop/list.csv"])
 @pytest.mark.parametrize(
-    ("targets", "task"), [(["kind"], "classification"), (["price"], "regression"), (["a", "b"], "multi_label")]
+    ("targets", "task"),
+    [(["kind"], "classification"), (["price"], "regression"), (["a", "b"], "multi_label")],
 )
 def test_images_with_a_table(cli, data, targets, task):
     rows = [f"{photo(Path(f'shop/img/{n}.png')).name},k{n % 2},{n}.5,{n % 2},{n // 3}\n" for n in range(6)]

@@ -73,7 +73,9 @@ class LabelTable:
             found = find(cell)
             if len(found) > 1:
                 choices = some([file.relative for file in found])
-                raise InputError(f"{cells.place(row)}: '{cell}' may be any of {choices}. Give its whole path.")
+                raise InputError(
+                    f"{cells.place(row)}: '{cell}' may be any of {choices}. Give its whole path."
+                )
             if not found:
                 unmatched.append(f"'{cell}' on line {cells.lines[row]}")
             elif (first := rows.setdefault(found[0], row)) != row:
@@ -87,7 +89,9 @@ class LabelTable:
                 f"'{names[0]}'. Check the source's 'column' and 'path'."
             )
         warn_left_out(unmatched, f"rows of {path} that name no image")
-        warn_left_out([file.path for file in files if file not in rows], f"images that have no row in {path.name}")
+        warn_left_out(
+            [file.path for file in files if file not in rows], f"images that have no row in {path.name}"
+        )
         return cls(_only(cells, list(rows.values())), list(rows), column)
 
     def targets(self, given: Sequence[str]) -> list[str]:
@@ -100,7 +104,9 @@ class LabelTable:
             )
         names = [self.cells.name_of(name) for name in given] or others
         if len({self.column, *names}) <= len(names):
-            raise InputError(f"{self.cells.path}: expected each target once, and not '{self.column}', the file names.")
+            raise InputError(
+                f"{self.cells.path}: expected each target once, and not '{self.column}', the file names."
+            )
         return names
 
     def splits(self, rows: Array) -> dict[str, Array]:
@@ -136,4 +142,6 @@ def names_images(cells: Cells) -> bool:
 
 
 def tables_in(folder: Path) -> list[Path]:
-    return sorted(each for each in folder.iterdir() if each.suffix.lower() in _SUFFIXES and not is_litter(each.name))
+    return sorted(
+        each for each in folder.iterdir() if each.suffix.lower() in _SUFFIXES and not is_litter(each.name)
+    )

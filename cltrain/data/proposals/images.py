@@ -5,25 +5,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+
+from cltrain.data.images.decode import read_mask
 from cltrain.data.images.files import ImageFile, is_image_name, list_images, some, split_named, walk_images
 from cltrain.data.images.folders import by_split, class_of, find_mask_folders, in_order
-from cltrain.data.proposals.base import Proposal, Request, scalar
-from cltrain.data.tables.reader import Cells
-from cltrain.data.targets import UnfitTargets
-from cltrain.data.proposals.networks import image_recipe, mask_recipe
-from cltrain.data.images.label_table import names_images
-from cltrain.data.tables.reader import TABLE_SUFFIXES
-from cltrain.data.images.label_table import file_column, tables_in
-from cltrain.data.tables.reader import table_chunks
-from cltrain.data.images.label_table import LabelTable
-from cltrain.data.tables.targets import table_targets
-from cltrain.data.tables.values import ValueReader
-from cltrain.data.images.loading import survey, usual_channels, usual_size
-import numpy as np
-from cltrain.data.images.decode import read_mask
+from cltrain.data.images.label_table import LabelTable, file_column, names_images, tables_in
 from cltrain.data.images.loading import survey, usual_channels, usual_size
 from cltrain.data.images.masks import class_name, pair
 from cltrain.data.images.parallel import decode_all
+from cltrain.data.proposals.base import Proposal, Request, scalar
+from cltrain.data.proposals.networks import image_recipe, mask_recipe
+from cltrain.data.tables.reader import TABLE_SUFFIXES, Cells, table_chunks
+from cltrain.data.tables.targets import table_targets
+from cltrain.data.tables.values import ValueReader
+from cltrain.data.targets import UnfitTargets
 from cltrain.errors import InputError
 
 _MASKS_SURVEYED = 50
@@ -83,9 +79,15 @@ def _for_folder_with_table(request: Request) -> Proposal | None:
     if len(classes) > 1 and not request.targets:
         return None
     starts = {table: _start_of(table, request.targets) for table in tables}
-    tables = [table for table, start in starts.items() if start is None or file_column(start, files, request.targets)]
+    tables = [
+        table
+        for table, start in starts.items()
+        if start is None or file_column(start, files, request.targets)
+    ]
     if len(tables) > 1:
-        raise InputError(f"{request.data} holds several tables: {some([each.name for each in tables])}. Give init the one with the labels.")
+        raise InputError(
+            f"{request.data} holds several tables. Give init the one with the labels, such as {tables[0]}."
+        )
     return _for_table(request, tables[0], request.data) if tables else None
 
 
@@ -148,7 +150,6 @@ def _for_labels(
 
 
 def _for_masks(request: Request, images: Path, masks: Path) -> Proposal:
-
 
     paired, partners = pair(images, masks)
     files = by_split(paired)["train"]

@@ -63,7 +63,9 @@ class ImageFolder(TableLayout, Source):
     def _table_options_need_a_table(self) -> Self:
         for option in ("column", "target", *TableLayout.model_fields):
             if self.labels is None and getattr(self, option) not in (None, ()):
-                raise ValueError(f"'{option}' is about a table of labels. Name one with 'labels', or remove it.")
+                raise ValueError(
+                    f"'{option}' is about a table of labels. Name one with 'labels', or remove it."
+                )
         return self
 
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
@@ -74,7 +76,9 @@ class ImageFolder(TableLayout, Source):
         from cltrain.data.images.loading import input_shape
 
         files = list_images(self.path)
-        facts, parts = self._by_folders(files) if self.labels is None else self._by_table(self.labels, files, task)
+        facts, parts = (
+            self._by_folders(files) if self.labels is None else self._by_table(self.labels, files, task)
+        )
         shape = input_shape(parts["train"].files, self.size, self.channels)
         splits = load_listed(self.path, parts, shape, self.skip_broken, SKIP_ADVICE)
         return DataDescription(input_shape=shape, input_dtype="uint8", input_kind="image", **facts), splits
@@ -108,15 +112,21 @@ class ImageFolder(TableLayout, Source):
 
         return LabelTable.read(path, files, self.column, self.target, self, lenient)
 
-    def _by_table(self, path: Path, files: list[ImageFile], task: Task | None) -> tuple[dict[str, Any], dict[str, Listed]]:
+    def _by_table(
+        self, path: Path, files: list[ImageFile], task: Task | None
+    ) -> tuple[dict[str, Any], dict[str, Listed]]:
         from cltrain.data.images.labelled import Listed
         from cltrain.data.tables.targets import table_targets
         from cltrain.data.tables.values import ValueReader
 
         table = self._table(path, files)
-        rows, facts, values = table_targets(table.cells, table.targets(self.target), ValueReader(self.decimal), task)
+        rows, facts, values = table_targets(
+            table.cells, table.targets(self.target), ValueReader(self.decimal), task
+        )
         parts = table.splits(rows).items()
-        return facts, {name: Listed([table.files[row] for row in rows[part]], values[part]) for name, part in parts}
+        return facts, {
+            name: Listed([table.files[row] for row in rows[part]], values[part]) for name, part in parts
+        }
 
     def _labelled_by(self, path: Path, folder: Path, description: DataDescription) -> Split:
         from cltrain.data.images.labelled import Listed, load_listed

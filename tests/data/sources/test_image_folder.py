@@ -119,7 +119,11 @@ def test_loose_images_suit_only_an_autoencoder(root):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({}, "nothing there"), ({"target": "age"}, "Name one with 'labels'"), ({"imgsz": 8}, "Did you mean 'size'")],
+    [
+        ({}, "nothing there"),
+        ({"target": "age"}, "Name one with 'labels'"),
+        ({"imgsz": 8}, "Did you mean 'size'"),
+    ],
 )
 def test_mistakes(root, options, message):
     with pytest.raises(InputError, match=message):

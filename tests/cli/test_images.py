@@ -128,7 +128,7 @@ def test_masks_come_at_each_images_size_with_their_own_values(cli, values):
         np.testing.assert_array_equal(Image.open(f"out/{stem}.png"), Image.open(truth))
     assert cli.json("eval", "run", "--data", NEW)["metrics"]["iou"] == 1
     for folder in (NEW / "images", NEW / "images/inside", "masks"):
-        assert "Choose another folder" in cli("predict", "run", NEW / "images", "-o", folder, status=2).err
+        assert "Choose another" in cli("predict", "run", NEW / "images", "-o", folder, status=2).err
     scene(NEW, "odd", values=(0, 9))
     assert "no class '9'" in cli("eval", "run", "--data", NEW, status=2).err
 

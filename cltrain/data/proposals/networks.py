@@ -1,6 +1,7 @@
 """The parts of a proposed config that follow its source: batches, a network and a schedule."""
 
 _MANY = 5000
+_SMALLEST_AUGMENTED = 16
 _LARGEST_MAP = 48  # Larger images are halved by strided convolutions, which keeps a step cheap.
 _OUTPUTS = {"classification": "a score for each class", "multi_label": "a score for each label"}
 
@@ -19,7 +20,8 @@ def image_recipe(shape: tuple[int, ...], samples: int, task: str, augment: bool 
     """A small residual network, for a class, labels or numbers for each image."""
     side, width = min(shape[:2]), 32 if samples >= _MANY else 16
     text = _batches(samples, 128)
-    if augment and task != "regression":  # A number may be a position, which moving the image would falsify.
+    # A number may be a position, which moving the image would falsify.
+    if augment and task != "regression" and side >= _SMALLEST_AUGMENTED:
         text += "  augment:\n"
         if shape[2] == 3:  # Grey images are often writing.
             text += "    - random_flip    # remove it if a mirrored image means something else\n"

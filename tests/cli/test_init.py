@@ -29,8 +29,8 @@ def test_three_commands(cli):
     cli("init", "photos", "-o", "my.yaml")
     assert len(Path("my.yaml").read_text().splitlines()) < 45
     cli("fit", "my.yaml", "train.epochs=25")
-    photo(Path("new/a.jpg"), "green", (40, 30))
-    assert cli.rows("predict", "runs/my-1", "new")[0]["prediction"] == "green"
+    class_folders(Path("new"), count=1)
+    assert [row["prediction"] for row in cli.rows("predict", "runs/my-1", "new")] == ["green", "red"]
 
 
 @pytest.mark.parametrize(("size", "expected"), [((300, 400), [64, 64]), ((5, 9), [5, 9]), ((1, 1), [1, 1])])

@@ -59,7 +59,6 @@ def test_too_few_samples_to_validate():
     "options",
     [
         {"validation": {"share": 0.1, "group": "patient"}},
-        {"source": "mnist"},
     ],
 )
 def test_what_is_not_built_is_refused(options):

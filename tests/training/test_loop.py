@@ -77,7 +77,7 @@ def test_each_epoch_is_reshuffled():
 
     class Orders(Listener):
         def epoch_done(self, run, epoch):
-            orders.append(tuple(run.step.state["data/order"]))
+            orders.append(tuple(run.step.state["data/train/order"]))
 
     fit(tiny(), listener=Orders())
     assert len(set(orders)) == 3

@@ -3,6 +3,7 @@
 Commands import what they compute with inside their functions, so that `--help` answers at once.
 """
 
+import io
 import logging
 import sys
 import warnings
@@ -94,6 +95,8 @@ def _explain(error: Exception) -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the terminal's encoding lacks.
     try:
         with _notices_on_stderr():
             typer.main.get_command(app)(arguments, prog_name="cltrain")

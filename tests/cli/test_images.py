@@ -1,5 +1,6 @@
 """From folders of images to predictions, as users type it."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -64,6 +65,13 @@ def test_formulas_and_markup_stay_text(cli):
     assert rows == [("'=2+2.png", "'=1+1"), ("[bold].png", "<b>"), ('a,"b.png', "[red]")]
     assert ["[red]", "6", "2"] in [line.split() for line in cli("check", "tiny.yaml").out.splitlines()]
     assert "<b>, =1+1, [red]" in cli("init", PHOTOS).out
+
+
+def test_a_file_name_in_no_encoding(classifier):
+    photo(NEW / os.fsdecode(b"caf\xe9.png"))
+    assert classifier.rows("predict", "run", NEW)[0]["prediction"] == "red"
+    classifier("predict", "run", NEW, "-o", "out.csv")
+    assert b"caf\xe9.png,red" in Path("out.csv").read_bytes()
 
 
 def test_eval_matches_new_classes_by_name(classifier):

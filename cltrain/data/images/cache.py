@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ class RowCache:
         name = hashlib.sha256(ascii((_VERSION, self.key, self.shape, self.dtype)).encode()).hexdigest()[:32]
         return cache_folder("images") / f"{name}.rows"
 
-    @property
+    @cached_property
     def _row_bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 

@@ -95,6 +95,7 @@ def _data_lines(dataset: Dataset) -> list[str]:
     return [
         f"samples:    {', '.join(f'{len(split):,} {name}' for name, split in dataset.splits.items())}",
         f"input:      {about.input_kind} {_sizes(about.input_shape)}, {about.input_dtype}",
+        *(about.table.summary() if about.table else []),
         f"transforms: {', '.join(each.type_name for each in dataset.transforms) or 'none'}",
         f"task:       {about.task}, of {about.summary()}{values}",
         *([f"classes:    {len(about.classes)} ({', '.join(classes)})"] if classes else []),

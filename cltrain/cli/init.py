@@ -27,12 +27,18 @@ def init(
         Path | None,
         Option("--output", "-o", metavar="FILE", help="The new config; by default named after DATA."),
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="OPTION=VALUE", help="How a table is written, such as decimal=comma."),
+    ] = None,
     json: Json = False,
     debug: Debug = False,
 ) -> None:
     """Write a short config that trains on your data."""
     from cltrain.data.proposals import Request, propose
     from cltrain.data.proposals.starter import STARTER
+    from cltrain.data.tables.layout import TableLayout
+    from cltrain.data.tables.reader import TABLE_SUFFIXES
     from cltrain.formats.atomic import replacing
 
     if data is None and target:
@@ -42,7 +48,15 @@ def init(
         raise InputError(f"{output} already exists. Remove it, or name another file with -o.")
     if not output.parent.is_dir():
         raise InputError(f"{output}: the folder {output.parent} does not exist. Create it first.")
-    proposal = STARTER if data is None else propose(Request(data, tuple(target or ()), output.parent))
+    if settings and not (data and data.is_file() and data.suffix.lower() in TABLE_SUFFIXES):
+        raise InputError("--set says how a table is written, and DATA is no table. Leave it out.")
+    layout = TableLayout.from_settings(settings or ())
+    try:
+        proposal = propose(Request(data, tuple(target or ()), output.parent, layout)) if data else STARTER
+    except InputError as failure:
+        if any(f"'{option}'" in str(failure) for option in TableLayout.model_fields):
+            raise InputError(f"{failure}\nGive init such an option as --set OPTION=VALUE.") from None
+        raise
     command = f"cltrain fit {shlex.quote(str(output))}"
     with replacing(output) as file:
         file.write(f"# {command}\n{proposal.config}".encode())

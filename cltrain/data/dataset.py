@@ -4,14 +4,28 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from cltrain.data.audit import duplicates
 from cltrain.data.augment import Augmentation
 from cltrain.data.description import DataDescription
 from cltrain.data.epochs import Epochs, training_epochs
 from cltrain.data.section import DataSection
+from cltrain.data.sources.tabular import TabularSource
 from cltrain.data.splits import Split, stratified_rows
-from cltrain.data.targets import UnfitTargets, input_as_target, measure_targets, read_targets, strata
+from cltrain.data.tables.encoding import TableEncoding
+from cltrain.data.tables.reader import Cells
+from cltrain.data.tables.values import ValueReader
+from cltrain.data.targets import (
+    UnfitTargets,
+    input_as_target,
+    measure_targets,
+    read_targets,
+    strata,
+    warn_of_unseen_classes,
+)
 from cltrain.data.transforms import Transform, fit_transforms
+from cltrain.engine.graph.dtypes import Array
 
 _log = logging.getLogger(__name__)
 
@@ -27,24 +41,73 @@ class Dataset:
     epochs: Epochs
 
 
-def load_splits(section: DataSection, seed: int) -> tuple[DataDescription, dict[str, Split]]:
-    """The source's splits, with validation samples held out of training unless it has its own."""
+def load_splits(
+    section: DataSection, seed: int, fitted: TableEncoding | None = None
+) -> tuple[DataDescription, dict[str, Split]]:
+    """The source's splits, with validation samples held out of training unless it has its own.
+
+    `fitted` is a trained model's, and takes the place of fitting a table's columns anew.
+    """
+    if isinstance(section.source, TabularSource):
+        return _table_splits(section, section.source, seed, fitted)
     description, splits = _with_targets(section, seed)
-    if section.validation == 0:
+    if section.holdout.share == 0:
         splits.pop("validation", None)
     elif "validation" not in splits:
         whole = splits["train"]
-        kept, held_out = stratified_rows(strata(description, whole), section.validation, seed)
-        if not len(held_out):
-            raise section.error(
-                f"no class of the {len(whole)} samples has a second one to hold out. "
-                "Add samples, or set data.validation to 0.",
-                "validation",
-            )
+        table = None if section.holdout.column is None else section.source.split_table()
+        kept, held_out = _hold_out(section, strata(description, whole), table, seed)
         splits |= {"train": whole.take(kept), "validation": whole.take(held_out)}
+    elif section.holdout.column is not None:
+        raise section.error("the source has its own validation split. Give only a share.", "validation")
     return description, {
         name: splits[name].left_on_disk() for name in ("train", "validation", "test") if name in splits
     }
+
+
+def _hold_out(
+    section: DataSection, labels: Array, table: tuple[Cells, Array, ValueReader] | None, seed: int
+) -> tuple[Array, Array]:
+    if section.holdout.column is not None:
+        if table is None:
+            raise section.error("this source has no columns to split by. Give only a share.", "validation")
+        return section.holdout.divide(*table, seed)
+    kept, held_out = stratified_rows(labels, section.holdout.share, seed)
+    if not len(held_out):
+        raise section.error(
+            f"no class of the {len(labels)} samples has a second one to hold out. "
+            "Add samples, or set data.validation to 0.",
+            "validation",
+        )
+    return kept, held_out
+
+
+def _table_splits(
+    section: DataSection, source: TabularSource, seed: int, fitted: TableEncoding | None
+) -> tuple[DataDescription, dict[str, Split]]:
+    """The split comes first, so that nothing is fitted to validation rows."""
+    if section.target == "input":
+        raise section.error(f"the source {source.type_name} has its own target. Remove this one.", "target")
+    try:
+        samples = source.read(section.task)
+    except UnfitTargets as failure:
+        raise section.error(str(failure), "task" if section.task else "source") from None
+    rows = {"train": np.arange(len(samples.rows))}
+    if section.holdout.share:
+        labels = strata(samples.description, Split(samples.rows, samples.targets))
+        table = (samples.cells, samples.rows, samples.reader)
+        rows["train"], rows["validation"] = _hold_out(section, labels, table, seed)
+    if fitted is None or {column.name: column.kind for column in fitted.columns} != samples.types:
+        fitted = source.fit(samples, rows["train"])
+        for finding in source.findings(samples):
+            advice = " Leave it out with the source's 'ignore'." if finding.is_useless else ""
+            _log.warning(
+                "%s: the column '%s' %s.%s", samples.cells.path, finding.column, finding.reason, advice
+            )
+        if samples.description.target_kind == "classes":
+            warn_of_unseen_classes(samples.description.classes, samples.targets[rows["train"]])
+    description, whole = source.encoded(samples, fitted)
+    return description, {name: whole.take(part) for name, part in rows.items()}
 
 
 def _with_targets(section: DataSection, seed: int) -> tuple[DataDescription, dict[str, Split]]:

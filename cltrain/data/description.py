@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+from cltrain.data.tables.encoding import TableEncoding
+from cltrain.nn.input_ids import NO_IDS, InputIds
 from cltrain.nn.targets import TargetKind
 
 Task = Literal["classification", "multi_label", "regression"]
@@ -43,6 +45,12 @@ class DataDescription(BaseModel):
     ignored: str | None = None
     """A class that gets no output, and counts in no loss or metric."""
     statistics: TargetStatistics | None = None
+    table: TableEncoding | None = None
+    """How the columns of a table or of text become the input."""
+
+    @property
+    def input_ids(self) -> InputIds:
+        return self.table.input_ids if self.table else NO_IDS
 
     @property
     def target_kind(self) -> TargetKind:

@@ -1,11 +1,12 @@
 """The `data` section of a config."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt
 
 from cltrain.data.augment import Augmentation
 from cltrain.data.description import DataDescription, Task
+from cltrain.data.holdout import Holdout, Share
 from cltrain.data.samplers import Sampler
 from cltrain.data.sources import Source
 from cltrain.data.transforms import Normalize, ToFloat, Transform
@@ -21,8 +22,8 @@ class DataSection(Options):
     """Where the samples come from."""
     batch_size: PositiveInt = 128
     """The samples in a batch."""
-    validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    """The share of the training samples to hold out. 0 trains on them all."""
+    validation: Share | Holdout = 0.1
+    """The share of the training samples to hold out, or `{share, group}`, or `{share, time}`. 0 is none."""
     task: Task | None = None
     """What the targets mean. By default it follows their values."""
     target: Literal["input"] | None = None
@@ -51,9 +52,6 @@ class DataSection(Options):
             return self.transforms
         return [ToFloat(), Normalize()] if description.input_kind == "image" else []
 
-    @field_validator("validation", mode="before")
-    @classmethod
-    def _only_a_share(cls, value: Any) -> Any:
-        if isinstance(value, dict):
-            raise ValueError("this version cannot split by group or time. Give a share, such as 0.1.")
-        return value
+    @property
+    def holdout(self) -> Holdout:
+        return self.validation if isinstance(self.validation, Holdout) else Holdout(share=self.validation)

@@ -37,14 +37,14 @@ def read_targets(
     if description.outputs:
         if task in (None, description.task):
             if description.target_kind == "classes" and not description.positions:
-                _warn_of_unseen_classes(description.classes, raw["train"])
+                warn_of_unseen_classes(description.classes, raw["train"])
             return description, dict(splits)
         raw = {name: _as_numbers(description, targets, task) for name, targets in raw.items()}
     facts, encoded = _encode(np.concatenate(list(raw.values())), splits["train"].inputs, task)
     parts = dict(zip(raw, np.split(encoded, np.cumsum([len(each) for each in raw.values()])), strict=False))
     description = description.model_copy(update={"classes": (), "target_shape": encoded.shape[1:], **facts})
     if description.target_kind == "classes":
-        _warn_of_unseen_classes(description.classes, parts["train"])
+        warn_of_unseen_classes(description.classes, parts["train"])
     return description, {name: Split(split.inputs, parts[name]) for name, split in splits.items()}
 
 
@@ -171,6 +171,6 @@ def _numbered(stem: str, count: int) -> tuple[str, ...]:
     return (stem,) if stem and count == 1 else tuple(f"{stem}{number}" for number in range(count))
 
 
-def _warn_of_unseen_classes(classes: tuple[str, ...], labels: Array) -> None:
+def warn_of_unseen_classes(classes: tuple[str, ...], labels: Array) -> None:
     if unseen := [classes[number] for number in np.setdiff1d(np.arange(len(classes)), labels)]:
         _log.warning("no training sample has the class %s, so it cannot be learned.", ", ".join(unseen[:10]))

@@ -52,6 +52,7 @@ def _write_onnx(model: Model, path: Path) -> None:
     import onnx
 
     from cltrain.formats.onnx import to_onnx
+    from cltrain.model.export_table import add_columns
 
     saved, pipeline = model.checkpoint, model.pipeline
 
@@ -64,7 +65,9 @@ def _write_onnx(model: Model, path: Path) -> None:
         raise InputError("the weights are over 2 GB, which one ONNX file cannot hold. Export as h5 instead.")
     proto = to_onnx(infer, saved.weights, saved.description.input_shape, saved.experiment.name)
     classes = () if pipeline.objective.embeds else pipeline.objective.targets.classes
-    names = {"classes": classes, "columns": saved.description.columns}
+    names: dict[str, object] = {"classes": classes, "columns": saved.description.columns}
+    if saved.description.table:
+        names["inputs"] = add_columns(proto, saved.description.table)
     onnx.helper.set_model_props(
         proto, {key: json.dumps(value, ensure_ascii=False) for key, value in names.items() if value}
     )

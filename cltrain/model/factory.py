@@ -10,6 +10,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.model.experiment import Experiment
 from cltrain.model.units import choose_units
 from cltrain.nn import Batch, Loss, Metric
+from cltrain.nn.input_ids import NO_IDS, InputIds
 from cltrain.nn.layer import show_shape
 from cltrain.nn.losses.classification import BinaryCrossEntropy, CrossEntropy, ScoreLoss, SoftmaxLoss
 from cltrain.nn.losses.embedding import PairLoss
@@ -24,9 +25,15 @@ from cltrain.nn.targets import KIND_NAMES, Targets
 from cltrain.spec.problems import ConfigError, Problem, suggest
 
 
-def build_network(experiment: Experiment, input_shape: Shape, outputs: int) -> Network:
+def build_network(
+    experiment: Experiment, input_shape: Shape, outputs: int, ids: InputIds = NO_IDS
+) -> Network:
     """Raises a ConfigError at the line of the layer that does not fit its input."""
-    return Network(experiment.model, experiment.blocks, input_shape, outputs)
+    network = Network(experiment.model, experiment.blocks, input_shape, outputs, ids=ids)
+    if ids.vocabulary and not network.reads_ids:
+        message = "text reaches the model as the ids of its tokens. Start it with 'embedding: 64'."
+        raise experiment.error(message, "model")
+    return network
 
 
 def count_outputs(experiment: Experiment, description: DataDescription) -> int:

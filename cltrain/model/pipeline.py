@@ -48,7 +48,8 @@ class Pipeline:
 def build_pipeline(
     experiment: Experiment, description: DataDescription, transforms: Sequence[Transform]
 ) -> Pipeline:
-    network = build_network(experiment, description.input_shape, count_outputs(experiment, description))
+    outputs = count_outputs(experiment, description)
+    network = build_network(experiment, description.input_shape, outputs, description.input_ids)
     objective = build_objective(experiment, network, description)
     return Pipeline(transforms, network, objective)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from cltrain.data.dataset import load_splits
 from cltrain.data.inputs import as_samples
+from cltrain.data.sources.tabular import TabularSource
 from cltrain.data.splits import Split
 from cltrain.engine import Device, State, open_device
 from cltrain.engine.graph.dtypes import Array
@@ -54,7 +55,13 @@ class Model:
         return cls(find_checkpoint(None if model is None else Path(model)), device)
 
     def predict(self, inputs: Any) -> Array:
-        """The model's outputs for an array of raw samples, as the training data holds them."""
+        """The model's outputs for an array of raw samples, as the training data holds them.
+
+        A model of a table or text takes a file's Path, or the columns by name.
+        """
+        source = self.checkpoint.experiment.data.source
+        if isinstance(source, TabularSource):
+            return self.outputs(source.read_values(inputs, self.checkpoint.description))
         return self.outputs(self.samples(inputs, "predict"))
 
     def evaluate(self, split: str | None = None) -> dict[str, float]:
@@ -122,7 +129,9 @@ class Model:
         if name is not None and name not in _SPLITS:
             raise InputError(f"unknown split '{name}'. {suggest(name, _SPLITS, 'splits')}")
         saved = self.checkpoint
-        description, splits = load_splits(saved.experiment.data, saved.experiment.seed)
+        description, splits = load_splits(
+            saved.experiment.data, saved.experiment.seed, saved.description.table
+        )
         if description != saved.description.model_copy(update={"statistics": None}):
             raise InputError(f"{self.path}: its source no longer gives the shapes and classes it learned.")
         wanted = name or ("test" if "test" in splits else "validation")

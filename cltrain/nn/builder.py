@@ -16,6 +16,7 @@ from cltrain.errors import ShapeError
 from cltrain.nn.blocks import Block
 from cltrain.nn.layer import Layer, Placement, show_shape
 from cltrain.nn.layer_scope import Abandoned, LayerScope
+from cltrain.nn.layers.embedding import CategoryEmbedding
 from cltrain.nn.names import Names
 from cltrain.nn.site import Site
 from cltrain.nn.trace import LayerRow, Trace
@@ -46,7 +47,10 @@ class Builder:
 
     def build(self, model: list[Any], x: Tensor | None) -> Tensor | None:
         """The model's output, or a ConfigError with all its mistakes and those of unused blocks."""
-        x = self.run(model, x, Site("model", None, Names(), self._variables))
+        top = Site("model", None, Names(), self._variables)
+        if x is not None and self.trace.ids.categories:
+            x = self.apply(CategoryEmbedding(sizes=self.trace.ids.categories), "input.categories", x, top)
+        x = self.run(model, x, top)
         for name, block in self._blocks.values():
             if block and name not in self._used:
                 unset = as_map({key: UNKNOWN for key, value in block.params.items() if value is None})

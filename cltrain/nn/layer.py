@@ -73,6 +73,8 @@ class Scope(ABC):
     """Whether this is a training step."""
     frozen: bool
     """Whether the layer, or something around it, does not train in this epoch."""
+    vocabulary: int | None
+    """How many ids the data's text has; None for other data."""
 
     @abstractmethod
     def weight(self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True) -> Tensor:

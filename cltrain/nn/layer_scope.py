@@ -29,6 +29,7 @@ class LayerScope(Scope):
         self.training = builder.trace.training
         epoch = builder.trace.epoch
         self.frozen = site.from_epoch == math.inf if epoch is None else site.from_epoch > epoch
+        self.vocabulary = builder.trace.ids.vocabulary
         self.size = 0
         self._builder = builder
         self._trace = builder.trace

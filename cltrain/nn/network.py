@@ -12,6 +12,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
 from cltrain.nn.blocks import Block
 from cltrain.nn.builder import Builder
+from cltrain.nn.input_ids import NO_IDS, InputIds
 from cltrain.nn.objective import final_activation
 from cltrain.nn.trace import Lookup, Trace, key_of
 from cltrain.spec.problems import ConfigError, Problem
@@ -33,7 +34,9 @@ class Network:
         input_shape: Shape,
         outputs: int,
         input_dtype: DType = "float32",
+        ids: InputIds = NO_IDS,
     ):
+        self._ids = ids
         self._model = model
         self._blocks = blocks
         self._outputs = outputs
@@ -85,6 +88,7 @@ class Network:
         return trace.lookups
 
     def _run(self, trace: Trace, x: Tensor) -> Tensor:
+        trace.ids = self._ids
         output = Builder(self._blocks, self._outputs, trace).build(self._model, x)
         assert output is not None
         return output

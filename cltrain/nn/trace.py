@@ -11,6 +11,7 @@ from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.errors import ShapeError
 from cltrain.nn.initializers import Draw
+from cltrain.nn.input_ids import NO_IDS, InputIds
 from cltrain.spec.problems import Place, Problem
 
 
@@ -65,6 +66,7 @@ class Trace:
     first_sample: Key = 0
     epoch: int | None = None
     """Counted from 1. None stands for an epoch in which all trains that ever does."""
+    ids: InputIds = NO_IDS
     masks: dict[Tensor, Tensor] = field(default_factory=dict)
     lookups: list[Lookup] = field(default_factory=list)
     weights: dict[str, Weight] = field(default_factory=dict)

@@ -3,9 +3,10 @@
 import json
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from cltrain.data.tables.layout import TableLayout
 from cltrain.spec.writer import write_text
 
 
@@ -16,6 +17,8 @@ class Request:
     """The columns that `--target` names."""
     home: Path = Path()
     """The folder of the config, which its paths are relative to."""
+    layout: TableLayout = field(default_factory=TableLayout)
+    """What `--set` says of how a table is written."""
 
     def path(self, path: Path | None = None) -> str:
         """As YAML for the config; by default the data's path."""

@@ -8,6 +8,7 @@ from cltrain.data.sources.image_folder import ImageFolder
 from cltrain.data.sources.image_masks import ImageMasks
 from cltrain.data.sources.mnist import Mnist
 from cltrain.data.sources.random import Random
+from cltrain.data.sources.table import Penguins, Table, Text
 
 __all__ = [
     "Arrays",
@@ -18,6 +19,9 @@ __all__ = [
     "ImageFolder",
     "ImageMasks",
     "Mnist",
+    "Penguins",
     "Random",
     "Source",
+    "Table",
+    "Text",
 ]

@@ -9,13 +9,10 @@ from cltrain.data.description import DataDescription, Task
 from cltrain.data.inputs import Chunk, npy_chunks
 from cltrain.data.labelled import labelled_arrays
 from cltrain.data.splits import Split
+from cltrain.data.tables.reader import Cells
+from cltrain.data.tables.values import ValueReader
+from cltrain.engine.graph.dtypes import Array
 from cltrain.spec.component import Component
-from cltrain.spec.problems import Problem, fold
-
-_NOT_BUILT = (
-    "penguins",
-    *("table", "text"),
-)
 
 
 class Source(Component, kind="source"):
@@ -52,12 +49,10 @@ class Source(Component, kind="source"):
             return labelled_folder(path, description)
         return labelled_arrays(path, description)
 
+    def split_table(self) -> tuple[Cells, Array, ValueReader] | None:
+        """For a split by a column: the table, each training sample's row in it, and how to read it."""
+        return None
+
     def audit(self, description: DataDescription, splits: Mapping[str, Split]) -> Iterable[str]:
         """The warnings that `check` gives about this source's data, beside those it gives for any."""
         return ()
-
-    @classmethod
-    def unknown(cls, name: str, others: Iterable[str] = ()) -> Problem:
-        if fold(name) in map(fold, _NOT_BUILT):
-            return Problem(f"this version has no source '{name}'. It has: {', '.join(cls.registered())}.")
-        return super().unknown(name, others)

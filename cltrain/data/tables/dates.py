@@ -13,6 +13,7 @@ from cltrain.engine.graph.dtypes import Array
 Order = Literal["dmy", "mdy", "ymd"]
 ORDERS: tuple[Order, ...] = ("dmy", "mdy", "ymd")
 DAY = 86_400
+_EXCEL_1970 = 25_569
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:cut]: number for number, name in enumerate(_NAMES.split(), 1) for cut in (3, 4, 9)}
 _TIME = re.compile(
@@ -29,7 +30,8 @@ _NONE = (math.nan,) * len(ORDERS)
 def readings(cells: Sequence[str], bare: bool = False, forced: bool = False) -> dict[Order, Array]:
     """The values under each order; NaN where a cell is no date.
 
-    With `bare`, 2024 and 20240131 are dates. With `forced`, custom does not rule an order out.
+    With `bare`, 2024, 20240131 and Excel's day number 45322 are dates. With `forced`, custom does not
+    rule an order out.
     """
     known = {cell: _read(cell, bare, forced) for cell in set(cells)}
     values = np.array([known[cell] for cell in cells], np.float64).reshape(-1, len(ORDERS))
@@ -63,6 +65,8 @@ def _read(cell: str, bare: bool, forced: bool) -> tuple[float, ...]:
         return (_midnight(parts[1], parts[2], 1),) * len(ORDERS)
     if bare and (parts := _BARE.fullmatch(cell)):
         return (_midnight(parts[1], parts[2] or 1, parts[3] or 1) + clock,) * len(ORDERS)
+    if bare and re.fullmatch(r"\d{5}([.,]\d+)?", cell):
+        return (round((float(cell.replace(",", ".")) - _EXCEL_1970) * DAY),) * len(ORDERS)
     return (_in_words(cell.lower()) + clock,) * len(ORDERS)
 
 

@@ -11,6 +11,7 @@ from cltrain.errors import InputError
 
 _MOST_TITLES = 50
 _FIGURE = re.compile(r"[^\w]*\d[\d\W]*([eET][\d\W]+Z?)?")
+_UNIT = re.compile(r"\(.*\)|\[.*\]|\D.{0,7}")
 
 
 def is_figure(cell: str) -> bool:
@@ -48,6 +49,15 @@ def find_start(
     if not header:  # A first row with many gaps is no title.
         start = next(i for i, cells in enumerate(rows) if i == start or filled(cells) > 1)
     return start, bool(header)
+
+
+def are_units(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row has only units, such as kg or [m/s], and only above figures."""
+    if len(rows) < 3:
+        return False
+    given = [cell for cell in rows[0] if cell]
+    are_short = all(_UNIT.fullmatch(cell) for cell in given)
+    return are_short and _votes(rows[0], rows[1:])[2] == len(given) and len(rows[0]) > 1
 
 
 def _after_titles(sample: Sequence[Record], usual: int) -> int:

@@ -1,11 +1,14 @@
 """The options that settle how a table's file is read."""
 
 import codecs
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator
 
 from cltrain.spec.options import Options
+from cltrain.spec.problems import Place
+from cltrain.spec.values import Map
 
 
 class TableLayout(Options):
@@ -25,6 +28,16 @@ class TableLayout(Options):
     """The decimal mark, for numbers such as 1,234."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """The order of day, month and year, for dates such as 01/02/2024."""
+
+    @classmethod
+    def from_settings(cls, settings: Iterable[str]) -> Self:
+        """From `option=value` on the command line."""
+        given = Map()
+        for setting in settings:
+            name, _, text = setting.partition("=")
+            value = {"true": True, "false": False}.get(text.lower(), text)
+            given.put(name, text if name == "sheet" else value, Place(f"--set {setting}"))
+        return cls.parse(given)
 
     @field_validator("encoding")
     @classmethod

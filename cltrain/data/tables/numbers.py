@@ -2,6 +2,8 @@
 
 import math
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -29,6 +31,11 @@ _POINT, _COMMA = _grammar(".", ","), _grammar(",", ".")
 _FROM_POINT, _FROM_COMMA = str.maketrans("", "", ", '"), str.maketrans(",", ".", ". '")
 _NOT_PLAIN = re.compile(r"[^0-9eE+.\0-]")
 _LOOKS_GROUPED = re.compile(r"(?<![^\0])[+-]?[1-9]\d{0,2}\.\d{3}(?![^\0])")
+
+
+def number_text(value: float) -> str:
+    """With a fourth decimal where there are three, so that 1.234 cannot be taken for thousands."""
+    return f"{value}0" if _LOOKS_GROUPED.fullmatch(str(value)) else str(value)
 
 
 def unit_of(cell: str) -> str:
@@ -61,7 +68,10 @@ def readings(cells: Sequence[str]) -> tuple[Array, Array]:
 def _read(cell: str) -> tuple[float, float]:
     if len(cell) > 60:
         return math.nan, math.nan
-    unit = unit_of(cell := cell.translate(_SIGNS))
+    cell = re.sub(
+        "[\uff01-\uff5e]", lambda wide: unicodedata.normalize("NFKC", wide[0]), cell.translate(_SIGNS)
+    )
+    unit = unit_of(cell)
     before, _, after = cell.partition(unit) if unit else (cell, "", "")
     if re.search(r"\d", before) and re.search(r"\d", after):
         return math.nan, math.nan
@@ -83,8 +93,13 @@ def mark_shown(point: Array, comma: Array) -> Mark | None:
 
 
 def are_codes(cells: Sequence[str]) -> bool:
-    """Whether some are digits that a number would not keep: leading zeros, or more than 15 of them."""
+    """Whether they are digits that a number would not keep: with leading zeros, or more than 15.
+
+    One stray zero among numbers of many lengths is a slip.
+    """
     joined = "\0".join(cells)
-    return bool(re.search(r"(?<![^\0])(0\d+|\d{16,})(?![^\0])", joined)) and not re.search(
-        r"\d[.,]\d", joined
-    )
+    count = len(re.findall(r"(?<![^\0])(?:0\d+|\d{16,})(?![^\0])", joined))
+    if not count or re.search(r"\d[.,]\d", joined):
+        return False
+    lengths = Counter(map(len, cells))
+    return count > max(1, len(cells) / 100) or max(lengths.values()) >= 0.9 * len(cells)

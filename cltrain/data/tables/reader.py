@@ -6,7 +6,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 
 from cltrain.data.tables.charset import is_unicode
 from cltrain.data.tables.delimited import Record, delimited_records
-from cltrain.data.tables.header import filled, find_start, is_figure
+from cltrain.data.tables.header import are_units, filled, find_start, is_figure
 from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.spellings import fold_name
 from cltrain.data.tables.workbook import workbook_records
@@ -28,7 +28,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".od
 """The last two are tables that are refused with advice."""
 _SAMPLE_ROWS, _CHUNK_CELLS, _MOST_NOTES = 300, 1 << 17, 20
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff")
 _FOREIGN = {b"\xd0\xcf\x11\xe0": "an old or locked Excel file", b"\x1f\x8b": "gzip", b"PAR1\x15": "Parquet"}
 
 
@@ -45,6 +45,11 @@ class Cells:
     """The line, or the sheet's row, on which each row starts."""
     packed: tuple[str, ...]
     """Each column as one string, which takes a tenth of the memory of a list."""
+
+    @staticmethod
+    def joined(chunks: Sequence[Cells]) -> Cells:
+        packed = tuple(map("\0".join, zip(*(chunk.packed for chunk in chunks), strict=True)))
+        return replace(chunks[0], lines=np.concatenate([chunk.lines for chunk in chunks]), packed=packed)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -90,14 +95,12 @@ def read_table(
     path: Path, layout: TableLayout | None = None, expected: Collection[str] = (), lenient: bool = False
 ) -> Cells:
     """The whole table. The arguments are those of `table_chunks`."""
-    chunks = list(table_chunks(path, layout, expected, lenient))
-    packed = tuple(map("\0".join, zip(*(chunk.packed for chunk in chunks), strict=True)))
-    return replace(chunks[0], lines=np.concatenate([chunk.lines for chunk in chunks]), packed=packed)
+    return Cells.joined(list(table_chunks(path, layout, expected, lenient)))
 
 
 def table_chunks(
     path: Path, layout: TableLayout | None = None, expected: Collection[str] = (), lenient: bool = False
-) -> Iterator[Cells]:
+) -> Generator[Cells, None, None]:
     """The table in parts of bounded size, at least one.
 
     `expected` are names that help to find the header. With `lenient`, the layout is that of another
@@ -119,6 +122,10 @@ def table_chunks(
                 *(path, sample[start][0], " ".join(sample[0][1]).strip()[:40]),
             )
         names = _names(path, sample[start:], has_header)
+        if has_header and are_units([cells for _, cells in sample[start + 1 :]]):
+            _log.warning(
+                "%s:%d: this line is passed over as the columns' units.", path, sample.pop(start + 1)[0]
+            )
         body = chain(sample[start + has_header :], records)
         rows = _rectangular(path, body, len(names), sample[start][1] if has_header else None, bool(delimiter))
         any_rows = False

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 from cltrain.data.description import DataDescription, Task
 from cltrain.data.tables import numbers
 from cltrain.data.tables.reader import Cells
+from cltrain.data.tables.spellings import alike_spellings
 from cltrain.data.tables.values import ColumnType, ValueReader, are_gaps, infer_type
 from cltrain.data.targets import UnfitTargets
 from cltrain.engine.graph.dtypes import Array
@@ -129,9 +129,8 @@ def _classes(cells: Cells, name: str, labels: list[str], values: Array | None) -
             f"the target '{name}' has {len(classes):,} different values in {len(rows):,} rows, such as "
             f"'{classes[0][:40]}', so they are no classes. Choose another column, or write plain numbers."
         )
-    folded = Counter(label.casefold() for label in classes)
-    if alike := [label for label in classes if folded[label.casefold()] > 1]:
-        _log.warning("%s: these classes differ only in case: %s.", cells.path, ", ".join(alike[:10]))
+    if alike := alike_spellings(classes):
+        _log.warning("%s: the target '%s' has %s, which count as different classes.", cells.path, name, alike)
     numbering = {label: number for number, label in enumerate(classes)}
     encoded = np.array([numbering[labels[row]] for row in rows], np.int32)
     return TableTargets(rows, {"task": "classification", "classes": tuple(classes)}, encoded)

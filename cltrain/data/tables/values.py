@@ -34,10 +34,10 @@ def infer_type(cells: Cells, name: str) -> ColumnType:
     def is_mostly(misfits: Array) -> bool:
         return 2 * misfits.sum() < len(sample) and misfits.sum() <= max(1, _MOST_TYPOS * len(sample))
 
-    no_number = np.isnan(numbers.readings(sample)).all(axis=0)
+    no_number = np.isnan(np.fmin(*numbers.readings(sample)))
     if is_mostly(no_number):
         return "category" if numbers.are_codes(present) else "number"
-    no_date = np.isnan(list(dates.readings(sample).values())).all(axis=0)
+    no_date = np.isnan(np.fmin.reduce(list(dates.readings(sample).values())))
     if is_mostly(no_date):
         return "date"
     for kind, misfits in (("number", no_number), ("date", no_date)):
@@ -49,6 +49,16 @@ def infer_type(cells: Cells, name: str) -> ColumnType:
                 *(cells.place(cells.column(name).index(example)), name, kind, example[:40], kind),
             )
     return "category"
+
+
+def _marks_shown(cells: Cells) -> set[Mark]:
+    """The decimal marks that the table's columns of numbers need."""
+    shown = set()
+    for name in cells.names:
+        point, comma = numbers.readings(cells.column(name)[:_SAMPLE])
+        if np.isnan(np.fmin(point, comma)).mean() < 0.5 and (mark := numbers.mark_shown(point, comma)):
+            shown.add(mark)
+    return shown
 
 
 @dataclass
@@ -63,6 +73,7 @@ class ValueReader:
     """The columns whose type the user gave. In them a cell that does not fit is a gap, with a warning."""
     marks: dict[str, Mark] = field(default_factory=dict)
     orders: dict[str, Order] = field(default_factory=dict)
+    _shown: set[Mark] | None = None
     _warned: set[str] = field(default_factory=set)
 
     def read(self, cells: Cells, name: str, kind: str) -> Array:
@@ -74,7 +85,7 @@ class ValueReader:
             values = self._dates(cells, name, column)
         else:
             return np.array(column, object)
-        unread = np.flatnonzero(~(abs(values) <= np.finfo(np.float32).max))
+        unread = np.flatnonzero(~(abs(values) <= np.finfo(np.float32).max)).tolist()
         values[unread] = np.nan
         self._name_typos(cells, name, kind, [row for row in unread if column[row].lower() not in GAPS])
         return values
@@ -98,7 +109,7 @@ class ValueReader:
         point, comma = numbers.readings(column)
         self._refuse_mixed_units(cells, name, column, ~(np.isnan(point) & np.isnan(comma)))
         mark = self.decimal if self.binding else None
-        if mark := mark or self.marks.get(name) or numbers.mark_shown(point, comma):
+        if mark := mark or numbers.mark_shown(point, comma) or self.marks.get(name):
             self.marks[name] = mark
         elif (doubtful := np.flatnonzero(abs(point - comma) > 0)).size:
             mark = self.marks[name] = self._settle_mark(cells, name, column, doubtful)
@@ -107,13 +118,10 @@ class ValueReader:
         return comma if mark == "comma" else point
 
     def _settle_mark(self, cells: Cells, name: str, column: list[str], doubtful: Array) -> Mark:
-        shown: set[Mark] = set()
-        for other in cells.names:
-            point, comma = numbers.readings(cells.column(other)[:_SAMPLE])
-            is_numeric = (np.isnan(point) & np.isnan(comma)).mean() < 0.5
-            shown |= {mark} if is_numeric and (mark := numbers.mark_shown(point, comma)) else set()
-        if len(shown) == 1:
-            return shown.pop()
+        if self._shown is None:
+            self._shown = _marks_shown(cells)
+        if len(self._shown) == 1:
+            return next(iter(self._shown))
         if self.decimal:
             return self.decimal
         # Semicolons are the sign of a country where the point groups thousands.
@@ -127,7 +135,7 @@ class ValueReader:
     def _refuse_mixed_units(self, cells: Cells, name: str, column: list[str], read: Array) -> None:
         if not numbers.unit_of("\0".join(column)):
             return
-        units = {row: numbers.unit_of(column[row]) for row in np.flatnonzero(read)}
+        units = {row: numbers.unit_of(column[row]) for row in np.flatnonzero(read).tolist()}
         counts = Counter(units.values())
         if "%" not in counts:  # A bare amount is in its column's currency, but 5 beside 5% is in doubt.
             del counts[""]

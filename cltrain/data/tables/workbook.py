@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cltrain.data.tables.delimited import Record
+from cltrain.data.tables.numbers import number_text
 from cltrain.errors import InputError
 from cltrain.spec.problems import suggest
 
@@ -67,5 +68,4 @@ def _text(cell: Any) -> str:
         # A postcode is often a number that is shown with leading zeros.
         padded = re.fullmatch("0+", cell.number_format or "")
         return str(int(value)).zfill(len(padded[0]) if padded else 0)
-    # With a fourth decimal, 1.234 cannot be taken for thousands.
-    return re.sub(r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\g<1>0", str(value))
+    return number_text(value) if isinstance(value, float) else str(value)

@@ -1,10 +1,11 @@
 """Learned vectors for ids, for positions and for a whole sequence."""
 
+import math
 from typing import ClassVar
 
 from pydantic import PositiveInt
 
-from cltrain.engine import Tensor, gather
+from cltrain.engine import Tensor, concat, gather
 from cltrain.errors import ShapeError
 from cltrain.nn.initializers import Initializer, Uniform, glorot_uniform, zeros
 from cltrain.nn.layer import Layer, Scope, expect_positions, show_shape
@@ -34,17 +35,39 @@ class Embedding(Layer):
 
     output_dim: PositiveInt
     """The width of the vectors."""
-    input_dim: PositiveInt
-    """The number of ids. The data must hold whole numbers from 0 to one less than this."""
-    mask_zero: bool = False
-    """Whether the id 0 is padding, which attention, pooling and normalisation then leave out."""
+    input_dim: PositiveInt | None = None
+    """The number of ids, which count from 0. The source `text` knows it; for other data it is required."""
+    mask_zero: bool | None = None
+    """Whether the id 0 is padding, which attention, pooling and normalisation leave out. True for `text`."""
     embeddings_initializer: Initializer = Uniform()
     """How the vectors start."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        ids = scope.indices(x, self.input_dim)
-        table = scope.weight("embeddings", (self.input_dim, self.output_dim), self.embeddings_initializer)
-        return scope.with_mask(gather(table, ids), ids > 0 if self.mask_zero and x.ndim > 1 else None)
+        size = self.input_dim or scope.vocabulary
+        if size is None:
+            raise ShapeError("'input_dim' is required, since the data is not text. Give the number of ids")
+        masks = scope.vocabulary is not None if self.mask_zero is None else self.mask_zero
+        ids = scope.indices(x, size)
+        table = scope.weight("embeddings", (size, self.output_dim), self.embeddings_initializer)
+        return scope.with_mask(gather(table, ids), ids > 0 if masks and x.ndim > 1 else None)
+
+
+class CategoryEmbedding(Layer, abstract=True):
+    """Replaces the ids at the end of a table's row by learned vectors. The data adds it; no config can."""
+
+    sizes: tuple[int, ...]
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        first = x.shape[1] - len(self.sizes)
+        parts = [x[:, :first]] if first else []
+        for number, size in enumerate(self.sizes):
+            width = min(32, 2 * math.ceil(size**0.25) + 2)
+            table = scope.weight(f"embeddings_{number + 1}", (size, width), Uniform())
+            parts.append(gather(table, scope.indices(x[:, first + number], size)))
+        return concat(parts, 1)
+
+
+CategoryEmbedding.type_name = "category_embedding"
 
 
 class PositionEmbedding(Layer):

@@ -1,0 +1,80 @@
+"""Validation rows that are chosen by a column: whole groups, or the latest."""
+
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from cltrain.data.tables.reader import Cells
+from cltrain.data.tables.values import ValueReader, infer_type
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+from cltrain.spec.options import Options
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+_GROUP_STREAM = 11
+
+
+class Holdout(Options):
+    """Validation samples that are chosen by a column of the table."""
+
+    share: Share = 0.1
+    """The share of the samples to hold out."""
+    group: str | None = None
+    """Rows with the same value in this column, such as a patient's, stay on one side."""
+    time: str | None = None
+    """The rows that are latest in this column of dates or numbers are held out."""
+
+    @model_validator(mode="after")
+    def _one_column(self) -> Self:
+        if self.group is not None and self.time is not None:
+            raise ValueError("expected 'group' or 'time', found both. Keep one.")
+        if self.column is not None and self.share == 0:
+            raise ValueError("with a share of 0 nothing is held out. Raise it, or write 'validation: 0'.")
+        return self
+
+    @property
+    def column(self) -> str | None:
+        return self.time if self.group is None else self.group
+
+    def divide(self, cells: Cells, rows: Array, reader: ValueReader, seed: int) -> tuple[Array, Array]:
+        """Which of the samples, which are these rows of the table, to train on and to hold out."""
+        assert self.column is not None
+        option = "time" if self.group is None else "group"
+        if (name := cells.find(self.column)) is None:
+            raise self.error(f"in {cells.path.name} {cells.lacks(self.column)}", option)
+        if option == "group":
+            keys = np.array(cells.column(name), object)[rows]
+        else:
+            keys = self._times(cells, name, rows, reader)
+        _, codes, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        if len(sizes) < 2:
+            raise self.error(f"every row has the same '{name}', so none can be held out by it.", option)
+        wanted = self.share * len(rows)
+        if option == "group":
+            chosen = _some_groups(sizes, wanted, seed)
+        else:
+            later = len(rows) - np.cumsum(sizes)[:-1]
+            chosen = np.arange(len(sizes)) > abs(later - wanted).argmin()
+        return np.flatnonzero(~chosen[codes]), np.flatnonzero(chosen[codes])
+
+    def _times(self, cells: Cells, name: str, rows: Array, reader: ValueReader) -> Array:
+        kind = infer_type(cells, name)
+        if kind == "category":
+            found = cells.column(name)[0][:40]
+            raise self.error(f"expected dates or numbers in the column '{name}', found '{found}'.", "time")
+        times = reader.read(cells, name, kind)[rows]
+        if np.isnan(times).any():
+            place = cells.place(rows[np.isnan(times).argmax()])
+            raise InputError(f"{place}: the split is by '{name}', and this row has none. Fill it in.")
+        return times
+
+
+def _some_groups(sizes: Array, wanted: float, seed: int) -> Array:
+    """In a seeded order, each group that brings the total nearer; at least one, and never all."""
+    chosen, total, everything = np.zeros(len(sizes), bool), 0, sizes.sum()
+    for group in np.random.default_rng([seed, _GROUP_STREAM]).permutation(len(sizes)).tolist():
+        if total + sizes[group] / 2 < wanted and total + sizes[group] < everything:
+            chosen[group], total = True, total + sizes[group]
+    chosen[sizes.argmin()] |= not total
+    return chosen

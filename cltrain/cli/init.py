@@ -49,7 +49,7 @@ def init(
     if not output.parent.is_dir():
         raise InputError(f"{output}: the folder {output.parent} does not exist. Create it first.")
     if settings and not (data and data.is_file() and data.suffix.lower() in TABLE_SUFFIXES):
-        raise InputError("--set says how a table is written, and DATA is no table. Leave it out.")
+        raise InputError("--set says how a table is written, and DATA is none. Give the table as DATA.")
     layout = TableLayout.from_settings(settings or ())
     try:
         proposal = propose(Request(data, tuple(target or ()), output.parent, layout)) if data else STARTER

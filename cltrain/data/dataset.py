@@ -10,12 +10,11 @@ from cltrain.data.audit import duplicates
 from cltrain.data.augment import Augmentation
 from cltrain.data.description import DataDescription
 from cltrain.data.epochs import Epochs, training_epochs
+from cltrain.data.holdout import TableRows
 from cltrain.data.section import DataSection
 from cltrain.data.sources.tabular import TabularSource
 from cltrain.data.splits import Split, stratified_rows
 from cltrain.data.tables.encoding import TableEncoding
-from cltrain.data.tables.reader import Cells
-from cltrain.data.tables.values import ValueReader
 from cltrain.data.targets import (
     UnfitTargets,
     input_as_target,
@@ -55,8 +54,7 @@ def load_splits(
         splits.pop("validation", None)
     elif "validation" not in splits:
         whole = splits["train"]
-        table = None if section.holdout.column is None else section.source.split_table()
-        kept, held_out = _hold_out(section, strata(description, whole), table, seed)
+        kept, held_out = _hold_out(section, strata(description, whole), whole.labels, seed)
         splits |= {"train": whole.take(kept), "validation": whole.take(held_out)}
     elif section.holdout.column is not None:
         raise section.error("the source has its own validation split. Give only a share.", "validation")
@@ -65,13 +63,11 @@ def load_splits(
     }
 
 
-def _hold_out(
-    section: DataSection, labels: Array, table: tuple[Cells, Array, ValueReader] | None, seed: int
-) -> tuple[Array, Array]:
+def _hold_out(section: DataSection, labels: Array, table: TableRows | None, seed: int) -> tuple[Array, Array]:
     if section.holdout.column is not None:
         if table is None:
             raise section.error("this source has no columns to split by. Give only a share.", "validation")
-        return section.holdout.divide(*table, seed)
+        return section.holdout.divide(table, seed)
     kept, held_out = stratified_rows(labels, section.holdout.share, seed)
     if not len(held_out):
         raise section.error(
@@ -95,7 +91,7 @@ def _table_splits(
     rows = {"train": np.arange(len(samples.rows))}
     if section.holdout.share:
         labels = strata(samples.description, Split(samples.rows, samples.targets))
-        table = (samples.cells, samples.rows, samples.reader)
+        table = TableRows(samples.cells, samples.rows, samples.reader)
         rows["train"], rows["validation"] = _hold_out(section, labels, table, seed)
     if fitted is None or {column.name: column.kind for column in fitted.columns} != samples.types:
         fitted = source.fit(samples, rows["train"])

@@ -1,6 +1,6 @@
 """Validation rows that are chosen by a column: whole groups, or the latest."""
 
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -13,6 +13,13 @@ from cltrain.spec.options import Options
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 _GROUP_STREAM = 11
+
+
+class TableRows(NamedTuple):
+    cells: Cells
+    rows: Array
+    """One for each sample."""
+    reader: ValueReader
 
 
 class Holdout(Options):
@@ -37,8 +44,9 @@ class Holdout(Options):
     def column(self) -> str | None:
         return self.time if self.group is None else self.group
 
-    def divide(self, cells: Cells, rows: Array, reader: ValueReader, seed: int) -> tuple[Array, Array]:
-        """Which of the samples, which are these rows of the table, to train on and to hold out."""
+    def divide(self, table: TableRows, seed: int) -> tuple[Array, Array]:
+        """The samples to train on, and those to hold out."""
+        cells, rows, reader = table
         assert self.column is not None
         option = "time" if self.group is None else "group"
         if (name := cells.find(self.column)) is None:

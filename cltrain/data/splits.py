@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cltrain.data.holdout import TableRows
 from cltrain.data.rows import choose_rows, left_on_disk
 from cltrain.data.transforms import chunks_of
 from cltrain.engine.graph.dtypes import Array
@@ -23,6 +24,8 @@ class Split:
     inputs: Array
     targets: Array | None
     """None where the source has none, and where the inputs are their own targets."""
+    labels: TableRows | None = None
+    """Where a table labels the samples, their rows in it: for a split by one of its columns."""
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -41,7 +44,7 @@ class Split:
         return checksum
 
     def take(self, rows: Array) -> Split:
-        return self._with(lambda array: choose_rows(array, rows))
+        return replace(self._with(lambda array: choose_rows(array, rows)), labels=None)
 
     def left_on_disk(self) -> Split:
         """The same samples, such that reading those in mapped files keeps none of them in memory."""

@@ -190,5 +190,4 @@ def test_proposals_train_well_on_real_data(run, shared, device_choice, data, met
         result = json.loads(run(f"fit {name}.yaml seed={seed} device={device_choice} --json").out)
         best = cltrain.load(result["run"], device=device_choice).evaluate()[metric]
         scores.append((best, result["metrics"][f"val_{metric}"]))
-    print(name, "best and last epochs:", scores)
-    assert all(bounds[0] <= mean <= bounds[1] for mean in np.mean(scores, axis=0))
+    assert all(bounds[0] <= mean <= bounds[1] for mean in np.mean(scores, axis=0)), scores

@@ -53,14 +53,3 @@ def test_validation_comes_out_of_training(share, sizes):
 def test_too_few_samples_to_validate():
     with pytest.raises(InputError, match=r"set data\.validation to 0"):
         load_dataset(section(samples=2), seed=0)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"validation": {"share": 0.1, "group": "patient"}},
-    ],
-)
-def test_what_is_not_built_is_refused(options):
-    with pytest.raises(InputError, match=r"(?i)this version"):
-        section(**options)

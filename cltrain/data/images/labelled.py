@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cltrain.data.description import DataDescription
+from cltrain.data.holdout import TableRows
 from cltrain.data.images.files import ImageFile, list_images
 from cltrain.data.images.folders import by_split, class_of, in_class_folders
 from cltrain.data.images.loading import load_images, settle_broken
@@ -23,6 +24,7 @@ class Listed(NamedTuple):
 
     files: Sequence[ImageFile]
     targets: Array | None
+    labels: TableRows | None = None
 
 
 def load_listed(
@@ -39,8 +41,12 @@ def load_listed(
     usable = bool(next(iter(decoded.values())).kept)
     settle_broken(broken, skip and usable, advice if usable else "")
     return {
-        name: Split(decoded[name].rows, None if targets is None else targets[decoded[name].kept])
-        for name, (_, targets) in parts.items()
+        name: Split(
+            decoded[name].rows,
+            None if targets is None else targets[decoded[name].kept],
+            labels and labels._replace(rows=labels.rows[decoded[name].kept]),
+        )
+        for name, (_, targets, labels) in parts.items()
         if decoded[name].kept
     }
 

@@ -20,6 +20,10 @@ class Request:
     layout: TableLayout = field(default_factory=TableLayout)
     """What `--set` says of how a table is written."""
 
+    def layout_options(self) -> list[str]:
+        """As YAML for the config."""
+        return [f"{name}: {json.dumps(value)}" for name, value in self.layout if value is not None]
+
     def path(self, path: Path | None = None) -> str:
         """As YAML for the config; by default the data's path."""
         path = path or self.data

@@ -62,7 +62,7 @@ def _for_table_beside_images(request: Request) -> Proposal | None:
 
     if request.data.suffix.lower() not in TABLE_SUFFIXES:
         return None
-    start = _start_of(request.data, request.targets)
+    start = _start_of(request.data, request)
     if start is None or not names_images(start) or not next(walk_images(request.data.parent), None):
         return None
     return _for_table(request, request.data, request.data.parent)
@@ -78,7 +78,7 @@ def _for_folder_with_table(request: Request) -> Proposal | None:
         classes = {file.folders[0] for file in by_split(files)["train"] if file.folders}
     if len(classes) > 1 and not request.targets:
         return None
-    starts = {table: _start_of(table, request.targets) for table in tables}
+    starts = {table: _start_of(table, request) for table in tables}
     tables = [
         table
         for table, start in starts.items()
@@ -91,11 +91,11 @@ def _for_folder_with_table(request: Request) -> Proposal | None:
     return _for_table(request, tables[0], request.data) if tables else None
 
 
-def _start_of(table: Path, targets: Sequence[str]) -> Cells | None:
+def _start_of(table: Path, request: Request) -> Cells | None:
     """A first look. Whoever then reads the table tells of its faults."""
 
     with _quietly(), suppress(InputError):
-        return next(table_chunks(table, None, targets))
+        return next(table_chunks(table, request.layout, request.targets))
     return None
 
 
@@ -112,14 +112,15 @@ def _quietly() -> Iterator[None]:
 
 def _for_table(request: Request, path: Path, root: Path) -> Proposal:
 
-    table = LabelTable.read(path, list_images(root), expected=request.targets)
+    table = LabelTable.read(path, list_images(root), expected=request.targets, layout=request.layout)
     names = table.targets(request.targets)
     try:
-        rows, facts, _ = table_targets(table.cells, names, ValueReader())
+        rows, facts, _ = table_targets(table.cells, names, ValueReader(request.layout.decimal))
     except UnfitTargets as failure:
         raise InputError(f"{path}: {failure}") from None
     target = scalar(names[0]) if len(names) == 1 else f"[{', '.join(map(scalar, names))}]"
     options = [f"labels: {request.path(path)}", f"column: {scalar(table.column)}", f"target: {target}"]
+    options += request.layout_options()
     findings = [
         f"Images with a label: {len(rows):,}, named by the column '{table.column}' of {path}",
         f"Task: {facts['task']}, of {some(facts.get('classes') or names)}",

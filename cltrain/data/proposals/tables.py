@@ -1,6 +1,5 @@
 """Configs for tables and for text."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -106,7 +105,7 @@ def _proposal(
     model: str,
 ) -> Proposal:
     about, rows = samples.description, len(samples.rows)
-    given = [f"{name}: {json.dumps(value)}" for name, value in request.layout if value is not None]
+    given = request.layout_options()
     if not samples.cells.has_header and request.layout.header is None:
         given.append(_commented("header: false", "so the columns are column1, column2...", 6))
     data = [

@@ -9,9 +9,6 @@ from cltrain.data.description import DataDescription, Task
 from cltrain.data.inputs import Chunk, npy_chunks
 from cltrain.data.labelled import labelled_arrays
 from cltrain.data.splits import Split
-from cltrain.data.tables.reader import Cells
-from cltrain.data.tables.values import ValueReader
-from cltrain.engine.graph.dtypes import Array
 from cltrain.spec.component import Component
 
 
@@ -48,10 +45,6 @@ class Source(Component, kind="source"):
 
             return labelled_folder(path, description)
         return labelled_arrays(path, description)
-
-    def split_table(self) -> tuple[Cells, Array, ValueReader] | None:
-        """For a split by a column: the table, each training sample's row in it, and how to read it."""
-        return None
 
     def audit(self, description: DataDescription, splits: Mapping[str, Split]) -> Iterable[str]:
         """The warnings that `check` gives about this source's data, beside those it gives for any."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from cltrain.data.description import DataDescription, Task
+from cltrain.data.holdout import TableRows
 from cltrain.data.images.files import ImageFile, list_images, walk_images
 from cltrain.data.images.folders import by_split, class_of, in_class_folders, in_order, warn_of_empty_folders
 from cltrain.data.labelled import class_numbers
@@ -120,12 +121,16 @@ class ImageFolder(TableLayout, Source):
         from cltrain.data.tables.values import ValueReader
 
         table = self._table(path, files)
-        rows, facts, values = table_targets(
-            table.cells, table.targets(self.target), ValueReader(self.decimal), task
-        )
+        reader = ValueReader(self.decimal, self.date_order)
+        rows, facts, values = table_targets(table.cells, table.targets(self.target), reader, task)
         parts = table.splits(rows).items()
         return facts, {
-            name: Listed([table.files[row] for row in rows[part]], values[part]) for name, part in parts
+            name: Listed(
+                [table.files[row] for row in rows[part]],
+                values[part],
+                TableRows(table.cells, rows[part], reader),
+            )
+            for name, part in parts
         }
 
     def _labelled_by(self, path: Path, folder: Path, description: DataDescription) -> Split:

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from cltrain.data.dataset import load_dataset
 from cltrain.errors import InputError
@@ -187,7 +190,7 @@ def test_embeddings_take_their_sizes_from_the_data(load):
     assert "mask ends here" in network(text, "[embedding: 8, flatten, dense: $outputs]").warnings[0]
     with pytest.raises(InputError, match="Start it with 'embedding: 64'"):
         network(text, "[dense: $outputs]")
-    table = load(sales(), "target: price", "data.validation=0").description
+    table = load(sales(600)).description
     assert network(table, "[dense: 1]").weights["input.categories/embeddings_1"].shape == (31, 8)
 
 
@@ -196,3 +199,16 @@ def test_penguins(caplog):
     assert dataset.description.classes == ("Adelie", "Chinstrap", "Gentoo")
     assert np.bincount(dataset.splits["validation"].targets).tolist() == [15, 7, 12]
     assert not caplog.text
+
+
+def test_images_are_split_by_a_column_of_their_labels(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [{"file": f"{n}.png", "patient": n % 4, "y": n % 4 + 0.5} for n in range(12)]
+    for number, row in enumerate(rows):
+        Image.new("L", (4, 4), number).save(row["file"])
+    Path("1.png").write_bytes(b"")
+    write_table("t.csv", rows)
+    source = "{image_folder: {path: ., labels: t.csv, target: y, skip_broken: true}}"
+    splits = load_dataset(config(source, "data.validation={share: 0.5, group: patient}").data, 0).splits
+    assert set(splits["train"].targets.flat).isdisjoint(splits["validation"].targets.flat)
+    assert len(splits["train"]) + len(splits["validation"]) == 11

@@ -166,3 +166,8 @@ def test_crop_and_flip_cost_at_most_one_launch(amp, target):
 def test_what_cannot_be_honoured_is_refused_at_its_line(experiment, augment, overrides, data, message):
     with pytest.raises(InputError, match=rf"mine.yaml:2: data.augment\[0\].*{message}"):
         prepare_step(experiment(augment, *overrides, **data))
+
+
+def test_a_table_is_not_augmented(experiment):
+    with pytest.raises(InputError, match="would garble a table"):
+        prepare_step(experiment("mixup", "data.source=penguins", "data.transforms=null"))

@@ -99,8 +99,8 @@ class Augmentation(Component, kind="augmentation"):
     def fit(self, description: DataDescription, inputs: Array) -> Self:
         """A copy with nothing left to infer. Raises a ConfigError if it does not suit the data."""
         shape = description.input_shape
-        if description.input_kind not in ("image", "array"):
-            raise self.error(f"it changes images and arrays, not a {description.input_kind}. Remove it.")
+        if description.table:
+            raise self.error("it changes images and arrays, and would garble a table or text. Remove it.")
         if self.needs_images and len(shape) != 3:
             raise self.error(
                 f"expected images, (batch, height, width, channels), found {show_shape((1, *shape))}. "

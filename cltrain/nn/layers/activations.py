@@ -208,15 +208,19 @@ class LogSoftmax(Activation):
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         result = engine.log_softmax(_without_padding(scope, x, self.axis), self.axis)
+        mask = _padding_along(scope, x, self.axis)
         # NO_SCORE would overflow fp16 in the next layer.
-        return _without_padding(scope, result, self.axis, fill=0.0)
+        return result if mask is None else where(mask, result, 0.0)
 
 
-def _without_padding(scope: Scope, x: Tensor, axis: int, fill: float = NO_SCORE) -> Tensor:
+def _padding_along(scope: Scope, x: Tensor, axis: int) -> Tensor | None:
     mask = scope.mask(x)
-    if sample_axis(x, axis) == x.ndim - 1 or mask is None:
-        return x
-    return where(mask[..., None], x, fill)
+    return None if sample_axis(x, axis) == x.ndim - 1 or mask is None else mask[..., None]
+
+
+def _without_padding(scope: Scope, x: Tensor, axis: int) -> Tensor:
+    mask = _padding_along(scope, x, axis)
+    return x if mask is None else where(mask, x, NO_SCORE)
 
 
 def _none_if_linear(value: Any) -> Any:

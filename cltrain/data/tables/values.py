@@ -1,6 +1,7 @@
 """From a file's cells to typed columns. What can be read in two ways is refused, never guessed."""
 
 import logging
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
@@ -133,7 +134,7 @@ class ValueReader:
         raise InputError(f"{cells.place(doubtful[0])}: '{cell}' in '{name}' may mean {values}. {advice}.")
 
     def _refuse_mixed_units(self, cells: Cells, name: str, column: list[str], read: Array) -> None:
-        if not numbers.unit_of("\0".join(column)):
+        if not re.search(r"[^0-9\0.,-]", joined := "\0".join(column)) or not numbers.unit_of(joined):
             return
         units = {row: numbers.unit_of(column[row]) for row in np.flatnonzero(read).tolist()}
         counts = Counter(units.values())

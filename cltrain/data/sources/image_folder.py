@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from cltrain.data.description import DataDescription, Task
 from cltrain.data.holdout import TableRows
@@ -14,10 +14,8 @@ from cltrain.data.images.folders import by_split, class_of, in_class_folders, in
 from cltrain.data.labelled import class_numbers
 from cltrain.data.sources.base import Source
 from cltrain.data.splits import Split
-from cltrain.data.tables.layout import TableLayout
+from cltrain.data.tables.layout import Names, TableLayout
 from cltrain.errors import InputError
-from cltrain.spec.options import Also
-from cltrain.spec.values import as_typed
 
 if TYPE_CHECKING:
     from cltrain.data.images.label_table import LabelTable
@@ -29,10 +27,6 @@ IMAGE_HINTS = {
     **dict.fromkeys(("image_size", "img_size", "imgsz", "target_size", "resize", "height", "width"), "size"),
     "color_mode": "channels",
 }
-
-
-def _listed(value: Any) -> Any:
-    return as_typed(value if isinstance(value, list | tuple) else [value])
 
 
 class ImageFolder(TableLayout, Source):
@@ -51,7 +45,7 @@ class ImageFolder(TableLayout, Source):
     """A CSV, TSV or .xlsx file with a row for each image. With it, folders are not classes."""
     column: str | None = None
     """Its column of file names. By default the one that names the most images."""
-    target: Annotated[tuple[str, ...], BeforeValidator(_listed), Also(str), Also(int)] = ()
+    target: Names = ()
     """Its column to predict, or a list of them. It may be left out if there is only one other."""
     skip_broken: bool = False
     """Whether to go on without the images that cannot be read. They are named either way."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from cltrain.data.description import DataDescription, Task
 from cltrain.data.sources.tabular import Samples, TabularSource
@@ -17,23 +17,14 @@ from cltrain.data.tables.encoding import (
     TableEncoding,
     TextColumn,
 )
-from cltrain.data.tables.layout import TableLayout
+from cltrain.data.tables.layout import Names, TableLayout
 from cltrain.data.tables.new_rows import NewRows
 from cltrain.data.tables.reader import Cells, read_table
 from cltrain.data.tables.targets import table_targets
 from cltrain.data.tables.values import ColumnType, ValueReader, infer_type
 from cltrain.engine.graph.dtypes import Array
-from cltrain.spec.options import Also
-from cltrain.spec.values import as_typed
 
 _PENGUINS = Path(__file__).parent / "bundled" / "penguins.csv"
-
-
-def _listed(value: Any) -> Any:
-    return as_typed(value if value is None or isinstance(value, list | tuple) else [value])
-
-
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Also(str), Also(int)]
 
 
 class TableFile(TableLayout, TabularSource, abstract=True):

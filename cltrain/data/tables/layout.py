@@ -2,13 +2,21 @@
 
 import codecs
 from collections.abc import Iterable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, field_validator
+from pydantic import BeforeValidator, Field, StrictBool, field_validator
 
-from cltrain.spec.options import Options
+from cltrain.spec.options import Also, Options
 from cltrain.spec.problems import Place
-from cltrain.spec.values import Map
+from cltrain.spec.values import Map, as_typed
+
+
+def _listed(value: Any) -> Any:
+    return as_typed(value if value is None or isinstance(value, list | tuple) else [value])
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Also(str), Also(int)]
+"""One column's name, or a list of them."""
 
 
 class TableLayout(Options):

@@ -13,5 +13,9 @@ class ShapeError(InputError):
     """An operation was given tensors of shapes or types that do not fit it."""
 
 
+class TooLarge(InputError):
+    """The device cannot hold an array, or all of them together."""
+
+
 class RunError(CltrainError):
     """A failure while running, such as a driver error or a full disk. Exit status 1."""

@@ -3,7 +3,6 @@
 Commands import what they compute with inside their functions, so that `--help` answers at once.
 """
 
-import io
 import logging
 import sys
 import warnings
@@ -22,7 +21,7 @@ from cltrain.cli.export import export
 from cltrain.cli.fit import fit
 from cltrain.cli.host_progress import show_progress
 from cltrain.cli.init import init
-from cltrain.cli.output import console
+from cltrain.cli.output import accept_any_text, console
 from cltrain.cli.predict import predict
 from cltrain.cli.schema import schema
 from cltrain.cli.tune import tune
@@ -95,8 +94,7 @@ def _explain(error: Exception) -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the terminal's encoding lacks.
+    accept_any_text()
     try:
         with _notices_on_stderr():
             typer.main.get_command(app)(arguments, prog_name="cltrain")

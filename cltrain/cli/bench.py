@@ -38,6 +38,7 @@ def bench(
     from cltrain.engine import open_device
     from cltrain.model.experiment import load_experiment
     from cltrain.training.bench import measure
+    from cltrain.training.memory import advice_if_too_large
     from cltrain.training.step import prepare_step
 
     experiment = load_experiment(config, overrides or ())
@@ -47,7 +48,8 @@ def bench(
     if opened.kind == "numpy" and (profile or sources is not None):
         flag = "--profile" if profile else "--sources"
         raise InputError(f"{flag} is about kernels, and NumPy runs none. Choose one of `cltrain devices`.")
-    result, program = measure(prepare_step(experiment, opened))
+    with advice_if_too_large(experiment, opened):
+        result, program = measure(prepare_step(experiment, opened))
     report, screen = asdict(result), console(json)
     screen.print(_summary(result))
     if profile:

@@ -1,15 +1,35 @@
 """`cltrain devices`"""
 
-from rich.table import Table
+from typing import Annotated
 
-from cltrain.cli.options import Debug, Json
+from rich.table import Table
+from typer import Option
+
+from cltrain.cli.options import Debug, DeviceChoice, Json
 from cltrain.cli.output import console, print_json
+from cltrain.errors import InputError
 
 REPORTED = ("index", "name", "kind", "driver", "driver_version", "memory_bytes", "compute_units", "fault")
 
 
-def devices(json: Json = False, debug: Debug = False) -> None:
+def devices(
+    test: Annotated[bool, Option("--test", help="Check each device's kernels against NumPy.")] = False,
+    device: DeviceChoice = None,
+    json: Json = False,
+    debug: Debug = False,
+) -> None:
     """List the OpenCL devices, best first, and whether each can run a kernel."""
+    if test:
+        from cltrain.cli.device_report import report_on_devices
+
+        report_on_devices(device, json)
+    elif device is not None:
+        raise InputError("--device chooses what --test checks. Add --test, or leave --device out.")
+    else:
+        _list(json)
+
+
+def _list(json: bool) -> None:
     from cltrain.engine.devices import driver_advice, list_devices
 
     found, out = list_devices(), console(json)

@@ -1,11 +1,27 @@
 """Where and how commands print."""
 
+import io
 import json
 import math
+import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 from rich.console import Console
+
+
+def accept_any_text() -> None:
+    """No name may stop a run because the output's encoding lacks one of its letters.
+
+    Pipes and files get UTF-8, as our own files do; on Windows they would get a legacy code page.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            if not stream.isatty() and "PYTHONIOENCODING" not in os.environ:
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
+            if stream.errors == "strict" or stream.encoding.lower() != "utf-8":
+                stream.reconfigure(errors="backslashreplace")
 
 
 def console(stderr: bool = False) -> Console:

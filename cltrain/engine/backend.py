@@ -90,6 +90,11 @@ class State(ABC):
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self._tensors.values())
 
+    @property
+    def held_bytes(self) -> int:
+        """With the scratch memory of its programs."""
+        return self.nbytes
+
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
@@ -155,10 +160,16 @@ class Device(ABC):
     kind: Literal["gpu", "cpu", "numpy"]
     memory_bytes: int | None = None
     """None where it computes in the host's own memory."""
+    capacity_bytes: int | None = None
+    """The most that a state and its programs may hold, if the device says."""
 
     @abstractmethod
     def state(self) -> State:
         """A new, empty state on this device."""
+
+    def rehearsal(self) -> Device:
+        """A device on which to learn a state's `held_bytes`, if possible without holding them."""
+        return self
 
     def most_per_array(self, part: Tensor) -> int:
         """How many of these one array can hold."""

@@ -6,6 +6,7 @@ import importlib.metadata
 import platform
 import shlex
 import shutil
+import subprocess
 import sys
 import warnings
 from collections.abc import Sequence
@@ -60,6 +61,16 @@ def choose_device(choice: str | int) -> FoundDevice | None:
     return chosen
 
 
+def matching_devices(choice: str) -> list[FoundDevice]:
+    """All that fit `choice`, whether they work or not."""
+    wanted, devices = choice.strip().lower(), list_devices()
+    if wanted == "numpy":
+        raise InputError("NumPy is what devices are compared with. Choose an OpenCL device.")
+    if matching := [device for device in devices if _fits(device, wanted)]:
+        return matching
+    raise InputError(_missing_message(wanted, devices))
+
+
 def list_devices() -> Sequence[FoundDevice]:
     """The OpenCL devices, best first. This is where pyopencl is first imported."""
     try:
@@ -78,7 +89,7 @@ def driver_advice() -> str:
         map(_is_installed, CPU_DRIVER_PACKAGES)
     ):
         # The `cpu` extra's packages by name, since this works however cltrain itself was installed.
-        python = sys.executable if sys.platform == "win32" else shlex.quote(sys.executable)
+        python = (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)([sys.executable])
         by_uv = not _is_installed("pip") and shutil.which("uv")
         installer = f"uv pip install --python {python}" if by_uv else f"{python} -m pip install"
         command = " ".join([installer, *(f"{name}~={CPU_DRIVER_VERSION}" for name in CPU_DRIVER_PACKAGES)])

@@ -2,12 +2,25 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from cltrain.errors import RunError
+
+_PAUSES = (0.05, 0.1, 0.25, 0.5, 1.0)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows refuses while another program has either file open, as a virus scanner briefly does."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(pause)
+    partial.replace(path)
 
 
 @contextmanager
@@ -19,7 +32,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
         raise RunError(f"cannot write {path}: {error.strerror or error}") from error
     finally:

@@ -6,6 +6,11 @@ from types import FrameType
 from typing import Any, Self
 
 
+def _stop_signals() -> list[int]:
+    """SIGBREAK is Ctrl-Break on Windows, where another process cannot send a SIGTERM that is caught."""
+    return [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+
+
 class StopRequest:
     """While entered, notes the first signal. A second one acts as it would have without us."""
 
@@ -15,7 +20,7 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in _stop_signals():
                 self._previous[number] = signal.signal(number, self._note)
         return self
 

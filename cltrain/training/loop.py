@@ -16,6 +16,7 @@ from cltrain.model.evaluation import Evaluator
 from cltrain.model.experiment import Experiment
 from cltrain.model.locate import BEST, LAST
 from cltrain.training.interrupts import StopRequest
+from cltrain.training.memory import advice_if_too_large, check_thawed
 from cltrain.training.run_folder import append_metrics, check_free, create_run
 from cltrain.training.saver import Diverged, Saver
 from cltrain.training.step import TrainingStep, prepare_step
@@ -219,4 +220,8 @@ def fit(
     started = time.perf_counter()
     if out is not None:
         check_free(out)
-    return Training(prepare_step(experiment), overrides, listener or Listener()).run(out, started)
+    with advice_if_too_large(experiment):
+        step = prepare_step(experiment)
+        check_thawed(step)
+        training = Training(step, overrides, listener or Listener())
+    return training.run(out, started)

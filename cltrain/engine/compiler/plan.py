@@ -14,7 +14,7 @@ from cltrain.engine.kernels.choice import Choices, Chooser, Problem
 from cltrain.engine.kernels.kernel import Kernel
 from cltrain.engine.kernels.launch_source import Source, assemble, generate
 from cltrain.engine.kernels.target import Target
-from cltrain.errors import InputError
+from cltrain.errors import TooLarge
 
 # Kernels index with 32-bit integers, and tiles may reach a little past a tensor's end.
 MAX_ELEMENTS = 2**31 - 2**20
@@ -39,6 +39,12 @@ class Plan:
     schedules: Choices
     problems: dict[str, Problem]
 
+    @property
+    def scratch_bytes(self) -> int:
+        """The arenas and the constants."""
+        constants = {x for source in self.sources for x in source.buffers if isinstance(x, Tensor)}
+        return sum(self.memory.arenas) + sum(x.nbytes for x in constants)
+
 
 def check_size(tensor: Tensor, max_bytes: float = math.inf) -> None:
     if tensor.nbytes > max_bytes:
@@ -48,9 +54,7 @@ def check_size(tensor: Tensor, max_bytes: float = math.inf) -> None:
     else:
         return
     name = tensor.attrs["name"] if tensor.op == "input" else tensor.origin or tensor.op
-    raise InputError(
-        f"{name}: a tensor of shape {tensor.shape} {fault}. Use a smaller batch, input or layer."
-    )
+    raise TooLarge(f"{name}: a tensor of shape {tensor.shape} {fault}. Use a smaller batch, input or layer.")
 
 
 def _kernels(graph: Graph, target: Target) -> list[Kernel]:

@@ -17,6 +17,8 @@ from cltrain.engine.kernels.syntax import MEMORY_TYPES
 from cltrain.engine.kernels.target import Target
 
 ENTRY_POINT = "launch"
+LOOP_GUARD = "<loop guard>"
+"""The buffer in which launches note that the driver cut a loop short."""
 _GENERATORS = {
     "map": generate_map,
     "reduce": generate_reduce,
@@ -61,12 +63,15 @@ def _pointer_type(parameter: Parameter) -> str:
 
 
 class _Arguments:
-    def __init__(self, bodies: Sequence[Body], places: Places, chained: bool):
+    def __init__(self, bodies: Sequence[Body], places: Places, chained: bool, guarded: bool):
         self.pointers: dict[Buffer, str] = {}
         """C for each buffer that a body takes."""
         self.buffers: dict[Buffer | int, str] = {}
         self.offsets: list[int] = []
         self.declarations: list[str] = []
+        if guarded:
+            self.buffers[LOOP_GUARD] = "guard"
+            self.declarations.append("global uint *guard")
         if chained:
             self.buffers[_FINISHED_GROUPS] = "finished"
             self.declarations.append("global uint *finished")
@@ -94,7 +99,7 @@ class _Arguments:
 def assemble(stages: Sequence[Sequence[Body]], places: Places, target: Target) -> Source:
     """The bodies of a stage are independent. Each stage after the first waits for those before it."""
     bodies = [body for stage in stages for body in stage]
-    arguments = _Arguments(bodies, places, chained=len(stages) > 1)
+    arguments = _Arguments(bodies, places, chained=len(stages) > 1, guarded=target.cuts_loops)
     # In a chain, `restrict` would let the compiler take an earlier stage's results for constant.
     alone = "restrict " if len(stages) == 1 else ""
     functions, groups = list[dict[str, Any]](), 0
@@ -127,6 +132,7 @@ def assemble(stages: Sequence[Sequence[Body]], places: Places, target: Target) -
         groups=groups,
         group_size=bodies[0].group_size,
         local_bytes=max(body.local_bytes for body in bodies),
+        guarded=target.cuts_loops,
         ptx=target.nvidia_arch > 0,
         last_stage=functions[-1]["waits_for"],
     )

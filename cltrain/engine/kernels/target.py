@@ -28,6 +28,8 @@ class Target:
     """Whether sm_90's warpgroup matrix instructions may be used."""
     chains: bool = False
     """Whether a launch's later groups may wait for its earlier ones, which OpenCL does not promise."""
+    cuts_loops: bool = False
+    """Whether the driver silently ends long loops, so that launches must report it."""
 
     @property
     def group_size(self) -> int:

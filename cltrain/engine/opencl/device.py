@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,17 +17,21 @@ from cltrain.engine.graph.dtypes import HALVES, Array, DType
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.engine.kernels.choice import Choices
+from cltrain.engine.kernels.launch_source import LOOP_GUARD
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl.builder import Builder
 from cltrain.engine.opencl.cache import DeviceCache
 from cltrain.engine.opencl.drivers import context_of
 from cltrain.engine.opencl.failures import driver_errors
-from cltrain.engine.opencl.launch_list import LaunchList
+from cltrain.engine.opencl.launch_list import GroupTooLarge, LaunchList
 from cltrain.engine.opencl.limits import target_of
+from cltrain.engine.opencl.loop_guard import check_guard, new_guard
 from cltrain.engine.opencl.plan_cache import cached_plan
+from cltrain.engine.opencl.rehearsal import Rehearsal
 from cltrain.engine.opencl.self_check import checked_target
 from cltrain.engine.opencl.staging import OpenCLStaging
 from cltrain.engine.opencl.tuned import read_tuned
+from cltrain.errors import TooLarge
 
 
 class OpenCLDevice(Device):
@@ -35,6 +40,7 @@ class OpenCLDevice(Device):
         self.name = cl_device.name.strip()
         self.kind = "cpu" if cl_device.type & cl.device_type.CPU else "gpu"
         self.memory_bytes = cl_device.global_mem_size if self.kind == "gpu" else None
+        self.capacity_bytes = cl_device.global_mem_size
         with driver_errors(self.name):
             self.context = context_of(cl_device)
             self.queue = cl.CommandQueue(self.context)
@@ -67,6 +73,9 @@ class OpenCLDevice(Device):
     def state(self) -> OpenCLState:
         return OpenCLState(self)
 
+    def rehearsal(self) -> Device:
+        return Rehearsal(self)
+
     def most_per_array(self, part: Tensor) -> int:
         return min(self.target.max_buffer_bytes // part.nbytes, MAX_ELEMENTS // part.size)
 
@@ -90,11 +99,30 @@ class OpenCLState(State):
     def __init__(self, device: OpenCLDevice):
         super().__init__(device)
         self.buffers: dict[str, Any] = {}
+        self._programs = weakref.WeakSet[LaunchList]()
+        if device.target.cuts_loops:
+            self.buffers[LOOP_GUARD] = new_guard(device.context)
+
+    @property
+    def held_bytes(self) -> int:
+        return self.nbytes + sum(program.scratch_bytes for program in self._programs)
 
     def compile(self, graph: Graph) -> LaunchList:
-        plan = cached_plan(graph, self.device.target_for(graph), self.device.tuned, self.device.cache)
-        with driver_errors(self.device.name):
-            return LaunchList(plan, self)
+        target, tuned = self.device.target_for(graph), self.device.tuned
+        while True:
+            plan = cached_plan(graph, target, tuned, self.device.cache)
+            self._check_room(plan.scratch_bytes)
+            try:
+                with driver_errors(self.device.name):
+                    program = LaunchList(plan, self)
+            except GroupTooLarge as refusal:
+                if refusal.allowed >= target.group_size:
+                    raise
+                # Tuned tiles and the vendors' schedules are laid out for full groups.
+                target, tuned = replace(self.device.target, max_group_size=refusal.allowed), {}
+            else:
+                self._programs.add(program)
+                return program
 
     def staging(self, names: Sequence[str]) -> OpenCLStaging:
         return OpenCLStaging(self, names)
@@ -102,9 +130,24 @@ class OpenCLState(State):
     def wait(self) -> None:
         with driver_errors(self.device.name):
             self.device.queue.finish()
+            self._check_loops()
+
+    def _check_loops(self) -> None:
+        if LOOP_GUARD in self.buffers:
+            check_guard(self.device.queue, self.buffers[LOOP_GUARD], self.device.name)
+
+    def _check_room(self, more_bytes: int) -> None:
+        """Some drivers would rather swap, or have the process killed, than refuse."""
+        capacity = self.device.capacity_bytes
+        if capacity and (needed := self.held_bytes + more_bytes) > capacity:
+            raise TooLarge(
+                f"this needs at least {needed:,} bytes, and {self.device.name} has {capacity:,}. "
+                "Use a smaller batch or model."
+            )
 
     def _allocate(self, name: str, tensor: Tensor) -> None:
         check_size(tensor, self.device.target.max_buffer_bytes)
+        self._check_room(tensor.nbytes)
         with driver_errors(self.device.name):
             self.buffers[name] = self.device.allocate(tensor.nbytes)
 
@@ -112,6 +155,7 @@ class OpenCLState(State):
         array = np.empty(self.tensors[name].shape, self.tensors[name].dtype)
         with driver_errors(self.device.name):
             cl.enqueue_copy(self.device.queue, array.reshape(-1).view(np.uint8), self.buffers[name])
+            self._check_loops()
         return array
 
     def _write(self, name: str, array: Array, first_row: int = 0) -> None:

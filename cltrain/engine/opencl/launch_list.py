@@ -18,6 +18,7 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Buffer
 from cltrain.engine.kernels.launch_source import ENTRY_POINT, Source
 from cltrain.engine.opencl.failures import driver_errors, driver_failure
+from cltrain.errors import RunError
 
 if TYPE_CHECKING:
     from cltrain.engine.opencl.device import OpenCLState
@@ -49,6 +50,20 @@ def _bind(queue: Any, kernel: Any, groups: int, group_size: int) -> Callable[[],
     )
 
 
+class GroupTooLarge(RunError):
+    """A kernel needs so many registers that the device runs it only in smaller groups."""
+
+    def __init__(self, allowed: int):
+        super().__init__(f"the driver runs a kernel only in groups of up to {allowed}")
+        self.allowed = allowed
+
+
+def largest_group(kernel: Any, cl_device: Any) -> int:
+    if "NVIDIA" in cl_device.platform.name:  # It answers 256 for kernels that run in larger groups.
+        return cl_device.max_work_group_size
+    return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, cl_device)
+
+
 class LaunchList(Program):
     def __init__(self, plan: Plan, state: OpenCLState):
         self.plan = plan
@@ -56,7 +71,7 @@ class LaunchList(Program):
         self._state = state
         # Kernels do not keep their arguments alive.
         self._buffers: dict[Buffer | int, Any] = dict(enumerate(map(device.allocate, plan.memory.arenas)))
-        self.scratch_bytes = sum(plan.memory.arenas)
+        self.scratch_bytes = plan.scratch_bytes
         self._kernels = self._bound_kernels(plan.sources)
         self._calls = [
             _bind(device.queue, kernel, source.groups, source.group_size)
@@ -71,6 +86,8 @@ class LaunchList(Program):
         programs = self._device.builder.build(source.text for source in sources)
         kernels = [cl.Kernel(programs[source.text], ENTRY_POINT) for source in sources]
         for kernel, source in zip(kernels, sources, strict=True):
+            if 0 < (allowed := largest_group(kernel, self._device.cl_device)) < source.group_size:
+                raise GroupTooLarge(allowed)
             arguments = [*map(self._buffer, source.buffers), *map(np.uint32, source.offsets)]
             for position, argument in enumerate(arguments):
                 kernel.set_arg(position, argument)
@@ -81,7 +98,6 @@ class LaunchList(Program):
             return self._state.buffers[argument]
         if isinstance(argument, Tensor) and argument not in self._buffers:
             self._buffers[argument] = self._device.allocate(argument.nbytes)
-            self.scratch_bytes += argument.nbytes
             cl.enqueue_copy(self._device.queue, self._buffers[argument], argument.attrs["value"])
         return self._buffers[argument]
 

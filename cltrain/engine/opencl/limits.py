@@ -16,11 +16,15 @@ def target_of(device: Any) -> Target:
     """The portable target: no inline PTX, and only the local memory that the device reports."""
     is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
     widths = (device.native_vector_width_float, device.preferred_vector_width_float)
+    # The GPU schedules give each item far fewer iterations, and llvmpipe vectorises across items.
+    cuts_loops = "llvmpipe" in device.name
+    largest_group = 32 if cuts_loops else device.max_work_group_size  # What llvmpipe allows its kernels.
     return Target(
-        kind="cpu" if is_cpu else "gpu",
+        kind="cpu" if is_cpu and not cuts_loops else "gpu",
+        cuts_loops=cuts_loops,
         compute_units=device.max_compute_units,
         vector_width=min(max(*widths, 4), 16),
-        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        max_group_size=min(largest_group, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
         # OpenCL has no query for this. Threads get 8 MB on Linux, and as little as 512 KB elsewhere.
         private_bytes=2**20 if sys.platform == "linux" else 384 * 1024,

@@ -54,6 +54,12 @@ kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ ent
         group - {{ function.first }}, item, scratch);
   }
   {% endfor %}
+  {% if guarded %}
+  // Once the driver has cut a loop short, it cuts this one too.
+  uint squared = 2;
+  for (uint turns = guard[0]; turns; turns--) squared *= squared;
+  if (squared != 256) guard[1] = 1;
+  {% endif %}
   {% if last_stage %}
   finish_group(finished, group, item);
   {% endif %}

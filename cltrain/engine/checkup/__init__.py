@@ -1,0 +1,1 @@
+"""What `cltrain devices --test` runs."""

@@ -1,0 +1,77 @@
+"""Refuses a run that its device cannot hold, and finds a batch size that it can."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from cltrain.engine import Device, open_device
+from cltrain.errors import InputError, TooLarge
+from cltrain.model.evaluation import Evaluator
+from cltrain.model.experiment import Experiment
+from cltrain.training.saver import Saver
+from cltrain.training.step import TrainingStep, prepare_step
+
+USABLE_SHARE = 0.9
+"""Of a device's memory, for a batch size that we advise. The driver and the display need some too."""
+
+
+def check_thawed(step: TrainingStep) -> None:
+    """A step in which more layers train is compiled epochs later, which is too late to be refused."""
+    device = step.state.device
+    if step.pipeline.network.unfreezing_epochs and device.capacity_bytes:
+        rehearsed = TrainingStep(step.experiment, step.dataset, step.pipeline, device.rehearsal())
+        if _needed_bytes(rehearsed) > device.capacity_bytes:
+            raise TooLarge(f"{device.name} has too little memory for the layers that train later.")
+
+
+@contextmanager
+def advice_if_too_large(experiment: Experiment, device: Device | None = None) -> Iterator[None]:
+    try:
+        yield
+    except TooLarge as error:
+        device = device or open_device(experiment.device)
+        if not device.capacity_bytes:
+            raise
+        disabled = logging.root.manager.disable
+        logging.disable(logging.WARNING)  # Each rehearsal would repeat the config's warnings.
+        try:
+            advice = _advice(experiment, device, device.capacity_bytes)
+        finally:
+            logging.disable(disabled)
+        raise TooLarge(advice) from error
+
+
+def _needed_bytes(step: TrainingStep) -> int:
+    """Of all that `fit` holds at once. Programs count for as long as they live."""
+    data, splits = step.experiment.data, step.dataset.splits
+    held: list[object] = [step.compile(), Saver(step)]
+    if "validation" in splits:
+        split = splits["validation"]
+        held.append(Evaluator(step.state, step.pipeline, split, data.batch_size, step.amp, data.stream))
+    return step.state.held_bytes
+
+
+def _advice(experiment: Experiment, device: Device, capacity: int) -> str:
+    def needed(batch_size: int) -> int:
+        data = experiment.data.model_copy(update={"batch_size": batch_size})
+        return _needed_bytes(prepare_step(experiment.model_copy(update={"data": data}), device.rehearsal()))
+
+    size = experiment.data.batch_size
+    try:
+        fault = f"training at batch size {size} needs {_in_units(needed(size))}"
+        fault += f", and {device.name} has {_in_units(capacity)}."
+    except TooLarge as in_one_piece:
+        fault = f"{in_one_piece}\n  {device.name} has {_in_units(capacity)} in all."
+    for smaller in (1 << shift for shift in reversed(range((size - 1).bit_length()))):
+        with suppress(InputError):  # Too large in one piece, or too small for batch norm or the loss.
+            if (need := needed(smaller)) <= USABLE_SHARE * capacity:
+                batches = -(-size // smaller) * experiment.train.accumulate
+                return (
+                    f"{fault}\n  data.batch_size={smaller} fits, in {_in_units(need)}. "
+                    f"With train.accumulate={batches}, a step still sees as many samples."
+                )
+    return f"{fault}\n  No batch size fits. Use a smaller model or input, or another device."
+
+
+def _in_units(count: int) -> str:
+    return f"{count / 2**30:,.2f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"

@@ -1,0 +1,44 @@
+import re
+
+import pytest
+
+from cltrain.errors import TooLarge
+from cltrain.training import loop, memory, step
+from tests.tiny import tiny
+
+WIDE = ("data.source.random.samples=2000", "model.0.units=512", "train.max_steps=1")
+
+
+@pytest.fixture
+def with_memory(device, monkeypatch):
+    def impose(capacity, **limits):
+        small = device.limited(**limits)
+        small.capacity_bytes = capacity
+        for module in (step, memory):
+            monkeypatch.setattr(module, "open_device", lambda choice: small)
+        return small
+
+    return impose
+
+
+def test_the_advised_batch_size_trains(with_memory, tmp_path):
+    small = with_memory(2**20)
+    with pytest.raises(TooLarge, match=r"batch size 1024 needs [\d.]+ MiB, and .* has 1.0 MiB") as refusal:
+        loop.fit(tiny(*WIDE, "data.batch_size=1024"), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+    advised = tiny(*WIDE, re.search(r"data.batch_size=\d+", str(refusal.value))[0])
+    run = loop.Training(step.prepare_step(advised), (), loop.Listener())
+    assert run.step.state.held_bytes == memory._needed_bytes(step.prepare_step(advised, small.rehearsal()))
+    assert run.run(tmp_path / "run", 0.0).steps == 1
+
+
+def test_a_tensor_too_large_for_one_buffer_gets_a_batch_size_too(with_memory, tmp_path):
+    with_memory(2**30, max_buffer_bytes=2**18)
+    with pytest.raises(TooLarge, match=r"(?s)in one piece.*data.batch_size=128 fits"):
+        loop.fit(tiny(*WIDE, "data.batch_size=1024"), tmp_path / "run")
+
+
+def test_weights_that_do_not_fit_are_not_blamed_on_the_batch(with_memory, tmp_path):
+    with_memory(2**14)
+    with pytest.raises(TooLarge, match="No batch size fits"):
+        loop.fit(tiny(*WIDE), tmp_path / "run")

@@ -51,9 +51,8 @@ def main():
         for count in (options.rows, 10 * options.rows):
             table = write_rows(folder / f"{count}.csv", count)
             checked = measured("check", config, f"data.source.path={table}")
-            print(
-                f"{count:>11,} rows   check {checked}   predict {measured('predict', run, table, *predicting)}"
-            )
+            predicted = measured("predict", run, table, *predicting)
+            print(f"{count:>11,} rows   check {checked}   predict {predicted}")
 
 
 if __name__ == "__main__":

@@ -55,8 +55,8 @@ def are_units(rows: Sequence[Sequence[str]]) -> bool:
     """Whether the first row has only units, such as kg or [m/s], and only above figures."""
     if len(rows) < 3:
         return False
-    given = [cell for cell in rows[0] if cell]
-    are_short = all(_UNIT.fullmatch(cell) for cell in given)
+    given = [cell for cell in rows[0] if cell.lower() not in GAPS]
+    are_short = bool(given) and all(_UNIT.fullmatch(cell) for cell in given)
     return are_short and _votes(rows[0], rows[1:])[2] == len(given) and len(rows[0]) > 1
 
 

@@ -59,7 +59,7 @@ VARIANTS = {
     "trailing delimiters": CLEAN.replace("\n", ",,\n"),
     "question mark": CLEAN.replace(",,", ",?,"),
     "kept zeros": CLEAN.replace("01234", '="01234"'),
-    "units": f"{HEAD}\n,,,m²,,$\n{BODY}",
+    "units": f"{HEAD}\n,,,m²,-,$\n{BODY}",
     "total and note": CLEAN + "Total,,,192.75,,41280\n\nSource: the land registry\n",
     "header again": CLEAN.replace("Le Mans", f"{HEAD}\nLe Mans"),
 }

@@ -42,3 +42,12 @@ def test_weights_that_do_not_fit_are_not_blamed_on_the_batch(with_memory, tmp_pa
     with_memory(2**14)
     with pytest.raises(TooLarge, match="No batch size fits"):
         loop.fit(tiny(*WIDE), tmp_path / "run")
+
+
+def test_layers_that_thaw_later_count_from_the_start(with_memory, tmp_path):
+    experiment = tiny(*WIDE, "data.batch_size=1024", "model.0.trainable={from_epoch: 2}")
+    thawed = memory._needed_bytes(step.prepare_step(experiment, with_memory(None).rehearsal()))
+    with_memory(thawed - 1)
+    with pytest.raises(TooLarge, match="fits") as refusal:
+        loop.fit(experiment, tmp_path / "run")
+    assert "layers that train later" in str(refusal.value.__cause__)

@@ -5,6 +5,7 @@ The model is linear in a few counts of work. Its weights, in costs.json, are fit
 
 import functools
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib import resources
@@ -43,6 +44,7 @@ class Problem:
         self.node, self.target = node, target
         self.product = describe(node)
         self.layouts = [layout_of(node, which, 16) for which in (0, 1)]
+        self._depth_counts = Counter(self.product.depths)
         self.dtype = node.inputs[0].dtype
         operands = zip(node.inputs, self.layouts, strict=True)
         parts = [f"{x.shape}{'k' if layout.along_depth else 's'}{layout.width}" for x, layout in operands]
@@ -63,6 +65,7 @@ class Problem:
     def allows(self, schedule: Schedule) -> bool:
         return (
             type(schedule) in self.kinds()
+            and schedule.fits_group(self.target)
             and schedule.private_bytes() <= self.target.private_bytes
             and schedule.local_bytes(self.target) <= self.target.local_bytes
             and (schedule.splits == 1 or schedule.splits * self.node.nbytes <= self.target.max_buffer_bytes)
@@ -85,7 +88,8 @@ class Problem:
         product, target, split = self.product, self.target, schedule.splits > 1
         tiles = ceil_div(schedule.tiles(product), target.compute_units)
         rounds = ceil_div(tiles, schedule.resident(target))
-        steps = ceil_div(ceil_div(sum(product.depths) // product.batch, schedule.depth), schedule.splits)
+        all_steps = sum(ceil_div(depth, schedule.depth) * n for depth, n in self._depth_counts.items())
+        steps = ceil_div(all_steps, schedule.splits * product.batch)
         depth, area = tiles * steps * schedule.depth, schedule.rows * schedule.columns
         a_width, b_width = (min(layout.width, schedule.load_width(target)) for layout in self.layouts)
         return {
@@ -93,6 +97,7 @@ class Problem:
             "block_reads": depth * area * sum(1 / side for side in schedule.register_block(target)),
             "loads": depth * (schedule.rows / a_width + schedule.columns / b_width),
             "results": tiles * area,
+            "partial_results": tiles * steps * area,
             "tiles": tiles,
             "steps": tiles * steps,
             "serial_steps": rounds * steps,

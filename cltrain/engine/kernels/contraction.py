@@ -187,7 +187,8 @@ def _quad_image(node: Tensor) -> QuadImage | None:
         (1, 1),
         1,
     )
-    if not plain or height % 2 or width % 2 or a.op in OPERAND_VIEWS:
+    in_order = (a.inputs[0] if a.op == "reshape" else a).op not in OPERAND_VIEWS
+    if not plain or not in_order or height % 2 or width % 2:
         return None
     return QuadImage(width, a.shape[3], summed, mirrored=node.op == "conv_input_gradient")
 

@@ -45,8 +45,12 @@ class Schedule:
     def private_bytes(self) -> int:
         return 0
 
+    def fits_group(self, target: Target) -> bool:
+        """Whether it was made for groups of the target's size."""
+        return self.group_size(target) <= target.max_group_size
+
     def register_block(self, target: Target) -> tuple[int, int]:
-        """The rows and columns that share each value read from the staged operands."""
+        """How many products share each read of b, and of a, from the staged operands."""
         raise NotImplementedError
 
     def resident(self, target: Target) -> int:
@@ -65,15 +69,15 @@ class RegisterTiles(Schedule):
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
         width = target.vector_width
         # Sums, one row of b and one broadcast value must fit 32 registers with AVX-512, else 16.
-        blocks = [(6, 4), (8, 3), (12, 2), (16, 1)] if width == 16 else [(6, 2), (12, 1)]
+        blocks = [(6, 4), (4, 4), (8, 3), (12, 2), (16, 1)] if width == 16 else [(6, 2), (4, 3), (12, 1)]
         depths = [product.depth] if product.depth <= 160 else [96, 112, 128, 144]
         for (block_rows, vectors), rows, across, depth in itertools.product(
-            blocks, (48, 96, 144, 192), (1, 2, 4, 8), depths
+            blocks, (48, 64, 96, 128, 144, 192), (1, 2, 4, 8, 16), depths
         ):
             block_rows, columns = min(block_rows, product.rows), vectors * width * across
             if product.rows < 32:
                 rows = ceil_div(product.rows, block_rows) * block_rows
-            if columns <= 256:
+            if columns <= 256 and rows % block_rows == 0:
                 yield cls(rows, columns, depth, 1, block_rows, vectors)
 
     def load_width(self, target: Target) -> int:
@@ -83,7 +87,7 @@ class RegisterTiles(Schedule):
         return 4 * (self.depth * (self.rows + self.columns) + self.rows * self.columns)
 
     def register_block(self, target: Target) -> tuple[int, int]:
-        return self.block_rows, self.block_vectors * target.vector_width
+        return self.block_rows, self.block_vectors
 
 
 @dataclass(frozen=True)
@@ -131,6 +135,9 @@ class LocalTiles(Schedule):
             rows, columns = size // across * item_rows, across * item_columns
             if columns <= size and (rows + columns) * depth <= 24 * size:
                 yield cls(rows, columns, depth, 1, item_rows, item_columns)
+
+    def fits_group(self, target: Target) -> bool:
+        return self.rows * self.columns == self.item_rows * self.item_columns * target.group_size
 
     def load_width(self, target: Target) -> int:
         return 4

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from cltrain.engine.kernels.launch_source import ENTRY_POINT
 from cltrain.engine.opencl.cache import DeviceCache
 from cltrain.engine.opencl.prebuild import prebuild
 
@@ -18,26 +19,49 @@ CHARACTERS_PER_PROCESS = 80_000
 _HIDDEN_INSTRUCTIONS = re.compile(rb"/\*sm_90a (.*?) sm_90a\*/")
 
 
+_GLOBAL_NAMES = re.compile(r"^(?:INLINE \w+|typedef \w+|constant int) (\w+)", re.MULTILINE)
+
+
+def _renamed(name: str, number: int) -> str:
+    return f"{name}_of_{number}" if number else name
+
+
+def _joined(sources: list[str]) -> str:
+    """One program of several launches, each with its global names to itself."""
+    parts = sources[:1]
+    for number, source in enumerate(sources[1:], 1):
+        names = [ENTRY_POINT, *dict.fromkeys(_GLOBAL_NAMES.findall(source))]
+        parts += [f"#define {name} {_renamed(name, number)}" for name in names]
+        parts += [source, *(f"#undef {name}" for name in names)]
+    return "\n".join(parts)
+
+
 class Builder:
     def __init__(self, context: Any, device: Any, cache: DeviceCache):
         self._context, self._device, self._cache = context, device, cache
-        self._programs: dict[str, Any] = {}
+        self._programs: dict[str, tuple[Any, str]] = {}
         platform = device.platform.name
         # Asking these for a binary saves nothing, and makes PoCL compile each kernel a second time.
         self._driver_caches = any(name in platform for name in ("NVIDIA", "Portable Computing", "Oclgrind"))
+        # PoCL spends longer on a program's headers than on a kernel, even when the program is cached.
+        self._bundle_size = 16 if "Portable Computing" in platform else 1
         self._compiles_serially = "NVIDIA" in platform
         # Oclgrind's compiler is not thread-safe, and its interpreter rejects what inlined `restrict` becomes.
         simulated = "Oclgrind" in platform
         self._threads = 1 if simulated else min(os.cpu_count() or 1, 16)
         self._options = "-w -Drestrict=" if simulated else "-w"
 
-    def build(self, sources: Iterable[str]) -> dict[str, Any]:
+    def build(self, sources: Iterable[str]) -> dict[str, tuple[Any, str]]:
+        """For each source, a program and the name of its kernel there."""
         wanted = dict.fromkeys(sources)
         missing = sorted((text for text in wanted if text not in self._programs), key=len, reverse=True)
         self._warm_driver_cache(missing)
+        bundles = [missing[i : i + self._bundle_size] for i in range(0, len(missing), self._bundle_size)]
         with warnings.catch_warnings(), ThreadPoolExecutor(self._threads) as pool:
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            self._programs.update(zip(missing, pool.map(self._build, missing), strict=True))
+            for bundle, program in zip(bundles, pool.map(self._build, map(_joined, bundles)), strict=True):
+                for number, text in enumerate(bundle):
+                    self._programs[text] = program, _renamed(ENTRY_POINT, number)
         return {text: self._programs[text] for text in wanted}
 
     def _warm_driver_cache(self, sources: list[str]) -> None:

@@ -16,7 +16,7 @@ from cltrain.engine.backend import KernelTime, Program
 from cltrain.engine.compiler.plan import Plan
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Buffer
-from cltrain.engine.kernels.launch_source import ENTRY_POINT, Source
+from cltrain.engine.kernels.launch_source import Source
 from cltrain.engine.opencl.failures import driver_errors, driver_failure
 from cltrain.errors import RunError
 
@@ -84,7 +84,7 @@ class LaunchList(Program):
 
     def _bound_kernels(self, sources: list[Source]) -> list[Any]:
         programs = self._device.builder.build(source.text for source in sources)
-        kernels = [cl.Kernel(programs[source.text], ENTRY_POINT) for source in sources]
+        kernels = [cl.Kernel(*programs[source.text]) for source in sources]
         for kernel, source in zip(kernels, sources, strict=True):
             if 0 < (allowed := largest_group(kernel, self._device.cl_device)) < source.group_size:
                 raise GroupTooLarge(allowed)

@@ -12,6 +12,15 @@ from cltrain.engine.kernels.target import Target
 NVIDIA_LOCAL_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
 
 
+def _host_vector_width() -> int:
+    """Drivers may report the widest vectors that they were built for, not those that this processor has."""
+    module = sys.modules.get("numpy._core._multiarray_umath")  # NumPy has no public name for this.
+    features = getattr(module, "__cpu_features__", None)
+    if not features or features.get("X86_V4", features.get("AVX512F")):
+        return 16
+    return 8 if features.get("AVX") else 4
+
+
 def target_of(device: Any) -> Target:
     """The portable target: no inline PTX, and only the local memory that the device reports."""
     is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
@@ -23,7 +32,7 @@ def target_of(device: Any) -> Target:
         kind="cpu" if is_cpu and not cuts_loops else "gpu",
         cuts_loops=cuts_loops,
         compute_units=device.max_compute_units,
-        vector_width=min(max(*widths, 4), 16),
+        vector_width=min(max(*widths, 4), _host_vector_width()),
         max_group_size=min(largest_group, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
         # OpenCL has no query for this. Threads get 8 MB on Linux, and as little as 512 KB elsewhere.

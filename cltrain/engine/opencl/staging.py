@@ -25,16 +25,24 @@ class OpenCLStaging(Staging):
         with driver_errors(self._device.name):
             self._queue = cl.CommandQueue(self._device.context)
             self._buffers = {name: self._device.allocate(state.tensors[name].nbytes) for name in names}
+            # A GPU copies from pinned memory several times faster, and without holding up its kernels.
+            self._pinned = {name: self._pinned_bytes(buffer.size) for name, buffer in self._buffers.items()}
         self._sizes: dict[str, int] = {}
         self._last_copy: Any = None
 
+    def _pinned_bytes(self, size: int) -> Array:
+        buffer = cl.Buffer(self._device.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        return cl.enqueue_map_buffer(self._queue, buffer, cl.map_flags.WRITE, 0, (size,), np.uint8)[0]
+
     def _upload(self, arrays: dict[str, Array]) -> None:
+        for name, array in arrays.items():
+            self._pinned[name][: array.nbytes] = array.reshape(-1).view(np.uint8)
         # Both waits release the GIL, which the event of a copy that does not block would hold.
         with driver_errors(self._device.name):
             if self._last_copy is not None:
                 self._last_copy.wait()
             for name, array in arrays.items():
-                cl.enqueue_copy(self._queue, self._buffers[name], array.reshape(-1).view(np.uint8))
+                cl.enqueue_copy(self._queue, self._buffers[name], self._pinned[name][: array.nbytes])
             # A blocking write has only taken the host's bytes, which may still be on their way.
             self._queue.finish()
         self._sizes = {name: array.nbytes for name, array in arrays.items()}

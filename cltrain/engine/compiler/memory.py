@@ -1,9 +1,12 @@
 """Places temporaries in a few large buffers, reusing the room of those that are no longer needed."""
 
-from collections import defaultdict
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Buffer
 from cltrain.engine.kernels.target import Target, ceil_div
@@ -25,28 +28,26 @@ def plan_memory(launches: Sequence[Sequence[Buffer]], target: Target) -> MemoryP
             if isinstance(buffer, Tensor) and buffer.op != "constant":
                 lives[buffer] = range(lives[buffer].start if buffer in lives else time, time + 1)
 
-    plan = MemoryPlan()
-    # What lives during each stretch of launches, so that a long program is not searched whole.
-    stretch = max(len(launches) // 64, 1)
-    taken: dict[int, list[tuple[int, int, int, range]]] = defaultdict(list)
-    for tensor in sorted(lives, key=lambda t: -t.nbytes):
+    plan, tensors = MemoryPlan(), sorted(lives, key=lambda t: -t.nbytes)
+    # In arrays, since a deep model has thousands of tensors alive at once.
+    born, dead, arenas, starts, ends = np.zeros((5, len(tensors)), np.int64)
+    for placed, tensor in enumerate(tensors):
         life, size = lives[tensor], ceil_div(tensor.nbytes, target.alignment) * target.alignment
-        stretches = range(life.start // stretch, life[-1] // stretch + 1)
-        busy = {
-            e[:3] for s in stretches for e in taken[s] if e[3].start < life.stop and life.start < e[3].stop
-        }
-        arena = offset = 0
-        for other_arena, start, end in sorted(busy):
-            if other_arena > arena and offset + size > target.max_buffer_bytes:
-                arena, offset = arena + 1, 0
-            if other_arena > arena or offset + size <= start:
+        alive = np.flatnonzero((born[:placed] < life.stop) & (life.start < dead[:placed]))
+        for arena in itertools.count():
+            neighbours = alive[arenas[alive] == arena]
+            offset = _lowest_gap(starts[neighbours], ends[neighbours], size)
+            if not offset or offset + size <= target.max_buffer_bytes:
                 break
-            offset = max(offset, end)
-        if offset and offset + size > target.max_buffer_bytes:
-            arena, offset = arena + 1, 0
         plan.arenas += [0] * (arena + 1 - len(plan.arenas))
         plan.arenas[arena] = max(plan.arenas[arena], offset + tensor.nbytes)
         plan.places[tensor] = arena, offset
-        for s in stretches:
-            taken[s].append((arena, offset, offset + size, life))
+        born[placed], dead[placed] = life.start, life.stop
+        arenas[placed], starts[placed], ends[placed] = arena, offset, offset + size
     return plan
+
+
+def _lowest_gap(starts: Array, ends: Array, size: int) -> int:
+    order = np.argsort(starts)
+    free_from = np.append(0, np.maximum.accumulate(ends[order]))
+    return int(free_from[np.argmax(np.append(starts[order] - free_from[:-1] >= size, True))])

@@ -148,16 +148,22 @@ class _Storage:
                 for source in node.inputs:
                     if self._of(source).approximate:
                         self._store_behind(source)
-            for source in sorted(
-                expression_inputs(node), key=lambda x: -self._of(x).cost - len(self._of(x).loads)
-            ):
-                if self._too_large(self._combine(node)):
-                    self._store_behind(source)
-                if self._too_large(self._combine(node)) and self._of(source).depth > MAX_DEPTH // 2:
-                    self._store_view(source)
             self.inlined[node] = self._combine(node)
+            if self._too_large(self.inlined[node]):
+                self._shrink(node)
             if weigh_traffic and self._cheaper_to_store(node, len(readers[node])):
                 self.stored.add(node)
+
+    def _shrink(self, node: Tensor) -> None:
+        """Stores the node's inputs, the largest first, until its expression is within bounds."""
+        for source in sorted(
+            expression_inputs(node), key=lambda x: -self._of(x).cost - len(self._of(x).loads)
+        ):
+            if self._too_large(self._combine(node)):
+                self._store_behind(source)
+            if self._too_large(self._combine(node)) and self._of(source).depth > MAX_DEPTH // 2:
+                self._store_view(source)
+        self.inlined[node] = self._combine(node)
 
     def _cheaper_to_store(self, node: Tensor, uses: int) -> bool:
         if uses < 2 or not node.inputs or node.dtype == "bool" or _only_moves(node):

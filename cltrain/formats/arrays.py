@@ -9,7 +9,8 @@ import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError, RunError
-from cltrain.formats.mapped import map_hdf5_dataset, map_npz_member
+from cltrain.formats.hdf5_heaps import open_hdf5
+from cltrain.formats.mapped import check_hdf5_size, map_hdf5_dataset, map_npz_member
 
 Wanted = Callable[[str], bool]
 
@@ -58,11 +59,12 @@ def _read_npz(file: BinaryIO, wanted: Wanted) -> tuple[dict[str, Array], list[st
 
 def _read_hdf5(file: BinaryIO, wanted: Wanted) -> tuple[dict[str, Array], list[str]]:
     arrays = {}
-    with h5py.File(file, "r") as root:
+    with open_hdf5(file) as root:
         for name in filter(wanted, root):
             item = root[name] if isinstance(root.get(name, getlink=True), h5py.HardLink) else None
             if not isinstance(item, h5py.Dataset) or item.is_virtual or item.external:
                 raise ValueError(f"{name} is a group or a link, and not an array in this file.")
+            check_hdf5_size(item)
             if h5py.check_string_dtype(item.dtype):
                 arrays[name] = np.array(item.asstr("utf-8")[()], str)
             else:

@@ -1,8 +1,10 @@
 """HDF5 files as attributes of the root, and arrays and texts by path."""
 
 import io
+import math
+import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,19 @@ import numpy as np
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.formats.atomic import replacing
+from cltrain.formats.declared import check_declared
+from cltrain.formats.hdf5_heaps import open_hdf5
 
 Entries = Mapping[str, Array | str]
+Check = Callable[[Path, Mapping[str, Any]], None]
+
+MOST_RATIO = 20
+"""Of all arrays to their file. Weights hardly compress."""
+_FILTERS = (h5py.h5z.FILTER_FLETCHER32, h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE)
+
+
+class _Refused(Exception):
+    """Sound HDF5, but more than plain data."""
 
 
 def _checksum(value: Array | str) -> int:
@@ -31,37 +44,94 @@ def write_hdf5(path: Path, attributes: Mapping[str, str | int], entries: Entries
             if np.ndim(value):
                 file.create_dataset(name, data=value, fletcher32=True)
             else:
-                file.create_dataset(name, data=value).attrs["crc32"] = _checksum(value)
+                file.create_dataset(name, data=_stored(value)).attrs["crc32"] = _checksum(value)
     with replacing(path) as target:
         target.write(image.getbuffer())
 
 
-def _entries(group: Any, prefix: str = "") -> dict[str, Array | str]:
-    entries: dict[str, Array | str] = {}
-    for key in group:
-        name = prefix + key
-        if not isinstance(group.get(key, getlink=True), h5py.HardLink):
-            raise ValueError(f"'{name}' is a link")
-        item = group[key]
-        if isinstance(item, h5py.Group):
-            entries |= _entries(item, f"{name}/")
-        elif item.is_virtual or item.external:
-            raise ValueError(f"'{name}' keeps its values in another file")
-        else:
-            entries[name] = item.asstr()[()] if h5py.check_string_dtype(item.dtype) else np.asarray(item)
-            if "crc32" in item.attrs and item.attrs["crc32"] != _checksum(entries[name]):
-                raise ValueError(f"'{name}' does not match its checksum")
-    return entries
+def _stored(value: Array | str) -> Array:
+    """Text gets a fixed length, since a damaged length would be believed before any checksum is seen."""
+    if not isinstance(value, str):
+        return value
+    content = value.encode()
+    return np.array(content, h5py.string_dtype("utf-8", len(content) or 1))
 
 
-def read_hdf5(path: Path) -> tuple[dict[str, Any], dict[str, Array | str]]:
-    """The root's attributes, and every dataset. No link is followed, so nothing but this file is read."""
+def _datasets(root: Any) -> dict[str, Any]:
+    """By path, with none of their values read yet."""
+    datasets, groups, seen = {}, [("", root)], {root.id}
+    for prefix, group in groups:
+        for key in group:
+            name = prefix + key
+            if not isinstance(group.get(key, getlink=True), h5py.HardLink):
+                raise _Refused(f"'{name}' is a link")
+            item = group[key]
+            if item.id in seen:
+                raise _Refused(f"'{name}' is a link to another part of the file")
+            seen.add(item.id)
+            if isinstance(item, h5py.Group):
+                groups.append((f"{name}/", item))
+            else:
+                _check_plain(name, item)
+                datasets[name] = item
+    return datasets
+
+
+def _check_plain(name: str, item: Any) -> None:
+    if not isinstance(item, h5py.Dataset):
+        raise _Refused(f"'{name}' is neither numbers nor a text")
+    # Before the shape is asked for, which opens a virtual dataset's sources.
+    if item.is_virtual or item.external:
+        raise _Refused(f"'{name}' keeps its values in another file")
+    is_text = h5py.check_string_dtype(item.dtype) and item.shape == ()
+    if item.shape is None or not (is_text or item.dtype.kind in "buif"):
+        raise _Refused(f"'{name}' is neither numbers nor a text")
+    settings = item.id.get_create_plist()
+    if any(settings.get_filter(index)[0] not in _FILTERS for index in range(settings.get_nfilters())):
+        raise _Refused(f"'{name}' is compressed in a way that needs a plug-in")
+
+
+def _declared_bytes(dataset: Any) -> int:
+    """A chunk is unpacked whole, even where it is larger than its array."""
+    return max(math.prod(dataset.shape), math.prod(dataset.chunks or ())) * int(dataset.dtype.itemsize)
+
+
+def _value(name: str, dataset: Any) -> Array | str:
     try:
+        value = dataset.asstr("utf-8")[()] if h5py.check_string_dtype(dataset.dtype) else np.asarray(dataset)
+    except (OSError, UnicodeDecodeError) as error:
+        raise ValueError(f"'{name}' cannot be read back as it was written") from error
+    if "crc32" in dataset.attrs and dataset.attrs["crc32"] != _checksum(value):
+        raise ValueError(f"'{name}' does not match its checksum")
+    return value
+
+
+def read_hdf5(path: Path, check: Check | None = None) -> tuple[dict[str, Any], dict[str, Array | str]]:
+    """The root's attributes, and every dataset. No link is followed, so nothing but this file is read.
+
+    `check` sees the attributes first, and may refuse a file whose contents it would not understand.
+    """
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: expected a file, found a folder, a pipe or a device.")
         source = path.open("rb")
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
     try:
-        with source, h5py.File(source, "r") as file:
-            return dict(file.attrs), _entries(file)
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError, OverflowError) as error:
-        raise InputError(f"{path}: not an HDF5 file, or a damaged one: {error}") from error
+        with source, open_hdf5(source) as file:
+            attributes = dict(file.attrs)
+            if check:
+                check(path, attributes)
+            datasets = _datasets(file)
+            declared = sum(map(_declared_bytes, datasets.values()))
+            check_declared("its arrays", declared, os.fstat(source.fileno()).st_size, MOST_RATIO)
+            return attributes, {name: _value(name, dataset) for name, dataset in datasets.items()}
+    except _Refused as error:
+        raise InputError(f"{path}: {error}. A model file may hold only its own numbers and texts.") from None
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # The library turns its failures into many kinds.
+        raise InputError(
+            f"{path}: not an HDF5 file, or a damaged one: {str(error).rstrip('.')}.\n"
+            "  Copy it again, or use another checkpoint of the run."
+        ) from error

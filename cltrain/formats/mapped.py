@@ -1,7 +1,9 @@
 """Large arrays of .npz and HDF5 files as memory maps: in place where they lie plain, else unpacked once."""
 
+import errno
 import math
 import os
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable
@@ -14,8 +16,11 @@ import platformdirs
 
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
+from cltrain.formats.declared import check_declared
 
 LARGE_BYTES = 2**26
+MOST_RATIO = 2000
+"""Of an array to its stored bytes. Zip and gzip reach 1,032 on nothing but zeros."""
 _PIECE_BYTES = 2**24
 _HEADERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
 
@@ -44,6 +49,8 @@ def _unpacked(fill: Callable[[Callable[[Any], None]], None], shape: tuple[int, .
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if math.prod(shape) * dtype.itemsize > shutil.disk_usage(folder).free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         file: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
     except OSError as error:
         raise refusal(error) from error
@@ -57,15 +64,16 @@ def map_npz_member(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> Array
     if f"{name}.npy" not in archive.namelist():
         return None
     member = archive.getinfo(f"{name}.npy")
+    check_declared(name, member.file_size, member.compress_size, MOST_RATIO)
     with archive.open(member) as stream:
         if (read_header := _HEADERS.get(np.lib.format.read_magic(stream))) is None:
             return None
         shape, by_columns, dtype = read_header(stream)
+        header_bytes = stream.tell()
+        if not dtype.hasobject and member.file_size - header_bytes != math.prod(shape) * dtype.itemsize:
+            raise ValueError(f"{name} does not hold the shape that it declares, {shape}.")
         if by_columns or not _is_large(shape, dtype):
             return None
-        header_bytes = stream.tell()
-        if member.file_size - header_bytes != math.prod(shape) * dtype.itemsize:
-            raise ValueError(f"{name} does not hold the shape that it declares, {shape}.")
 
         def read_through(write: Callable[[Any], None]) -> None:
             while piece := stream.read(_PIECE_BYTES):
@@ -80,13 +88,20 @@ def map_npz_member(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> Array
     return np.memmap(file, dtype, "r", member.header_offset + 30 + fields + header_bytes, shape)
 
 
+def check_hdf5_size(dataset: Any) -> None:
+    """The library makes up zeros for whatever was declared and never written."""
+    name, shape, stored = dataset.name.lstrip("/"), dataset.shape, dataset.id.get_storage_size()
+    if shape is None or (math.prod(shape) and not stored):
+        raise ValueError(f"{name} has the shape {shape}, but no values were written.")
+    values = max(math.prod(shape), math.prod(dataset.chunks or ()))
+    check_declared(f"{name}, of the shape {shape},", values * dataset.dtype.itemsize, stored, MOST_RATIO)
+
+
 def map_hdf5_dataset(file: BinaryIO, dataset: Any) -> Array | None:
     """None for an array that is better read whole."""
     shape, dtype = dataset.shape, dataset.dtype
     if not shape or not _is_large(shape, dtype):
         return None
-    if not dataset.id.get_storage_size():
-        raise ValueError(f"{dataset.name.lstrip('/')} has the shape {shape}, but no values were written.")
     is_native = dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
     if is_native and (offset := dataset.id.get_offset()) is not None:
         return np.memmap(file, dtype, "r", offset, shape)

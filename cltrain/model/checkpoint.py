@@ -80,8 +80,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    attributes, entries = read_hdf5(path)
-    _check_format(path, attributes)
+    _, entries = read_hdf5(path, _check_format)
     try:
         training = None
         if _RECORD in entries:
@@ -94,7 +93,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             _arrays_under(entries, WEIGHTS),
             training,
         )
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path}: cannot use this checkpoint: {error}") from error
 
 
@@ -102,7 +101,8 @@ def _check_format(path: Path, attributes: Mapping[str, Any]) -> None:
     version = attributes.get("format_version")
     if str(attributes.get("format")) != FORMAT or not isinstance(version, np.integer):
         raise InputError(
-            f"{path}: expected a checkpoint that cltrain wrote, found another program's HDF5 file."
+            f"{path}: expected a checkpoint that cltrain wrote, found another program's HDF5 file, "
+            "or a damaged one."
         )
     if version > FORMAT_VERSION:
         raise InputError(

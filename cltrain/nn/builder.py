@@ -6,6 +6,7 @@ checks all that needs no shapes. So one pass finds every mistake.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -20,16 +21,29 @@ from cltrain.nn.layers.embedding import CategoryEmbedding
 from cltrain.nn.names import Names
 from cltrain.nn.site import Site
 from cltrain.nn.trace import LayerRow, Trace
+from cltrain.spec import reader
 from cltrain.spec.component import split_component
 from cltrain.spec.expressions import UNKNOWN, substitute
-from cltrain.spec.problems import ConfigError, Place, Problem, fold, suggest
-from cltrain.spec.values import Map, as_map, place_of
+from cltrain.spec.problems import MOST_SHOWN, ConfigError, Place, Problem, fold, suggest
+from cltrain.spec.values import Map, as_map, extent, place_of
 from cltrain.spec.wording import missing
 
 MOST_LAYERS = 10_000
+MOST_OPTION_VALUES = 200_000
+"""In the options of all layers together, with blocks, `repeat` and variables written out."""
+MOST_WEIGHTS = 2**32
+MOST_IN_ARRAY = 2**31 - 1
 DEEPEST = 32
 
 Parsed = TypeVar("Parsed", bound=Placement)
+
+
+class _GivenUp(Exception):
+    """Ends the walk at a limit. Its arguments are the problems to add."""
+
+    @classmethod
+    def at(cls, site: Site, message: str) -> _GivenUp:
+        return cls(Problem(message, site.place, site.path))
 
 
 class Builder:
@@ -42,11 +56,20 @@ class Builder:
         self._variables = Map().put("outputs", UNKNOWN if outputs is None else outputs, None)
         self._problems: dict[tuple[Place | str, str], Problem] = {}
         self._used: set[str] = set()
-        self._count = 0
+        self._layers = self._option_values = self._weights = self._mistakes = 0
         self._producers: dict[Tensor, Site] = {}
 
     def build(self, model: list[Any], x: Tensor | None) -> Tensor | None:
         """The model's output, or a ConfigError with all its mistakes and those of unused blocks."""
+        try:
+            x = self._walk(model, x)
+        except _GivenUp as end:
+            raise ConfigError(*self._problems.values(), *end.args) from None
+        if self._problems:
+            raise ConfigError(*self._problems.values())
+        return x
+
+    def _walk(self, model: list[Any], x: Tensor | None) -> Tensor | None:
         top = Site("model", None, Names(), self._variables)
         if x is not None and self.trace.ids.categories:
             x = self.apply(CategoryEmbedding(sizes=self.trace.ids.categories), "input.categories", x, top)
@@ -56,8 +79,6 @@ class Builder:
                 unset = as_map({key: UNKNOWN for key, value in block.params.items() if value is None})
                 site = Site(f"blocks.{name}", block.place_of(), Names(), self._variables)
                 self._enter(name, block, unset, name, None, site)
-        if self._problems:
-            raise ConfigError(*self._problems.values())
         return x
 
     def run(self, entries: list[Any], x: Tensor | None, site: Site) -> Tensor | None:
@@ -76,10 +97,12 @@ class Builder:
             # A mistake inside a block is told once, not once for each use.
             found = problem.under(site.path, site.place)
             self._problems.setdefault((found.place or found.path, problem.path + found.message), found)
+        self._mistakes += len(problems)
+        if len(self._problems) > MOST_SHOWN or self._mistakes > 10 * MOST_SHOWN:
+            raise _GivenUp
 
     def _entry(self, entry: Any, x: Tensor | None, site: Site) -> Tensor | None:
-        if self._count > MOST_LAYERS:
-            return None
+        self._count_values(1, site)
         if site.depth > DEEPEST:
             raise ConfigError(Problem(f"layers are nested more than {DEEPEST} deep."))
         if isinstance(entry, str) and entry.startswith("$"):
@@ -105,13 +128,24 @@ class Builder:
         options = Map(site.place)
         for key, value in written.items():
             place = written.places[key] or site.place
+            keep = key in nested and isinstance(value, list)
             try:
-                keep = key in nested and isinstance(value, list)
                 options.put(key, *((value, place) if keep else substitute(value, site.variables, place)))
             except ConfigError as failure:
                 self._note(site, *(problem.under(f".{key}", place) for problem in failure.problems))
                 options.put(key, UNKNOWN, place)
+            if not keep:
+                size, height = extent(value if options[key] is UNKNOWN else options[key], MOST_OPTION_VALUES)
+                self._count_values(size, site)
+                if height > reader.DEEPEST:
+                    raise _GivenUp.at(site, f"values are nested more than {reader.DEEPEST} deep.")
         return options
+
+    def _count_values(self, count: int, site: Site) -> None:
+        self._option_values += count
+        if self._option_values > MOST_OPTION_VALUES:
+            message = f"written out, the layers have over {MOST_OPTION_VALUES:,} values in their options."
+            raise _GivenUp.at(site, f"{message} Check 'repeat', and the params that blocks pass on.")
 
     def _parse(self, kind: type[Parsed], options: Map, site: Site) -> Parsed | None:
         """None if an option is wrong, or is not known yet."""
@@ -211,11 +245,9 @@ class Builder:
             names.claim(name)
         site = replace(site, from_epoch=max(site.from_epoch, placement.from_epoch))
         for copy in range(1, placement.repeat + 1):
-            self._count += 1
-            if self._count > MOST_LAYERS:
-                if self._count == MOST_LAYERS + 1:
-                    self._note(site, Problem(f"the model has over {MOST_LAYERS:,} layers. Lower 'repeat'."))
-                return None
+            self._layers += 1
+            if self._layers + placement.repeat - copy > MOST_LAYERS:
+                raise _GivenUp.at(site, f"the model has over {MOST_LAYERS:,} layers. Lower 'repeat'.")
             own = names.claim(f"{name}_{copy}" if placement.repeat > 1 else name) if name else None
             own = own or names.number(kind)
             if not site.blocks and (name or placement.repeat == 1):
@@ -236,12 +268,26 @@ class Builder:
         except ShapeError as failure:
             self._note(site, Problem(f"{str(failure).rstrip('.')}.\n  {self._provenance(x)}"))
             return None
+        self._check_sizes(scope.size, y, site)
         scope.pass_mask(x, y)
         self._producers.setdefault(y, site)
+        self.trace.outputs.append(y)
         self.trace.rows.append(
             LayerRow(name, layer.type_name, y.shape[1:], scope.size, site.path, site.place)
         )
         return y
+
+    def _check_sizes(self, weights: int, y: Tensor, site: Site) -> None:
+        self._weights += weights
+        if weights > MOST_IN_ARRAY:
+            found = f"it has {weights:,} weights, and a layer may have {MOST_IN_ARRAY:,}"
+        elif self._weights > MOST_WEIGHTS:
+            found = f"with it the model has over {MOST_WEIGHTS:,} weights, which is the limit"
+        elif math.prod(y.shape[1:]) > MOST_IN_ARRAY:
+            found = f"its output, {show_shape(y.shape)}, has over {MOST_IN_ARRAY:,} values for each sample"
+        else:
+            return
+        raise _GivenUp.at(site, f"{found}. Make it, or its input, smaller.")
 
     def _provenance(self, x: Tensor) -> str:
         producer = self._producers.get(x)

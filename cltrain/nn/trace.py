@@ -41,6 +41,10 @@ class LayerRow:
     path: str
     place: Place | None
 
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({', '.join(map(str, filter(None, [self.path, self.place])))})"
+
 
 @dataclass(frozen=True)
 class Lookup:
@@ -72,6 +76,8 @@ class Trace:
     weights: dict[str, Weight] = field(default_factory=dict)
     updates: dict[str, Tensor] = field(default_factory=dict)
     rows: list[LayerRow] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    """One for each of the rows."""
     warnings: list[Problem] = field(default_factory=list)
 
     def weight(self, name: str, weight: Weight) -> Tensor:

@@ -1,5 +1,6 @@
 """One config over another: maps merge, lists replace, and a component with another name replaces."""
 
+import os
 from pathlib import Path
 from typing import Any, get_args
 
@@ -82,9 +83,10 @@ def read_extended(path: Path, schema: Schema, problems: list[Problem], chain: tu
     if "extends" not in config:
         return config
     parent, chain = config["extends"], (*chain, path)
+    # Unlike pathlib's, these functions raise nothing for an unknown user or a name that is too long.
     if not isinstance(parent, str):
         message = f"expected the path of one config, found {describe(parent)}."
-    elif not (base := path.parent / Path(parent).expanduser()).is_file():
+    elif not os.path.isfile(base := path.parent / os.path.expanduser(parent)):  # noqa: PTH111, PTH113
         message = f"there is no file {base}. The path is relative to this config."
     elif base.resolve() in [each.resolve() for each in chain]:
         message = f"the files extend each other: {' > '.join(map(str, [*chain, base]))}."

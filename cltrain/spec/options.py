@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, Self, get_args
 from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError, field_validator, model_validator
 from pydantic_core import PydanticKnownError
 
-from cltrain.spec.problems import ConfigError, Place, Problem, closest, suggest
+from cltrain.spec.problems import MOST_SHOWN, ConfigError, Place, Problem, closest, suggest
 from cltrain.spec.values import Map, as_map, as_typed, plain
 from cltrain.spec.wording import missing, problems_of
 
@@ -39,7 +40,10 @@ def _settle(given: Any, value: Any) -> Any:
     if isinstance(given, list) and isinstance(value, list | tuple) and len(given) == len(value):
         return type(value)(map(_settle, given, value)) if type(value) in (list, tuple) else value
     if isinstance(value, Path):
-        return (getattr(given, "folder", Path()) / value.expanduser()).absolute()
+        if "\0" in str(value):
+            raise ValueError("a path cannot hold the character U+0000. Use single quotes around backslashes.")
+        # Path.expanduser raises for a name such as '~$book.xlsx'.
+        return (getattr(given, "folder", Path()) / os.path.expanduser(value)).absolute()  # noqa: PTH111
     if isinstance(value, bool) and not isinstance(given, bool):
         raise PydanticKnownError("bool_type")
     if isinstance(given, bool) and type(value) in (int, float):
@@ -125,7 +129,7 @@ class Options(BaseModel):
                 problems.append(Problem(f"'{name}' is given twice, under two names. Keep one.", place))
             elif name in cls.model_fields:
                 given.put(name, value, place)
-            else:
+            elif len(problems) <= MOST_SHOWN:
                 option, advice = cls._advise(key, in_file=bool(place and place.line))
                 meant.add(option)
                 problems.append(Problem(f"unknown option '{key}'. {advice}", place))

@@ -10,6 +10,9 @@ from typing import Any
 
 from cltrain.errors import InputError
 
+MOST_SHOWN = 100
+"""Of a config's mistakes. Looking for more may stop there, since advice takes time to find."""
+
 
 @dataclass(frozen=True)
 class Place:
@@ -50,7 +53,8 @@ class ConfigError(InputError, ValueError):
         places = [problem.place or Place("") for problem in self.problems]
         sources = [place.source for place in places]
         order = sorted(range(len(places)), key=lambda i: (sources.index(sources[i]), places[i].line))
-        return "\n".join(str(self.problems[i]) for i in order)
+        lines = [str(self.problems[i]) for i in order[:MOST_SHOWN]]
+        return "\n".join(lines + ["There are more mistakes than these."] * (len(order) > MOST_SHOWN))
 
 
 def fold(name: str) -> str:

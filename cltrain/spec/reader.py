@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 
 from cltrain.spec.problems import ConfigError, Place, Problem
-from cltrain.spec.values import Integer, List, Map, Real, Text
+from cltrain.spec.values import Integer, List, Map, Real, Text, extent
 
 MOST_BYTES = 1 << 20
-MOST_VALUES = 200_000
+MOST_VALUES = 50_000
 _STAR = 'Text that starts with a star needs quotes: "*/bias".'
 DEEPEST = 100
 
@@ -28,7 +28,7 @@ _WORDS = {
 _STANDARD_TAGS = [f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "map", "seq")]
 # Web pages and word processors put in spaces that YAML takes for letters.
 _ODD_SPACE = r"[\xa0\u2000-\u200b\u202f\u3000]"
-_WRONG_SPACE = re.compile(rf""" *(\t|{_ODD_SPACE})\s*[^\s#]|[^#'"]*?[:-] *({_ODD_SPACE})""")
+_WRONG_SPACE = re.compile(rf""" *+(\t|{_ODD_SPACE})\s*+[^\s#]|[^#'"]*?[:-] *+({_ODD_SPACE})""")
 
 
 def read_file(path: Path, problems: list[Problem]) -> Any:
@@ -66,6 +66,8 @@ def _decode(content: bytes, place: Place) -> str:
 
 def read_text(text: str, start: Place, problems: list[Problem]) -> Any:
     """`start` is the place of the first line; with line 0, places have no line."""
+    if len(text) > MOST_BYTES:
+        raise ConfigError(Problem("expected a YAML config, found a text of over 1 MiB.", start))
     return _Reader(re.sub(r"\r\n?", "\n", text), start, problems).document()
 
 
@@ -84,7 +86,7 @@ class _Reader:
         self._lines = text.split("\n")
         self._start = start
         self._problems = problems
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._anchors: dict[str, Any] = {}
         self._values = 0
 
     def document(self) -> Any:
@@ -101,6 +103,11 @@ class _Reader:
                     raise self._failure("a config is one document. Remove this '---'.", event.start_mark.line)
         except yaml.MarkedYAMLError as failure:
             raise self._syntax_error(failure) from None
+        except (OverflowError, ValueError) as failure:  # As in "C:\\Uffffffff".
+            if isinstance(failure, ConfigError):
+                raise
+            message = "a backslash in double quotes starts an escape. Use single quotes."
+            raise self._failure(message, self._parser.line) from None
         except yaml.reader.ReaderError as failure:
             line = self._text.count("\n", 0, failure.position)
             message = f"the control character U+{failure.character:04X} is not allowed. Remove it."
@@ -153,17 +160,16 @@ class _Reader:
 
     def _value(self, depth: int) -> Any:
         event = self._parser.get_event()
-        line, before = event.start_mark.line, self._values
+        line = event.start_mark.line
         value: Any
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._failure(f"no finished value above is marked '&{event.anchor}'. {_STAR}", line)
-            value, size = self._anchors[event.anchor]
-            self._count(size, line)
+            value = self._anchors[event.anchor]
+            size, height = extent(value, MOST_VALUES)
+            self._count(size, depth + height, line)
             return value
-        self._count(1, line)
-        if depth > DEEPEST:
-            raise self._failure(f"values are nested more than {DEEPEST} deep.", line)
+        self._count(1, depth, line)
         if event.tag and event.tag not in _STANDARD_TAGS:
             raise self._failure(f"a config is plain data, and takes no tag such as '{event.tag}'.", line)
         if isinstance(event, yaml.ScalarEvent):
@@ -173,10 +179,12 @@ class _Reader:
         else:
             value = self._map(depth, line)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before
+            self._anchors[event.anchor] = value
         return value
 
-    def _count(self, values: int, line: int) -> None:
+    def _count(self, values: int, depth: int, line: int) -> None:
+        if depth > DEEPEST:
+            raise self._failure(f"values are nested more than {DEEPEST} deep.", line)
         self._values += values
         if self._values > MOST_VALUES:
             raise self._failure(f"the config has over {MOST_VALUES:,} values, counting aliases.", line)

@@ -64,6 +64,25 @@ def as_list(items: list[Any], like: Any = None) -> List:
     return List((item, place_of(items if like is None else like, i)) for i, item in enumerate(items))
 
 
+def extent(value: Any, enough: int) -> tuple[int, int]:
+    """How many values it holds, and how deeply nested. Each 100 letters count as one more.
+
+    Shared parts count at each use, so counting stops once it is past `enough`.
+    """
+    size, height, pending = 0, 0, [(value, 0)]
+    while pending and size <= enough:
+        item, depth = pending.pop()
+        size, height = size + 1, max(height, depth)
+        if isinstance(item, str):
+            size += len(item) // 100
+        elif isinstance(item, dict):
+            size += sum(map(len, item)) // 100
+            pending += ((each, depth + 1) for each in item.values())
+        elif isinstance(item, list):
+            pending += ((each, depth + 1) for each in item)
+    return size, height
+
+
 def as_typed(value: Any) -> Any:
     """Numbers as the text that was written, for where text is expected."""
     if isinstance(value, list):

@@ -18,6 +18,9 @@ from cltrain.engine.graph.dtypes import Array
 
 COLOUR = 1 << 24
 """Added to a mask's 0xRRGGBB, to tell it from a number."""
+MOST_PIXELS = 2**28
+"""A phone's 200 megapixels fit."""
+_TOO_LARGE = f"it has over {MOST_PIXELS:,} pixels, which is the limit. Scale it down, or cut it into tiles"
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _QUARTER_TURNS = (5, 6, 7, 8)
@@ -86,6 +89,8 @@ def read_mask(path: str, size: tuple[int, ...], image_path: str) -> Array:
 def _formats() -> list[str]:
     """Those that this Pillow has. Others, such as EPS, would run programs."""
     Image.init()
+    if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below what cameras take.
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
@@ -98,7 +103,11 @@ def _opened(path: str) -> Iterator[Image.Image]:
         if path.lower().endswith(UNREADABLE_SUFFIXES):
             raise ValueError("this format cannot be read. Convert it to JPEG or PNG")
         with Image.open(path, formats=_formats()) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise ValueError(_TOO_LARGE)
             yield image
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise BrokenImage(f"{path}: {_TOO_LARGE}") from None
     except UnidentifiedImageError:
         raise BrokenImage(f"{path}: it is not an image, or its start is damaged") from None
     except MemoryError:

@@ -4,6 +4,7 @@ import datetime
 import logging
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,15 @@ from typing import Any
 from cltrain.data.tables.delimited import Record
 from cltrain.data.tables.numbers import number_text
 from cltrain.errors import InputError
+from cltrain.formats.declared import check_declared
 from cltrain.spec.problems import suggest
+
+MOST_ROWS = 2**20
+"""Excel's own limit."""
+MOST_RATIO = 200
+"""Of the unpacked parts to the file."""
+MOST_CELLS_A_BYTE = 50
+_FREE_CELLS = 2_000_000
 
 _log = logging.getLogger(__name__)
 
@@ -22,10 +31,13 @@ def workbook_records(path: Path, sheet: str | None, lenient: bool = False) -> It
 
     try:
         with path.open("rb") as file:
+            with zipfile.ZipFile(file) as archive:
+                unpacked = sum(part.file_size for part in archive.infolist())
+            check_declared("its parts", unpacked, path.stat().st_size, MOST_RATIO)
             with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which hold no data.
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             chosen = _choose_sheet(path, book, None if lenient and sheet not in book.sheetnames else sheet)
-            for number, row in enumerate(chosen.iter_rows(), 1):
+            for number, row in enumerate(_rows(path, chosen), 1):
                 yield number, [_text(cell) for cell in row]
     except InputError:
         raise
@@ -33,6 +45,20 @@ def workbook_records(path: Path, sheet: str | None, lenient: bool = False) -> It
         raise InputError(
             f"{path}: expected an .xlsx workbook, but it cannot be read ({error}). Save it as .xlsx or CSV."
         ) from error
+
+
+def _rows(path: Path, sheet: Any) -> Iterator[Any]:
+    """Empty rows and cells are made up as far as the next one's address says, however far that is."""
+    cells, most_cells = 0, max(_FREE_CELLS, MOST_CELLS_A_BYTE * path.stat().st_size)
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells += len(row)
+        if number > MOST_ROWS or cells > most_cells:
+            found = f"{MOST_ROWS:,} rows" if number > MOST_ROWS else f"{most_cells:,} cells"
+            raise InputError(
+                f"{path}: the sheet '{sheet.title}' spans over {found}, most of them empty. "
+                "Copy the table into a new workbook, or save it as CSV."
+            )
+        yield row
 
 
 def _choose_sheet(path: Path, book: Any, name: str | None) -> Any:
@@ -46,7 +72,8 @@ def _choose_sheet(path: Path, book: Any, name: str | None) -> Any:
     filled = [
         title
         for title, sheet in sheets.items()
-        if sheet.sheet_state == "visible" and any(cell is not None for row in sheet.values for cell in row)
+        if sheet.sheet_state == "visible"
+        and any(cell.value is not None for row in _rows(path, sheet) for cell in row)
     ]
     if len(filled) > 1:
         _log.warning(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from cltrain.cli.options import Config, Debug, DeviceChoice, Json, Overrides, refuse_unbuilt
+from cltrain.cli.options import Config, DeviceChoice, Json, Overrides, refuse_unbuilt
 from cltrain.cli.output import console, print_json
 
 
@@ -21,7 +21,9 @@ def fit(
     devices: Annotated[str | None, Option(hidden=True)] = None,
     device: DeviceChoice = None,
     json: Json = False,
-    debug: Debug = False,
+    debug: Annotated[
+        bool, Option("--debug", help="Show tracebacks, and name the first layer that is not finite. Slower.")
+    ] = False,
 ) -> None:
     """Train the model of a config, into a new run folder."""
     from cltrain.cli.progress import Bar, Lines
@@ -36,7 +38,7 @@ def fit(
     screen = console(json)
     display = Bar(screen) if screen.is_interactive else Lines(screen)
     try:
-        result = loop.fit(experiment, out, overrides or (), display)
+        result = loop.fit(experiment, out, overrides or (), display, debug=debug)
     finally:
         display.close()
     display.summarise(result)

@@ -14,7 +14,7 @@ from cltrain.nn.blocks import Block
 from cltrain.nn.builder import Builder
 from cltrain.nn.input_ids import NO_IDS, InputIds
 from cltrain.nn.objective import final_activation
-from cltrain.nn.trace import Lookup, Trace, key_of
+from cltrain.nn.trace import LayerRow, Lookup, Trace, key_of
 from cltrain.spec.problems import ConfigError, Problem
 
 
@@ -22,6 +22,9 @@ class Forward(NamedTuple):
     output: Tensor
     updates: dict[str, Tensor]
     """New values of the weights that follow the data, such as moving statistics. Empty in inference."""
+    input: Tensor
+    layers: list[tuple[LayerRow, Tensor]]
+    """Each layer with its output."""
 
 
 class Network:
@@ -79,7 +82,8 @@ class Network:
         `epoch`, counted from 1, decides which layers are still frozen; by default only those that stay so.
         """
         trace = Trace(weights, training, keys, first_sample, epoch)
-        return Forward(self._run(trace, x), trace.updates)
+        output = self._run(trace, x)
+        return Forward(output, trace.updates, x, list(zip(trace.rows, trace.outputs, strict=True)))
 
     def lookups(self, x: Tensor) -> list[Lookup]:
         """What the layers use as indices, as expressions of the input alone."""

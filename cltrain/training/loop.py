@@ -15,6 +15,7 @@ from cltrain.model.checkpoint import Epoch, RunRecord
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.experiment import Experiment
 from cltrain.model.locate import BEST, LAST
+from cltrain.training.divergence import diagnose
 from cltrain.training.interrupts import StopRequest
 from cltrain.training.memory import advice_if_too_large, check_thawed
 from cltrain.training.run_folder import append_metrics, check_free, create_run
@@ -74,8 +75,8 @@ class Training:
 
     folder: Path
 
-    def __init__(self, step: TrainingStep, overrides: Sequence[str], listener: Listener):
-        self.step, self._listener = step, listener
+    def __init__(self, step: TrainingStep, overrides: Sequence[str], listener: Listener, debug: bool = False):
+        self.step, self._listener, self._debug = step, listener, debug
         train, splits = step.experiment.train, step.dataset.splits
         self.monitor = train.watched(step.pipeline.objective.directions, "validation" in splits)
         self.steps = int(step.state[STEP])
@@ -167,7 +168,7 @@ class Training:
         while self.steps < end and not stop.signal:
             program()
             self.steps += 1
-            if clock() >= self._next_poll:
+            if clock() >= self._next_poll or (self._debug and self.step.state[FAILED_STEP]):
                 self._listener.progressed(self, self._running_metrics())
                 self._next_poll = clock() + POLL_SECONDS
 
@@ -198,10 +199,7 @@ class Training:
         self._listener.epoch_done(self, epoch)
 
     def _explain(self, error: Diverged) -> str:
-        cause = (
-            f"The learning rate, {self.step.experiment.optimizer.lr:g}, may be too high: lower optimizer.lr"
-        )
-        cause += ", or use amp=bf16, which has a wider range." if self.step.amp == "fp16" else "."
+        cause = diagnose(self.step, self._debug)
         kept = " and ".join(str(self.folder / name) for name in (BEST, LAST) if (self.folder / name).exists())
         saved = f"Intact, from before that: {kept}" if kept else "No epoch had been saved."
         return f"training stopped: {error}.\n  {cause}\n  {saved}"
@@ -212,10 +210,12 @@ def fit(
     out: Path | None = None,
     overrides: Sequence[str] = (),
     listener: Listener | None = None,
+    debug: bool = False,
 ) -> FitResult:
     """Trains into `out`, by default a new folder under runs/. A run that cannot start leaves no folder.
 
     The experiment has its `overrides` applied already; they are only recorded.
+    With `debug` each step is waited for, so that one that diverges can be looked into.
     """
     started = time.perf_counter()
     if out is not None:
@@ -223,5 +223,5 @@ def fit(
     with advice_if_too_large(experiment):
         step = prepare_step(experiment)
         check_thawed(step)
-        training = Training(step, overrides, listener or Listener())
+        training = Training(step, overrides, listener or Listener(), debug)
     return training.run(out, started)

@@ -20,6 +20,7 @@ from cltrain.model.pipeline import Pipeline, build_pipeline
 from cltrain.model.review import review_training
 from cltrain.model.totals import Totals
 from cltrain.nn.batch import Batch
+from cltrain.nn.network import Forward
 from cltrain.optim import loss_scale
 from cltrain.training import accumulation
 from cltrain.training.update import STEP, Update
@@ -41,6 +42,7 @@ class Backward:
     """By trainable weight, with the loss scale taken out again."""
     statistics: Tensors
     """New values for batch norm's moving statistics."""
+    forward: Forward
 
 
 class TrainingStep:
@@ -122,7 +124,7 @@ class TrainingStep:
                 gradients = [gradient * (1 / scale) for gradient in grad(loss * scale, trainable)]
             else:
                 gradients = grad(loss, trainable)
-        return Backward(batches, loss, dict(zip(names, gradients, strict=True)), forward.updates)
+        return Backward(batches, loss, dict(zip(names, gradients, strict=True)), forward.updates, forward)
 
     def _position(self, tensors: Tensors) -> Tensor:
         """Of the batch in its epoch."""

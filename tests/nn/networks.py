@@ -28,7 +28,7 @@ def random_weights(network):
 def run(network, weights, x, **options):
     """The output and the updated statistics."""
     held = {name: placeholder(name, value.shape) for name, value in weights.items()}
-    output, updates = network.forward(held, placeholder("x", x.shape), **options)
+    output, updates, *_ = network.forward(held, placeholder("x", x.shape), **options)
     values = evaluate({"output": output, **updates}, {"x": x, **weights})
     return values.pop("output"), values
 

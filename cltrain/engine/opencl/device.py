@@ -99,6 +99,8 @@ class OpenCLState(State):
     def __init__(self, device: OpenCLDevice):
         super().__init__(device)
         self.buffers: dict[str, Any] = {}
+        self.schedules: Choices = {}
+        """Those of its programs so far. Imposed on the same device, they give the same plans."""
         self._programs = weakref.WeakSet[LaunchList]()
         if device.target.cuts_loops:
             self.buffers[LOOP_GUARD] = new_guard(device.context)
@@ -122,6 +124,8 @@ class OpenCLState(State):
                 target, tuned = replace(self.device.target, max_group_size=refusal.allowed), {}
             else:
                 self._programs.add(program)
+                if tuned is self.device.tuned:  # Smaller groups are reached only by the same refusal.
+                    self.schedules = {**self.schedules, **plan.schedules}
                 return program
 
     def staging(self, names: Sequence[str]) -> OpenCLStaging:

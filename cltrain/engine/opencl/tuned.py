@@ -11,14 +11,21 @@ from cltrain.engine.opencl.cache import DeviceCache
 _KEY = "tuned schedules"
 
 
-def read_tuned(cache: DeviceCache) -> dict[str, Schedule]:
-    entries: dict[str, dict[str, Any]] = json.loads(cache.get(_KEY) or b"{}")
+def as_entries(choices: Choices) -> dict[str, dict[str, Any]]:
+    return {key: {"template": schedule.template, **asdict(schedule)} for key, schedule in choices.items()}
+
+
+def from_entries(entries: dict[str, dict[str, Any]]) -> dict[str, Schedule]:
+    copies = {key: dict(fields) for key, fields in entries.items()}
     try:
-        return {key: SCHEDULES[fields.pop("template")](**fields) for key, fields in entries.items()}
+        return {key: SCHEDULES[fields.pop("template")](**fields) for key, fields in copies.items()}
     except (KeyError, TypeError):  # Written by a release with other schedules.
         return {}
 
 
+def read_tuned(cache: DeviceCache) -> dict[str, Schedule]:
+    return from_entries(json.loads(cache.get(_KEY) or b"{}"))
+
+
 def write_tuned(cache: DeviceCache, choices: Choices) -> bool:
-    entries = {key: {"template": schedule.template, **asdict(schedule)} for key, schedule in choices.items()}
-    return cache.put(_KEY, json.dumps(entries).encode())
+    return cache.put(_KEY, json.dumps(as_entries(choices)).encode())

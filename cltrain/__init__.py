@@ -57,21 +57,26 @@ def fit(
     overrides: Sequence[str] | Mapping[str, Any] | None = None,
     *,
     out: str | PathLike[str] | None = None,
+    resume: bool = False,
 ) -> FitResult:
     """Trains as `cltrain fit` does, and prints nothing.
 
     `overrides` is a list such as ["train.epochs=3"], or a map such as {"train.epochs": 3}. The result has
     `run`, `device`, `epochs`, `steps`, `seconds` and `metrics`, and `load` takes it. After Ctrl-C the run
-    is saved, and then KeyboardInterrupt is raised.
+    is saved, and then KeyboardInterrupt is raised; `resume` continues it.
     """
     from cltrain.model.experiment import load_experiment
     from cltrain.spec.values import plain
-    from cltrain.training import loop
+    from cltrain.training import loop, resuming
 
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(plain(v), ensure_ascii=False)}" for key, v in overrides.items()]
     changes = [overrides] if isinstance(overrides, str) else list(overrides or ())
-    result = loop.fit(load_experiment(Path(config), changes), None if out is None else Path(out), changes)
+    folder = None if out is None else Path(out)
+    if resume:
+        result = resuming.resume(Path(config), folder, changes)
+    else:
+        result = loop.fit(load_experiment(Path(config), changes), folder, changes)
     if result.signal:
         signal.raise_signal(result.signal)
     return result

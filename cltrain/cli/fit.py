@@ -1,7 +1,10 @@
 """`cltrain fit`"""
 
-import signal
+import shlex
+import subprocess
+import sys
 from dataclasses import asdict
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
@@ -11,13 +14,20 @@ from cltrain.cli.options import Config, DeviceChoice, Json, Overrides, refuse_un
 from cltrain.cli.output import console, print_json
 
 
+def _resume_command(config: Path, run: Path) -> str:
+    words = ["cltrain", "fit", str(config), "--out", str(run), "--resume"]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
 def fit(
     config: Config,
     overrides: Overrides = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="A new or empty folder; by default runs/<name>-<n>.")
     ] = None,
-    resume: Annotated[bool, Option("--resume", hidden=True)] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue the run in --out, or else the newest of this name.")
+    ] = False,
     devices: Annotated[str | None, Option(hidden=True)] = None,
     device: DeviceChoice = None,
     json: Json = False,
@@ -25,20 +35,24 @@ def fit(
         bool, Option("--debug", help="Show tracebacks, and name the first layer that is not finite. Slower.")
     ] = False,
 ) -> None:
-    """Train the model of a config, into a new run folder."""
-    from cltrain.cli.progress import Bar, Lines
+    """Train the model of a config, into a new run folder or one to resume."""
+    from cltrain.cli.progress import Bar, Lines, exit_status
     from cltrain.model.experiment import load_experiment
-    from cltrain.training import loop
+    from cltrain.training import loop, resuming
 
-    refuse_unbuilt("--resume", resume, "Leave it out to start a new run.")
     refuse_unbuilt("--devices", devices, "Choose one device with --device.")
-    experiment = load_experiment(config, overrides or ())
-    if device is not None:
-        experiment = experiment.model_copy(update={"device": device})
+    # As an override, the device is one of the things that a resumed run remembers.
+    changes = [
+        *(overrides or ()),
+        *([] if device is None else [f"device={dumps(device, ensure_ascii=False)}"]),
+    ]
     screen = console(json)
-    display = Bar(screen) if screen.is_interactive else Lines(screen)
+    display = (Bar if screen.is_interactive else Lines)(screen, lambda run: _resume_command(config, run))
     try:
-        result = loop.fit(experiment, out, overrides or (), display, debug=debug)
+        if resume:
+            result = resuming.resume(config, out, changes, display, debug)
+        else:
+            result = loop.fit(load_experiment(config, changes), out, changes, display, debug)
     finally:
         display.close()
     display.summarise(result)
@@ -47,4 +61,4 @@ def fit(
         summary["interrupted"] = summary.pop("signal") is not None
         print_json(summary)
     if result.signal:
-        raise Exit(130 if result.signal == signal.SIGINT else 143)
+        raise Exit(exit_status(result.signal))

@@ -1,9 +1,13 @@
 """What `fit` shows while it runs: a bar on a terminal, and plain lines elsewhere."""
 
 import math
+import os
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from signal import SIGINT
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -24,11 +28,15 @@ def format_duration(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 
 
+def exit_status(signal: int) -> int:
+    return 130 if signal == SIGINT else 143
+
+
 class Lines(Listener):
     """A line for each epoch."""
 
-    def __init__(self, screen: Console):
-        self._screen = screen
+    def __init__(self, screen: Console, resume_command: Callable[[Path], str]):
+        self._screen, self._resume_command = screen, resume_command
         self._marks: deque[tuple[float, int]] = deque(maxlen=40)  # Times and steps, for the recent speed.
         self._printed = time.perf_counter()
 
@@ -45,7 +53,12 @@ class Lines(Listener):
         self._say(f"Compiling for {run.record.device}, in {precision}")
 
     def started(self, run: Training) -> None:
-        self._say(f"Training into {run.folder}")
+        if run.is_finished:
+            advice = "train.early_stopping" if run.steps < run.total_steps else "train.epochs"
+            advice = "train.max_steps" if run.steps == run.step.experiment.train.max_steps else advice
+            self._say(f"{run.folder} is finished. To train on, raise {advice}.")
+        else:
+            self._say(f"Training into {run.folder}")
         self._began = time.perf_counter(), run.steps
 
     def progressed(self, run: Training, metrics: dict[str, float]) -> None:
@@ -60,6 +73,13 @@ class Lines(Listener):
     def epoch_done(self, run: Training, epoch: Epoch) -> None:
         self._say(f"{self._epoch_line(run, epoch)}  {self._pace(run)}")
 
+    def abandoned(self, run: Training, signal: int) -> None:
+        try:
+            self._screen.show_cursor()
+            self._say(f"\nLeft at once. To go on from the last save: {self._resume_command(run.folder)}")
+        finally:
+            os._exit(exit_status(signal))  # An orderly end would wait for the device and the disk.
+
     def close(self) -> None:
         """Leaves the screen fit for other output."""
 
@@ -72,6 +92,8 @@ class Lines(Listener):
             self._say(f"Trained {result.steps:,} steps in {result.seconds:.1f} s.")
         if result.best_epoch is not None:
             self._say(f"The best epoch, {result.best_epoch}, is saved in {result.run / BEST}")
+        if result.signal:
+            self._say(f"To go on: {self._resume_command(result.run)}")
 
     def _say(self, text: str) -> None:
         # A closed pipe or terminal must not cost the run. Rich would end the process.
@@ -89,6 +111,8 @@ class Lines(Listener):
     def _pace(self, run: Training) -> str:
         # The first step is slow, so it counts only until there is another to go by.
         since, steps = self._marks[0] if self._marks and self._marks[0][1] < run.steps else self._began
+        if run.steps == steps:  # A resumed run had only its validation left to do.
+            return ""
         seconds = (time.perf_counter() - since) / (run.steps - steps)
         left = format_duration(seconds * (run.total_steps - run.steps))
         return f"{run.step.samples_per_step / seconds:,.0f} samples/s  {left} left"
@@ -97,8 +121,8 @@ class Lines(Listener):
 class Bar(Lines):
     """A bar under the epochs' lines. Drawing takes milliseconds, so it waits for the loop's reports."""
 
-    def __init__(self, screen: Console):
-        super().__init__(screen)
+    def __init__(self, screen: Console, resume_command: Callable[[Path], str]):
+        super().__init__(screen, resume_command)
         self._waiting: list[str] = []
         self._progress = Progress(
             TextColumn("{task.description}", table_column=Column(no_wrap=True)),

@@ -23,6 +23,18 @@ def _replace(partial: Path, path: Path) -> None:
     partial.replace(path)
 
 
+def is_refusal(error: Exception) -> bool:
+    """Whether a write failed as it does on Windows while another program has the file open."""
+    return isinstance(error, PermissionError) or isinstance(error.__cause__, PermissionError)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that killed processes left. No other process may be writing here."""
+    for partial in folder.glob(".*.partial"):
+        with suppress(OSError):
+            partial.unlink()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and on the disk."""

@@ -33,6 +33,23 @@ class Epoch(BaseModel):
     metrics: dict[str, float]
 
 
+class Fingerprint(BaseModel):
+    """Tells whether a split has changed."""
+
+    model_config = ConfigDict(frozen=True)
+
+    samples: int
+    checksum: int
+
+
+class KernelChoices(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    driver: str
+    """A digest of the device's name and its driver's version."""
+    schedules: dict[str, dict[str, Any]]
+
+
 class RunRecord(BaseModel):
     """What the host knows of a run so far."""
 
@@ -41,9 +58,10 @@ class RunRecord(BaseModel):
     device: str
     amp: Amp
     overrides: tuple[str, ...]
-    data_checksum: int
+    splits: dict[str, Fingerprint]
     steps_per_epoch: int
     monitor: str
+    kernels: KernelChoices | None = None
     best_score: float | None = None
     best_epoch: int | None = None
     history: tuple[Epoch, ...] = ()

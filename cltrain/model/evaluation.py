@@ -1,7 +1,7 @@
 """The loss and metrics of a whole split, with every sample counted exactly once."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -43,11 +43,13 @@ class Evaluator:
         state.declare(_POSITION, (), "int32")
         self._program = self._feed.feeding(jit(self._next_batch, state, amp), lambda: 0)
 
-    def __call__(self) -> dict[str, float]:
+    def __call__(self, before_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
+        """`before_batch` may raise, to leave early."""
         self._state[_POSITION] = 0
         self._feed.rewind()
         rows: dict[str, list[Array]] = {name: [] for name in self._state if name.startswith(_ROWS)}
         for _ in range(0, self._samples, self._batch_size):
+            before_batch()
             self._program()
             for name, parts in rows.items():
                 parts.append(self._state[name])

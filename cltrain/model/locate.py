@@ -42,12 +42,22 @@ def newest_run() -> Path:
     return max(saved, key=lambda file: (file.stat().st_mtime_ns, file)).parent
 
 
+def spare_name(path: Path) -> Path:
+    """Where a checkpoint goes while a viewer keeps it from being replaced."""
+    return path.with_suffix(".new.h5")
+
+
+def latest_copy(path: Path) -> Path:
+    copies = [file for file in (path, spare_name(path)) if file.is_file()]
+    return max(copies, key=lambda file: file.stat().st_mtime_ns, default=path)
+
+
 def _checkpoint_of(run: Path) -> Path:
     if (run / BEST).is_file():
-        return run / BEST
+        return latest_copy(run / BEST)
     if (run / LAST).is_file():
         _log.warning("%s has no %s, so its %s is used.", run, BEST, LAST)
-        return run / LAST
+        return latest_copy(run / LAST)
     inner = sorted(file.parent for file in run.glob(f"*/{BEST}"))
     advice = f" Name a run inside it, such as {inner[-1]}." if inner else ""
     raise InputError(f"{run}: expected a run folder, found neither {BEST} nor {LAST} in it.{advice}")

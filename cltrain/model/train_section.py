@@ -11,7 +11,6 @@ from cltrain.spec.options import Also, Options
 from cltrain.spec.problems import suggest
 
 _NOT_BUILT = {
-    "checkpoint_every": "checkpoints by step count",
     "init_from": "training from saved weights",
 }
 
@@ -72,6 +71,8 @@ class TrainSection(Options):
         EarlyStopping | None, BeforeValidator(_patience_alone), Also(PositiveInt | Literal[False])
     ] = None
     """Stops after this many epochs in a row in which `monitor` did not improve."""
+    checkpoint_every: PositiveInt | None = None
+    """Also saves last.h5 after every so many steps, whatever that costs."""
     accumulate: PositiveInt = 1
     """A step averages the gradients of this many batches, in the memory of one."""
     clip_norm: PositiveFloat | None = None

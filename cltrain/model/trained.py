@@ -140,7 +140,7 @@ class Model:
             raise InputError(
                 f"{self.path}: its data has no {lacking} split. Choose from: {', '.join(splits)}."
             )
-        trained_on = saved.training.record.data_checksum if saved.training else None
+        trained_on = saved.training.record.splits["train"].checksum if saved.training else None
         if wanted != "test" and trained_on not in (None, splits["train"].checksum()):
             _log.warning("the data has changed since training, so the %s split has too.", wanted)
         return wanted, splits[wanted]

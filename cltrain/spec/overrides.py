@@ -15,6 +15,21 @@ SpellOut = Callable[[str, Any, Place | None], Map]
 """Turns the name and argument of a layer or block, which no schema describes, into its options."""
 
 
+class TypedIn(str):
+    """An override of an earlier command. Its paths are relative to where that ran, if that still exists."""
+
+    folder: Path
+
+    def __new__(cls, text: str, folder: Path) -> "TypedIn":
+        typed = super().__new__(cls, text)
+        typed.folder = folder
+        return typed
+
+    @staticmethod
+    def folder_of(text: str) -> Path:
+        return text.folder if isinstance(text, TypedIn) and text.folder.is_dir() else Path.cwd()
+
+
 @dataclass(frozen=True)
 class Override:
     keys: tuple[str, ...]
@@ -23,7 +38,7 @@ class Override:
 
     @classmethod
     def parse(cls, text: str, problems: list[Problem]) -> "Override":
-        place = Place(f"override '{text}'", 0, Path.cwd())
+        place = Place(f"override '{text}'", 0, TypedIn.folder_of(text))
         path, equals, value = text.partition("=")
         keys = tuple(path.strip().replace("[", ".").replace("]", "").split("."))
         if not equals or not all(keys):

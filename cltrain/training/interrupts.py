@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from collections.abc import Callable
 from types import FrameType
 from typing import Any, Self
 
@@ -11,11 +12,17 @@ def _stop_signals() -> list[int]:
     return [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
 
-class StopRequest:
-    """While entered, notes the first signal. A second one acts as it would have without us."""
+class Stopped(Exception):
+    """Leaves work that a resumed run does again."""
 
-    def __init__(self) -> None:
+
+class StopRequest:
+    """While entered, notes the first signal. A second one calls `insisted`, and if that returns, acts as it
+    would have without us."""
+
+    def __init__(self, insisted: Callable[[int], None] = lambda number: None) -> None:
         self.signal: int | None = None
+        self._insisted = insisted
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -27,9 +34,17 @@ class StopRequest:
     def __exit__(self, *_: object) -> None:
         self._restore()
 
+    def check(self) -> None:
+        if self.signal:
+            raise Stopped
+
     def _note(self, number: int, _: FrameType | None) -> None:
-        self.signal = number
+        if self.signal is None:
+            self.signal = number
+            return
         self._restore()
+        self._insisted(number)
+        signal.raise_signal(number)
 
     def _restore(self) -> None:
         while self._previous:

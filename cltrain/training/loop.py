@@ -15,13 +15,16 @@ from cltrain.model.checkpoint import Epoch, RunRecord
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.experiment import Experiment
 from cltrain.model.locate import BEST, LAST
+from cltrain.training.changes import fingerprints
 from cltrain.training.divergence import diagnose
-from cltrain.training.interrupts import StopRequest
+from cltrain.training.interrupts import Stopped, StopRequest
+from cltrain.training.lock import RunLock
 from cltrain.training.memory import advice_if_too_large, check_thawed
-from cltrain.training.run_folder import append_metrics, check_free, create_run
+from cltrain.training.run_folder import MetricsFile, begin, check_free, create_run
 from cltrain.training.saver import Diverged, Saver
+from cltrain.training.schedules import choices_of
 from cltrain.training.step import TrainingStep, prepare_step
-from cltrain.training.update import FAILED_STEP, LEARNING_RATE, STEP
+from cltrain.training.update import FAILED_STEP, LEARNING_RATE
 
 POLL_SECONDS = 0.25
 """Reading the state empties the device's queue, so within an epoch it is read only this often."""
@@ -69,6 +72,9 @@ class Listener:
     def epoch_done(self, run: Training, epoch: Epoch) -> None:
         """After its validation."""
 
+    def abandoned(self, run: Training, signal: int) -> None:
+        """A second signal came before the run was saved. This is called from its handler."""
+
 
 class Training:
     """One run, from a prepared step to its last checkpoint."""
@@ -76,25 +82,31 @@ class Training:
     folder: Path
 
     def __init__(self, step: TrainingStep, overrides: Sequence[str], listener: Listener, debug: bool = False):
-        self.step, self._listener, self._debug = step, listener, debug
+        self.step, self._overrides, self._listener, self._debug = step, overrides, listener, debug
         train, splits = step.experiment.train, step.dataset.splits
         self.monitor = train.watched(step.pipeline.objective.directions, "validation" in splits)
-        self.steps = int(step.state[STEP])
+        self.steps = 0
         self.total_steps = train.epochs * step.steps_per_epoch
         self.total_steps = min(self.total_steps, train.max_steps or self.total_steps)
         self.record = RunRecord(
             device=step.state.device.name,
             amp=step.amp,
-            overrides=tuple(overrides),
-            data_checksum=splits["train"].checksum(),
+            overrides=tuple(map(str, overrides)),
+            splits=fingerprints(step.dataset),
             steps_per_epoch=step.steps_per_epoch,
             monitor=self.monitor.name,
+            kernels=choices_of(step.state),
         )
         self.validation_seconds = 0.0
-        self._stop = StopRequest()
+        self._stop = StopRequest(lambda signal: listener.abandoned(self, signal))
         self._next_poll = 0.0
-        listener.preparing(self)
-        self._program = step.compile(self.steps // step.steps_per_epoch + 1)
+        self._in_a_step = False
+
+    def compile(self) -> None:
+        """Comes after a resumed run has its state and record back, and before `run`."""
+        step, splits = self.step, self.step.dataset.splits
+        self._listener.preparing(self)
+        self._program = step.compile(len(self.record.history) + 1)
         self._validate = None
         if "validation" in splits:
             data = step.experiment.data
@@ -102,21 +114,27 @@ class Training:
                 step.state, step.pipeline, splits["validation"], data.batch_size, step.amp, data.stream
             )
         self._saver = Saver(step)
+        self._note_kernels()
 
-    def run(self, out: Path | None, started: float) -> FitResult:
+    def run(self, lock: RunLock, started: float) -> FitResult:
+        self.folder, self._lock, self._metrics_file = lock.folder, lock, MetricsFile(lock.folder)
         with self._stop, closing(self._saver):
-            self.folder = create_run(self.step.experiment, out)
+            begin(self.folder, self.step.experiment, self._overrides)
+            self._metrics_file.update(self.record.history)
             self._listener.started(self)
-            self._saver.start(self.folder)
+            self._saver.start(lock)
             first_step, began = self.steps, time.perf_counter()
             try:
-                self._train()
+                with suppress(Stopped):
+                    self._train()
                 seconds = time.perf_counter() - began - self.validation_seconds
                 self._saver.finish(self.record)
+                self._metrics_file.update(self.record.history)
             except Exception as error:
                 # Whatever can still be saved is, but the first error is the one to report.
                 with suppress(Exception):
-                    self._saver.finish(None if isinstance(error, Diverged) else self.record)
+                    spoiled = isinstance(error, Diverged) or self._in_a_step
+                    self._saver.finish(None if spoiled else self.record)
                 if isinstance(error, Diverged):
                     raise RunError(self._explain(error)) from error
                 raise
@@ -135,13 +153,22 @@ class Training:
             signal=self._stop.signal,
         )
 
+    @property
+    def is_finished(self) -> bool:
+        """An epoch counts once it is validated, so a run may have taken its last step and not be."""
+        history = self.record.history
+        return bool(history) and (history[-1].step >= self.total_steps or self._out_of_patience())
+
+    def _note_kernels(self) -> None:
+        self.record = self.record.model_copy(update={"kernels": choices_of(self.step.state)})
+
     def _train(self) -> None:
         feed, steps_per_epoch = self.step.feed, self.step.steps_per_epoch
-        epoch = self.steps // steps_per_epoch
+        epoch = len(self.record.history)
         thaws = {each for each in self.step.pipeline.network.unfreezing_epochs if each > epoch + 1}
         with ThreadPoolExecutor(1, "cltrain-order") as ahead:
             order = ahead.submit(feed.order, epoch)
-            while self.steps < self.total_steps and not self._stop.signal and not self._out_of_patience():
+            while not self.is_finished and not self._stop.signal:
                 self.step.update.follow(self._scores(), self.monitor.maximise)
                 feed.use_order(order.result())
                 epoch += 1
@@ -150,6 +177,7 @@ class Training:
                     self._listener.thawing(self, epoch)
                     del self._program  # Its scratch memory goes before the next one's comes.
                     self._program = self.step.compile(epoch)
+                    self._note_kernels()
                 end = min(epoch * steps_per_epoch, self.total_steps)
                 self._take_steps(end)
                 metrics = self._running_metrics()
@@ -166,11 +194,26 @@ class Training:
     def _take_steps(self, end: int) -> None:
         program, stop, clock = self._program, self._stop, time.perf_counter
         while self.steps < end and not stop.signal:
+            self._in_a_step = True  # One of several batches may fail, and leave half a step.
             program()
             self.steps += 1
-            if clock() >= self._next_poll or (self._debug and self.step.state[FAILED_STEP]):
+            self._in_a_step = False
+            polls = clock() >= self._next_poll
+            if polls or (self._debug and self.step.state[FAILED_STEP]):
                 self._listener.progressed(self, self._running_metrics())
                 self._next_poll = clock() + POLL_SECONDS
+            if self.steps < end and (polls or self._asked_to_save()):
+                self._save()
+
+    def _asked_to_save(self) -> bool:
+        every = self.step.experiment.train.checkpoint_every
+        return every is not None and self.steps % every == 0
+
+    def _save(self) -> None:
+        if self._asked_to_save():
+            self._saver.save(self.record)
+        else:
+            self._saver.save_if_due(self.record)
 
     def _running_metrics(self) -> dict[str, float]:
         if failed := int(self.step.state[FAILED_STEP]):
@@ -184,7 +227,7 @@ class Training:
             raise Diverged(f"the loss of epoch {number} is not finite at step {self.steps}")
         if self._validate:
             began = time.perf_counter()
-            metrics |= {f"val_{name}": value for name, value in self._validate().items()}
+            metrics |= {f"val_{name}": value for name, value in self._validate(self._stop.check).items()}
             self.validation_seconds += time.perf_counter() - began
         lr = float(str(self.step.state[LEARNING_RATE]))  # By way of text, so that 0.001 stays 0.001.
         epoch = Epoch(epoch=number, step=self.steps, lr=lr, metrics=metrics)
@@ -195,7 +238,9 @@ class Training:
         best = {"best_score": score, "best_epoch": number} if is_best else {}
         self.record = self.record.model_copy(update={"history": (*self.record.history, epoch), **best})
         self._saver.epoch_done(self.record, is_best)
-        append_metrics(self.folder, epoch)
+        self._save()
+        self._lock.check()
+        self._metrics_file.update(self.record.history)
         self._listener.epoch_done(self, epoch)
 
     def _explain(self, error: Diverged) -> str:
@@ -224,4 +269,6 @@ def fit(
         step = prepare_step(experiment)
         check_thawed(step)
         training = Training(step, overrides, listener or Listener(), debug)
-    return training.run(out, started)
+        training.compile()
+    with closing(create_run(experiment.name, out)) as lock:
+        return training.run(lock, started)

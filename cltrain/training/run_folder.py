@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import csv
+import io
+import json
+import logging
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from cltrain.errors import InputError, RunError
+from cltrain.formats.atomic import is_refusal, remove_partial_files, replacing
 from cltrain.model.checkpoint import Epoch
 from cltrain.model.experiment import Experiment
-from cltrain.model.locate import RUNS
+from cltrain.model.locate import BEST, LAST, RUNS
+from cltrain.spec.overrides import TypedIn
+from cltrain.spec.writer import write_text
+from cltrain.training.lock import RunLock
 
 CONFIG, METRICS = "config.yaml", "metrics.csv"
+_OVERRIDES = "# For --resume, the overrides and the folders they were typed in: "
+"""Ends config.yaml, which is there before any checkpoint is."""
+_log = logging.getLogger(__name__)
 
 
 def check_free(folder: Path) -> None:
@@ -19,26 +31,41 @@ def check_free(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: expected a folder for the run, found a file. Choose another.")
     if folder.is_dir() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        advice = ", or add --resume to continue the run in it." if is_run(folder) else "."
         raise InputError(
-            f"{folder} is not empty, and a run never overwrites anything. Choose another folder."
+            f"{folder} is not empty, and a run never overwrites anything. Choose another folder{advice}"
         )
 
 
-def create_run(experiment: Experiment, folder: Path | None) -> Path:
-    """Makes the folder, by default `runs/<name>-<n>`, with the config in it."""
+def is_run(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in (BEST, LAST)) or read_overrides(folder) is not None
+
+
+def newest_named(name: str) -> Path | None:
+    """Of the runs under runs/ with this `name`, the one that was started or resumed last."""
+    line = write_text({"name": name}).strip()
+    runs = [file for file in RUNS.glob(f"*/{CONFIG}") if line in _lines(file) and is_run(file.parent)]
+    newest = max(runs, key=lambda file: (file.stat().st_mtime_ns, len(str(file)), file), default=None)
+    return newest.parent if newest else None
+
+
+def create_run(name: str, folder: Path | None) -> RunLock:
+    """Makes the folder, by default `runs/<name>-<n>`."""
     try:
-        if folder is None:
-            folder = _new_numbered_folder(experiment.name)
+        folder = folder or _new_numbered_folder(name)
         check_free(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        # Of two runs that start in one folder at once, only one creates this file.
-        with (folder / CONFIG).open("x", encoding="utf-8") as file:
-            file.write(experiment.to_yaml())
     except OSError as error:
         raise RunError(
             f"cannot start a run in {folder or RUNS}: {error.strerror}. Choose another folder with --out."
         ) from error
-    return folder
+    lock = RunLock(folder)
+    try:
+        check_free(folder)  # A short run may have come and gone since the first look.
+    except InputError:
+        lock.close()
+        raise
+    return lock
 
 
 def _new_numbered_folder(name: str) -> Path:
@@ -54,13 +81,80 @@ def _new_numbered_folder(name: str) -> Path:
         return folder
 
 
-def append_metrics(folder: Path, epoch: Epoch) -> None:
-    row = {"epoch": epoch.epoch, "step": epoch.step, "lr": epoch.lr, **epoch.metrics}
+def begin(folder: Path, experiment: Experiment, overrides: Sequence[str]) -> None:
+    """Clears away what a kill left, and writes the config."""
+    remove_partial_files(folder)
+    typed = [[text, str(TypedIn.folder_of(text))] for text in overrides]
+    with replacing(folder / CONFIG) as file:
+        file.write(f"{experiment.to_yaml()}{_OVERRIDES}{json.dumps(typed)}\n".encode())
+
+
+def read_overrides(folder: Path) -> list[str] | None:
+    """None unless the folder has a config that `begin` wrote."""
+    for line in _lines(folder / CONFIG):
+        if line.startswith(_OVERRIDES):
+            with suppress(ValueError, TypeError):
+                return [TypedIn(text, Path(place)) for text, place in json.loads(line[len(_OVERRIDES) :])]
+    return None
+
+
+def _lines(path: Path) -> list[str]:
     try:
-        with (folder / METRICS).open("a", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            if file.tell() == 0:
-                writer.writerow(row)
-            writer.writerow(row.values())
+        return path.read_text(encoding="utf-8", errors="replace").splitlines()
+    except OSError:
+        return []
+
+
+def put_back(kept: Path, path: Path) -> None:
+    """Makes `path` what `kept` is, be that a file or none."""
+    try:
+        if kept.exists():
+            kept.replace(path)
+        else:
+            path.unlink()
     except OSError as error:
-        raise RunError(f"cannot write {folder / METRICS}: {error.strerror}") from error
+        raise RunError(f"cannot write {path}: {error.strerror}") from error
+
+
+class MetricsFile:
+    """metrics.csv. It follows the record, which is what a checkpoint keeps."""
+
+    def __init__(self, folder: Path):
+        self._path = folder / METRICS
+        self._rows: int | None = None  # In the file, if that is known.
+        self._warned = False
+
+    def update(self, history: Sequence[Epoch]) -> None:
+        known, self._rows = self._rows, None
+        try:
+            self._write(history, known)
+        except (OSError, RunError) as error:
+            # A spreadsheet on Windows lets nobody write a file that it shows.
+            if not is_refusal(error):
+                cause = error.__cause__ or error
+                raise RunError(f"cannot write {self._path}: {getattr(cause, 'strerror', cause)}") from error
+            if not self._warned:
+                _log.warning("cannot write %s. If a program has it open, close it there.", self._path)
+            self._warned = True
+        else:
+            self._rows = len(history)
+
+    def _write(self, history: Sequence[Epoch], known: int | None) -> None:
+        if not history:
+            self._path.unlink(missing_ok=True)
+        elif known is None and not self._warned:
+            with replacing(self._path) as whole:
+                whole.write(_as_csv(history, header=True))
+        elif known != len(history):
+            with self._path.open("ab" if known else "wb") as file:
+                file.write(_as_csv(history[known:], header=not known))
+
+
+def _as_csv(epochs: Sequence[Epoch], header: bool) -> bytes:
+    rows = [{"epoch": each.epoch, "step": each.step, "lr": each.lr, **each.metrics} for each in epochs]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    if header:
+        writer.writerow(rows[0])
+    writer.writerows(row.values() for row in rows)
+    return text.getvalue().encode()

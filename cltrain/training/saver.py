@@ -4,6 +4,8 @@ An epoch may be shorter than the writing of one checkpoint. So files are written
 a limited rate, and between two writes the best epoch so far waits as a copy.
 """
 
+import logging
+import shutil
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -13,18 +15,23 @@ import numpy as np
 
 from cltrain.engine import Program, jit
 from cltrain.errors import RunError
+from cltrain.formats.atomic import is_refusal, replacing
 from cltrain.model.checkpoint import Checkpoint, RunRecord, TrainingState, write_checkpoint
-from cltrain.model.locate import BEST, LAST
+from cltrain.model.locate import BEST, LAST, latest_copy, spare_name
 from cltrain.model.pipeline import WEIGHTS
+from cltrain.training.lock import RunLock
 from cltrain.training.step import TrainingStep
-from cltrain.training.update import STEP
+from cltrain.training.update import FAILED_STEP, STEP
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 120.0
 """Seconds between saves. Within these, the pause is a hundred times what the last save took."""
 DEVICE_COPY_BYTES = 64 * 2**20
 """Up to this size the best epoch waits on the device, where a copy is nearly free. Larger models have
 epochs long enough to hide a read, and need the memory."""
+BEST_WHOLE_EPOCH = ".best-whole-epoch.h5"
+"""What best.h5 held before an epoch that `max_steps` cut short beat it. A resumed run takes it back."""
 _COPY = "best/"
+_log = logging.getLogger(__name__)
 
 
 class Diverged(RunError):
@@ -41,21 +48,35 @@ class Saver:
         self._writer = ThreadPoolExecutor(1, "cltrain-saver")
         self._writing: Future[None] | None = None
         self._best_in_writing: Checkpoint | None = None
-        self._due = 0.0
+        self._due = self._saved_at = 0.0
+        self._epoch_waits = False
+        self._in_use: set[Path] = set()
 
-    def start(self, folder: Path) -> None:
-        self._folder, self._due = folder, time.monotonic() + SHORTEST_PAUSE
+    def start(self, lock: RunLock) -> None:
+        self._lock, self._saved_at = lock, time.monotonic()
+        self._due = self._saved_at + SHORTEST_PAUSE
 
     def epoch_done(self, record: RunRecord, is_best: bool) -> None:
+        if is_best and record.history[-1].step % record.steps_per_epoch:
+            self._set_best_aside()
         if is_best and self._copy:
             self._copy()
             self._best = record
         elif is_best:
             self._best = self._snapshot(record)
+        self._epoch_waits = True
+
+    def save_if_due(self, record: RunRecord) -> None:
+        """After an epoch as soon as the pause allows, and within one after the longest pause."""
         if self._writing is None or self._writing.done():
             self._wait()
-            if time.monotonic() >= self._due:
+            now = time.monotonic()
+            if now >= self._due and (self._epoch_waits or now >= self._saved_at + LONGEST_PAUSE):
                 self._save(record)
+
+    def save(self, record: RunRecord) -> None:
+        self._wait()
+        self._save(record)
 
     def finish(self, record: RunRecord | None) -> None:
         """Returns when all is on the disk. Without a record, the present state is not worth keeping."""
@@ -66,15 +87,23 @@ class Saver:
         self._wait()
 
     def close(self) -> None:
-        self._writer.shutdown(wait=False)
+        """Waits for a write in progress, which must not outlast the folder's lock."""
+        self._writer.shutdown()
+
+    def _set_best_aside(self) -> None:
+        self.finish(None)
+        if (best := latest_copy(self._lock.folder / BEST)).exists():
+            with replacing(best.with_name(BEST_WHOLE_EPOCH)) as copy, best.open("rb") as original:
+                shutil.copyfileobj(original, copy)
 
     def _save(self, record: RunRecord | None) -> None:
+        self._state.wait()  # The steps in the queue are no cost of saving.
         started, best = time.monotonic(), self._best
         if isinstance(best, RunRecord):
             best = self._snapshot(best, _COPY)
         # An unwritten best epoch is newer than last.h5, so it stands in for a state that is not kept.
         last = best if record is None else self._snapshot(record)
-        self._best = None
+        self._best, self._epoch_waits, self._saved_at = None, False, time.monotonic()
         self._writing = self._writer.submit(self._write, {BEST: best, LAST: last}, started)
         self._best_in_writing = best
 
@@ -83,9 +112,28 @@ class Saver:
         for name, checkpoint in files.items():
             if checkpoint:
                 _refuse_non_finite(checkpoint)
-                write_checkpoint(self._folder / name, checkpoint)
+                self._lock.check()
+                self._write_one(self._lock.folder / name, checkpoint)
         now = time.monotonic()
         self._due = now + min(max(100 * (now - started), SHORTEST_PAUSE), LONGEST_PAUSE)
+
+    def _write_one(self, path: Path, checkpoint: Checkpoint) -> None:
+        spare = spare_name(path)
+        try:
+            write_checkpoint(path, checkpoint)
+        except RunError as error:
+            if not (is_refusal(error) and path.is_file()):
+                raise
+            try:
+                write_checkpoint(spare, checkpoint)
+            except RunError:
+                raise error from error.__cause__
+            if path not in self._in_use:
+                _log.warning("%s is open in another program. Until it is closed, %s stands in.", path, spare)
+            self._in_use.add(path)
+        else:
+            with suppress(OSError):
+                spare.unlink()
 
     def _wait(self) -> None:
         """Waits for the write in progress, and raises its error."""
@@ -112,6 +160,8 @@ def _refuse_non_finite(checkpoint: Checkpoint) -> None:
     """The step looks only at the loss, so a bad gradient may have got this far."""
     assert checkpoint.training
     arrays = checkpoint.training.arrays
+    if arrays[FAILED_STEP]:
+        raise Diverged(f"the loss is not finite at step {arrays[FAILED_STEP]}")
     for name, array in {**checkpoint.weights, **arrays}.items():
         if not np.isfinite(array).all():
             raise Diverged(f"{name} is no longer finite at step {arrays[STEP]}")

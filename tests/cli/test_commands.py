@@ -142,7 +142,6 @@ def test_bench_profiles_and_writes_each_kernel(run, device, device_choice):
         ("fit absent.yaml", "absent.yaml"),
         ("fit tiny.yaml train.epoks=2", "Did you mean 'epochs'"),
         ("fit tiny.yaml --epochs 2", "No such option"),
-        ("fit tiny.yaml --resume", "no --resume"),
         ("fit tiny.yaml --devices 0,1", "no --devices"),
         ("fit tiny.yaml --device no-such-device", "no-such-device"),
         ("eval", "no trained run"),
@@ -187,6 +186,7 @@ def test_an_interrupt_saves_the_run(number, status):
     assert process.returncode == status
     steps = int(read_checkpoint(Path("run/last.h5")).training.arrays["step"])
     assert f"Interrupted after {steps:,} steps" in rest
+    assert rest.endswith("To go on: cltrain fit tiny.yaml --out run --resume\n")
 
 
 def test_a_closed_pipe_does_not_cost_the_run():

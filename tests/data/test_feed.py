@@ -8,10 +8,11 @@ from cltrain.engine import open_device
 from cltrain.errors import InputError
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.experiment import parse_experiment
-from cltrain.training.loop import Listener, Training, fit
+from cltrain.training.loop import fit
 from cltrain.training.step import prepare_step
 from cltrain.training.update import STEP
 from tests.tiny import tiny
+from tests.training.runs import compiled, run_into
 
 # 91 training samples make 11 batches, of which steps take 10; 39 validation samples leave a short batch.
 IMAGES = """\
@@ -37,8 +38,8 @@ def changing(step):
 
 
 def trained(experiment, device, folder):
-    run = Training(prepare_step(experiment, device), (), Listener())
-    run.run(folder, 0)
+    run = compiled(prepare_step(experiment, device))
+    run_into(folder, run)
     return run.step.feed.streams, changing(run.step), [epoch.metrics for epoch in run.record.history]
 
 
@@ -115,7 +116,7 @@ def test_data_beyond_the_largest_buffer_streams_unless_that_is_forbidden(device)
 def test_the_splits_together_keep_to_a_share_of_the_devices_memory(memory, streams):
     device = open_device("numpy")
     device.memory_bytes = memory
-    run = Training(prepare_step(tiny(), device), (), Listener())
+    run = compiled(prepare_step(tiny(), device))
     assert [run.step.feed.streams, run._validate._feed.streams] == streams
 
 

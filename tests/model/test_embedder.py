@@ -12,8 +12,8 @@ from cltrain.errors import InputError
 from cltrain.model.checking import check_config
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.experiment import load_experiment
-from cltrain.training.loop import Listener, Training
 from cltrain.training.step import prepare_step
+from tests.training.runs import compiled, run_into
 
 CONFIG = Path(__file__).parents[2] / "configs" / "embedder.yaml"
 
@@ -21,7 +21,7 @@ CONFIG = Path(__file__).parents[2] / "configs" / "embedder.yaml"
 def test_recall_rises_and_the_gallery_finds_an_image_itself(device_choice, tmp_path, capsys):
     step = prepare_step(load_experiment(CONFIG, [f"device={device_choice}", "train.epochs=1"]))
     before = Evaluator(step.state, step.pipeline, step.dataset.splits["validation"], 64)()
-    after = Training(step, (), Listener()).run(tmp_path / "run", 0).metrics
+    after = run_into(tmp_path / "run", compiled(step)).metrics
     assert after["val_recall_at_1"] > before["recall_at_1"] + 0.05
     assert after["val_loss"] < before["loss"] / 2
 

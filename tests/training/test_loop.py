@@ -9,12 +9,11 @@ import cltrain
 from cltrain.errors import InputError, RunError
 from cltrain.model.checkpoint import read_checkpoint
 from cltrain.model.experiment import load_experiment
-from cltrain.model.pipeline import put_weights
 from cltrain.model.trained import Model
 from cltrain.training import loop, saver
-from cltrain.training.loop import Listener, Training, fit
-from cltrain.training.step import prepare_step
+from cltrain.training.loop import Listener, fit
 from tests.tiny import tiny, write_tiny
+from tests.training.runs import InterruptAt, arrays
 
 # Labels are noise, so validation gets worse once the model has begun to learn them by heart.
 OVERFITS = ("train.epochs=12", "model.0.units=64", "optimizer.lr=0.03")
@@ -34,23 +33,9 @@ class After(Listener):
             self.action(run)
 
 
-class InterruptAt(Listener):
-    def __init__(self, step, number=signal.SIGINT):
-        self.step, self.number = step, number
-
-    def progressed(self, run, metrics):
-        if run.steps == self.step:
-            signal.raise_signal(self.number)
-
-
 def rows(run):
     with (run / "metrics.csv").open() as file:
         return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
-
-
-def arrays(path):
-    checkpoint = read_checkpoint(path)
-    return {**checkpoint.weights, **checkpoint.training.arrays}
 
 
 def test_a_run_folder():
@@ -216,35 +201,6 @@ def test_from_python_ctrl_c_saves_and_then_raises(tmp_path, monkeypatch):
     assert read_checkpoint(Model.load("run").path).training.arrays["step"] == 2
 
 
-EVERY_FEATURE = (
-    *OVERFITS,
-    "train={epochs: 30, accumulate: 2, ema: 0.5, clip_norm: 0.5, early_stopping: 4}",
-    "scheduler={plateau: {patience: 0, factor: 0.8, cooldown: 1}}",
-    "optimizer.groups={dense_2: {lr: 0.1}}",
-    "model.1.trainable={from_epoch: 3}",
-)
-
-
-@pytest.mark.parametrize("amp", ["off", "fp16"])
-@pytest.mark.parametrize(
-    ("overrides", "stop"), [(["scheduler={cosine: 1}"], 7), *((EVERY_FEATURE, stop) for stop in (3, 4, 9))]
-)
-def test_a_checkpoint_holds_all_that_going_on_exactly_needs(monkeypatch, amp, overrides, stop):
-    monkeypatch.setattr(loop, "POLL_SECONDS", 0)
-    experiment = tiny(f"amp={amp}", *overrides)
-    unbroken = fit(experiment).run
-    saved = read_checkpoint(fit(experiment, listener=InterruptAt(stop)).run / "last.h5")
-    assert saved.training.arrays["step"] == stop
-    step = prepare_step(saved.experiment)
-    put_weights(step.state, saved.weights)
-    step.state.update(saved.training.arrays)
-    training = Training(step, (), Listener())
-    training.record = saved.training.record
-    resumed = training.run(None, started=0).run
-    np.testing.assert_equal(arrays(resumed / "last.h5"), arrays(unbroken / "last.h5"))
-    assert training.record == read_checkpoint(unbroken / "last.h5").training.record
-
-
 @pytest.mark.parametrize(
     ("spoiled", "pause"), [("weights/dense_2/bias", 1000), ("optimizer/square/dense_2/bias", 0)]
 )
@@ -266,7 +222,7 @@ def test_a_full_disk_is_reported_and_harms_no_checkpoint(tmp_path, monkeypatch):
 
     def fsync(_):
         writes.append(1)
-        if len(writes) > 2:
+        if len(writes) > 3:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("os.fsync", fsync)
@@ -281,7 +237,7 @@ def test_a_best_epoch_that_could_not_be_written_is_tried_again(tmp_path, monkeyp
     faults = [OSError(errno.ENOSPC, "No space left on device")]
 
     def fsync(_):
-        if faults:
+        if faults and (tmp_path / "run" / "config.yaml").exists():
             raise faults.pop()
 
     monkeypatch.setattr("os.fsync", fsync)

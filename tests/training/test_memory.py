@@ -5,6 +5,7 @@ import pytest
 from cltrain.errors import TooLarge
 from cltrain.training import loop, memory, step
 from tests.tiny import tiny
+from tests.training.runs import compiled, run_into
 
 WIDE = ("data.source.random.samples=2000", "model.0.units=512", "train.max_steps=1")
 
@@ -27,9 +28,9 @@ def test_the_advised_batch_size_trains(with_memory, tmp_path):
         loop.fit(tiny(*WIDE, "data.batch_size=1024"), tmp_path / "run")
     assert not (tmp_path / "run").exists()
     advised = tiny(*WIDE, re.search(r"data.batch_size=\d+", str(refusal.value))[0])
-    run = loop.Training(step.prepare_step(advised), (), loop.Listener())
+    run = compiled(step.prepare_step(advised))
     assert run.step.state.held_bytes == memory._needed_bytes(step.prepare_step(advised, small.rehearsal()))
-    assert run.run(tmp_path / "run", 0.0).steps == 1
+    assert run_into(tmp_path / "run", run).steps == 1
 
 
 def test_a_tensor_too_large_for_one_buffer_gets_a_batch_size_too(with_memory, tmp_path):

@@ -135,7 +135,10 @@ def _validate(config: Map, overrides: Overrides, problems: list[Problem]) -> Exp
         experiment = Experiment.parse(config)
     except ConfigError as failure:
         problems += [problem.under("", config.place) for problem in failure.problems]
-    problems += Outline(config.get("model"), config.get("blocks")).problems
+    outline = Outline(config.get("model"), config.get("blocks"))
+    problems += outline.problems
+    if outline.gave_up:
+        raise ConfigError(*problems)
     if problems:
         invalid = InvalidExperiment(*problems)
         with suppress(ConfigError):

@@ -52,6 +52,8 @@ class Builder:
         self.trace = trace
         self.addresses: dict[str, tuple[str, ...]] = {}
         """For each name outside the blocks, the keys that lead from the model's list to its entry."""
+        self.gave_up = False
+        """Whether a limit ended the walk."""
         self._blocks = {fold(name): (name, block) for name, block in blocks.items()}
         self._variables = Map().put("outputs", UNKNOWN if outputs is None else outputs, None)
         self._problems: dict[tuple[Place | str, str], Problem] = {}
@@ -64,6 +66,7 @@ class Builder:
         try:
             x = self._walk(model, x)
         except _GivenUp as end:
+            self.gave_up = True
             raise ConfigError(*self._problems.values(), *end.args) from None
         if self._problems:
             raise ConfigError(*self._problems.values())

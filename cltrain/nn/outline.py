@@ -20,7 +20,7 @@ class Outline:
             builder.build(model if isinstance(model, list) else [], None)
         except ConfigError as failure:
             self.problems = failure.problems
-        self.addresses = builder.addresses
+        self.addresses, self.gave_up = builder.addresses, builder.gave_up
 
     def spell_out(self, name: str, argument: Any, place: Place | None) -> Map:
         """What follows the name of a layer or block, as a map of options."""

@@ -12,7 +12,7 @@ from cltrain.spec.problems import ConfigError, Place, Problem
 from cltrain.spec.values import Integer, List, Map, Real, Text, extent
 
 MOST_BYTES = 1 << 20
-MOST_VALUES = 50_000
+MOST_VALUES = 20_000
 _STAR = 'Text that starts with a star needs quotes: "*/bias".'
 DEEPEST = 100
 

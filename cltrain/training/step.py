@@ -22,6 +22,8 @@ from cltrain.model.totals import Totals
 from cltrain.nn.batch import Batch
 from cltrain.nn.network import Forward
 from cltrain.optim import loss_scale
+from cltrain.spec.problems import Place
+from cltrain.spec.reader import read_text
 from cltrain.training import accumulation
 from cltrain.training.update import STEP, Update
 
@@ -157,6 +159,8 @@ def prepare_step(experiment: Experiment, device: Device | None = None) -> Traini
     for warning in (*pipeline.network.warnings, *remarks):
         _log.warning("%s", warning)
     experiment = _with_defaults_written_out(experiment, dataset, pipeline)
+    # A checkpoint whose config is past a limit could never be loaded.
+    read_text(experiment.to_yaml(), Place("the config, with its defaults written out"), [])
     return TrainingStep(experiment, dataset, pipeline, device or open_device(experiment.device))
 
 

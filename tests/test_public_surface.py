@@ -1,0 +1,73 @@
+"""What is promised for good. Add to these lists; taking away or renaming breaks users' scripts."""
+
+import inspect
+from dataclasses import fields
+
+import pytest
+import typer
+
+import cltrain
+from cltrain.cli import app
+from cltrain.model.trained import Model
+from cltrain.training.loop import FitResult
+
+COMMANDS = {
+    "cltrain": "--version --debug",
+    "init": "DATA --target --output -o --set --json --debug",
+    "fit": "CONFIG OVERRIDES --out --resume --devices --device --json --debug",
+    "eval": "MODEL --split --data --device --json --debug",
+    "export": "MODEL --format --output -o --json --debug",
+    "predict": "MODEL INPUTS --output -o --gallery --top --skip-broken --device --json --debug",
+    "check": "CONFIG OVERRIDES --json --debug",
+    "bench": "CONFIG OVERRIDES --profile --sources --device --json --debug",
+    "tune": "CONFIG OVERRIDES --candidates --timeout --device --json --debug",
+    "devices": "--test --device --json --debug",
+    "schema": "--json --debug",
+}
+PACKAGE = "Batch Initializer Layer Loss Metric Optimizer Scheduler Scope Source Transform fit load"
+ENGINE = """
+Device Program State Tensor argmax avg_pool batch_norm clip concat constant conv2d conv2d_transpose cos equal
+erf exp floor full gather grad iota is_finite jit log log1p log_softmax max_pool maximum minimum moments
+normal one_hot open_device pad relu resize scatter_add sigmoid sin softmax sqrt standardize stop_gradient
+tanh uniform where
+"""
+
+
+def test_commands_and_flags():
+    group = typer.main.get_command(app)
+    found = {
+        name: " ".join(
+            word if word.startswith("-") else word.upper()
+            for parameter in command.params
+            for word in (*parameter.opts, *parameter.secondary_opts)
+        )
+        for name, command in {"cltrain": group, **group.commands}.items()
+    }
+    assert found == COMMANDS
+
+
+@pytest.mark.parametrize(
+    ("module", "names"), [(cltrain, PACKAGE), (cltrain.engine, ENGINE)], ids=["top", "engine"]
+)
+def test_names(module, names):
+    assert sorted(module.__all__) == names.split()
+    assert all(callable(getattr(module, name)) for name in module.__all__)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (cltrain.fit, "(config, overrides=None, *, out=None, resume=False)"),
+        (cltrain.load, "(model=None, *, device='auto')"),
+        (Model.predict, "(self, inputs)"),
+        (Model.evaluate, "(self, split=None)"),
+        (Model.export, "(self, path=None, format=None)"),
+    ],
+)
+def test_signatures(function, expected):
+    parameters = inspect.signature(function).parameters.values()
+    assert str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters])) == expected
+
+
+def test_the_result_of_fit():
+    assert {"run", "device", "epochs", "steps", "seconds", "metrics"} <= {f.name for f in fields(FitResult)}

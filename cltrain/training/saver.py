@@ -85,6 +85,10 @@ class Saver:
             self._wait()
         self._save(record)
         self._wait()
+        for path in (self._lock.folder / BEST, self._lock.folder / LAST):
+            with suppress(OSError):  # The viewer may be closed by now.
+                if (latest := latest_copy(path)) != path:
+                    latest.replace(path)
 
     def close(self) -> None:
         """Waits for a write in progress, which must not outlast the folder's lock."""
@@ -97,7 +101,8 @@ class Saver:
                 shutil.copyfileobj(original, copy)
 
     def _save(self, record: RunRecord | None) -> None:
-        self._state.wait()  # The steps in the queue are no cost of saving.
+        if record:
+            self._state.wait()  # The steps in the queue are no cost of saving.
         started, best = time.monotonic(), self._best
         if isinstance(best, RunRecord):
             best = self._snapshot(best, _COPY)

@@ -1,0 +1,89 @@
+import errno
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from cltrain.errors import InputError, RunError
+from cltrain.training import lock
+from cltrain.training.lock import RunLock
+from cltrain.training.loop import Listener, fit
+from cltrain.training.resuming import resume
+from tests.tiny import tiny, write_tiny
+
+HOLDER = """\
+import pathlib, sys
+from cltrain.training import lock
+lock.BEAT_SECONDS = 0.01
+held = lock.RunLock(pathlib.Path(sys.argv[1]))
+print("held", flush=True)
+sys.stdin.read()
+"""
+
+
+def refuse(file):
+    raise OSError(errno.ENOLCK, "No locks available")
+
+
+@pytest.fixture(params=["locks", "no locks", "every lock granted"])
+def file_system(request, monkeypatch):
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.01)
+    if request.param != "locks":
+        monkeypatch.setattr(lock, "_lock", refuse if request.param == "no locks" else lambda file: None)
+
+
+def test_a_second_writer_is_refused_while_the_first_trains_on(tmp_path, file_system):
+    run, refused = tmp_path / "run", []
+
+    class Rival(Listener):
+        def started(self, _):
+            with pytest.raises(InputError, match=r"in use by process \d+") as refusal:
+                resume(write_tiny(tmp_path), run)
+            refused.append(refusal)
+
+    assert fit(tiny("train.epochs=1"), run, listener=Rival()).steps == 5
+    assert refused
+    assert resume(write_tiny(tmp_path), run, ["train.epochs=2"]).steps == 10
+    assert not list(run.glob(".*"))
+
+
+def test_a_killed_writer_leaves_no_lock(tmp_path, file_system):
+    command, pipes = [sys.executable, "-c", HOLDER, tmp_path], {"stdin": -1, "stdout": -1}
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as holder:
+        assert holder.stdout.readline().strip() == b"held"
+        with pytest.raises(InputError, match="in use"):
+            RunLock(tmp_path)
+        holder.kill()
+    RunLock(tmp_path).close()
+    assert not list(tmp_path.iterdir())
+
+
+def test_of_writers_that_start_together_at_most_one_wins(tmp_path, file_system):
+    with ThreadPoolExecutor(4) as pool:
+        attempts = [pool.submit(RunLock, tmp_path) for _ in range(4)]
+    held = [attempt.result() for attempt in attempts if not isinstance(attempt.exception(), InputError)]
+    for each in held:
+        each.close()
+    assert len(held) <= 1
+    RunLock(tmp_path).close()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="removes an open file")
+def test_a_writer_that_slept_on_another_computer_does_not_write_when_it_wakes(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "_lock", refuse)
+    monkeypatch.setattr(lock, "SILENCE_SECONDS", 0.05)
+
+    class Sleeps(Listener):
+        def started(self, run):
+            run._lock._closed.set()
+            run._lock._heart.join()
+            monkeypatch.setattr(lock, "_computer", lambda: "elsewhere")
+            with closing(RunLock(tmp_path)):
+                pass
+
+    with pytest.raises(RunError, match="took it over"):
+        fit(tiny(), tmp_path, listener=Sleeps())
+    assert [file.name for file in tmp_path.iterdir()] == ["config.yaml"]

@@ -1,6 +1,6 @@
 """What a network must know about its data."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
@@ -76,6 +76,20 @@ class DataDescription(BaseModel):
     @property
     def outputs(self) -> int:
         return len(self.classes or self.columns)
+
+    def checked(self) -> Self:
+        """For a finished description that comes from a file. Raises a ValueError if its parts disagree."""
+        if self.ignored is not None and self.ignored not in self.classes:
+            fault = f"the ignored class '{self.ignored}' is not among the classes"
+        elif not self.outputs and not self.target_is_input:
+            fault = "there are neither classes nor target columns"
+        elif self.task == "regression" and self.statistics is None:
+            fault = "the targets' statistics are missing"
+        elif self.table and (self.table.width,) != self.input_shape:
+            fault = f"the columns give {self.table.width} values, but the input shape is {self.input_shape}"
+        else:
+            return self
+        raise ValueError(f"in the description of its data, {fault}.")
 
     def summary(self) -> str:
         """The targets in a few words."""

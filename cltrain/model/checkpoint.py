@@ -106,7 +106,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             training = TrainingState(record, _arrays_under(entries, _STATE))
         return Checkpoint(
             parse_experiment(_text(entries, "config"), f"{path}:/config"),
-            DataDescription.model_validate_json(_text(entries, "data")),
+            DataDescription.model_validate_json(_text(entries, "data")).checked(),
             tuple(Transform.parse(entry) for entry in json.loads(_text(entries, "transforms"))),
             _arrays_under(entries, WEIGHTS),
             training,

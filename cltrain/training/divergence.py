@@ -12,6 +12,7 @@ from cltrain.training.step import TrainingStep
 from cltrain.training.update import FAILED_STEP, STEP, UPDATES
 
 _FINITE = "probe/"
+_LARGEST_TO_SQUARE = 1e18
 
 
 def diagnose(step: TrainingStep, debug: bool) -> str:
@@ -27,6 +28,12 @@ def diagnose(step: TrainingStep, debug: bool) -> str:
 
 
 def _likely_cause(step: TrainingStep, failed: int) -> str:
+    targets = step.dataset.description.statistics
+    if targets and targets.high - targets.low > _LARGEST_TO_SQUARE:
+        return (
+            f"The targets reach from {targets.low:.3g} to {targets.high:.3g}, and float32 cannot hold the "
+            "squares of such errors. Remove rows whose target stands for 'missing', or use a larger unit."
+        )
     if failed == 1 or not step.state[UPDATES]:
         cause = (
             "No weight had changed yet, so the inputs or the initial weights are probably too large: "

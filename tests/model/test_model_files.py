@@ -1,5 +1,6 @@
 """A model file is data: loading it and predicting with it touch nothing else."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -76,6 +77,21 @@ def test_its_config_cannot_extend_a_file(copy):
         del file["config"]
         file["config"] = f"extends: '{write_tiny(copy.parent)}'"
     with pytest.raises(InputError, match="Only a config file can extend"):
+        cltrain.load(copy, device="numpy")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"ignored": "7"}, "not among"),
+        ({"classes": []}, "neither classes"),
+        ({"task": "regression"}, "statistics"),
+    ],
+)
+def test_facts_that_disagree_are_refused(copy, change, message):
+    with h5py.File(copy, "r+") as file:
+        file["data"] = json.dumps(json.loads(file.pop("data")[()]) | change)
+    with pytest.raises(InputError, match=rf"copy\.h5: .*{message}"):
         cltrain.load(copy, device="numpy")
 
 

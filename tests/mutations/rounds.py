@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import io
+import math
 import os
 import random
 
@@ -11,6 +12,11 @@ from cltrain.cli import main
 SCALE = int(os.environ.get("CLTRAIN_MUTATIONS", "1"))
 """How many times longer than usual a round is."""
 STUCK_SECONDS = 120
+ODD = [
+    *(None, True, 0, -1, 1, 3, 0.5, 1e-60, 1e60, 2**31, 2**64, 10**40, math.nan, math.inf),
+    *("", "relu", "unit", "fine", "$outputs", "$nothing", "1/0", "~nobody/x", "a\0b", "a/b", "[red]", "é"),
+    *([], [[]], [0, 0], [1, 2, 3], [None], ["relu"], {}, {"name": []}, {"dense": None}, {"a": 1, "b": 2}),
+]
 
 
 def check_each(count, trial):
@@ -37,6 +43,13 @@ def command(*words, about=""):
     assert "Run again with --debug" not in told, f"{about} {told}"
     assert status in (0, 2) or "training stopped" in told, f"{about} {told}"
     return status, out.getvalue(), told
+
+
+def slots(node):
+    for key in list(node) if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from slots(node[key])
 
 
 def damaged(content, rng):

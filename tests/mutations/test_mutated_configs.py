@@ -11,7 +11,7 @@ import yaml
 import cltrain
 from cltrain.model.experiment import load_experiment
 from cltrain.spec.writer import write_text
-from tests.mutations.rounds import check_each, command, damaged
+from tests.mutations.rounds import ODD, check_each, command, damaged, slots
 
 COMMON = """\
 seed: 1
@@ -56,11 +56,6 @@ model:
 metrics: [accuracy, f1]
 optimizer: {sgd: {lr: 0.1, momentum: 0.9}}
 """
-ODD = [
-    *(None, True, 0, -1, 1, 3, 0.5, 1e-60, 1e60, 2**31, 2**64, 10**40, math.nan, math.inf),
-    *("", "relu", "unit", "fine", "$outputs", "$nothing", "1/0", "~nobody/x", "a\0b", "a/b", "[red]", "é"),
-    *([], [[]], [0, 0], [1, 2, 3], [None], ["relu"], {}, {"name": []}, {"dense": None}, {"a": 1, "b": 2}),
-]
 
 
 @pytest.fixture(autouse=True)
@@ -68,13 +63,6 @@ def images(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).integers(0, 256, (16, 4, 4, 1), np.uint8)
     np.savez("images.npz", x=x, y=np.arange(16) % 2)
-
-
-def slots(node):
-    for key in list(node) if isinstance(node, dict) else range(len(node)):
-        yield node, key
-        if isinstance(node[key], dict | list):
-            yield from slots(node[key])
 
 
 def trains_or_is_refused(content, about=""):

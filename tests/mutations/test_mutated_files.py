@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 import cltrain
 from cltrain.errors import InputError
 from cltrain.formats.hdf5 import read_hdf5
-from tests.mutations.rounds import check_each, command, damaged
+from tests.mutations.rounds import ODD, check_each, command, damaged, slots
 from tests.tiny import write_tiny
 
 HEADER = ["size", "town", "day", "kind"]
@@ -34,7 +35,7 @@ def fit(source, about=""):
     Path("a.yaml").write_text(f"data: {{source: {source}}}\n{MODEL}")
     shutil.rmtree("run", ignore_errors=True)
     status, _, told = command("fit", "a.yaml", "--out", "run", about=about)
-    assert status != 1, f"{about} {told}"
+    assert status != 1 or "The targets reach" in told, f"{about} {told}"
     return status
 
 
@@ -73,6 +74,24 @@ def test_a_checkpoint_is_refused_by_name_or_is_unchanged(tmp_path):
 
     check_each(60, lambda rng: is_refused_or_unchanged(damaged(content, rng)))
     check_each(30, in_the_heap)
+
+
+@pytest.mark.parametrize("target", ["kind", "size"])
+def test_a_checkpoint_with_edited_facts_predicts_or_is_refused(target):
+    """As by a script: no checksum tells of it."""
+
+    def trial(rng):
+        with h5py.File(shutil.copy("run/best.h5", "edited.h5"), "r+") as file:
+            facts = json.loads(file["data"][()])
+            node, key = rng.choice(list(slots(facts)))
+            node[key] = rng.choice(ODD)
+            del file["data"]
+            file["data"] = json.dumps(facts)
+        command("predict", "edited.h5", "t.csv", "--device", "numpy", about=f"{key}={node[key]!r}")
+
+    Path("t.csv").write_bytes(as_csv([HEADER, *ROWS]))
+    assert fit(f"{{table: {{path: t.csv, target: {target}}}}}") == 0
+    check_each(20, trial)
 
 
 def test_a_table_trains_or_is_refused():

@@ -56,6 +56,11 @@ def test_the_first_step_is_not_blamed_on_the_learning_rate():
     assert "optimizer.lr" not in str(caught.value)
 
 
+def test_a_huge_target_is_named_as_the_cause():
+    np.savez("data.npz", x=np.arange(32.0)[:, None], y=np.where(np.arange(32) == 5, 3e38, 0.5))
+    failure("data.task=regression").match(r"targets reach from 0.5 to 3e\+38")
+
+
 def test_a_spoiled_weight_is_named_and_the_checkpoint_kept(tmp_path):
     class Spoil(Listener):
         def epoch_done(self, run, epoch):

@@ -24,7 +24,9 @@ from cltrain.training.step import TrainingStep
 from cltrain.training.update import FAILED_STEP, STEP
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 120.0
-"""Seconds between saves. Within these, the pause is a hundred times what the last save took."""
+"""Seconds between saves."""
+PAUSE_FACTOR = 300
+"""Within those, the pause is so many times what the last save took. On a CPU, writing slows the steps too."""
 DEVICE_COPY_BYTES = 64 * 2**20
 """Up to this size the best epoch waits on the device, where a copy is nearly free. Larger models have
 epochs long enough to hide a read, and need the memory."""
@@ -120,7 +122,7 @@ class Saver:
                 self._lock.check()
                 self._write_one(self._lock.folder / name, checkpoint)
         now = time.monotonic()
-        self._due = now + min(max(100 * (now - started), SHORTEST_PAUSE), LONGEST_PAUSE)
+        self._due = now + min(max(PAUSE_FACTOR * (now - started), SHORTEST_PAUSE), LONGEST_PAUSE)
 
     def _write_one(self, path: Path, checkpoint: Checkpoint) -> None:
         spare = spare_name(path)

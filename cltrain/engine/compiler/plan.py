@@ -88,10 +88,12 @@ def make_plan(graph: Graph, target: Target, tuned: Choices | None = None) -> Pla
             check_size(tensor, target.max_buffer_bytes)
     bodies = {kernel: generate(kernel, target) for kernel in kernels}
     packed = pack_launches(bodies, target)
-    memory = plan_memory([[b for k in together for b in bodies[k].parameters] for together in packed], target)
+    stages = [[bodies[kernel] for kernel in together] for together in packed]
+    memory = plan_memory(
+        [[buffer for body in parts for buffer in body.parameters] for parts in stages], target
+    )
     launches = []
-    for together in packed:
-        parts = [bodies[kernel] for kernel in together]
+    for together, parts in zip(packed, stages, strict=True):
         launches.append(
             Launch(
                 name="+".join(dict.fromkeys(part.name for part in parts)),
@@ -101,7 +103,6 @@ def make_plan(graph: Graph, target: Target, tuned: Choices | None = None) -> Pla
                 bytes_moved=sum(map(_bytes_moved, together)),
             )
         )
-    stages = [[bodies[kernel] for kernel in together] for together in packed]
     chains = chain_launches(stages, sum(launch.bytes_moved for launch in launches), target)
     sources = [launch.source for launch in launches]
     if len(chains) < len(launches):

@@ -6,12 +6,11 @@
 {% set items_across = tile.columns // tile.item_columns %}
 {% set row_run = [tile.item_rows, 4] | min %}
 {% set column_run = [tile.item_columns, 4] | min %}
-{% macro float_vector(n) %}float{{ n if n > 1 }}{% endmacro %}
 {% macro fetch(step) %}
 {% for operand in (a, b) %}
 {% call tiles.each_vector(operand, group_size) %}
 {{ tiles.locate_vector(operand, step) }}
-{{ float_vector(operand.width) }} value;
+{{ tiles.float_vector(operand.width) }} value;
 {{ operand.as_floats() }}
 next_{{ operand.name }}[turn] = value;
 {% endcall %}
@@ -20,7 +19,7 @@ next_{{ operand.name }}[turn] = value;
 {% macro read_runs(operand, count, run, items, me) %}
 float {{ operand.name }}[{{ count }}];
 UNROLL for (int i = 0; i < {{ count }}; i += {{ run }}) {
-  const {{ float_vector(run) }} run = *(local const {{ float_vector(run) }} *)(tile_{{ operand.name }} + k * {{ operand.side + 4 }} + i * {{ items }} + {{ me }} * {{ run }});
+  const {{ tiles.float_vector(run) }} run = *(local const {{ tiles.float_vector(run) }} *)(tile_{{ operand.name }} + k * {{ operand.side + 4 }} + i * {{ items }} + {{ me }} * {{ run }});
   {% for lane in range(run) %}
   {{ operand.name }}[i + {{ lane }}] = run{{ ".s%d" % lane if run > 1 }};
   {% endfor %}
@@ -34,7 +33,7 @@ UNROLL for (int i = 0; i < {{ tile.item_rows }}; i++) {
   UNROLL for (int j = 0; j < {{ tile.item_columns }}; j++) sums[i][j] = 0.0f;
 }
 {% for operand in (a, b) %}
-{{ float_vector(operand.width) }} next_{{ operand.name }}[{{ (operand.vectors + group_size - 1) // group_size }}];
+{{ tiles.float_vector(operand.width) }} next_{{ operand.name }}[{{ (operand.vectors + group_size - 1) // group_size }}];
 {% endfor %}
 
 if (first_step < end_step) {
@@ -48,7 +47,7 @@ for (int step = first_step; step < end_step; step++) {
   tile_{{ operand.name }}[(position * {{ operand.width }} + {{ lane }}) * {{ operand.side + 4 }} + line] = next_{{ operand.name }}[turn]{{ ".s%d" % lane if operand.width > 1 }};
   {% endfor %}
   {% else %}
-  ((local {{ float_vector(operand.width) }} *)(tile_{{ operand.name }} + line * {{ operand.side + 4 }}))[position] = next_{{ operand.name }}[turn];
+  ((local {{ tiles.float_vector(operand.width) }} *)(tile_{{ operand.name }} + line * {{ operand.side + 4 }}))[position] = next_{{ operand.name }}[turn];
   {% endif %}
   {% endcall %}
   {% endfor %}

@@ -20,9 +20,9 @@ for (int step = first_step; step < end_step; step++) {
   for (int line = 0; line < {{ a.lines }}; line++) {
     {{ "UNROLL " if a.vectors_per_line <= (100 if whole_lines else 32) }}for (int position = 0; position < {{ a.vectors_per_line }}; position++) {
       {{ tiles.locate_vector(a, "0" if whole_lines and a.along_depth else "step") }}
-      {{ registers.float_vector(a.width) }} value;
+      {{ tiles.float_vector(a.width) }} value;
       {{ a.as_floats() }}
-      *({{ registers.float_vector(a.width) }} *)(packed_a + line * {{ a_stride }} + position * {{ a.width }}) = value;
+      *({{ tiles.float_vector(a.width) }} *)(packed_a + line * {{ a_stride }} + position * {{ a.width }}) = value;
     }
   }
   {{ registers.pack_b("packed_b", "step * %d" % tile.depth, tile.depth) }}

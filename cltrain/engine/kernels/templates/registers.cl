@@ -3,19 +3,18 @@
 {% set width = target.vector_width %}
 {% set vector = "float%d" % width %}
 {% set block_columns = tile.block_vectors * width %}
-{% macro float_vector(n) %}float{{ n if n > 1 }}{% endmacro %}
 
 {# Copies `depth` values of the sum, from `first_k` on, into `to`: [block of columns][k][column]. #}
 {% macro pack_b(to, first_k, depth) %}
-{% macro at(k, column) %}*({{ float_vector(b.width) }} *)({{ to }} + ({{ column }}) / {{ block_columns }} * {{ depth * block_columns }} + ({{ k }}) * {{ block_columns }} + ({{ column }}) % {{ block_columns }}){% endmacro %}
+{% macro at(k, column) %}*({{ tiles.float_vector(b.width) }} *)({{ to }} + ({{ column }}) / {{ block_columns }} * {{ depth * block_columns }} + ({{ k }}) * {{ block_columns }} + ({{ column }}) % {{ block_columns }}){% endmacro %}
 {% if b.along_depth %}
 // b lies along k, so it is transposed in squares.
 for (int first_line = 0; first_line < {{ tile.columns }}; first_line += {{ b.width }}) {
   for (int position = 0; position < {{ depth // b.width }}; position++) {
-    {{ float_vector(b.width) }} square[{{ b.width }}];
+    {{ tiles.float_vector(b.width) }} square[{{ b.width }}];
     UNROLL for (int i = 0; i < {{ b.width }}; i++) {
       const int side = first_column + first_line + i, k = (uint)({{ first_k }}) / {{ b.width }} + position;
-      {{ float_vector(b.width) }} value;
+      {{ tiles.float_vector(b.width) }} value;
       {{ b.as_floats() }}
       square[i] = value;
     }
@@ -36,7 +35,7 @@ for (int first_line = 0; first_line < {{ tile.columns }}; first_line += {{ b.wid
 for (int line = 0; line < {{ depth }}; line++) {
   UNROLL for (int position = 0; position < {{ b.vectors_per_line }}; position++) {
     const int side = (uint)first_column / {{ b.width }} + position, k = {{ first_k }} + line;
-    {{ float_vector(b.width) }} value;
+    {{ tiles.float_vector(b.width) }} value;
     {{ b.as_floats() }}
     {{ at("line", "position * %d" % b.width) }} = value;
   }

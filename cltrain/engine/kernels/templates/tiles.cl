@@ -1,5 +1,7 @@
 {# The parts that all contraction schedules share. #}
 
+{% macro float_vector(n) %}float{{ n if n > 1 }}{% endmacro %}
+
 {% macro locate_tile() %}
 // Neighbouring groups share rows of a, then a stretch of the sum, so that they meet in cache.
 const int first_column = group % {{ column_tiles }} * {{ tile.columns }};

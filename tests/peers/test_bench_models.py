@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-CONFIGS = sorted((Path(__file__).resolve().parents[2] / "configs" / "bench").glob("*.yaml"))
+BENCH = Path(__file__).resolve().parents[2] / "configs" / "bench"
+CONFIGS = [BENCH / f"{name}.yaml" for name in ("awkward", "cnn", "mlp", "resnet18")]
 
 
 @pytest.fixture(params=CONFIGS, ids=lambda config: config.stem)

@@ -22,12 +22,24 @@ class Random(Source):
     """How many classes the labels have."""
     samples: PositiveInt = 1024
     """How many samples to draw."""
+    masks: bool = False
+    """Whether each pixel has a label of its own."""
+    vocabulary: Annotated[int, Field(ge=2, le=2**24)] | None = None
+    """With it, the values are token ids below this number. Give it to `embedding` as `input_dim` too."""
 
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
         if self.samples * math.prod(self.shape) > MOST_VALUES:
             raise self.error(f"it would draw over {MOST_VALUES:,} values. Lower 'samples' or 'shape'.")
-        generator = np.random.default_rng(seed)
-        inputs = generator.standard_normal((self.samples, *self.shape), np.float32)
-        labels = generator.permutation(np.arange(self.samples, dtype=np.int32) % self.classes)
-        description = DataDescription(input_shape=self.shape, classes=tuple(map(str, range(self.classes))))
+        if self.masks and len(self.shape) < 2:
+            raise self.error("'masks' needs a shape with positions, such as [height, width, channels].")
+        generator, shape = np.random.default_rng(seed), (self.samples, *self.shape)
+        if self.vocabulary is None:
+            inputs = generator.standard_normal(shape, np.float32)
+        else:
+            inputs = generator.integers(self.vocabulary, size=shape, dtype=np.int32).astype(np.float32)
+        positions = self.shape[:-1] if self.masks else ()
+        in_turn = np.arange(self.samples * math.prod(positions)) % self.classes
+        labels = generator.permutation(in_turn.astype(np.int32)).reshape(self.samples, *positions)
+        classes = tuple(map(str, range(self.classes)))
+        description = DataDescription(input_shape=self.shape, classes=classes, target_shape=positions)
         return description, {"train": Split(inputs, labels)}

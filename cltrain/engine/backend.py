@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cltrain.engine.graph.dtypes import Array, DType, Shape, as_array
+from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import Graph
 from cltrain.errors import ShapeError
@@ -143,7 +144,7 @@ class State(ABC):
         """Returns when all queued work is done."""
 
     @abstractmethod
-    def compile(self, graph: Graph) -> Program: ...
+    def compile(self, graph: Graph, summing: Summing | None = None) -> Program: ...
 
     @abstractmethod
     def _allocate(self, name: str, tensor: Tensor) -> None: ...

@@ -14,12 +14,18 @@ from cltrain.engine.compiler.storage import MAX_DEPTH, choose_stored
 from cltrain.engine.graph.primitives import CONTRACTIONS
 from cltrain.engine.graph.tensor import Tensor, origin
 from cltrain.engine.graph.traversal import Graph, topological
-from cltrain.engine.kernels.kernel import TILE_SUMS, Kernel, needs_loop
+from cltrain.engine.kernels.kernel import TILE_SUMS, Family, Kernel, needs_loop
 from cltrain.engine.kernels.target import Target
 
 MAX_ROOTS = 32
 # Roots of one kernel are inlined into each other, and generating an expression recurses over its depth.
 MAX_KERNEL_DEPTH = 2 * MAX_DEPTH
+# These always start a kernel.
+_FAMILIES: dict[str, Family] = {
+    **dict.fromkeys(CONTRACTIONS, "contraction"),
+    "scatter": "scatter",
+    "bucket": "bucket",
+}
 
 
 class UnplacedTileSums(Exception):
@@ -93,10 +99,8 @@ class _Grouping:
         if kernel is None:
             if root.op in TILE_SUMS:
                 self.unplaced.add(root.attrs["serves"])
-            kernel = Kernel("contraction" if root.op in CONTRACTIONS else "map", (root.size,), level)
+            kernel = Kernel(_FAMILIES.get(root.op, "map"), (root.size,), level)
             self.kernels.append(kernel)
-        if root.op == "scatter":
-            kernel.family = "scatter"
         if needs_loop(root):
             kernel.family, kernel.domain = "reduce", root.inputs[0].shape
         kernel.roots.append(root)
@@ -112,7 +116,7 @@ class _Grouping:
     ) -> Iterable[Kernel]:
         if root.op in TILE_SUMS:
             yield self.maker[root.inputs[1]]
-        elif root.op not in CONTRACTIONS and root.op != "scatter":
+        elif root.op not in _FAMILIES:
             yield from (kernel for kernel in needs if kernel.level == level - 1)
             streamed = root.inputs[0].size if needs_loop(root) else root.size
             for source in loads:
@@ -141,7 +145,7 @@ class _Grouping:
         overwritten: Tensor | None,
         kernel: Kernel,
     ) -> bool:
-        if kernel.family == "scatter":
+        if kernel.family in ("scatter", "bucket"):
             return False
         domain = kernel.domain
         if needs_loop(root):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.ranks import members_of
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Buffer
 from cltrain.engine.kernels.target import Target, ceil_div
@@ -25,7 +26,7 @@ def plan_memory(launches: Sequence[Sequence[Buffer]], target: Target) -> MemoryP
     lives: dict[Tensor, range] = {}
     for time, buffers in enumerate(launches):
         for buffer in buffers:
-            if isinstance(buffer, Tensor) and buffer.op != "constant":
+            if isinstance(buffer, Tensor) and buffer.op not in ("constant", "member", "bucket"):
                 lives[buffer] = range(lives[buffer].start if buffer in lives else time, time + 1)
 
     plan, tensors = MemoryPlan(), sorted(lives, key=lambda t: -t.nbytes)
@@ -45,6 +46,15 @@ def plan_memory(launches: Sequence[Sequence[Buffer]], target: Target) -> MemoryP
         born[placed], dead[placed] = life.start, life.stop
         arenas[placed], starts[placed], ends[placed] = arena, offset, offset + size
     return plan
+
+
+def place_bucket(plan: MemoryPlan, bucket: Tensor) -> int:
+    """Gives it an arena of its own, since another queue copies it while kernels run, and returns that."""
+    arena = len(plan.arenas)
+    plan.arenas.append(bucket.nbytes)
+    plan.places[bucket] = arena, 0
+    plan.places.update({member: (arena, 4 * member.attrs["start"]) for member in members_of(bucket)})
+    return arena
 
 
 def _lowest_gap(starts: Array, ends: Array, size: int) -> int:

@@ -4,8 +4,11 @@ A launch costs more than a small kernel does, and leaves most of a GPU idle whil
 finish. So the kernel that most work waits for leads each launch, and others that are ready ride along.
 """
 
+from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
+from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Body, Kernel
 from cltrain.engine.kernels.target import Target
 
@@ -40,32 +43,62 @@ def _heights(kernels: Sequence[Kernel]) -> dict[Kernel, int]:
     return height
 
 
-def pack_launches(bodies: Mapping[Kernel, Body], target: Target) -> list[list[Kernel]]:
-    height = _heights(list(bodies))
-    missing = {kernel: len(kernel.needs) for kernel in bodies}
-    followers: dict[Kernel, list[Kernel]] = {kernel: [] for kernel in bodies}
-    for kernel in bodies:
+@dataclass
+class Order:
+    launches: list[list[Kernel]] = field(default_factory=list)
+    sent: dict[Tensor, int] = field(default_factory=dict)
+    """For each bucket, how many launches come before it leaves."""
+    received: dict[Tensor, int] = field(default_factory=dict)
+    """And before it must be back."""
+
+
+def _next_launch(
+    ready_since: Mapping[Kernel, int],
+    now: int,
+    height: Mapping[Kernel, int],
+    bodies: Mapping[Kernel, Body],
+    target: Target,
+) -> list[Kernel]:
+    # Kernels that need nothing hold no memory, and can wait.
+    overdue = {k for k, since in ready_since.items() if k.needs and now - since >= MAX_WAIT}
+    launch: list[Kernel] = []
+    for kernel in sorted(ready_since, key=lambda k: (k not in overdue, -height[k]))[:MAX_RIDERS]:
+        if not launch or _can_share([bodies[k] for k in (*launch, kernel)], target):
+            launch.append(kernel)
+    # Groups start in order, so the slowest go first and short ones fill the gaps at the end.
+    return sorted(launch, key=lambda k: (-bodies[k].flops / bodies[k].groups, bodies[k].groups))
+
+
+def pack_launches(kernels: Sequence[Kernel], bodies: Mapping[Kernel, Body], target: Target) -> Order:
+    """A bucket leaves as soon as it is full, and is waited for only when nothing else can run."""
+    height, order = _heights(kernels), Order()
+    unsent = deque(kernel for kernel in kernels if kernel.family == "bucket")
+    travelling = deque[Kernel]()
+    missing = dict.fromkeys(kernels, 0)
+    followers: dict[Kernel, list[Kernel]] = {kernel: [] for kernel in kernels}
+    for kernel in kernels:
         for earlier in kernel.needs:
-            followers[earlier].append(kernel)
+            if not kernel.family == earlier.family == "bucket":  # The queue keeps those in order.
+                followers[earlier].append(kernel)
+                missing[kernel] += 1
     ready_since = {kernel: 0 for kernel in bodies if not kernel.needs}
-    launches: list[list[Kernel]] = []
-    while ready_since:
-        # Kernels that need nothing hold no memory, and can wait.
-        overdue = {k for k, since in ready_since.items() if k.needs and len(launches) - since >= MAX_WAIT}
-        launch: list[Kernel] = []
-        for kernel in sorted(ready_since, key=lambda k: (k not in overdue, -height[k]))[:MAX_RIDERS]:
-            if not launch or _can_share([bodies[k] for k in (*launch, kernel)], target):
-                launch.append(kernel)
-        # Groups start in order, so the slowest go first and short ones fill the gaps at the end.
-        launch.sort(key=lambda k: (-bodies[k].flops / bodies[k].groups, bodies[k].groups))
-        launches.append(launch)
-        for kernel in launch:
-            del ready_since[kernel]
+    while ready_since or travelling:
+        if ready_since:
+            done = _next_launch(ready_since, len(order.launches), height, bodies, target)
+            order.launches.append(done)
+        else:
+            done = [travelling.popleft()]
+            order.received[done[0].roots[0]] = len(order.launches)
+        for kernel in done:
+            ready_since.pop(kernel, None)
             for later in followers[kernel]:
                 missing[later] -= 1
-                if not missing[later]:
-                    ready_since[later] = len(launches)
-    return launches
+                if not missing[later] and later in bodies:
+                    ready_since[later] = len(order.launches)
+        while unsent and not missing[unsent[0]]:
+            travelling.append(unsent.popleft())
+            order.sent[travelling[-1].roots[0]] = len(order.launches)
+    return order
 
 
 def chain_launches(stages: Sequence[list[Body]], bytes_moved: int, target: Target) -> list[list[list[Body]]]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from cltrain.engine.compiler.fuse import UnplacedTileSums, fuse
-from cltrain.engine.compiler.memory import MemoryPlan, plan_memory
+from cltrain.engine.compiler.memory import MemoryPlan, place_bucket, plan_memory
 from cltrain.engine.compiler.order import chain_launches, pack_launches
 from cltrain.engine.compiler.simplify import simplify
 from cltrain.engine.compiler.split import epilogue_sums, schedule_contractions, split_reductions
@@ -30,11 +30,21 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Trip:
+    """An arena's way to the other ranks and back. Both ends are counts of earlier launches."""
+
+    arena: int
+    sent: int
+    received: int
+
+
+@dataclass(frozen=True)
 class Plan:
     launches: list[Launch]
     """One by one, as a profile runs them."""
     sources: list[Source]
     """What a call enqueues: the same launches, some of them chained into one."""
+    trips: list[Trip]
     memory: MemoryPlan
     schedules: Choices
     problems: dict[str, Problem]
@@ -86,12 +96,14 @@ def make_plan(graph: Graph, target: Target, tuned: Choices | None = None) -> Pla
     for kernel in kernels:
         for tensor in kernel.writes:
             check_size(tensor, target.max_buffer_bytes)
-    bodies = {kernel: generate(kernel, target) for kernel in kernels}
-    packed = pack_launches(bodies, target)
+    bodies = {kernel: generate(kernel, target) for kernel in kernels if kernel.family != "bucket"}
+    order = pack_launches(kernels, bodies, target)
+    packed = order.launches
     stages = [[bodies[kernel] for kernel in together] for together in packed]
     memory = plan_memory(
         [[buffer for body in parts for buffer in body.parameters] for parts in stages], target
     )
+    trips = [Trip(place_bucket(memory, x), sent, order.received[x]) for x, sent in order.sent.items()]
     launches = []
     for together, parts in zip(packed, stages, strict=True):
         launches.append(
@@ -105,6 +117,6 @@ def make_plan(graph: Graph, target: Target, tuned: Choices | None = None) -> Pla
         )
     chains = chain_launches(stages, sum(launch.bytes_moved for launch in launches), target)
     sources = [launch.source for launch in launches]
-    if len(chains) < len(launches):
+    if len(chains) < len(launches) and not trips:
         sources = [assemble(chain, memory.places, target) for chain in chains]
-    return Plan(launches, sources, memory, choose.chosen, choose.problems)
+    return Plan(launches, sources, trips, memory, choose.chosen, choose.problems)

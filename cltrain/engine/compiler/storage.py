@@ -19,6 +19,7 @@ MAX_LOADS = 24
 MAX_VIEWS = 10
 # Storing may cost a launch, so it must save some traffic.
 WORTH_A_KERNEL_BYTES = 2**16
+ALWAYS_STORED = frozenset({"input", "constant", "write", "member", "bucket"})
 # Drivers may compute these differently at different vector widths.
 APPROXIMATE = frozenset({"exp", "log", "log1p", "tanh", "erf", "sin", "cos", "pow"})
 
@@ -52,7 +53,7 @@ class _Storage:
             for source in dict.fromkeys(expression_inputs(node)):
                 self.users[source].append(node)
         self.max_loads = min(MAX_LOADS, target.max_arguments - 1)
-        self.stored = {n for n in self.order if n.op in ("input", "constant", "write") or is_anchor(n)}
+        self.stored = {n for n in self.order if n.op in ALWAYS_STORED or is_anchor(n)}
         self.inlined: dict[Tensor, _Inlined] = {}
         operands = [source for node in self.order if node.op in CONTRACTIONS for source in node.inputs]
         self.in_operands = set(topological(operands, lambda x: x.inputs if x.op in OPERAND_VIEWS else ()))
@@ -134,7 +135,7 @@ class _Storage:
     def sweep(self, weigh_traffic: bool) -> None:
         readers = self._kernels_reading() if weigh_traffic else {}
         for node in self.order:
-            if node.op in CONTRACTIONS:
+            if node.op in CONTRACTIONS or node.op == "bucket":
                 continue
             if (node.op in INDEX_MAPS or node.op == "gather") and node.size >= 2 * node.inputs[0].size:
                 source, repeated = node.inputs[0], self._of(node.inputs[0])

@@ -11,6 +11,8 @@ from cltrain.engine.graph.tensor import Tensor
 
 Buffer = str | Tensor
 """An array of the state by its name, or a constant or temporary by its tensor."""
+Family = Literal["map", "reduce", "contraction", "scatter", "bucket"]
+"""A bucket has no code: the host sums it over the ranks."""
 
 # Column sums of a contraction's epilogue, one row per tile. Inputs: the summand and the contraction.
 TILE_SUMS = frozenset({"tile_sum", "tile_deviation"})
@@ -43,7 +45,7 @@ def is_anchor(node: Tensor) -> bool:
 class Kernel:
     """Tensors that are computed together."""
 
-    family: Literal["map", "reduce", "contraction", "scatter"]
+    family: Family
     domain: Shape
     """(outer, length, inner) for a reduction; else (elements,)."""
     level: int

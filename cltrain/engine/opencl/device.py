@@ -14,6 +14,7 @@ import pyopencl as cl
 from cltrain.engine.backend import Amp, Device, State
 from cltrain.engine.compiler.plan import MAX_ELEMENTS, check_size
 from cltrain.engine.graph.dtypes import HALVES, Array, DType
+from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.engine.kernels.choice import Choices
@@ -109,14 +110,14 @@ class OpenCLState(State):
     def held_bytes(self) -> int:
         return self.nbytes + sum(program.scratch_bytes for program in self._programs)
 
-    def compile(self, graph: Graph) -> LaunchList:
+    def compile(self, graph: Graph, summing: Summing | None = None) -> LaunchList:
         target, tuned = self.device.target_for(graph), self.device.tuned
         while True:
             plan = cached_plan(graph, target, tuned, self.device.cache)
             self._check_room(plan.scratch_bytes)
             try:
                 with driver_errors(self.device.name):
-                    program = LaunchList(plan, self)
+                    program = LaunchList(plan, self, summing)
             except GroupTooLarge as refusal:
                 if refusal.allowed >= target.group_size:
                     raise

@@ -14,9 +14,11 @@ import pyopencl as cl
 
 from cltrain.engine.backend import KernelTime, Program
 from cltrain.engine.compiler.plan import Plan
+from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Buffer
 from cltrain.engine.kernels.launch_source import Source
+from cltrain.engine.opencl.buckets import Courier
 from cltrain.engine.opencl.failures import driver_errors, driver_failure
 from cltrain.errors import RunError
 
@@ -65,7 +67,7 @@ def largest_group(kernel: Any, cl_device: Any) -> int:
 
 
 class LaunchList(Program):
-    def __init__(self, plan: Plan, state: OpenCLState):
+    def __init__(self, plan: Plan, state: OpenCLState, summing: Summing | None = None):
         self.plan = plan
         self._device = device = state.device
         self._state = state
@@ -78,9 +80,19 @@ class LaunchList(Program):
             for kernel, source in zip(self._kernels, plan.sources, strict=True)
         ]
         self.launches = len(self._calls)
+        if summing and plan.trips:
+            self._calls = self._with_trips(summing)
         self._marker: Any = None
         self._marked_at = time.perf_counter()
         self._calls_per_marker = self._calls_left = 1
+
+    def _with_trips(self, summing: Summing) -> list[Callable[[], int]]:
+        trips = self.plan.trips
+        courier = Courier(self._device, summing, max(self.plan.memory.arenas[trip.arena] for trip in trips))
+        sends = [(x.sent, functools.partial(courier.send, self._buffers[x.arena])) for x in trips]
+        receipts = [(x.received, courier.receive) for x in trips]
+        steps = sorted([*sends, *receipts, *enumerate(self._calls)], key=lambda step: step[0])
+        return [call for _, call in steps]
 
     def _bound_kernels(self, sources: list[Source]) -> list[Any]:
         programs = self._device.builder.build(source.text for source in sources)

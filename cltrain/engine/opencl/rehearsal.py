@@ -11,6 +11,7 @@ import numpy as np
 from cltrain.engine.backend import Amp, Device, Program, Staging, State
 from cltrain.engine.compiler.plan import check_size
 from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph
 from cltrain.engine.opencl.plan_cache import cached_plan
@@ -54,7 +55,7 @@ class _RehearsedState(State):
     def held_bytes(self) -> int:
         return self.nbytes + self._staged_bytes + sum(program.scratch_bytes for program in self._programs)
 
-    def compile(self, graph: Graph) -> Program:
+    def compile(self, graph: Graph, summing: Summing | None = None) -> Program:
         real = self.device.real
         program = _Planned(cached_plan(graph, real.target_for(graph), real.tuned, real.cache).scratch_bytes)
         self._programs.add(program)

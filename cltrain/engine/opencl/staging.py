@@ -16,6 +16,14 @@ if TYPE_CHECKING:
     from cltrain.engine.opencl.device import OpenCLState
 
 
+def pinned_bytes(queue: Any, size: int) -> Array:
+    """A GPU copies to and from such memory several times faster, and without holding up its kernels."""
+    buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+    return cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, (size,), np.uint8)[
+        0
+    ]
+
+
 class OpenCLStaging(Staging):
     """Has buffers of its own: writing any part of one that another queue reads is undefined."""
 
@@ -25,14 +33,9 @@ class OpenCLStaging(Staging):
         with driver_errors(self._device.name):
             self._queue = cl.CommandQueue(self._device.context)
             self._buffers = {name: self._device.allocate(state.tensors[name].nbytes) for name in names}
-            # A GPU copies from pinned memory several times faster, and without holding up its kernels.
-            self._pinned = {name: self._pinned_bytes(buffer.size) for name, buffer in self._buffers.items()}
+            self._pinned = {name: pinned_bytes(self._queue, x.size) for name, x in self._buffers.items()}
         self._sizes: dict[str, int] = {}
         self._last_copy: Any = None
-
-    def _pinned_bytes(self, size: int) -> Array:
-        buffer = cl.Buffer(self._device.context, cl.mem_flags.ALLOC_HOST_PTR, size)
-        return cl.enqueue_map_buffer(self._queue, buffer, cl.map_flags.WRITE, 0, (size,), np.uint8)[0]
 
     def _upload(self, arrays: dict[str, Array]) -> None:
         for name, array in arrays.items():

@@ -4,18 +4,19 @@ import numpy as np
 
 from cltrain.engine.backend import Device, Program, State
 from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph
 from cltrain.engine.reference.interpreter import evaluate
 
 
 class NumpyProgram(Program):
-    def __init__(self, graph: Graph, arrays: dict[str, Array], unshared: set[str]):
-        self._graph = graph
+    def __init__(self, graph: Graph, arrays: dict[str, Array], unshared: set[str], summing: Summing | None):
+        self._graph, self._summing = graph, summing
         self._arrays, self._unshared = arrays, unshared
 
     def __call__(self) -> None:
-        self._arrays.update(evaluate(self._graph, self._arrays))
+        self._arrays.update(evaluate(self._graph, self._arrays, summing=self._summing))
         self._unshared.clear()  # A result may be a view of any array.
 
 
@@ -25,8 +26,8 @@ class NumpyState(State):
         self._arrays: dict[str, Array] = {}
         self._unshared: set[str] = set()
 
-    def compile(self, graph: Graph) -> Program:
-        return NumpyProgram(graph, self._arrays, self._unshared)
+    def compile(self, graph: Graph, summing: Summing | None = None) -> Program:
+        return NumpyProgram(graph, self._arrays, self._unshared, summing)
 
     def _allocate(self, name: str, tensor: Tensor) -> None:
         self._arrays[name] = np.zeros(tensor.shape, tensor.dtype)

@@ -9,6 +9,7 @@ import numpy as np
 
 from cltrain.engine.graph.dtypes import FLOATS, Array
 from cltrain.engine.graph.primitives import MARKERS
+from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.engine.reference import spatial
@@ -94,6 +95,16 @@ def _scatter(node: Tensor, values: Array, rows: Array) -> Array:
     return result
 
 
+def _bucket(node: Tensor, parts: Sequence[Array], summing: Summing | None) -> Array:
+    flat = np.zeros(node.size, np.float32)
+    for member, part in zip(node.inputs, parts, strict=True):
+        if member.op == "member":
+            flat[member.attrs["start"] :][: part.size] = part.reshape(-1)
+    if summing:
+        summing(flat)
+    return flat
+
+
 def _convolution(node: Tensor, a: Array, b: Array) -> Array:
     return getattr(spatial, node.op)(a, b, node.shape, node.attrs["window"], node.attrs["groups"])
 
@@ -127,7 +138,10 @@ def _needs(node: Tensor) -> Sequence[Tensor]:
 
 
 def evaluate(
-    graph: Graph, inputs: Mapping[str, Array], float_type: type[np.floating] = np.float32
+    graph: Graph,
+    inputs: Mapping[str, Array],
+    float_type: type[np.floating] = np.float32,
+    summing: Summing | None = None,
 ) -> dict[str, Array]:
     """The graph's values. With `float_type=np.float64`, float32 nodes are computed in float64."""
     order = topological(graph.values(), _needs)
@@ -138,8 +152,10 @@ def evaluate(
             arguments = [values[source] for source in _needs(node)]
             if node.op == "input":
                 value = inputs[node.attrs["name"]]
-            elif node.op in MARKERS:
+            elif node.op in MARKERS or node.op == "member":
                 value = arguments[0]
+            elif node.op == "bucket":
+                value = _bucket(node, arguments, summing)
             elif node.op in _FUNCTIONS:
                 value = _FUNCTIONS[node.op](*arguments)
             else:

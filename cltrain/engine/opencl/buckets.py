@@ -1,0 +1,54 @@
+"""Takes buckets to the other ranks and back, on a thread and a queue of their own, while kernels run."""
+
+from __future__ import annotations
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+
+from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.ranks import Summing
+from cltrain.engine.opencl.failures import driver_errors
+from cltrain.engine.opencl.staging import pinned_bytes
+
+if TYPE_CHECKING:
+    from cltrain.engine.opencl.device import OpenCLDevice
+
+
+class Courier:
+    """`send` and `receive` stand in a launch list, and so return OpenCL's status for success."""
+
+    def __init__(self, device: OpenCLDevice, summing: Summing, largest_bytes: int):
+        self._device, self._summing = device, summing
+        self._queue = cl.CommandQueue(device.context)
+        self._host = pinned_bytes(self._queue, largest_bytes).view(np.float32)
+        self._thread = ThreadPoolExecutor(1)
+        self._travelling = deque[Future[None]]()
+
+    def send(self, buffer: Any) -> int:
+        with driver_errors(self._device.name):
+            full = cl.enqueue_marker(self._device.queue)
+            self._device.queue.flush()
+        before = self._travelling[-1] if self._travelling else None
+        self._travelling.append(self._thread.submit(self._trip, buffer, full, before))
+        return 0
+
+    def receive(self) -> int:
+        """Waits for the oldest."""
+        self._travelling.popleft().result()
+        return 0
+
+    def _trip(self, buffer: Any, full: Any, before: Future[None] | None) -> None:
+        if before:
+            before.result()  # After a failure the ranks are out of step, so nothing more is summed.
+        host: Array = self._host[: buffer.size // 4]
+        with driver_errors(self._device.name):
+            full.wait()
+            cl.enqueue_copy(self._queue, host, buffer)
+        self._summing(host)
+        with driver_errors(self._device.name):
+            cl.enqueue_copy(self._queue, buffer, host)
+            self._queue.finish()

@@ -91,8 +91,8 @@ class LaunchList(Program):
         courier = Courier(self._device, summing, max(self.plan.memory.arenas[trip.arena] for trip in trips))
         sends = [(x.sent, functools.partial(courier.send, self._buffers[x.arena])) for x in trips]
         receipts = [(x.received, courier.receive) for x in trips]
-        steps = sorted([*sends, *receipts, *enumerate(self._calls)], key=lambda step: step[0])
-        return [call for _, call in steps]
+        steps: list[tuple[int, Callable[[], int]]] = [*sends, *receipts, *enumerate(self._calls)]
+        return [call for _, call in sorted(steps, key=lambda step: step[0])]
 
     def _bound_kernels(self, sources: list[Source]) -> list[Any]:
         programs = self._device.builder.build(source.text for source in sources)

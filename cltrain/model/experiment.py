@@ -145,7 +145,8 @@ def _validate(config: Map, overrides: Overrides, problems: list[Problem]) -> Exp
             others = [key for key in config if key not in ("data", "blocks", "model")]
             invalid.remainder = Experiment.parse(config.without(*others))
         raise invalid
-    return experiment
+    # A saved config holds the stock blocks that it uses, so a later release may edit them.
+    return experiment.model_copy(update={"blocks": experiment.blocks | outline.stock})
 
 
 def _override(config: Map, override: Override) -> Map:

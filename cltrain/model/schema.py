@@ -4,6 +4,7 @@ from typing import get_args
 
 from cltrain.model.experiment import Experiment
 from cltrain.nn.layer import Layer, Layers, Placement
+from cltrain.nn.stock import Stock, architectures
 from cltrain.spec.plugins import load_plugins
 from cltrain.spec.schema import Json, SchemaWriter, any_of, any_spelling, reference
 
@@ -15,8 +16,10 @@ def config_schema() -> Json:
     load_plugins()
     definitions: Json = {}
     in_layers = SchemaWriter(definitions, LAYER_LISTS, expressions=True)
-    layer = any_of([in_layers.component(Layer), reference("expression")])
-    entry = any_of([layer, _block_use(in_layers.options(Placement))])
+    placement = in_layers.options(Placement)
+    definitions["model.stock"] = any_of(_stock_use(each, placement) for each in architectures().values())
+    layer = any_of([in_layers.component(Layer), reference("model.stock"), reference("expression")])
+    entry = any_of([layer, _block_use(placement)])
     definitions["layers"] = {"type": "array", "items": entry, "minItems": 1}
 
     config = SchemaWriter(definitions, LAYER_LISTS).options(Experiment)
@@ -38,6 +41,31 @@ def config_schema() -> Json:
         "else": standing_alone,
         "definitions": definitions,
     }
+
+
+def stock_options(stock: Stock) -> dict[str, Json]:
+    return {
+        name: {"type": ["number", "string"], "default": default, "description": stock.meanings[name]}
+        for name, default in stock.block.params.items()
+    }
+
+
+def _stock_use(stock: Stock, placement: Json) -> Json:
+    own = stock_options(stock)
+    options = placement | {"properties": own | placement["properties"]}
+    argument = any_of([options, {"type": "null"}, *list(own.values())[:1]])
+    spelled = any_spelling([stock.name])
+    named = {
+        "type": "object",
+        "properties": {stock.name: argument | {"description": stock.about}},
+        "patternProperties": {spelled: argument},
+        "additionalProperties": False,
+        "minProperties": 1,
+        "maxProperties": 1,
+    }
+    return any_of(
+        [{"const": stock.name, "description": stock.about}, {"type": "string", "pattern": spelled}, named]
+    )
 
 
 def _block_use(placement: Json) -> Json:

@@ -20,6 +20,7 @@ from cltrain.nn.layer_scope import Abandoned, LayerScope
 from cltrain.nn.layers.embedding import CategoryEmbedding
 from cltrain.nn.names import Names
 from cltrain.nn.site import Site
+from cltrain.nn.stock import architectures, find_stock
 from cltrain.nn.trace import LayerRow, Trace
 from cltrain.spec import reader
 from cltrain.spec.component import split_component
@@ -54,6 +55,8 @@ class Builder:
         """For each name outside the blocks, the keys that lead from the model's list to its entry."""
         self.gave_up = False
         """Whether a limit ended the walk."""
+        self.stock: dict[str, Block] = {}
+        """The stock blocks that the model uses."""
         self._blocks = {fold(name): (name, block) for name, block in blocks.items()}
         self._variables = Map().put("outputs", UNKNOWN if outputs is None else outputs, None)
         self._problems: dict[tuple[Place | str, str], Problem] = {}
@@ -114,18 +117,27 @@ class Builder:
                 return None
         name, argument, _ = split_component(entry, "layer")
         kind = None if fold(name) in self._blocks else Layer.find(name)
-        if kind is None and fold(name) not in self._blocks:
+        block = None if kind else self._find_block(name)
+        if not kind and not block:
             if isinstance(argument, dict) and isinstance(argument.get("name"), str):
                 site.names.outputs[argument["name"]] = None
-            raise ConfigError(Layer.unknown(name, [name for name, _ in self._blocks.values()]))
+            own = [name for name, _ in self._blocks.values() if "." not in name]
+            raise ConfigError(Layer.unknown(name, dict.fromkeys([*own, *architectures()])))
         site = replace(site, path=f"{site.path} {kind.type_name if kind else name}")
         try:
             if kind:
                 return self._use_layer(kind, argument, x, site)
-            return self._use_block(*self._blocks[fold(name)], argument, x, site)
+            assert block
+            return self._use_block(*block, argument, x, site)
         except ConfigError as failure:
             self._note(site, *failure.problems)
             return None
+
+    def _find_block(self, name: str) -> tuple[str, Block | None] | None:
+        if fold(name) not in self._blocks and (stock := find_stock(name)):
+            self.stock[stock.name] = stock.block
+            return stock.name, stock.block
+        return self._blocks.get(fold(name))
 
     def _substitute(self, written: Map, site: Site, nested: tuple[str, ...] = ()) -> Map:
         options = Map(site.place)

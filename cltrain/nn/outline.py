@@ -5,6 +5,7 @@ from typing import Any
 from cltrain.nn.blocks import Block
 from cltrain.nn.builder import Builder
 from cltrain.nn.layer import Layer
+from cltrain.nn.stock import find_stock
 from cltrain.nn.trace import Trace
 from cltrain.spec.problems import ConfigError, Place, Problem, fold
 from cltrain.spec.values import Map, as_map
@@ -20,7 +21,7 @@ class Outline:
             builder.build(model if isinstance(model, list) else [], None)
         except ConfigError as failure:
             self.problems = failure.problems
-        self.addresses, self.gave_up = builder.addresses, builder.gave_up
+        self.addresses, self.gave_up, self.stock = builder.addresses, builder.gave_up, builder.stock
 
     def spell_out(self, name: str, argument: Any, place: Place | None) -> Map:
         """What follows the name of a layer or block, as a map of options."""
@@ -30,6 +31,8 @@ class Outline:
         layer = Layer.find(name)
         if layer:
             return layer.spell_out(argument, place)
+        if stock := find_stock(name):
+            return stock.block.spell_out(argument, place)
         return as_map(argument if isinstance(argument, dict) else {})
 
 

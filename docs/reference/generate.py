@@ -6,9 +6,10 @@ from typing import Any
 
 from cltrain.data.section import DataSection
 from cltrain.model.experiment import Experiment
-from cltrain.model.schema import LAYER_LISTS
+from cltrain.model.schema import LAYER_LISTS, stock_options
 from cltrain.model.train_section import EarlyStopping, TrainSection
 from cltrain.nn.blocks import Block
+from cltrain.nn.stock import architectures
 from cltrain.optim.groups import Group
 from cltrain.spec.component import Component, all_components
 from cltrain.spec.docstrings import description
@@ -96,6 +97,19 @@ def kind_page(kind: str, components: list[type[Component]]) -> list[str]:
     return parts
 
 
+def architectures_page() -> list[str]:
+    parts = ["# Architectures", ", ".join(f"[`{name}`](#{name})" for name in architectures())]
+    parts.append("Each is used as a layer is, and takes the [options of every layer](layers.md) too.")
+    for name, stock in architectures().items():
+        rows = [
+            f"| `{option}` | `{as_yaml(each.get('default'))}` | {each['description']} |"
+            for option, each in stock_options(stock).items()
+        ]
+        heading = ["| option | default | meaning |", "|---|---|---|"] if rows else []
+        parts += [f"## {name}", stock.about, "\n".join([*heading, *rows])]
+    return parts
+
+
 def pages() -> dict[str, str]:
     """The text of each page, by file name."""
     kinds: dict[str, list[type[Component]]] = {}
@@ -103,11 +117,12 @@ def pages() -> dict[str, str]:
         if each.__module__.startswith("cltrain."):
             kinds.setdefault(each.kind, []).append(each)
     parts = {f"{plural(kind)}.md": kind_page(kind, components) for kind, components in kinds.items()}
+    parts["architectures.md"] = architectures_page()
     parts["README.md"] = [
         "# Reference",
         "A component is written as `name`, `name: value` or `name: {options}`. A lone value sets the first "
         "option of its table.",
-        ", ".join(f"[{plural(kind).capitalize()}]({plural(kind)}.md)" for kind in kinds),
+        ", ".join(f"[{plural(kind).capitalize()}]({plural(kind)}.md)" for kind in ("architecture", *kinds)),
     ]
     for title, section in SECTIONS.items():
         parts["README.md"] += [f"## {title}", description(section), *table(section, section.option_names())]

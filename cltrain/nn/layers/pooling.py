@@ -37,6 +37,8 @@ def _reach(x: Tensor, window: Window, ceil_mode: bool) -> Padding:
 
 
 def _largest(x: Tensor, window: Window, ceil_mode: bool) -> Tensor:
+    if window.size == window.strides == (1, 1):
+        return x
     return max_pool(x, window.size, window.strides, _reach(x, window, ceil_mode))
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cltrain.data.holdout import TableRows
+from cltrain.data.origins import Origins
 from cltrain.data.rows import choose_rows, left_on_disk
 from cltrain.data.transforms import chunks_of
 from cltrain.engine.graph.dtypes import Array
@@ -26,6 +27,7 @@ class Split:
     """None where the source has none, and where the inputs are their own targets."""
     labels: TableRows | None = None
     """Where a table labels the samples, their rows in it: for a split by one of its columns."""
+    origins: Origins | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -44,7 +46,8 @@ class Split:
         return checksum
 
     def take(self, rows: Array) -> Split:
-        return replace(self._with(lambda array: choose_rows(array, rows)), labels=None)
+        origins = self.origins and self.origins.take(rows)
+        return replace(self._with(lambda array: choose_rows(array, rows)), labels=None, origins=origins)
 
     def left_on_disk(self) -> Split:
         """The same samples, such that reading those in mapped files keeps none of them in memory."""

@@ -45,7 +45,9 @@ def read_targets(
     description = description.model_copy(update={"classes": (), "target_shape": encoded.shape[1:], **facts})
     if description.target_kind == "classes":
         warn_of_unseen_classes(description.classes, parts["train"])
-    return description, {name: Split(split.inputs, parts[name]) for name, split in splits.items()}
+    return description, {
+        name: Split(split.inputs, parts[name], origins=split.origins) for name, split in splits.items()
+    }
 
 
 def input_as_target(
@@ -60,7 +62,9 @@ def input_as_target(
         "columns": _numbered("x", shape[-1]),
     }
     description = description.model_copy(update={**facts, "target_shape": shape, "target_is_input": True})
-    return description, {name: Split(split.inputs, None) for name, split in splits.items()}
+    return description, {
+        name: Split(split.inputs, None, origins=split.origins) for name, split in splits.items()
+    }
 
 
 def measure_targets(values: Array) -> TargetStatistics:

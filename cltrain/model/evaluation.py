@@ -18,7 +18,9 @@ from cltrain.model.totals import Totals
 from cltrain.nn.batch import Batch
 
 _log = logging.getLogger(__name__)
-_POSITION, _ROWS = "evaluation/position", "evaluation/rows/"
+_POSITION, _ROWS, _OUTPUT = "evaluation/position", "evaluation/rows/", "evaluation/output"
+Watcher = Callable[[Array, Array], None]
+"""Takes a batch's rows in the split, and its outputs as metrics see them."""
 
 
 class Evaluator:
@@ -38,19 +40,25 @@ class Evaluator:
         self._warned = False
         # In rows that are sorted by class, most batches would hold nothing to compare.
         epochs = evaluation_epochs(len(split), batch_size, shuffle=pipeline.objective.compares_samples)
+        self._order = epochs.order(0)[: len(split)]
         self._feed = Feed(state, "evaluation", split, epochs, stream)
         self._totals = Totals(state, "evaluation/totals/", pipeline, split)
         state.declare(_POSITION, (), "int32")
         self._program = self._feed.feeding(jit(self._next_batch, state, amp), lambda: 0)
 
-    def __call__(self, before_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
+    def __call__(
+        self, before_batch: Callable[[], None] = lambda: None, watch: Watcher | None = None
+    ) -> dict[str, float]:
         """`before_batch` may raise, to leave early."""
         self._state[_POSITION] = 0
         self._feed.rewind()
         rows: dict[str, list[Array]] = {name: [] for name in self._state if name.startswith(_ROWS)}
-        for _ in range(0, self._samples, self._batch_size):
+        for start in range(0, self._samples, self._batch_size):
             before_batch()
             self._program()
+            if watch:
+                taken = self._order[start : start + self._batch_size]
+                watch(taken, self._state[_OUTPUT][: len(taken)])
             for name, parts in rows.items():
                 parts.append(self._state[name])
         sums = self._totals.sums()
@@ -78,4 +86,5 @@ class Evaluator:
         batch = Batch(output, target, weight)
         with origin("metrics"):
             kept = {_ROWS + name: value for name, value in self._pipeline.objective.rows(batch).items()}
+            kept[_OUTPUT] = self._pipeline.objective.judged(output)
         return {_POSITION: position + 1, **self._totals.added(tensors, [batch], equal(position, 0)), **kept}

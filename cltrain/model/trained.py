@@ -21,6 +21,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
 from cltrain.model.checkpoint import read_checkpoint, write_checkpoint
+from cltrain.model.class_scores import ClassCounts, ClassScores, gives_classes
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.ids import check_ids
 from cltrain.model.locate import find_checkpoint
@@ -38,6 +39,8 @@ class Evaluation:
     split: str
     samples: int
     metrics: dict[str, float]
+    classes: ClassScores
+    """Empty unless the model gives classes or labels."""
 
 
 class Model:
@@ -86,8 +89,12 @@ class Model:
             name, samples = str(data), self._labelled(data)
         check_ids(self.pipeline, samples.inputs, name if data else f"the {name} split")
         state, section = self._state_with_weights(), self.checkpoint.experiment.data
-        metrics = Evaluator(state, self.pipeline, samples, section.batch_size, stream=section.stream)()
-        return Evaluation(self.path, name, len(samples), metrics)
+        evaluate = Evaluator(state, self.pipeline, samples, section.batch_size, stream=section.stream)
+        if not gives_classes(self.pipeline.objective):
+            return Evaluation(self.path, name, len(samples), evaluate(), {})
+        counts = ClassCounts(self.pipeline.objective.targets)
+        metrics = evaluate(watch=lambda rows, logits: counts.add(logits, samples.wanted[rows]))
+        return Evaluation(self.path, name, len(samples), metrics, counts.scores())
 
     def samples(self, values: Any, source: str) -> Array:
         """The values, checked, as rows that the model takes. Errors name `source`."""

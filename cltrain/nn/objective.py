@@ -129,6 +129,12 @@ class Objective:
         by_angle = self.embeds and all(getattr(loss, "by_angle", False) for loss in self.losses)
         return unit_length(embeddings) if by_angle else embeddings
 
+    def judged(self, output: Tensor) -> Tensor:
+        """What metrics see: logits, comparable embeddings, or values in the target's units."""
+        if self.targets.kind == "values":
+            return self.prediction(output)
+        return self.comparable(output) if self.embeds else _logits(output)
+
     def _activated(self, output: Tensor) -> Tensor:
         """Regression under a loss of logits has a sigmoid at its end, written or not."""
         squashed = self.targets.kind == "values" and any(loss.takes_logits for loss in self.losses)
@@ -154,9 +160,5 @@ class Objective:
         ]
 
     def _measure(self, batch: Batch, rows: bool) -> dict[str, dict[str, Tensor]]:
-        if self.targets.kind == "values":
-            output = self.prediction(batch.output)
-        else:
-            output = self.comparable(batch.output) if self.embeds else _logits(batch.output)
-        batch = replace(self._described(batch), output=output)
+        batch = replace(self._described(batch), output=self.judged(batch.output))
         return {metric.label: metric.build(batch) for metric in self.metrics if metric.keeps_rows == rows}

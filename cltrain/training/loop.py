@@ -72,6 +72,9 @@ class Listener:
     def epoch_done(self, run: Training, epoch: Epoch) -> None:
         """After its validation."""
 
+    def finished(self, run: Training) -> None:
+        """Uninterrupted, with everything saved and the folder still locked. The state is free to use."""
+
     def abandoned(self, run: Training, signal: int) -> None:
         """A second signal came before the run was saved. This is called from its handler."""
 
@@ -139,7 +142,7 @@ class Training:
                     raise RunError(self._explain(error)) from error
                 raise
         history = self.record.history
-        return FitResult(
+        result = FitResult(
             run=self.folder,
             device=self.record.device,
             amp=self.record.amp,
@@ -152,6 +155,14 @@ class Training:
             stopped_early=self.steps < self.total_steps and self._out_of_patience(),
             signal=self._stop.signal,
         )
+        if not result.signal:
+            self._listener.finished(self)
+        return result
+
+    @property
+    def validator(self) -> Evaluator | None:
+        """The compiled pass over the whole validation split, if this process can run it alone."""
+        return self._validate
 
     @property
     def is_finished(self) -> bool:

@@ -11,6 +11,7 @@ from cltrain.data.images.files import ImageFile, list_images
 from cltrain.data.images.folders import by_split, class_of, in_class_folders
 from cltrain.data.images.loading import load_images, settle_broken
 from cltrain.data.labelled import class_numbers
+from cltrain.data.origins import Origins
 from cltrain.data.splits import Split
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
@@ -45,8 +46,9 @@ def load_listed(
             decoded[name].rows,
             None if targets is None else targets[decoded[name].kept],
             labels and labels._replace(rows=labels.rows[decoded[name].kept]),
+            Origins.of_files([files[item].relative for item in decoded[name].kept]),
         )
-        for name, (_, targets, labels) in parts.items()
+        for name, (files, targets, labels) in parts.items()
         if decoded[name].kept
     }
 

@@ -12,6 +12,7 @@ from cltrain.data.images.cache import RowCache, stamp
 from cltrain.data.images.decode import COLOUR, read_mask
 from cltrain.data.images.files import ImageFile, list_images, some, warn_left_out
 from cltrain.data.images.loading import load_images
+from cltrain.data.origins import Origins
 from cltrain.data.splits import Split
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
@@ -84,6 +85,7 @@ class Pairs:
     """Each image's row among the masks."""
     stamps: list[int]
     broken: list[str]
+    origins: Origins
 
     @classmethod
     def load(
@@ -102,7 +104,9 @@ class Pairs:
         masks = RowCache(key, shape[:2], "int32").rows(stamps, decode)
         images = load_images(root, key, [files[item] for item in masks.kept], shape, crop=False)
         kept = [stamps[masks.kept[row]] for row in images.kept]
-        return cls(key, images.rows, masks.rows, images.kept, kept, sorted(masks.broken + images.broken))
+        origins = Origins.of_files([files[masks.kept[row]].relative for row in images.kept])
+        broken = sorted(masks.broken + images.broken)
+        return cls(key, images.rows, masks.rows, images.kept, kept, broken, origins)
 
     def values(self) -> set[int]:
         found: set[int] = set()
@@ -117,7 +121,7 @@ class Pairs:
         """With the masks' values replaced by their places among these, which are in order."""
         cache, known = RowCache((*self.key, tuple(values)), self.masks.shape[1:]), np.array(values)
         numbered = cache.rows(self.stamps, lambda item: np.searchsorted(known, self.masks[self.rows[item]]))
-        return Split(self.images, numbered.rows)
+        return Split(self.images, numbered.rows, origins=self.origins)
 
 
 def check_values(values: Iterable[int], masks: Path) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from cltrain.data.description import DataDescription, Task
 from cltrain.data.inputs import Chunk
+from cltrain.data.origins import Origins
 from cltrain.data.sources.base import Source
 from cltrain.data.splits import Split
 from cltrain.data.tables.audit import Finding
@@ -73,7 +74,7 @@ class TabularSource(Source, abstract=True):
     def encoded(self, samples: Samples, encoding: TableEncoding) -> tuple[DataDescription, Split]:
         facts = {"input_shape": (encoding.width,), "table": encoding}
         return samples.description.model_copy(update=facts), Split(
-            encoding.encode(samples.values), samples.targets
+            encoding.encode(samples.values), samples.targets, origins=Origins(samples.cells, samples.rows)
         )
 
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:

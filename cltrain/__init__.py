@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from cltrain.optim.schedulers import Scheduler
     from cltrain.training.loop import FitResult
 
+__version__ = "0.1.0"
 __all__ = [
     "Batch",
     "Initializer",

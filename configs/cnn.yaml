@@ -1,4 +1,4 @@
-# configs/cnn.yaml
+# A small convolutional network, and the place to start.
 data:
   source: fashion_mnist_sample
   batch_size: 128

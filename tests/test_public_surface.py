@@ -14,6 +14,7 @@ from cltrain.training.loop import FitResult
 COMMANDS = {
     "cltrain": "--version --debug",
     "init": "DATA --target --output -o --set --json --debug",
+    "examples": "NAME --output -o --json --debug",
     "fit": "CONFIG OVERRIDES --out --resume --devices --device --json --debug",
     "eval": "MODEL --split --data --device --json --debug",
     "export": "MODEL --format --output -o --json --debug",

@@ -13,10 +13,13 @@ from typing import Annotated
 import typer
 from rich.traceback import Traceback
 
+from cltrain import __version__
 from cltrain.cli.bench import bench
 from cltrain.cli.check import check
+from cltrain.cli.command import Command
 from cltrain.cli.devices import devices
 from cltrain.cli.eval import eval
+from cltrain.cli.examples import examples
 from cltrain.cli.export import export
 from cltrain.cli.fit import fit
 from cltrain.cli.host_progress import show_progress
@@ -29,20 +32,18 @@ from cltrain.data.progress import display
 from cltrain.errors import CltrainError, InputError
 
 COMMANDS: tuple[Callable[..., None], ...] = (
-    *(init, fit, eval, export, predict),
+    *(init, examples, fit, eval, export, predict),
     *(check, bench, tune, devices, schema),
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in COMMANDS:
-    app.command()(_command)
+    app.command(cls=Command)(_command)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        console().print(f"cltrain {version('cltrain')}")
+        console().print(f"cltrain {__version__}")
         raise typer.Exit
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
+from cltrain import __version__
 from cltrain.cli.output import console, print_json
 from cltrain.engine.devices import driver_advice, list_devices, matching_devices
 from cltrain.errors import RunError
@@ -15,7 +16,7 @@ _LIMITS = ("max_group_size", "local_bytes", "max_buffer_bytes", "max_arguments",
 
 def report_on_devices(choice: str | None, json: bool) -> None:
     found, out = list_devices() if choice is None else matching_devices(choice), console(json)
-    system = {name: version(name) for name in ("cltrain", "pyopencl", "numpy")}
+    system = {"cltrain": __version__, **{name: version(name) for name in ("pyopencl", "numpy")}}
     system |= {"python": platform.python_version(), "os": platform.platform()}
     out.print(", ".join(f"{name} {value}" for name, value in system.items()))
     reports = [_report_on(device, json) for device in found]

@@ -1,0 +1,47 @@
+"""`cltrain examples`"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from rich.table import Column, Table
+from typer import Argument, Option
+
+from cltrain.cli.options import Debug, Json
+from cltrain.cli.output import console, print_json
+from cltrain.errors import InputError
+
+
+def examples(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="The one to copy, such as cnn.", show_default=False)
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="Where to copy it; by default here.")
+    ] = None,
+    json: Json = False,
+    debug: Debug = False,
+) -> None:
+    """List the configs and recipes that come with cltrain, or copy one."""
+    from cltrain.spec.shipped import copy_shipped, find_shipped, shipped_names, summary
+
+    screen = console(json)
+    if name is not None:
+        files = copy_shipped(find_shipped(name), output or Path())
+        for path, is_new in files.items():
+            screen.print(f"Wrote {path}" if is_new else f"{path} is there already")
+        config = next(iter(files))
+        screen.print(f"Train it with: cltrain fit {shlex.quote(str(config))}")
+        if json:
+            print_json({"config": config, "files": list(files)})
+        return
+    if output:
+        raise InputError("-o says where to copy an example, and none was named. Give its name too.")
+    summaries = {each: summary(each) for each in shipped_names()}
+    table = Table(Column(no_wrap=True), Column(overflow="fold"), box=None, pad_edge=False, show_header=False)
+    for row in summaries.items():
+        table.add_row(*row)
+    screen.print(table, soft_wrap=False)
+    screen.print("\nTo copy one: cltrain examples NAME")
+    if json:
+        print_json({"examples": summaries})

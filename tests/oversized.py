@@ -1,7 +1,10 @@
 """Small files that ask for too much. Each case writes into the working folder, and gives a command."""
 
+import bz2
+import gzip
 import io
 import struct
+import tarfile
 import zipfile
 import zlib
 from pathlib import Path
@@ -11,6 +14,7 @@ import numpy as np
 import openpyxl
 
 from cltrain.cli import main
+from cltrain.data.sources import mnist
 from tests.photos import class_folders
 
 DATA = "data: {source: {random: {shape: [4], samples: 40}}}\n"
@@ -110,15 +114,51 @@ def empty_npy(descr="<f4", by_columns=False):
     return file.getvalue()
 
 
-def npz_of(content):
-    with zipfile.ZipFile("a.npz", "w") as archive:
-        archive.writestr("x.npy", content)
+def npz_of(content, name="x.npy", method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile("a.npz", "w", method) as archive:
+        archive.writestr(name, content)
     return source("{arrays: a.npz}")
 
 
 CASES["npz_numbers"] = lambda: npz_of(empty_npy()), "does not hold the shape"
 CASES["npz_by_columns"] = lambda: npz_of(empty_npy(by_columns=True)), "does not hold the shape"
 CASES["npz_text"] = lambda: npz_of(empty_npy("<U9")), "does not hold the shape"
+CASES["npz_bare_name"] = lambda: npz_of(empty_npy(), "x"), "does not hold the shape"
+CASES["npz_bzip2"] = lambda: npz_of(empty_npy(), method=zipfile.ZIP_BZIP2), "another method"
+
+
+def before_zeros(start, compress=gzip.compress, mebibytes=100):
+    return compress(start) + compress(bytes(2**20)) * mebibytes
+
+
+def idx_of(images):
+    for name in mnist.CHECKSUMS:
+        Path(name).write_bytes(before_zeros(struct.pack(">4I", 0x803, images, 28, 28)))
+    return source("{mnist: .}")
+
+
+CASES["idx_declared"] = lambda: idx_of(10**9), "its shape, (1000000000, 28, 28), would take"
+CASES["idx_undeclared"] = lambda: idx_of(10), "its content would take"
+
+
+def tar_header(size, kind=tarfile.REGTYPE, **extended):
+    member = tarfile.TarInfo("data_batch_1" if size or extended else "other")
+    member.size, member.type, member.pax_headers = size, kind, extended
+    return member.tobuf(tarfile.PAX_FORMAT)
+
+
+def cifar_of(start, compress=gzip.compress):
+    Path("a.tar.gz").write_bytes(before_zeros(start, compress))
+    return source("{cifar10: a.tar.gz}")
+
+
+_SPARSE = {"GNU.sparse.map": "0,0", "GNU.sparse.size": str(2**40)}
+CASES["cifar_member"] = lambda: cifar_of(tar_header(2**32)), "its files would take 4,096 MiB"
+CASES["cifar_bzip2"] = lambda: cifar_of(tar_header(2**32), bz2.compress), "its files would take 4,096 MiB"
+CASES["cifar_sparse"] = lambda: cifar_of(tar_header(0, **_SPARSE)), "its files would take 1,048,576 MiB"
+CASES["cifar_header"] = lambda: cifar_of(tar_header(2**32, tarfile.XHDTYPE)), "its content would take"
+CASES["cifar_padding"] = lambda: cifar_of(tar_header(0)), "its content would take"
+CASES["cifar_many_files"] = lambda: cifar_of(tar_header(0) * 5000), "over 1,000 files"
 
 
 def sparse(file, name, dtype="f4"):

@@ -16,6 +16,7 @@ import platformdirs
 
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
+from cltrain.formats.compressed import check_zip_members
 from cltrain.formats.declared import check_declared
 
 LARGE_BYTES = 2**26
@@ -61,13 +62,11 @@ def _unpacked(fill: Callable[[Callable[[Any], None]], None], shape: tuple[int, .
 
 def map_npz_member(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> Array | None:
     """None for an array that is better read whole."""
-    if f"{name}.npy" not in archive.namelist():
-        return None
-    member = archive.getinfo(f"{name}.npy")
-    check_declared(name, member.file_size, member.compress_size, MOST_RATIO)
+    member = archive.getinfo(name if name in archive.namelist() else f"{name}.npy")  # As NumPy chooses.
+    check_zip_members([member], name, member.compress_size, MOST_RATIO)
     with archive.open(member) as stream:
-        if (read_header := _HEADERS.get(np.lib.format.read_magic(stream))) is None:
-            return None
+        # Version 3 differs from 2 only in the encoding of fields' names.
+        read_header = _HEADERS.get(np.lib.format.read_magic(stream), _HEADERS[2, 0])
         shape, by_columns, dtype = read_header(stream)
         header_bytes = stream.tell()
         if not dtype.hasobject and member.file_size - header_bytes != math.prod(shape) * dtype.itemsize:

@@ -1,7 +1,6 @@
 """CIFAR-10 and CIFAR-100, by Alex Krizhevsky, Vinod Nair and Geoffrey Hinton."""
 
 import tarfile
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,8 +14,13 @@ from cltrain.data.sources.base import Source
 from cltrain.data.sources.download import cache_folder, download
 from cltrain.data.splits import Split
 from cltrain.errors import InputError
+from cltrain.formats.compressed import Damaged, Unpacked, unpacking
+from cltrain.formats.declared import TooLarge
 from cltrain.formats.pickles import read_plain_pickle
 
+MOST_RATIO = 20
+"""Of an archive's content to its size. Photos hardly compress."""
+MOST_MEMBERS = 1000
 ADDRESS = "https://www.cs.toronto.edu/~kriz/"
 CHECKSUMS = {
     "cifar-10-python.tar.gz": "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce",
@@ -112,18 +116,29 @@ def _read_pickles(path: Path, layout: _Layout) -> dict[str, dict[str, Any]]:
             f"{path}: expected {layout.archive}, or the files {', '.join(layout.files)} from it, "
             "found neither. Add them, or leave out `path` to have them fetched."
         )
-    pickles = {}
     try:
-        with tarfile.open(archive) as members:  # Read in memory: nothing is unpacked to the disk.
-            for member in members:
-                name = member.name.rpartition("/")[2]
-                if name in layout.files and member.isfile() and (file := members.extractfile(member)):
-                    pickles[name] = _unpickled(file, archive / name)
-            while members.fileobj and members.fileobj.read(2**20):  # gzip checks its sum at the end.
-                pass
-    except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
-        reason = str(error).splitlines()[0].rstrip(":")
+        with unpacking(archive, MOST_RATIO) as content:
+            return _read_archive(content, archive, layout)
+    except TooLarge as error:
+        raise InputError(f"{archive}: {error}") from error
+    except (tarfile.TarError, OSError, Damaged) as error:
+        reason = str(error).partition("\n")[0].rstrip(":")
         raise InputError(f"{archive}: the archive is damaged ({reason}). Download it again.") from error
+
+
+def _read_archive(content: Unpacked, archive: Path, layout: _Layout) -> dict[str, dict[str, Any]]:
+    """In memory: nothing is unpacked to the disk."""
+    pickles, declared = {}, 0
+    with tarfile.TarFile(fileobj=content) as members:  # type: ignore[arg-type]
+        for count, member in enumerate(members, 1):
+            if count > MOST_MEMBERS:
+                raise TooLarge(f"it holds over {MOST_MEMBERS:,} files. Unpack it, and name the folder.")
+            declared += member.size  # That of a sparse member is more than it takes in the archive.
+            content.check("its files", declared)
+            name = member.name.rpartition("/")[2]
+            if name in layout.files and member.isfile() and (file := members.extractfile(member)):
+                pickles[name] = _unpickled(file, archive / name)
+    content.skip_rest()
     return pickles
 
 

@@ -3,6 +3,8 @@
 Commands import what they compute with inside their functions, so that `--help` answers at once.
 """
 
+import atexit
+import gc
 import logging
 import sys
 import warnings
@@ -105,5 +107,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "--debug" in arguments:
             console(stderr=True).print(Traceback(), soft_wrap=False)
         console(stderr=True).print(_explain(error), style="red")
+        atexit.register(gc.freeze)  # The last collection would take a fifth of a refusal's time.
         return 2 if isinstance(error, InputError) else 1
     return 0

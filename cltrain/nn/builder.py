@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from cltrain.engine import Tensor
@@ -63,6 +62,7 @@ class Builder:
         self._used: set[str] = set()
         self._layers = self._option_values = self._weights = self._mistakes = 0
         self._producers: dict[Tensor, Site] = {}
+        self._usual_placement = Placement()
 
     def build(self, model: list[Any], x: Tensor | None) -> Tensor | None:
         """The model's output, or a ConfigError with all its mistakes and those of unused blocks."""
@@ -89,8 +89,8 @@ class Builder:
 
     def run(self, entries: list[Any], x: Tensor | None, site: Site) -> Tensor | None:
         for index, entry in enumerate(entries):
-            here = replace(site, path=f"{site.path}[{index}]", place=place_of(entries, index) or site.place)
-            here = replace(here, address=(*site.address, str(index)))
+            here = site.but(path=f"{site.path}[{index}]", place=place_of(entries, index) or site.place)
+            here = here.but(address=(*site.address, str(index)))
             try:
                 x = self._entry(entry, x, here if site.depth else here.with_channels(x))
             except ConfigError as failure:
@@ -123,7 +123,7 @@ class Builder:
                 site.names.outputs[argument["name"]] = None
             own = [name for name, _ in self._blocks.values() if "." not in name]
             raise ConfigError(Layer.unknown(name, dict.fromkeys([*own, *architectures()])))
-        site = replace(site, path=f"{site.path} {kind.type_name if kind else name}")
+        site = site.but(path=f"{site.path} {kind.type_name if kind else name}")
         try:
             if kind:
                 return self._use_layer(kind, argument, x, site)
@@ -224,7 +224,7 @@ class Builder:
         self, name: str, block: Block, given: Map, instance: str, x: Tensor | None, site: Site
     ) -> Tensor | None:
         names = Names(f"{site.names.prefix}{instance}.", site.names)
-        inner = replace(site, names=names, variables=self._variables, blocks=(*site.blocks, name))
+        inner = site.but(names=names, variables=self._variables, blocks=(*site.blocks, name))
         inner = inner.with_channels(x)
         for key, default in block.params.items():
             if key not in given:
@@ -244,7 +244,7 @@ class Builder:
     ) -> Tensor | None:
         """Honours `name`, `input`, `repeat` and `trainable` around `once`, which applies one copy."""
         common = options.without(*(key for key in options if key not in Placement.model_fields))
-        placement = self._parse(Placement, common, site)
+        placement = self._parse(Placement, common, site) if common else self._usual_placement
         if placement is None:
             placement, x = Placement(), None
             if isinstance(common.get("name"), str):
@@ -258,7 +258,7 @@ class Builder:
                 self._note(site, failure.problems[0].under(".input", options.places["input"]))
         if name and placement.repeat > 1:
             names.claim(name)
-        site = replace(site, from_epoch=max(site.from_epoch, placement.from_epoch))
+        site = site.but(from_epoch=max(site.from_epoch, placement.from_epoch))
         for copy in range(1, placement.repeat + 1):
             self._layers += 1
             if self._layers + placement.repeat - copy > MOST_LAYERS:

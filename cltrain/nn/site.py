@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from cltrain.engine import Tensor
 from cltrain.nn.names import Names
@@ -22,11 +23,15 @@ class Site:
     blocks: tuple[str, ...] = ()
     address: tuple[str, ...] = ()
 
+    def but(self, **changes: Any) -> Site:
+        """As `dataclasses.replace`, which would take a third of a walk's time."""
+        site = object.__new__(Site)
+        vars(site).update(vars(self), **changes)
+        return site
+
     def with_channels(self, x: Tensor | None) -> Site:
         width = UNKNOWN if x is None else x.shape[-1]
-        return replace(self, variables=as_map(self.variables).put("channels", width, None))
+        return self.but(variables=as_map(self.variables).put("channels", width, None))
 
     def inside(self, option: str) -> Site:
-        return replace(
-            self, path=f"{self.path}.{option}", depth=self.depth + 1, address=(*self.address, option)
-        )
+        return self.but(path=f"{self.path}.{option}", depth=self.depth + 1, address=(*self.address, option))

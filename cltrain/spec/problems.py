@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,11 @@ def fold(name: str) -> str:
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
+    return _closest(word, tuple(choices))
+
+
+@lru_cache(maxsize=MOST_SHOWN)  # A mistake in a block comes up at each use.
+def _closest(word: str, choices: tuple[str, ...]) -> str | None:
     by_fold = {fold(choice): choice for choice in choices}
     matches = difflib.get_close_matches(fold(word), by_fold, n=1, cutoff=0.7)
     return by_fold[matches[0]] if matches else None

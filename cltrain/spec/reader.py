@@ -3,6 +3,7 @@
 import codecs
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ MOST_BYTES = 1 << 20
 MOST_VALUES = 20_000
 _STAR = 'Text that starts with a star needs quotes: "*/bias".'
 DEEPEST = 100
+_TOO_DEEP = f"values are nested more than {DEEPEST} deep."
+_LONG_TEXT = 1 << 14
 
 INTEGER = re.compile(r"^([-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+)$")
 REAL = re.compile(
@@ -72,6 +75,12 @@ def read_text(text: str, start: Place, problems: list[Problem]) -> Any:
 
 
 class _Parser(yaml.SafeLoader):
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        # The scanner looks far ahead, at a cost that grows with each open bracket.
+        if self.flow_level > DEEPEST:
+            raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=self.get_mark())
+        super().fetch_flow_collection_start(token)
+
     def scan_to_next_token(self) -> None:
         # PyYAML refuses tabs between tokens, which YAML allows.
         super().scan_to_next_token()
@@ -91,16 +100,14 @@ class _Reader:
 
     def document(self) -> Any:
         self._check_spaces()
+        if len(self._text) > _LONG_TEXT and yaml.__with_libyaml__:
+            # Far quicker, but its mistakes are worded otherwise: those are left to the parser below.
+            known = len(self._problems)
+            with suppress(yaml.YAMLError, UnicodeError):
+                return self._read_with(yaml.CSafeLoader(self._text))
+            del self._problems[known:]
         try:
-            self._parser = _Parser(self._text)
-            self._parser.get_event()
-            documents = []
-            while self._parser.check_event(yaml.DocumentStartEvent):
-                event = self._parser.get_event()
-                documents.append(self._value(0))
-                self._parser.get_event()
-                if len(documents) > 1 and documents[-1] is not None:
-                    raise self._failure("a config is one document. Remove this '---'.", event.start_mark.line)
+            return self._read_with(_Parser(self._text))
         except yaml.MarkedYAMLError as failure:
             raise self._syntax_error(failure) from None
         except (OverflowError, ValueError) as failure:  # As in "C:\\Uffffffff".
@@ -112,6 +119,17 @@ class _Reader:
             line = self._text.count("\n", 0, failure.position)
             message = f"the control character U+{failure.character:04X} is not allowed. Remove it."
             raise self._failure(message, line) from None
+
+    def _read_with(self, parser: Any) -> Any:
+        self._parser, self._anchors, self._values = parser, {}, 0
+        parser.get_event()
+        documents = []
+        while parser.check_event(yaml.DocumentStartEvent):
+            event = parser.get_event()
+            documents.append(self._value(0))
+            parser.get_event()
+            if len(documents) > 1 and documents[-1] is not None:
+                raise self._failure("a config is one document. Remove this '---'.", event.start_mark.line)
         return documents[0] if documents else None
 
     def _place(self, line: int) -> Place:
@@ -134,6 +152,8 @@ class _Reader:
         problem, context = failure.problem or "", failure.context or ""
         line = failure.problem_mark.line if failure.problem_mark else 0
         opened = failure.context_mark.line if failure.context_mark else line
+        if problem == _TOO_DEEP:
+            return self._failure(problem, line)
         if "flow mapping" in context or "flow sequence" in context:
             opening, closing = "{}" if "mapping" in context else "[]"
             return self._failure(f"the '{opening}' lacks its '{closing}', or a comma between items.", opened)
@@ -184,7 +204,7 @@ class _Reader:
 
     def _count(self, values: int, depth: int, line: int) -> None:
         if depth > DEEPEST:
-            raise self._failure(f"values are nested more than {DEEPEST} deep.", line)
+            raise self._failure(_TOO_DEEP, line)
         self._values += values
         if self._values > MOST_VALUES:
             raise self._failure(f"the config has over {MOST_VALUES:,} values, counting aliases.", line)

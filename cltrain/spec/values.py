@@ -20,7 +20,8 @@ class Map(dict[str, Any]):
         return self
 
     def without(self, *keys: str) -> Map:
-        return as_map({key: value for key, value in self.items() if key not in keys}, like=self)
+        unwanted = set(keys)
+        return as_map({key: value for key, value in self.items() if key not in unwanted}, like=self)
 
 
 class List(list[Any]):

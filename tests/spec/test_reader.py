@@ -94,3 +94,25 @@ def test_mistakes_name_their_line(text, message):
 def test_written_text_reads_back_under_both_yaml_versions():
     data = {"text": ["1e3", "010", "no", "off", "null", "0o7", "a: b"], "numbers": [1e-8, 10, 1e20, True]}
     assert plain(read(write_text(data))) == yaml.safe_load(write_text(data)) == data
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: &x [1, 010, 1e-3, no, '1', !!str 2, {b: é}]\nc:\t*x\nd:\n  - <<: {e: }\n  - |\n    text\n",
+        "a: 1\na: 2\nb: [1\n",
+        "a: 1\n b: 2\n",
+        "a: !!python/none x\n",
+        'a: "C:\\Users"\n',
+        "a: \x01\n",
+    ],
+)
+def test_a_long_text_reads_as_a_short_one(text):
+    def outcome(text):
+        try:
+            value = read(text)
+        except ConfigError as failure:
+            return str(failure)
+        return repr(value), value.places
+
+    assert outcome(text + "#" * 20_000) == outcome(text)

@@ -6,13 +6,15 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from cltrain.data.tables.delimited import Record
 from cltrain.data.tables.numbers import number_text
 from cltrain.errors import InputError
-from cltrain.formats.declared import check_declared
+from cltrain.formats.compressed import check_zip_members
 from cltrain.spec.problems import suggest
 
 MOST_ROWS = 2**20
@@ -28,17 +30,17 @@ _log = logging.getLogger(__name__)
 def workbook_records(path: Path, sheet: str | None, lenient: bool = False) -> Iterator[Record]:
     """With `lenient`, a workbook that lacks the sheet gives its first."""
     import openpyxl
+    from openpyxl.cell.read_only import EMPTY_CELL
 
     try:
         with path.open("rb") as file:
             with zipfile.ZipFile(file) as archive:
-                unpacked = sum(part.file_size for part in archive.infolist())
-            check_declared("its parts", unpacked, path.stat().st_size, MOST_RATIO)
+                check_zip_members(archive.infolist(), "its parts", path.stat().st_size, MOST_RATIO)
             with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which hold no data.
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             chosen = _choose_sheet(path, book, None if lenient and sheet not in book.sheetnames else sheet)
-            for number, row in enumerate(_rows(path, chosen), 1):
-                yield number, [_text(cell) for cell in row]
+            for number, row in _rows(path, chosen):
+                yield number, ["" if cell is EMPTY_CELL else _text(cell) for cell in row]
     except InputError:
         raise
     except Exception as error:  # A damaged archive or XML part raises many kinds.
@@ -47,10 +49,15 @@ def workbook_records(path: Path, sheet: str | None, lenient: bool = False) -> It
         ) from error
 
 
-def _rows(path: Path, sheet: Any) -> Iterator[Any]:
-    """Empty rows and cells are made up as far as the next one's address says, however far that is."""
+def _rows(path: Path, sheet: Any) -> Iterator[tuple[int, Any]]:
+    """Those that have cells, with their numbers.
+
+    Empty rows and cells are made up as far as the next one's address says, however far that is.
+    """
     cells, most_cells = 0, max(_FREE_CELLS, MOST_CELLS_A_BYTE * path.stat().st_size)
-    for number, row in enumerate(sheet.iter_rows(), 1):
+    rows = sheet.iter_rows()
+    within = filter(itemgetter(1), enumerate(islice(rows, MOST_ROWS), 1))
+    for number, row in chain(within, enumerate(rows, MOST_ROWS + 1)):
         cells += len(row)
         if number > MOST_ROWS or cells > most_cells:
             found = f"{MOST_ROWS:,} rows" if number > MOST_ROWS else f"{most_cells:,} cells"
@@ -58,7 +65,7 @@ def _rows(path: Path, sheet: Any) -> Iterator[Any]:
                 f"{path}: the sheet '{sheet.title}' spans over {found}, most of them empty. "
                 "Copy the table into a new workbook, or save it as CSV."
             )
-        yield row
+        yield number, row
 
 
 def _choose_sheet(path: Path, book: Any, name: str | None) -> Any:
@@ -73,7 +80,7 @@ def _choose_sheet(path: Path, book: Any, name: str | None) -> Any:
         title
         for title, sheet in sheets.items()
         if sheet.sheet_state == "visible"
-        and any(cell.value is not None for row in _rows(path, sheet) for cell in row)
+        and any(cell.value is not None for _, row in _rows(path, sheet) for cell in row)
     ]
     if len(filled) > 1:
         _log.warning(

@@ -20,7 +20,7 @@ COMMANDS = {
     "export": "MODEL --format --output -o --json --debug",
     "predict": "MODEL INPUTS --output -o --gallery --top --skip-broken --device --json --debug",
     "check": "CONFIG OVERRIDES --json --debug",
-    "bench": "CONFIG OVERRIDES --profile --sources --device --json --debug",
+    "bench": "CONFIG OVERRIDES --predict --profile --sources --device --json --debug",
     "tune": "CONFIG OVERRIDES --candidates --timeout --device --json --debug",
     "devices": "--test --device --json --debug",
     "schema": "--json --debug",

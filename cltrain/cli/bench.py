@@ -24,6 +24,9 @@ _UNFOLDED = 160
 def bench(
     config: Config,
     overrides: Overrides = None,
+    predict: Annotated[
+        bool, Option("--predict", help="Time what `predict` runs on the device for a batch instead.")
+    ] = False,
     profile: Annotated[
         bool, Option("--profile", help="Time each kernel, and name the layers that it came from.")
     ] = False,
@@ -37,9 +40,8 @@ def bench(
     """Time steady-state training steps, exactly as `fit` runs them."""
     from cltrain.engine import open_device
     from cltrain.model.experiment import load_experiment
-    from cltrain.training.bench import measure
+    from cltrain.training.bench import measure, prediction, training
     from cltrain.training.memory import advice_if_too_large
-    from cltrain.training.step import prepare_step
 
     experiment = load_experiment(config, overrides or ())
     if sources is not None and sources.exists() and not sources.is_dir():
@@ -48,8 +50,11 @@ def bench(
     if opened.kind == "numpy" and (profile or sources is not None):
         flag = "--profile" if profile else "--sources"
         raise InputError(f"{flag} is about kernels, and NumPy runs none. Choose one of `cltrain devices`.")
-    with advice_if_too_large(experiment, opened):
-        result, program = measure(prepare_step(experiment, opened))
+    if predict:
+        result, program = measure(prediction(experiment, opened))
+    else:
+        with advice_if_too_large(experiment, opened):
+            result, program = measure(training(experiment, opened))
     report, screen = asdict(result), console(json)
     screen.print(_summary(result))
     if profile:

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from cltrain.engine import Program, State, Tensor, jit
+from cltrain.engine.backend import Amp
 from cltrain.engine.graph.dtypes import Array
 from cltrain.model.pipeline import Pipeline
 
 
 class Predictor:
     """Runs in float32, as exported models do. The state holds the weights."""
+
+    amp: Amp = "off"
 
     def __init__(self, state: State, pipeline: Pipeline, largest_batch: int):
         self._state, self._pipeline, self._largest_batch = state, pipeline, largest_batch
@@ -25,10 +28,14 @@ class Predictor:
         for start in range(0, len(samples), size):
             count = min(size, len(samples) - start)
             batch[:count] = samples[start : start + count]
-            self._state[f"prediction/{size}/input"] = batch
-            self._program(size)()
+            self.loaded_with(batch)()
             outputs[start : start + count] = self._state[f"prediction/{size}/output"][:count]
         return outputs
+
+    def loaded_with(self, batch: Array) -> Program:
+        """Puts a float32 batch on the device, and gives the program that computes its outputs there."""
+        self._state[f"prediction/{len(batch)}/input"] = batch
+        return self._program(len(batch))
 
     def _program(self, size: int) -> Program:
         def forward(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -36,5 +43,5 @@ class Predictor:
             return {f"prediction/{size}/output": self._pipeline.predict(weights, raw)}
 
         if size not in self._programs:
-            self._programs[size] = jit(forward, self._state)
+            self._programs[size] = jit(forward, self._state, self.amp)
         return self._programs[size]

@@ -1,14 +1,21 @@
-"""How long a training step takes."""
+"""How long a step of training or prediction takes."""
 
 import logging
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
+from cltrain.data.dataset import load_dataset
 from cltrain.engine import Device, Program, State
 from cltrain.engine.backend import Amp
 from cltrain.model.experiment import Experiment
-from cltrain.training.step import TrainingStep, prepare_step
+from cltrain.model.ids import check_dataset_ids
+from cltrain.model.pipeline import build_pipeline, put_weights
+from cltrain.model.prediction import Predictor
+from cltrain.training.step import prepare_step
 from cltrain.training.update import FAILED_STEP
 
 _log = logging.getLogger(__name__)
@@ -30,44 +37,80 @@ class BenchResult:
     """The data, the weights, the optimizer's slots and the step's scratch memory."""
 
 
+@dataclass(frozen=True)
+class Workload:
+    """A step that is ready to be compiled."""
+
+    state: State
+    compile: Callable[[], Program]
+    amp: Amp
+    batch_size: int
+
+
+def training(experiment: Experiment, device: Device | None = None) -> Workload:
+    """What `fit` runs for this config."""
+    step = prepare_step(experiment, device)
+    return Workload(step.state, step.compile, step.amp, step.samples_per_step)
+
+
+def prediction(experiment: Experiment, device: Device, amp: Amp = Predictor.amp) -> Workload:
+    """What `predict` runs on the device, with fresh weights and a batch of training samples."""
+    dataset = load_dataset(experiment.data, experiment.seed)
+    pipeline = build_pipeline(experiment, dataset.description, dataset.transforms)
+    check_dataset_ids(pipeline, dataset)
+    state, size = device.state(), experiment.data.batch_size
+    put_weights(state, pipeline.network.initial_weights(experiment.seed))
+    samples = np.asarray(dataset.splits["train"].inputs[:size], np.float32)
+    batch = np.resize(samples, (size, *samples.shape[1:]))
+    predictor = Predictor(state, pipeline, size)
+    predictor.amp = amp
+    return Workload(state, lambda: predictor.loaded_with(batch), amp, size)
+
+
 def benchmark(experiment: Experiment, device: Device | None = None) -> BenchResult:
-    """Times the program that `fit` runs for this config."""
-    return measure(prepare_step(experiment, device))[0]
+    return measure(training(experiment, device))[0]
 
 
-def measure(step: TrainingStep) -> tuple[BenchResult, Program]:
+def measure(workload: Workload) -> tuple[BenchResult, Program]:
     """Compiles and times a step, and gives its program too."""
-    state, started = step.state, time.perf_counter()
-    program = step.compile()
-    _seconds_for(1, program, state)
+    state, started = workload.state, time.perf_counter()
+    program = workload.compile()
+    seconds_for(1, program, state.wait)
     compile_seconds = time.perf_counter() - started
-    seconds = seconds_per_step(program, state)
-    if failed := int(state[FAILED_STEP]):
+    return result_of(workload, program, compile_seconds, seconds_per_step(program, state)), program
+
+
+def result_of(workload: Workload, program: Program, compile_seconds: float, seconds: float) -> BenchResult:
+    state = workload.state
+    if FAILED_STEP in state and (failed := int(state[FAILED_STEP])):
         _log.warning("the loss was not finite at step %d, so `fit` would have stopped there.", failed)
-    result = BenchResult(
+    return BenchResult(
         device=state.device.name,
-        amp=step.amp,
-        batch_size=step.samples_per_step,
+        amp=workload.amp,
+        batch_size=workload.batch_size,
         ms_per_step=seconds * 1e3,
         launches_per_step=program.launches,
         compile_seconds=compile_seconds,
         device_bytes=state.nbytes + program.scratch_bytes,
     )
-    return result, program
 
 
 def seconds_per_step(program: Program, state: State) -> float:
-    """The median of several rounds. Finding a round's length also warms the device up."""
+    return median_seconds(program, state.wait, ROUND_SECONDS)
+
+
+def median_seconds(step: Callable[[], object], wait: Callable[[], object], round_seconds: float) -> float:
+    """Of one step, over several rounds. Finding a round's length also warms the device up."""
     steps = 1
-    while (seconds := _seconds_for(steps, program, state)) < ROUND_SECONDS / 2:
+    while (seconds := seconds_for(steps, step, wait)) < round_seconds / 2:
         steps *= 2
-    steps = max(1, round(steps * ROUND_SECONDS / seconds))
-    return statistics.median(_seconds_for(steps, program, state) for _ in range(ROUNDS)) / steps
+    steps = max(1, round(steps * round_seconds / seconds))
+    return statistics.median(seconds_for(steps, step, wait) for _ in range(ROUNDS)) / steps
 
 
-def _seconds_for(steps: int, program: Program, state: State) -> float:
+def seconds_for(steps: int, step: Callable[[], object], wait: Callable[[], object]) -> float:
     started = time.perf_counter()
     for _ in range(steps):
-        program()
-    state.wait()
+        step()
+    wait()
     return time.perf_counter() - started

@@ -1,87 +1,43 @@
 """Times cltrain and PyTorch side by side on configs/bench/.
 
-python -m tests.benchmarks.compare [MODEL ...] [--device gpu] [--amp off] [--torch compile] [--cold]
+python -m tests.benchmarks.compare [MODEL ...] [--task train predict] [--device gpu] [--out FILE]
 """
 
 import argparse
 import json
 import os
 import platform
-import subprocess
+import statistics
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 
 from cltrain.engine.devices import choose_device
 from cltrain.errors import CltrainError
 from cltrain.model.experiment import load_experiment
-from tests.benchmarks.sides import STAGES, TORCH_MODES
+from cltrain.training.bench import ROUNDS
+from tests.benchmarks.sides import TORCH_MODES
+from tests.benchmarks.stages import ROOT, Side, timed
 
-ROOT = Path(__file__).resolve().parents[2]
 CONFIGS = {path.stem: path for path in sorted((ROOT / "configs" / "bench").glob("*.yaml"))}
+CPU_BATCH_SIZES = {"resnet50": 8, "mobilenet_v2": 8, "unet": 4, "transformer": 8, "resnet18_512": 64}
 BEST_TORCH_MODES = {"cpu": ["eager", "channels-last"], "cuda": ["compile"]}
-CACHE_VARIABLES = (
-    "XDG_CACHE_HOME",
-    "POCL_CACHE_DIR",
-    "CUDA_CACHE_PATH",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-)
+TASKS = ("train", "predict")
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-class Side:
-    """One library on one model, in a process of its own that moves on only when it is told to."""
-
-    def __init__(self, model, library, options, cache_folder):
-        self.model, self.library, self.result, self.failed = model, library, None, False
-        caches = {name: f"{cache_folder}/{name}" for name in CACHE_VARIABLES} if cache_folder else {}
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "tests.benchmarks.sides", library, json.dumps(options)],
-            cwd=ROOT,
-            env=os.environ | caches,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-        )
-
-    def begin_stage(self):
-        with suppress(BrokenPipeError):
-            self.process.stdin.write(b"\n")
-
-    def await_stage(self):
-        reply = self.process.stdout.readline()
-        self.failed = not reply
-        self.result = json.loads(reply) if reply else None
-        if self.result:
-            self.process.wait()  # Its memory and threads are gone before the next side is timed.
-
-    def close(self):
-        with self.process:
-            self.process.kill()
+def record(row, library, result):
+    """Keeps the library's fastest result, and how many times as fast cltrain is."""
+    row[library] = min(result, row[library] or result, key=lambda each: each["ms_per_step"])
+    if row["cltrain"] and row["pytorch"]:
+        row["ratio"] = row["pytorch"]["ms_per_step"] / row["cltrain"]["ms_per_step"]
 
 
-def run(sides):
-    for stage, together in STAGES.items():
-        print(f"{stage}...", file=sys.stderr, flush=True)
-        for group in [sides] if together else [[side] for side in sides]:
-            for side in group:
-                side.begin_stage()
-            for side in group:
-                side.await_stage()
-                if side.result:  # Shown at once, in case the run is cut short.
-                    line = f"  {side.model} {side.library}: {json.dumps(side.result)}"
-                    print(line, file=sys.stderr, flush=True)
-
-
-def summarise(sides, model):
-    """cltrain's result, PyTorch's fastest, and how many times as fast cltrain is."""
-    done = [side for side in sides if side.model == model and side.result]
-    ours = next((side.result for side in done if side.library == "cltrain"), None)
-    peers = [side.result for side in done if side.library == "pytorch"]
-    theirs = min(peers, key=lambda result: result["ms_per_step"], default=None)
-    ratio = theirs["ms_per_step"] / ours["ms_per_step"] if ours and theirs else None
-    return {"model": model, "cltrain": ours, "pytorch": theirs, "ratio": ratio}
+def geometric_means(rows):
+    ratios = {task: [row["ratio"] for row in rows if row["task"] == task and row["ratio"]] for task in TASKS}
+    return {task: statistics.geometric_mean(values) for task, values in ratios.items() if len(values) > 1}
 
 
 def format_table(rows):
@@ -92,10 +48,11 @@ def format_table(rows):
     def both(row, *how):
         return " / ".join(cell(row[library], *how) for library in ("cltrain", "pytorch"))
 
-    lines = [("model", "batch", "amp / mode", "ms per step", "ratio", "compile s", "peak MiB", "launches")]
+    lines = [("model", "task", "batch", "amp / mode", "ms", "ratio", "compile s", "peak MiB", "launches")]
     lines += [
         (
             row["model"],
+            row["task"],
             cell(row["cltrain"] or row["pytorch"], "batch_size"),
             f"{cell(row['cltrain'], 'amp')} / {cell(row['pytorch'], 'mode')}",
             both(row, "ms_per_step", ".3f"),
@@ -115,66 +72,107 @@ def describe_host():
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         name = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{name}, {cores} cores"
+    return f"{name}, {CORES} cores"
 
 
 def parse(arguments):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(CONFIGS)}; by default all")
-    parser.add_argument("--device", default="auto", help="cltrain's device; PyTorch takes the same kind")
-    parser.add_argument("--amp", default="auto", choices=["auto", "off", "bf16", "fp16"], help="for cltrain")
-    parser.add_argument(
-        "--torch",
-        nargs="+",
-        choices=[*TORCH_MODES, "none"],
-        help="PyTorch's modes, of which the fastest counts; by default its best for the device",
-    )
-    parser.add_argument("--cold", action="store_true", help="give both sides empty compiler caches")
-    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    add = parser.add_argument
+    add("models", nargs="*", metavar="MODEL", help=f"of {', '.join(CONFIGS)}; by default all")
+    add("--task", nargs="+", choices=TASKS, default=TASKS, help="by default both")
+    add("--device", default="auto", help="cltrain's device; PyTorch takes the same kind")
+    add("--amp", default="auto", choices=["auto", "off", "bf16", "fp16"], help="for cltrain")
+    add("--torch", nargs="+", choices=[*TORCH_MODES, "none"], help="PyTorch's modes; the fastest counts")
+    add("--batch", type=int, help="instead of the config's, or on a CPU a smaller one")
+    add("--at-once", type=int, help="how many rows compile together; by default all, and on a CPU one")
+    add("--seconds", type=float, default=1.0, help="how long each side is timed")
+    add("--patience", type=float, default=900, help="drop a side that is not compiled after these seconds")
+    add("--cold", action="store_true", help="give each side empty compiler caches")
+    add("--out", type=Path, help="a JSON file that is rewritten as each result arrives")
+    add("--reuse", type=Path, help="take PyTorch's results from an earlier --out, where it has them")
+    add("--json", action="store_true", help="print the results as JSON")
     options = parser.parse_args(arguments)
     if unknown := [model for model in options.models if model not in CONFIGS]:
         parser.error(f"configs/bench/ has no {unknown[0]}.yaml; choose from {', '.join(CONFIGS)}")
     try:
         options.found = choose_device(options.device)
-    except CltrainError as error:
+        options.earlier = json.loads(options.reuse.read_text())["models"] if options.reuse else []
+    except (CltrainError, OSError) as error:
         parser.error(str(error))
+    options.torch_device = "cuda" if options.found and options.found.kind == "gpu" else "cpu"
     return options
+
+
+def new_row(model, task, options):
+    smaller = CPU_BATCH_SIZES.get(model) if options.torch_device == "cpu" else None
+    batch_size = options.batch or smaller or load_experiment(CONFIGS[model]).data.batch_size
+    key = {"model": model, "task": task, "batch_size": batch_size}
+    reused = next((row["pytorch"] for row in options.earlier if key.items() <= row.items()), None)
+    return key | {"cltrain": None, "pytorch": reused, "ratio": None}
+
+
+def sides_of(row, options, cores):
+    """Each one's library and settings."""
+    common = {"config": str(CONFIGS[row["model"]]), "task": row["task"], "batch_size": row["batch_size"]}
+    common |= {"round_seconds": options.seconds / ROUNDS, "cores": cores}
+    yield (
+        "cltrain",
+        common | {"device": options.found.index if options.found else "numpy", "amp": options.amp},
+    )
+    for mode in options.torch or BEST_TORCH_MODES[options.torch_device]:
+        if mode != "none" and not row["pytorch"]:
+            yield "pytorch", common | {"device": options.torch_device, "mode": mode}
+
+
+def measure(rows, options, on_result):
+    """Fills in the rows, and names the sides that failed."""
+    cores = min(CORES, max(4, CORES // len(rows)))
+    row_of = {}
+    with ExitStack() as cleanup:
+        for row in rows:
+            for library, settings in sides_of(row, options, cores):
+                cache_folder = cleanup.enter_context(tempfile.TemporaryDirectory()) if options.cold else None
+                label = f"{row['model']} {row['task']}"
+                side = Side(label, "tests.benchmarks.sides", library, settings, cache_folder)
+                cleanup.callback(side.close)
+                row_of[side] = row
+        for side in timed(list(row_of), options.patience):
+            record(row_of[side], side.library, side.reply)
+            on_result()
+    return [f"{side.library} on {side.label}" for side in row_of if side.failed]
 
 
 def main(arguments=None):
     options = parse(arguments)
-    found, models = options.found, list(dict.fromkeys(options.models or CONFIGS))
-    torch_device = "cuda" if found and found.kind == "gpu" else "cpu"
-    modes = [mode for mode in options.torch or BEST_TORCH_MODES[torch_device] if mode != "none"]
-    sides = []
-    with ExitStack() as cleanup:
-        for model in models:
-            config = CONFIGS[model]
-            ours = {"config": str(config), "device": found.index if found else "numpy", "amp": options.amp}
-            theirs = {"model": model, "device": torch_device}
-            theirs["batch_size"] = load_experiment(config).data.batch_size
-            for library, settings in [("cltrain", ours), *(("pytorch", theirs | {"mode": m}) for m in modes)]:
-                cache_folder = cleanup.enter_context(tempfile.TemporaryDirectory()) if options.cold else None
-                sides.append(Side(model, library, settings, cache_folder))
-                cleanup.callback(sides[-1].close)
-        run(sides)
+    found, pairs = options.found, dict.fromkeys(product(options.models or CONFIGS, options.task))
+    rows = [new_row(model, task, options) for model, task in pairs]
 
-    rows = [summarise(sides, model) for model in models]
-    setting = {
-        "host": describe_host(),
-        "cltrain": f"{found.name}, {found.driver} {found.driver_version}" if found else "NumPy",
-        "pytorch": next((row["pytorch"]["device"] for row in rows if row["pytorch"]), "not run"),
-        "caches": "empty" if options.cold else "as found",
-    }
+    def setting():
+        return {
+            "host": describe_host(),
+            "cltrain": f"{found.name}, {found.driver} {found.driver_version}" if found else "NumPy",
+            "pytorch": next((row["pytorch"]["device"] for row in rows if row["pytorch"]), "not run"),
+            "caches": "empty" if options.cold else "as found",
+        } | ({"pytorch's results from": str(options.reuse)} if options.reuse else {})
+
+    def as_json():
+        return json.dumps({**setting(), "models": rows})
+
+    def save():
+        if options.out:
+            options.out.write_text(as_json())
+
+    save()
+    failures, at_once = [], options.at_once or (len(rows) if options.torch_device == "cuda" else 1)
+    for start in range(0, len(rows), at_once):
+        failures += measure(rows[start : start + at_once], options, save)
     if options.json:
-        print(json.dumps({**setting, "models": rows}))
+        print(as_json())
     else:
-        print(*(f"{name}: {value}" for name, value in setting.items()), sep="\n")
-        print(
-            f"\n{format_table(rows)}\n\nPairs are cltrain / PyTorch. Above a ratio of 1, cltrain is faster."
-        )
-    failures = [f"{side.library} on {side.model}" for side in sides if side.failed]
+        print(*(f"{name}: {value}" for name, value in setting().items()), "", format_table(rows), sep="\n")
+        print("\nPairs are cltrain / PyTorch. Above a ratio of 1, cltrain is faster.")
+        for task, mean in geometric_means(rows).items():
+            print(f"The geometric mean of the ratios to {task} is {mean:.2f}.")
     return f"failed: {', '.join(failures)}" if failures else 0
 
 

@@ -1,20 +1,23 @@
 """The process that measures one library on one model, for `compare`.
 
-A side is a generator that yields at the end of each stage, and yields its result at the end of the last.
+A side is a generator that yields at the end of each stage: loading, tuning, compiling and timing.
+The first yields a guess of how long it will compile, in no unit, and the last its result.
 """
 
 import dataclasses
 import json
+import logging
 import os
-import statistics
 import sys
 import time
+from itertools import accumulate
+from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
-# Whether all sides may be in the stage together. Whatever is timed, or tunes itself by timing, runs alone.
-STAGES = {"loading": True, "tuning cuDNN": False, "compiling PyTorch": True, "timing": False}
-ROUNDS = 5
-ROUND_SECONDS = 0.3
+from cltrain.engine import open_device
+from cltrain.model.experiment import load_experiment
+from cltrain.training import bench
 
 
 class TorchMode(NamedTuple):
@@ -32,19 +35,86 @@ TORCH_MODES = {
 }
 
 
-def cltrain_side(config, device, amp):
-    from cltrain.model.experiment import load_experiment
-    from cltrain.training.bench import benchmark
+def cltrain_side(config, task, batch_size, round_seconds, cores, device, amp):
+    logging.getLogger("cltrain.data").setLevel(logging.ERROR)  # Noise need not cover a thousand classes.
+    experiment = load_experiment(config, [f"amp={amp}", f"data.batch_size={batch_size}"])
+    # The builder starts a process for each core, and on a GPU each of those holds a context's memory.
+    with mock.patch("os.cpu_count", return_value=cores):
+        opened = open_device(device)
+    if task == "train":
+        workload = bench.training(experiment, opened)
+    else:
+        workload = bench.prediction(experiment, opened, *([] if amp == "auto" else [amp]))
+    wait = workload.state.wait
+    yield 0
+    yield
+    started = time.perf_counter()
+    program = workload.compile()
+    if opened.kind == "cpu":  # PoCL compiles at the first launch. A GPU is left to cuDNN's tuning.
+        bench.seconds_for(1, program, wait)
+    compile_seconds = time.perf_counter() - started
+    yield
+    if opened.kind == "gpu":
+        compile_seconds += bench.seconds_for(1, program, wait)
+    seconds = bench.median_seconds(program, wait, round_seconds)
+    yield dataclasses.asdict(bench.result_of(workload, program, compile_seconds, seconds))
 
-    experiment = load_experiment(config, [f"device={device}", f"amp={amp}"])
-    yield from [None] * (len(STAGES) - 1)
-    yield dataclasses.asdict(benchmark(experiment))
+
+class TorchStep:
+    """A twin with one batch of its config's noise. Calling it trains on that batch, or predicts it."""
+
+    def __init__(self, config, task, batch_size, device, settings):
+        import torch
+
+        from tests.peers.twins import TWINS, optimizer_for, torch_batch
+
+        experiment = load_experiment(config)
+        source = experiment.data.source.model_copy(update={"samples": batch_size})
+        noise = source.load(experiment.seed)[1]["train"]
+        self.inputs, self.labels = (each.to(device) for each in torch_batch(source, noise))
+        self.network, shape = TWINS[Path(config).stem]()
+        assert self.inputs.shape[1:] == shape
+        self.network.to(device).train(task == "train")
+        if settings.channels_last and self.inputs.ndim == 4:
+            self.network.to(memory_format=torch.channels_last)
+            self.inputs = self.inputs.contiguous(memory_format=torch.channels_last)
+        self.optimizer, self.forward = None, self.network
+        if task == "train":
+            self.optimizer = optimizer_for(self.network, fused=device == "cuda" or None)
+            self.forward = lambda x: torch.nn.functional.cross_entropy(self.network(x), self.labels)
+        elif settings.bf16:  # Converted once, where autocast would convert the weights at each call.
+            self.network.bfloat16()
+            self.inputs = self.inputs.bfloat16() if self.inputs.is_floating_point() else self.inputs
+        self._torch, self._device, self._bf16 = torch, device, settings.bf16
+
+    def __call__(self):
+        torch = self._torch
+        if self.optimizer is None:
+            with torch.inference_mode():
+                self.forward(self.inputs)
+            return
+        # Autocast's cache of converted weights cannot be captured in a CUDA graph.
+        with torch.autocast(self._device, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
+            loss = self.forward(self.inputs)
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def peak_cpu_bytes(self):
+        """What it holds between steps, plus the most that a step has allocated at once."""
+        slots = self.optimizer.state.values() if self.optimizer else []
+        held = [self.inputs, self.labels, *self.network.state_dict().values()]
+        held += [slot["momentum_buffer"] for slot in slots]
+        with self._torch.autograd.profiler.profile(profile_memory=True) as profile:
+            self()
+        events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+        changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+        return sum(tensor.nbytes for tensor in held) + max(accumulate(changes))
 
 
-def pytorch_side(model, device, batch_size, mode):
+def pytorch_side(config, task, batch_size, round_seconds, cores, device, mode):
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(cores))
     import torch
-
-    from tests.peers.twins import CLASSES, TWINS, optimizer_for
 
     settings, on_gpu = TORCH_MODES[mode], device == "cuda"
     if on_gpu and not torch.cuda.is_available():
@@ -54,39 +124,23 @@ def pytorch_side(model, device, batch_size, mode):
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     wait = torch.cuda.synchronize if on_gpu else torch.cpu.synchronize
-    network, sample_shape = TWINS[model]()
-    network.to(device)
-    inputs = torch.randn(batch_size, *sample_shape, device=device)
-    labels = torch.randint(CLASSES, (batch_size,), device=device)
-    if settings.channels_last and inputs.ndim == 4:
-        network.to(memory_format=torch.channels_last)
-        inputs = inputs.contiguous(memory_format=torch.channels_last)
-    optimizer = optimizer_for(network, fused=on_gpu or None)
-    forward = network
-
-    def step():
-        optimizer.zero_grad()
-        # Autocast's cache of converted weights cannot be captured in a CUDA graph.
-        with torch.autocast(device, torch.bfloat16, enabled=settings.bf16, cache_enabled=False):
-            loss = torch.nn.functional.cross_entropy(forward(inputs), labels)
-        loss.backward()
-        optimizer.step()
-
+    step = TorchStep(config, task, batch_size, device, settings)
     if on_gpu:
         wait()
         torch.cuda.set_stream(stream := torch.cuda.Stream())  # The default stream cannot be captured.
-    yield
+    yield len(list(step.network.modules())) * (3 if task == "train" else 1)
     # cuDNN keeps the algorithms that it times in this eager step, so it must have the GPU to itself.
-    compile_seconds = seconds_for(step, 1, wait)
+    compile_seconds = bench.seconds_for(1, step, wait)
+    torch.cuda.empty_cache()  # The other sides need the room.
     yield
     if settings.compiled:
-        forward = torch.compile(network)
-        compile_seconds += seconds_for(step, 3, wait)
+        step.forward = torch.compile(step.forward)
+        compile_seconds += bench.seconds_for(3, step, wait)
+        torch.cuda.empty_cache()
     yield
     repeated = step
     if on_gpu:
-        seconds_for(step, 3, wait)
-        optimizer.zero_grad()
+        bench.seconds_for(3, step, wait)
         torch.cuda.reset_peak_memory_stats()  # Leaves out what the tuners borrowed.
     if settings.cuda_graph:
         graph = torch.cuda.CUDAGraph()
@@ -98,38 +152,19 @@ def pytorch_side(model, device, batch_size, mode):
         "device": f"{torch.__version__} on {hardware}",
         "mode": mode,
         "batch_size": batch_size,
-        "ms_per_step": median_milliseconds(repeated, wait),
+        "ms_per_step": bench.median_seconds(repeated, wait, round_seconds) * 1e3,
         "compile_seconds": compile_seconds,
-        # PyTorch does not count its memory on the CPU.
-        "device_bytes": torch.cuda.max_memory_allocated() if on_gpu else None,
+        "device_bytes": torch.cuda.max_memory_allocated() if on_gpu else step.peak_cpu_bytes(),
     }
 
 
-def seconds_for(step, count, wait):
-    started = time.perf_counter()
-    for _ in range(count):
-        step()
-    wait()
-    return time.perf_counter() - started
-
-
-def median_milliseconds(step, wait):
-    count = 1
-    while seconds_for(step, count, wait) < ROUND_SECONDS:  # This is also the warm-up.
-        count *= 2
-    return statistics.median(seconds_for(step, count, wait) for _ in range(ROUNDS)) / count * 1e3
-
-
-def serve(library, options):
+def serve(side):
     """Runs a stage for each line of standard input, and answers with a line of JSON."""
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Drivers print too.
-    side = {"cltrain": cltrain_side, "pytorch": pytorch_side}[library](**json.loads(options))
-    for _ in STAGES:
-        if not sys.stdin.readline():
-            return
+    while sys.stdin.readline():
         print(json.dumps(next(side)), file=replies, flush=True)
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    serve({"cltrain": cltrain_side, "pytorch": pytorch_side}[sys.argv[1]](**json.loads(sys.argv[2])))

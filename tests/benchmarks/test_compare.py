@@ -6,22 +6,40 @@ import pytest
 
 from tests.benchmarks import compare
 
+QUICK = ["--device", "numpy", "--seconds", "0.01"]
+MLP_BYTES = 4 * 535_818
 
-def test_the_ratio_is_to_pytorchs_faster_mode(torch, capfd):
-    assert compare.main(["mlp", "--device", "numpy", "--json"]) == 0
+
+def test_the_ratio_is_to_pytorchs_faster_mode(torch, capfd, tmp_path):
+    out = tmp_path / "out.json"
+    assert compare.main(["mlp", *QUICK, "--task", "train", "--json", "--out", str(out)]) == 0
     output = capfd.readouterr()
+    assert json.loads(output.out) == json.loads(out.read_text())
     [row] = json.loads(output.out)["models"]
     times = [
         json.loads(line.partition(":")[2])["ms_per_step"]
         for line in output.err.splitlines()
-        if "mlp pytorch:" in line
+        if "mlp train pytorch:" in line
     ]
     assert len(times) == 2
     assert row["ratio"] == pytest.approx(min(times) / row["cltrain"]["ms_per_step"])
     assert row["pytorch"]["batch_size"] == row["cltrain"]["batch_size"]
+    assert 3 * MLP_BYTES < row["pytorch"]["device_bytes"] < 5 * MLP_BYTES  # Weights, momentum and gradients.
 
 
 def test_a_side_that_fails_is_named_and_the_other_is_still_shown(capfd):
-    assert compare.main(["mlp", "--device", "numpy", "--torch", "graph"]) == "failed: pytorch on mlp"
-    row = next(line for line in capfd.readouterr().out.splitlines() if line.split()[:2] == ["mlp", "128"])
+    failure = compare.main(["mlp", *QUICK, "--task", "predict", "--torch", "graph"])
+    assert failure == "failed: pytorch on mlp predict"
+    row = next(line for line in capfd.readouterr().out.splitlines() if line.split()[:2] == ["mlp", "predict"])
     assert "off / -" in row
+
+
+def test_a_side_that_is_late_is_dropped_and_reused_results_stay(capfd, tmp_path):
+    theirs = {"device": "earlier", "ms_per_step": 1.0}
+    earlier = {"model": "mlp", "task": "train", "batch_size": 128, "pytorch": theirs}
+    (tmp_path / "earlier.json").write_text(json.dumps({"models": [earlier]}))
+    flags = ["--task", "train", "--patience", "0", "--json", "--reuse", str(tmp_path / "earlier.json")]
+    assert compare.main(["mlp", *QUICK, *flags]) == "failed: cltrain on mlp train"
+    output = capfd.readouterr()
+    assert "ran out of time" in output.err
+    assert json.loads(output.out)["models"] == [earlier | {"cltrain": None, "ratio": None}]

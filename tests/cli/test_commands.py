@@ -124,6 +124,16 @@ def test_a_profile_s_shares_and_rates(run, monkeypatch):
     assert "matmul 3.0000 75.0% 2.000 0.3 model[0] dense, [loss]" in " ".join(printed.err.split())
 
 
+def test_bench_times_prediction_without_the_backward_pass(run, device_choice):
+    command = f"bench tiny.yaml --device {device_choice} --profile --json"
+    training, prediction = (json.loads(run(command + flag).out) for flag in ("", " --predict"))
+    assert prediction["batch_size"] == training["batch_size"]
+    assert prediction["device_bytes"] < training["device_bytes"]
+    assert len(prediction["profile"]) == prediction["launches_per_step"] > 0
+    assert "update" in {origin for row in training["profile"] for origin in row["origins"]}
+    assert "update" not in {origin for row in prediction["profile"] for origin in row["origins"]}
+
+
 def test_bench_profiles_and_writes_each_kernel(run, device, device_choice):
     if device.kind == "numpy":
         pytest.skip("NumPy has no kernels")

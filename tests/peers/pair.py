@@ -1,5 +1,8 @@
 """A bench config's own training step beside its float64 twin, with the same weights and batches."""
 
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import nn
@@ -7,12 +10,14 @@ from torch import nn
 from cltrain.model.experiment import load_experiment
 from cltrain.model.pipeline import WEIGHTS
 from cltrain.training.step import prepare_step
-from tests.peers.twins import TWINS, Parts, optimizer_for
+from tests.peers.twins import TWINS, Encoder, Parts, optimizer_for, torch_batch
 
-BATCH_SIZE = 16
 OUR_NAMES = {
     nn.Linear: {"weight": "kernel", "bias": "bias"},
     nn.Conv2d: {"weight": "kernel", "bias": "bias"},
+    nn.ConvTranspose2d: {"weight": "kernel", "bias": "bias"},
+    nn.Embedding: {"weight": "embeddings"},
+    nn.LayerNorm: {"weight": "gamma", "bias": "beta"},
     nn.BatchNorm2d: {
         "weight": "gamma",
         "bias": "beta",
@@ -27,45 +32,64 @@ class FlattenChannelsLast(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
-def in_our_layout(tensor):
-    """A NumPy view of a weight: (out, in) becomes (in, out), and OIHW becomes HWIO."""
-    return tensor.detach().numpy().transpose({1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}[tensor.ndim])
+class Link(NamedTuple):
+    """The rows of a twin's tensor that hold one of our weights."""
+
+    name: str
+    tensor: torch.Tensor
+    rows: slice
+
+    def view(self, tensor):
+        """In NumPy and in our layout: (out, in) becomes (in, out), and OIHW becomes HWIO."""
+        axes = {1: (0,), 2: (0, 1) if self.name == "embeddings" else (1, 0), 4: (2, 3, 1, 0)}
+        return tensor.detach().numpy()[self.rows].transpose(axes[tensor.ndim])
+
+
+def links_of(twin):
+    packed = [module.query_key_value for module in twin.modules() if isinstance(module, Encoder)]
+    for module in twin.modules():
+        parts = [slice(None)]
+        if module in packed:
+            parts = [slice(n * module.in_features, (n + 1) * module.in_features) for n in range(3)]
+        for rows in parts:
+            for theirs, ours in OUR_NAMES.get(type(module), {}).items():
+                if (tensor := getattr(module, theirs)) is not None:
+                    yield Link(ours, tensor, rows)
 
 
 def match_weights(twin, network):
-    """The twin's tensors by our names. Layers are paired by their order."""
-    modules = [module for module in twin.modules() if type(module) in OUR_NAMES]
-    layers = dict.fromkeys(weight.layer for weight in network.weights.values())
-    tensors = {
-        f"{layer}/{ours}": getattr(module, theirs)
-        for layer, module in zip(layers, modules, strict=True)
-        for theirs, ours in OUR_NAMES[type(module)].items()
-        if getattr(module, theirs) is not None
-    }
-    shapes = {name: weight.shape for name, weight in network.weights.items()}
-    assert {name: in_our_layout(tensor).shape for name, tensor in tensors.items()} == shapes
-    return tensors
+    """The twin's tensors by our names. Weights are paired by their order."""
+    links = dict(zip(network.weights, links_of(twin), strict=True))
+    for name, link in links.items():
+        ours, theirs = network.weights[name].shape, link.view(link.tensor).shape
+        assert name.endswith(f"/{link.name}")
+        # Ours give attention's heads an axis, and a depthwise kernel its last two the other way round.
+        assert np.prod(ours) == np.prod(theirs), name
+        assert ours == theirs or "attention" in name or "depthwise" in name, name
+    return links
 
 
 class Pair:
-    """With `smooth`, silu and avg_pool stand in for relu and max_pool on both sides."""
+    """With `smooth`, silu and avg_pool stand in for relu, relu6 and max_pool on both sides."""
 
-    def __init__(self, config, device, folder, smooth=False):
+    def __init__(self, config, device, folder, smooth=False, batch_size=16, overrides=()):
         text, parts = config.read_text(), Parts(flatten=FlattenChannelsLast)
         if smooth:
-            text = text.replace("relu", "silu").replace("max_pool", "avg_pool")
-            parts = parts._replace(activation=nn.SiLU, pool=nn.AvgPool2d)
+            text = text.replace("relu6", "silu").replace("relu", "silu").replace("max_pool", "avg_pool")
+            pool = partial(nn.AvgPool2d, count_include_pad=False)
+            parts = parts._replace(activation=nn.SiLU, bounded_activation=nn.SiLU, pool=pool)
         (folder / config.name).write_text(text)
-        experiment = load_experiment(folder / config.name, [f"data.batch_size={BATCH_SIZE}", "amp=off"])
-        self._step = prepare_step(experiment, device)
+        overrides = [f"data.batch_size={batch_size}", "amp=off", *overrides]
+        self._step = prepare_step(load_experiment(folder / config.name, overrides), device)
         self._state, self._program = self._step.state, self._step.compile()
-        self._batches = iter(self._step.feed.order(0)[: 10 * BATCH_SIZE].reshape(-1, BATCH_SIZE))
+        self._batches = iter(self._step.feed.order(0)[: 10 * batch_size].reshape(-1, batch_size))
 
-        twin, self._sample_shape = TWINS[config.stem](parts)
+        twin, _ = TWINS[config.stem](parts)
         self._twin, self._optimizer = twin.double(), optimizer_for(twin)
-        self._tensors = match_weights(twin, self._step.pipeline.network)
-        for name, tensor in self._tensors.items():
-            in_our_layout(tensor)[...] = self._state[WEIGHTS + name]
+        self._links = match_weights(twin, self._step.pipeline.network)
+        for name, link in self._links.items():
+            view = link.view(link.tensor)
+            view[...] = self._state[WEIGHTS + name].reshape(view.shape)
 
     def train(self):
         """Takes a step on both sides, and gives our loss and the twin's."""
@@ -74,23 +98,26 @@ class Pair:
         self._program()
         loss = self._step.totals.read()["loss"]
 
-        rows, split = next(self._batches), self._step.dataset.splits["train"]
-        inputs = torch.tensor(split.inputs[rows]).double().movedim(-1, 1).contiguous()
-        assert inputs.shape[1:] == self._sample_shape
+        batch = self._step.dataset.splits["train"].take(next(self._batches))
+        inputs, labels = torch_batch(self._step.experiment.data.source, batch)
         self._optimizer.zero_grad()
-        expected = nn.functional.cross_entropy(self._twin(inputs), torch.tensor(split.targets[rows]).long())
+        outputs = self._twin(inputs.double() if inputs.is_floating_point() else inputs)
+        expected = nn.functional.cross_entropy(outputs, labels)
         expected.backward()
         self._optimizer.step()
         return loss, expected.item()
 
     def first_gradients(self):
-        """Ours and the twin's, by weight. After one step, SGD's velocity is the gradient."""
+        """Ours and the twin's, flat, by weight. After one step, SGD's velocity is the gradient."""
         return {
-            name: (self._state[f"optimizer/velocity/{name}"], in_our_layout(tensor.grad))
-            for name, tensor in self._tensors.items()
-            if tensor.requires_grad
+            name: (self._state[f"optimizer/velocity/{name}"].ravel(), link.view(link.tensor.grad).ravel())
+            for name, link in self._links.items()
+            if link.tensor.requires_grad
         }
 
     def weights(self):
-        """Ours and the twin's, moving statistics included."""
-        return {name: (self._state[WEIGHTS + name], in_our_layout(t)) for name, t in self._tensors.items()}
+        """Ours and the twin's, flat, moving statistics included."""
+        return {
+            name: (self._state[WEIGHTS + name].ravel(), link.view(link.tensor).ravel())
+            for name, link in self._links.items()
+        }

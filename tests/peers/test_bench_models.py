@@ -5,15 +5,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cltrain.model.experiment import load_experiment
+
 BENCH = Path(__file__).resolve().parents[2] / "configs" / "bench"
-CONFIGS = [BENCH / f"{name}.yaml" for name in ("awkward", "cnn", "mlp", "resnet18")]
+SMALL = ["awkward", "cnn", "mlp", "resnet18"]
+SHRUNK = {
+    "resnet50": ["data.source.shape=[64, 64, 3]"],
+    "mobilenet_v2": ["data.source.shape=[64, 64, 3]"],
+    "unet": ["data.source.shape=[32, 32, 3]"],
+    "transformer": [],
+}
 
 
-@pytest.fixture(params=CONFIGS, ids=lambda config: config.stem)
+@pytest.fixture(params=SMALL)
 def make_pair(request, torch, device, tmp_path):
     from tests.peers.pair import Pair
 
-    return lambda **options: Pair(request.param, device, tmp_path, **options)
+    return lambda **options: Pair(BENCH / f"{request.param}.yaml", device, tmp_path, **options)
 
 
 def misses(errors, bound):
@@ -23,7 +31,12 @@ def misses(errors, bound):
 def test_every_bench_config_has_a_twin(torch):
     from tests.peers.twins import TWINS
 
-    assert {config.stem for config in CONFIGS} == set(TWINS)
+    assert {config.stem for config in BENCH.glob("*.yaml")} == set(TWINS)
+    assert {TWINS[name] for name in [*SMALL, *SHRUNK]} == set(TWINS.values())
+    for name, twin in TWINS.items():
+        with torch.device("meta"):
+            channels, *positions = twin()[1]
+        assert load_experiment(BENCH / f"{name}.yaml").data.source.shape == (*positions, channels)
 
 
 def test_first_loss_and_gradients(make_pair):
@@ -42,3 +55,21 @@ def test_ten_steps_with_silu_and_avg_pool(make_pair):
     losses, expected = zip(*(pair.train() for _ in range(10)), strict=True)
     np.testing.assert_allclose(losses, expected, rtol=0, atol=1e-5)
     assert misses({name: np.abs(a - b).max() for name, (a, b) in pair.weights().items()}, 1e-5) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SHRUNK)
+def test_a_step_of_a_large_model_with_silu_and_avg_pool(name, torch, device, tmp_path):
+    from tests.peers.pair import Pair
+
+    overrides = [*SHRUNK[name], "data.source.samples=4"]
+    pair = Pair(BENCH / f"{name}.yaml", device, tmp_path, smooth=True, batch_size=4, overrides=overrides)
+    loss, expected = pair.train()
+    assert loss == pytest.approx(expected, abs=1e-4)
+    gradients = pair.first_gradients()
+    # Some gradients are zero but for rounding: those of a key's bias, and of a shift before batch norm.
+    floor = 0.01 * np.median([np.linalg.norm(b) for _, b in gradients.values()])
+    errors = {
+        name: np.linalg.norm(a - b) / max(np.linalg.norm(b), floor) for name, (a, b) in gradients.items()
+    }
+    assert misses(errors, 1e-3) == {}

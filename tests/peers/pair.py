@@ -73,7 +73,8 @@ class Pair:
     """With `smooth`, silu and avg_pool stand in for relu, relu6 and max_pool on both sides."""
 
     def __init__(self, config, device, folder, smooth=False, batch_size=16, overrides=()):
-        text, parts = config.read_text(), Parts(flatten=FlattenChannelsLast)
+        # Resolved, so that the stock blocks are in the text too.
+        text, parts = load_experiment(config).to_yaml(), Parts(flatten=FlattenChannelsLast)
         if smooth:
             text = text.replace("relu6", "silu").replace("relu", "silu").replace("max_pool", "avg_pool")
             pool = partial(nn.AvgPool2d, count_include_pad=False)

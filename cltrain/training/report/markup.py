@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -11,8 +12,7 @@ from cltrain.formats.atomic import replacing
 
 _VOID = ("img", "br", "meta")
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-GENERATOR = '<meta name="generator" content="cltrain">'
-"""Tells a page that may be written anew from a file of the user's."""
+_GENERATOR = '<meta name="generator" content="cltrain">'
 
 
 class Html(str):
@@ -32,7 +32,7 @@ def _rendered(part: Content) -> str:
     return "" if part is None else join(*part)
 
 
-def tag(name: str, *content: Content, **attributes: object) -> Html:
+def tag(name: str, /, *content: Content, **attributes: object) -> Html:
     """In an attribute's name a last `_` is dropped, and the others become `-`. None leaves it out."""
     written = "".join(
         f' {key.removesuffix("_").replace("_", "-")}="{escape(str(value))}"'
@@ -68,6 +68,14 @@ def note(*text: Content) -> Html:
     return tag("p", *text, class_="note")
 
 
+def notice(text: str) -> Html:
+    return tag("p", text, class_="notice")
+
+
+def meter(share: float) -> Html:
+    return join(percent(share), tag("i", class_="meter", style=f"--share:{share:.0%}"))
+
+
 def table(header: Sequence[Content], rows: Iterable[Sequence[Content]], text: Collection[int] = (0,)) -> Html:
     """The columns in `text` are set left and may wrap; the others hold numbers."""
 
@@ -100,7 +108,7 @@ def page(title: str, subtitle: Content, *content: Content) -> Html:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
-        Html(GENERATOR),
+        Html(_GENERATOR),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         tag("title", f"{title} · cltrain"),
@@ -108,6 +116,12 @@ def page(title: str, subtitle: Content, *content: Content) -> Html:
     )
     body = tag("body", tag("header", tag("h1", title), note(subtitle)), tag("main", *content))
     return Html(f"<!doctype html>{tag('html', head, body, lang='en')}\n")
+
+
+def is_own_page(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return _GENERATOR.encode() in file.read(200)
+    return False
 
 
 def write_page(path: Path, whole: Html) -> None:

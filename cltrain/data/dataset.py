@@ -1,7 +1,7 @@
 """From the `data` section to samples that are ready for a device."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,14 +41,15 @@ class Dataset:
 
 
 def load_splits(
-    section: DataSection, seed: int, fitted: TableEncoding | None = None
+    section: DataSection, seed: int, fitted: TableEncoding | None = None, earlier: TableEncoding | None = None
 ) -> tuple[DataDescription, dict[str, Split]]:
     """The source's splits, with validation samples held out of training unless it has its own.
 
-    `fitted` is a trained model's, and takes the place of fitting a table's columns anew.
+    `fitted` is a trained model's, and takes the place of fitting a table's columns anew. `earlier` is that of
+    a model to start from, which may have had other targets and another file.
     """
     if isinstance(section.source, TabularSource):
-        return _table_splits(section, section.source, seed, fitted)
+        return _table_splits(section, section.source, seed, fitted, earlier)
     description, splits = _with_targets(section, seed)
     if section.holdout.share == 0:
         splits.pop("validation", None)
@@ -79,7 +80,11 @@ def _hold_out(section: DataSection, labels: Array, table: TableRows | None, seed
 
 
 def _table_splits(
-    section: DataSection, source: TabularSource, seed: int, fitted: TableEncoding | None
+    section: DataSection,
+    source: TabularSource,
+    seed: int,
+    fitted: TableEncoding | None,
+    earlier: TableEncoding | None,
 ) -> tuple[DataDescription, dict[str, Split]]:
     """The split comes first, so that nothing is fitted to validation rows."""
     if section.target == "input":
@@ -95,6 +100,8 @@ def _table_splits(
         rows["train"], rows["validation"] = _hold_out(section, labels, table, seed)
     if fitted is None or {column.name: column.kind for column in fitted.columns} != samples.types:
         fitted = source.fit(samples, rows["train"])
+        if earlier:
+            fitted = fitted.encoded_as(earlier, getattr(source, "length", None))
         for finding in source.findings(samples):
             advice = " Leave it out with the source's 'ignore'." if finding.is_useless else ""
             _log.warning(
@@ -118,13 +125,9 @@ def _with_targets(section: DataSection, seed: int) -> tuple[DataDescription, dic
         raise section.error(str(failure), "task" if section.task else "source") from None
 
 
-def load_dataset(section: DataSection, seed: int) -> Dataset:
-    description, splits = load_splits(section, seed)
-    if description.task == "regression":
-        description = description.model_copy(update={"statistics": measure_targets(splits["train"].wanted)})
-    if description.input_kind == "image":
-        for finding in duplicates(description, splits):
-            _log.warning("%s", finding)
+def measured_transforms(
+    section: DataSection, description: DataDescription, inputs: Array
+) -> tuple[Transform, ...]:
     transforms = section.transforms_for(description)
     holds_pixels = description.input_dtype == "uint8" and len(description.input_shape) == 3
     if holds_pixels and section.transforms is None and not transforms:
@@ -132,9 +135,23 @@ def load_dataset(section: DataSection, seed: int) -> Dataset:
             "the inputs look like images, and reach the model as 0 to 255. "
             "Set data.transforms to [to_float, normalize], or to [] to keep them so."
         )
+    return fit_transforms(transforms, description, inputs)
+
+
+def load_dataset(
+    section: DataSection,
+    seed: int,
+    transforms: Callable[[DataSection, DataDescription, Array], tuple[Transform, ...]] = measured_transforms,
+    earlier: TableEncoding | None = None,
+) -> Dataset:
+    """`transforms` fits them to the training inputs."""
+    description, splits = load_splits(section, seed, earlier=earlier)
+    if description.task == "regression":
+        description = description.model_copy(update={"statistics": measure_targets(splits["train"].wanted)})
+    if description.input_kind == "image":
+        for finding in duplicates(description, splits):
+            _log.warning("%s", finding)
     inputs = splits["train"].inputs
     epochs = training_epochs(section, description, splits["train"], seed)
     augmentations = tuple(each.fit(description, inputs) for each in section.augment)
-    return Dataset(
-        description, splits, fit_transforms(transforms, description, inputs), augmentations, epochs
-    )
+    return Dataset(description, splits, transforms(section, description, inputs), augmentations, epochs)

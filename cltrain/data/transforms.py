@@ -111,9 +111,12 @@ def value_range(array: Array) -> tuple[float, float]:
     return float(min(lows)), float(max(highs))
 
 
+def transformed(transforms: Sequence[Transform], raw: Array) -> Array:
+    return evaluate({"x": apply_transforms(transforms, placeholder("x", raw.shape))}, {"x": raw})["x"]
+
+
 def _transformed_chunks(transforms: Sequence[Transform], inputs: Array) -> Iterator[Array]:
-    for chunk in chunks_of(inputs):
-        yield evaluate({"x": apply_transforms(transforms, placeholder("x", chunk.shape))}, {"x": chunk})["x"]
+    return (transformed(transforms, chunk) for chunk in chunks_of(inputs))
 
 
 def fit_transforms(

@@ -4,12 +4,12 @@ import logging
 from pathlib import Path
 
 from cltrain.data.audit import class_counts, duplicates, uneven_classes
-from cltrain.data.dataset import Dataset, load_dataset
+from cltrain.data.dataset import Dataset
 from cltrain.errors import CltrainError
 from cltrain.model.experiment import Experiment, InvalidExperiment, Overrides, load_experiment
 from cltrain.model.ids import check_dataset_ids
-from cltrain.model.pipeline import build_pipeline
 from cltrain.model.review import review_training
+from cltrain.model.starting import check_pretrained, prepare_start
 from cltrain.nn.network import Network
 from cltrain.spec.problems import ConfigError, Problem
 
@@ -45,8 +45,9 @@ def _further_problems(remainder: Experiment | None) -> tuple[Problem, ...]:
 
 
 def _fit_together(experiment: Experiment) -> tuple[Dataset, Network]:
-    dataset = load_dataset(experiment.data, experiment.seed)
-    pipeline = build_pipeline(experiment, dataset.description, dataset.transforms)
+    start = prepare_start(experiment)
+    dataset, pipeline = start.dataset, start.pipeline
+    check_pretrained(pipeline.network)
     check_dataset_ids(pipeline, dataset)
     experiment.train.watched(pipeline.objective.directions, validated="validation" in dataset.splits)
     for warning in review_training(experiment, pipeline.network, len(dataset.splits["train"])):

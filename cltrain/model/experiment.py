@@ -1,11 +1,11 @@
 """A whole config, read and validated."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -15,6 +15,7 @@ from cltrain.nn import Loss, Metric
 from cltrain.nn.blocks import Block
 from cltrain.nn.layer import Layers
 from cltrain.nn.outline import Outline
+from cltrain.nn.stock import find_stock
 from cltrain.optim.optimizers import AdamW, Optimizer
 from cltrain.optim.schedulers import Constant, Scheduler
 from cltrain.spec.merging import as_config, read_extended
@@ -23,7 +24,7 @@ from cltrain.spec.overrides import Override
 from cltrain.spec.plugins import load_plugins
 from cltrain.spec.problems import ConfigError, Place, Problem, describe
 from cltrain.spec.reader import read_text
-from cltrain.spec.values import Map, plain
+from cltrain.spec.values import Map, plain, with_leaves
 from cltrain.spec.writer import write_text
 
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -92,6 +93,25 @@ class Experiment(Options):
             raise ValueError(f"'{repeated[0]}' is listed twice. Keep one.")
         return metrics
 
+    def with_stock_of(self, saved: "Experiment") -> Self:
+        """With the stock blocks as they were when the other was saved."""
+        stock = [
+            name for name, block in self.blocks.items() if (it := find_stock(name)) and it.block is block
+        ]
+        own = {name: block for name, block in self.blocks.items() if name not in stock}
+        kept = {name: block for name, block in saved.blocks.items() if name in stock or "." in name}
+        return self.model_copy(update={"blocks": kept | own}) if stock else self
+
+    def with_layer_values(self, change: Callable[[Any], Any]) -> Self:
+        """With each value in the model and the blocks changed."""
+        blocks = {
+            name: block.model_copy(
+                update={key: with_leaves(getattr(block, key), change) for key in ("params", "layers")}
+            )
+            for name, block in self.blocks.items()
+        }
+        return self.model_copy(update={"model": with_leaves(self.model, change), "blocks": blocks})
+
     def to_yaml(self) -> str:
         """A config that stands alone: `extends` and overrides applied, defaults written out."""
         config = self.to_config()
@@ -145,6 +165,8 @@ def _validate(config: Map, overrides: Overrides, problems: list[Problem]) -> Exp
             others = [key for key in config if key not in ("data", "blocks", "model")]
             invalid.remainder = Experiment.parse(config.without(*others))
         raise invalid
+    if outline.files:
+        experiment = experiment.with_layer_values(lambda value: outline.files.get(id(value), value))
     # A saved config holds the stock blocks that it uses, so a later release may edit them.
     return experiment.model_copy(update={"blocks": experiment.blocks | outline.stock})
 

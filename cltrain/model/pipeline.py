@@ -7,7 +7,7 @@ from cltrain.data.description import DataDescription
 from cltrain.data.transforms import Transform, apply_transforms
 from cltrain.engine import State, Tensor
 from cltrain.engine.graph.dtypes import Array
-from cltrain.engine.graph.tensor import origin
+from cltrain.engine.graph.tensor import origin, placeholder
 from cltrain.model.experiment import Experiment
 from cltrain.model.factory import build_network, build_objective, count_outputs
 from cltrain.nn.network import Forward, Network
@@ -49,7 +49,9 @@ def build_pipeline(
     experiment: Experiment, description: DataDescription, transforms: Sequence[Transform]
 ) -> Pipeline:
     outputs = count_outputs(experiment, description)
-    network = build_network(experiment, description.input_shape, outputs, description.input_ids)
+    # The normalisation of colour images gives grey ones three channels.
+    shape = apply_transforms(transforms, placeholder("input", (2, *description.input_shape))).shape[1:]
+    network = build_network(experiment, shape, outputs, description.input_ids)
     objective = build_objective(experiment, network, description)
     return Pipeline(transforms, network, objective)
 

@@ -44,10 +44,10 @@ def config_schema() -> Json:
 
 
 def stock_options(stock: Stock) -> dict[str, Json]:
-    return {
-        name: {"type": ["number", "string"], "default": default, "description": stock.meanings[name]}
-        for name, default in stock.block.params.items()
-    }
+    weights: Json = {"weights": {"type": ["string", "null"]}} if stock.block.pretrained else {}
+    numbers = {"anyOf": [{"type": "number"}, reference("expression")]}
+    forms = weights | {name: numbers | {"default": default} for name, default in stock.block.params.items()}
+    return {name: form | {"description": stock.meanings[name]} for name, form in forms.items()}
 
 
 def _stock_use(stock: Stock, placement: Json) -> Json:

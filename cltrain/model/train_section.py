@@ -3,16 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from cltrain.spec.options import Also, Options
 from cltrain.spec.problems import suggest
-
-_NOT_BUILT = {
-    "init_from": "training from saved weights",
-}
 
 
 @dataclass(frozen=True)
@@ -81,9 +78,11 @@ class TrainSection(Options):
     """Limits each element of each gradient to this size, before `clip_norm`."""
     ema: Annotated[float, Field(gt=0, lt=1), Also(bool)] | None = None
     """Validates and saves a moving average of the weights, with this decay a step; true means 0.999."""
+    init_from: Path | None = None
+    """A run folder or a model file to take the first weights from. They match by layer name."""
 
     hints: ClassVar[dict[str, str]] = {
-        **{key: f"This version has no {what}. Remove the key." for key, what in _NOT_BUILT.items()},
+        **dict.fromkeys(("pretrained", "weights", "load_from", "fine_tune_from"), "init_from"),
         **dict.fromkeys(("accumulate_grad_batches", "gradient_accumulation_steps"), "accumulate"),
         **dict.fromkeys(("gradient_clip_val", "max_grad_norm", "grad_clip"), "clip_norm"),
         "patience": "early_stopping",

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import PlainValidator, model_validator
+from pydantic import PlainValidator, PositiveFloat, model_validator
 
 from cltrain.nn.layer import Layers, Placement
 from cltrain.spec.expressions import VARIABLE
@@ -20,6 +20,17 @@ def _params(value: Any) -> Map:
     return as_map(value)
 
 
+class Pretrained(Options):
+    """What the files of a block's `weights` have in common."""
+
+    mean: tuple[float, float, float]
+    """Of the red, green and blue pixels that they learned from, between 0 and 1."""
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+    """The standard deviation of those."""
+    head: str | None = None
+    """The layer in the files that the block leaves out."""
+
+
 class Block(Options):
     """A named list of layers, used as a layer is. One without params may be just the list."""
 
@@ -27,14 +38,24 @@ class Block(Options):
     """Default values by name. The layers read them as `$name`, and each use may set them."""
     layers: Layers
     """Layers and other blocks, in order."""
+    pretrained: Pretrained | None = None
+    """With it, the block takes `weights`. Its layers then need the names that they have in the file."""
+
+    @property
+    def takes(self) -> list[str]:
+        """The options of a use, beside those of every layer."""
+        return [*(["weights"] if self.pretrained else []), *self.params]
+
+    def to_config(self) -> Any:
+        return {key: value for key, value in super().to_config().items() if value is not None}
 
     def spell_out(self, argument: Any, place: Place | None) -> Map:
-        """What follows the block's name in a use of it, as a map. A lone value sets the first param."""
+        """What follows the block's name in a use of it, as a map. A lone value sets its first option."""
         if argument is None or isinstance(argument, dict):
             return as_map(argument or {})
-        if not self.params:
+        if not self.takes:
             raise ConfigError(Problem(f"the block has no params, found {describe(argument)}."))
-        return Map(place).put(next(iter(self.params)), argument, place)
+        return Map(place).put(self.takes[0], argument, place)
 
     @model_validator(mode="before")
     @classmethod
@@ -47,6 +68,8 @@ class Block(Options):
         for name, place in as_map(self.params).places.items():
             if name in _RESERVED:
                 problems.append(Problem(f"'{name}' has a meaning in every block. Rename the param.", place))
+            elif name == "weights" and self.pretrained:
+                problems.append(Problem("with 'pretrained', 'weights' is taken. Rename the param.", place))
             elif name not in used:
                 problems.append(Problem(f"no layer reads '${name}'. Use it, or remove the param.", place))
         if problems:

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from cltrain.engine import Tensor
 from cltrain.engine.graph.tensor import origin
 from cltrain.errors import ShapeError
-from cltrain.nn.blocks import Block
+from cltrain.nn.blocks import Block, Pretrained
 from cltrain.nn.layer import Layer, Placement, show_shape
 from cltrain.nn.layer_scope import Abandoned, LayerScope
 from cltrain.nn.layers.embedding import CategoryEmbedding
 from cltrain.nn.names import Names
+from cltrain.nn.pretrained.backbone import Backbone, source_of
 from cltrain.nn.site import Site
 from cltrain.nn.stock import architectures, find_stock
 from cltrain.nn.trace import LayerRow, Trace
@@ -25,7 +27,7 @@ from cltrain.spec import reader
 from cltrain.spec.component import split_component
 from cltrain.spec.expressions import UNKNOWN, substitute
 from cltrain.spec.problems import MOST_SHOWN, ConfigError, Place, Problem, fold, suggest
-from cltrain.spec.values import Map, as_map, extent, place_of
+from cltrain.spec.values import Map, Text, as_map, extent, place_of
 from cltrain.spec.wording import missing
 
 MOST_LAYERS = 10_000
@@ -46,6 +48,15 @@ class _GivenUp(Exception):
         return cls(Problem(message, site.place, site.path))
 
 
+def _advise(option: str, block: Block) -> str:
+    if option not in ("weights", "pretrained"):
+        return suggest(option, [*block.takes, *Placement.model_fields], "options")
+    if block.pretrained:
+        return "Did you mean 'weights'?"
+    loading = ", ".join(name for name, each in architectures().items() if each.block.pretrained)
+    return f"The stock {loading} take 'weights'. To start from an earlier run, set train.init_from."
+
+
 class Builder:
     def __init__(self, blocks: Mapping[str, Block | None], outputs: int | None, trace: Trace):
         """A block that is None has mistakes of its own, and its uses are passed over."""
@@ -54,6 +65,10 @@ class Builder:
         """For each name outside the blocks, the keys that lead from the model's list to its entry."""
         self.gave_up = False
         """Whether a limit ended the walk."""
+        self.backbones: list[Backbone] = []
+        """The uses of blocks with `weights`."""
+        self.files: dict[int, Path] = {}
+        """For each text in the model that names a file, by its `id`, the absolute path."""
         self.stock: dict[str, Block] = {}
         """The stock blocks that the model uses."""
         self._blocks = {fold(name): (name, block) for name, block in blocks.items()}
@@ -80,11 +95,13 @@ class Builder:
         if x is not None and self.trace.ids.categories:
             x = self.apply(CategoryEmbedding(sizes=self.trace.ids.categories), "input.categories", x, top)
         x = self.run(model, x, top)
+        in_use = len(self.backbones)
         for name, block in self._blocks.values():
             if block and name not in self._used:
                 unset = as_map({key: UNKNOWN for key, value in block.params.items() if value is None})
                 site = Site(f"blocks.{name}", block.place_of(), Names(), self._variables)
                 self._enter(name, block, unset, name, None, site)
+        del self.backbones[in_use:]
         return x
 
     def run(self, entries: list[Any], x: Tensor | None, site: Site) -> Tensor | None:
@@ -176,6 +193,8 @@ class Builder:
     def _use_layer(self, kind: type[Layer], argument: Any, x: Tensor | None, site: Site) -> Tensor | None:
         options = self._substitute(kind.spell_out(argument, site.place), site, kind.nested)
         layer = self._parse(kind, options, site)
+        for option, written in options.items():
+            self._note_file(written, getattr(layer, kind.aliases.get(option, option), None))
 
         def once(name: str, x: Tensor | None, site: Site) -> Tensor | None:
             if layer and self._finds_names(layer, site) and x is not None:
@@ -186,6 +205,10 @@ class Builder:
             return None
 
         return self._place(kind.type_name, options, once, x, site)
+
+    def _note_file(self, written: Any, meant: Any) -> None:
+        if isinstance(written, Text) and isinstance(meant, Path):
+            self.files[id(written)] = meant
 
     def _finds_names(self, layer: Layer, site: Site) -> bool:
         found = True
@@ -210,15 +233,31 @@ class Builder:
         options = self._substitute(as_map(argument if isinstance(argument, dict) else {}), site)
         given = options.without(*Placement.model_fields)
         for key in given:
-            if block and key not in block.params:
-                advice = suggest(key, [*block.params, *Placement.model_fields], "options")
+            if block and key not in block.takes:
+                advice = _advise(key, block)
                 self._note(site, Problem(f"unknown option '{key}'. {advice}", given.places[key]))
                 x = None
 
         def once(instance: str, x: Tensor | None, site: Site) -> Tensor | None:
+            if block and block.pretrained and given.get("weights") not in (None, UNKNOWN):
+                self._note_backbone(name, block.pretrained, given, instance, x, site)
             return self._enter(name, block, given, instance, x, site) if block else None
 
         return self._place(name, options, once, x, site)
+
+    def _note_backbone(
+        self, name: str, pretrained: Pretrained, given: Map, instance: str, x: Tensor | None, site: Site
+    ) -> None:
+        place, prefix = given.places["weights"], f"{site.names.prefix}{instance}."
+        try:
+            source = source_of(given["weights"], name)
+        except ConfigError as failure:
+            return self._note(site, *(problem.under("", place) for problem in failure.problems))
+        self._note_file(given["weights"], source)
+        self.backbones.append(Backbone(name, prefix, source, pretrained, site.path, place))
+        if x is not None and x.ndim == 4 and x.shape[3] != len(pretrained.mean):
+            message = f"its weights take 3 channels, found {x.shape[3]}.\n  {self._provenance(x)}"
+            self._note(site, Problem(message))
 
     def _enter(
         self, name: str, block: Block, given: Map, instance: str, x: Tensor | None, site: Site

@@ -14,6 +14,7 @@ from cltrain.nn.blocks import Block
 from cltrain.nn.builder import Builder
 from cltrain.nn.input_ids import NO_IDS, InputIds
 from cltrain.nn.objective import final_activation
+from cltrain.nn.pretrained.backbone import Backbone
 from cltrain.nn.trace import LayerRow, Lookup, Trace, key_of
 from cltrain.spec.problems import ConfigError, Problem
 
@@ -45,7 +46,9 @@ class Network:
         self._outputs = outputs
         self.input_shape = tuple(input_shape)
         trace = Trace()
-        output = self._run(trace, placeholder("input", (2, *input_shape), input_dtype))
+        output, self.backbones = self._run(trace, placeholder("input", (2, *input_shape), input_dtype))
+        self.given: Mapping[str, Array] = {}
+        """Values that weights start from, whatever their layers say."""
         self.output_shape = output.shape[1:]
         self.ends_in = final_activation(output)
         self.weights = trace.weights
@@ -62,11 +65,25 @@ class Network:
     def trainable_in(self, epoch: int) -> list[str]:
         return [name for name, each in self.weights.items() if each.trainable and each.from_epoch <= epoch]
 
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {name: weight.shape for name, weight in self.weights.items()}
+
+    @property
+    def backbones_to_read(self) -> list[Backbone]:
+        lacking = [name for name in self.weights if name not in self.given]
+        return [each for each in self.backbones if any(name.startswith(each.prefix) for name in lacking)]
+
     def initial_weights(self, seed: int) -> dict[str, Array]:
-        return {
-            name: weight.initializer(weight.shape, np.random.default_rng([seed, key_of(name)])).astype("f4")
-            for name, weight in self.weights.items()
-        }
+        """Nothing else calls an initializer, so one may read a file that a trained model does without."""
+        values: dict[str, Array] = {}
+        for backbone in self.backbones_to_read:
+            values |= backbone.read(self.shapes)
+        values |= self.given
+        for name, weight in self.weights.items():
+            if name not in values:
+                values[name] = weight.initializer(weight.shape, np.random.default_rng([seed, key_of(name)]))
+        return {name: values[name].astype("f4", order="C") for name in self.weights}
 
     def forward(
         self,
@@ -82,7 +99,7 @@ class Network:
         `epoch`, counted from 1, decides which layers are still frozen; by default only those that stay so.
         """
         trace = Trace(weights, training, keys, first_sample, epoch)
-        output = self._run(trace, x)
+        output, _ = self._run(trace, x)
         return Forward(output, trace.updates, x, list(zip(trace.rows, trace.outputs, strict=True)))
 
     def lookups(self, x: Tensor) -> list[Lookup]:
@@ -91,11 +108,12 @@ class Network:
         self._run(trace, x)
         return trace.lookups
 
-    def _run(self, trace: Trace, x: Tensor) -> Tensor:
+    def _run(self, trace: Trace, x: Tensor) -> tuple[Tensor, list[Backbone]]:
         trace.ids = self._ids
-        output = Builder(self._blocks, self._outputs, trace).build(self._model, x)
+        builder = Builder(self._blocks, self._outputs, trace)
+        output = builder.build(self._model, x)
         assert output is not None
-        return output
+        return output, builder.backbones
 
     def _refuse_dead_layers(self, output: Tensor) -> None:
         read = {node.attrs["name"] for node in topological([output]) if node.op == "input"}

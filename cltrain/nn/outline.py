@@ -22,6 +22,7 @@ class Outline:
         except ConfigError as failure:
             self.problems = failure.problems
         self.addresses, self.gave_up, self.stock = builder.addresses, builder.gave_up, builder.stock
+        self.backbones, self.files = builder.backbones, builder.files
 
     def spell_out(self, name: str, argument: Any, place: Place | None) -> Map:
         """What follows the name of a layer or block, as a map of options."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -80,6 +80,11 @@ def suggest(word: str, choices: Iterable[str], plural: str = "choices") -> str:
     if match := closest(word, choices):
         return f"Did you mean '{match}'?"
     return f"The {plural} are: {', '.join(choices)}." if choices else f"There are no {plural} here."
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    rest = [f"and {len(names) - most:,} more"] if len(names) > most else []
+    return ", ".join([*names[:most], *rest])
 
 
 def describe(value: Any) -> str:

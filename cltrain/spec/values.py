@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +82,15 @@ def extent(value: Any, enough: int) -> tuple[int, int]:
         elif isinstance(item, list):
             pending += ((each, depth + 1) for each in item)
     return size, height
+
+
+def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy, places included, in which all that is no map or list has been through `change`."""
+    if isinstance(value, dict):
+        return as_map({key: with_leaves(item, change) for key, item in value.items()}, like=value)
+    if isinstance(value, list):
+        return as_list([with_leaves(item, change) for item in value], like=value)
+    return change(value)
 
 
 def as_typed(value: Any) -> Any:

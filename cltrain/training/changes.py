@@ -58,9 +58,14 @@ def _differences(old: Any, new: Any, path: str = "") -> Iterator[Change]:
 
 
 def _comparable(experiment: Experiment) -> Any:
-    """Without the places of data files: those may move, and their content is compared."""
+    """Without the places of data files: those may move, and their content is compared.
+
+    Files of first weights may move too, or be gone.
+    """
     experiment = parse_experiment(experiment.to_yaml())
+    experiment = experiment.with_layer_values(lambda value: "a file" if isinstance(value, Path) else value)
     config, source = experiment.to_config(), experiment.data.source
+    config["train"]["init_from"] = experiment.train.init_from and "a model"
     for option, value in source:
         if isinstance(value, Path):
             config["data"]["source"][source.type_name][option] = None

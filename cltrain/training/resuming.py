@@ -85,7 +85,7 @@ def _prepare(config: Path, folder: Path, given: Sequence[str], listener: Listene
         _log.info("Earlier overrides: %s", " ".join(earlier))
     with advice_if_too_large(experiment):
         device = with_choices(open_device(experiment.device), saved.record.kernels if saved else None)
-        step = prepare_step(experiment, device)
+        step = prepare_step(experiment, device, saved.checkpoint if saved else None)
         check_thawed(step)
         training = Training(step, overrides, listener, debug)
         if saved:

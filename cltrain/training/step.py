@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cltrain.data.augment import apply_augmentations
-from cltrain.data.dataset import Dataset, load_dataset
+from cltrain.data.dataset import Dataset
 from cltrain.data.feed import Feed
 from cltrain.engine import Device, Program, Tensor, equal, full, grad, is_finite, jit, open_device
 from cltrain.engine.backend import Amp
 from cltrain.engine.graph.tensor import origin, placeholder
 from cltrain.engine.tracing import Step
+from cltrain.model.checkpoint import Checkpoint
 from cltrain.model.experiment import Experiment
 from cltrain.model.factory import resolve
 from cltrain.model.ids import check_dataset_ids
-from cltrain.model.pipeline import Pipeline, build_pipeline
+from cltrain.model.pipeline import Pipeline
 from cltrain.model.review import review_training
+from cltrain.model.starting import prepare_start
 from cltrain.model.totals import Totals
 from cltrain.nn.batch import Batch
 from cltrain.nn.network import Forward
@@ -150,10 +152,12 @@ class TrainingStep:
         return list(self.pipeline.forward(weights, raw, training=True, epoch=epoch).updates)
 
 
-def prepare_step(experiment: Experiment, device: Device | None = None) -> TrainingStep:
+def prepare_step(
+    experiment: Experiment, device: Device | None = None, resumed: Checkpoint | None = None
+) -> TrainingStep:
     """The uncompiled step of a config, on `device` or else on the one that the config names."""
-    dataset = load_dataset(experiment.data, experiment.seed)
-    pipeline = build_pipeline(experiment, dataset.description, dataset.transforms)
+    start = prepare_start(experiment, resumed)
+    experiment, dataset, pipeline = start.experiment, start.dataset, start.pipeline
     check_dataset_ids(pipeline, dataset)
     remarks = review_training(experiment, pipeline.network, len(dataset.splits["train"]))
     for warning in (*pipeline.network.warnings, *remarks):

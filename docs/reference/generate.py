@@ -8,7 +8,7 @@ from cltrain.data.section import DataSection
 from cltrain.model.experiment import Experiment
 from cltrain.model.schema import LAYER_LISTS, stock_options
 from cltrain.model.train_section import EarlyStopping, TrainSection
-from cltrain.nn.blocks import Block
+from cltrain.nn.blocks import Block, Pretrained
 from cltrain.nn.stock import architectures
 from cltrain.optim.groups import Group
 from cltrain.spec.component import Component, all_components
@@ -22,6 +22,7 @@ SECTIONS: dict[str, type[Options]] = {
     "Top level": Experiment,
     "data": DataSection,
     "blocks": Block,
+    "blocks.pretrained": Pretrained,
     "optimizer.groups": Group,
     "train": TrainSection,
     "train.early_stopping": EarlyStopping,

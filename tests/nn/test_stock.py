@@ -49,7 +49,7 @@ def test_it_ends_at_its_feature_map(layer, shape, output):
 def test_every_param_is_described():
     for each in stock.architectures().values():
         assert each.about
-        assert list(each.meanings) == list(each.block.params)
+        assert list(each.meanings) == each.block.takes
 
 
 @pytest.mark.parametrize(

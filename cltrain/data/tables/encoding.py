@@ -213,6 +213,22 @@ class TableEncoding(_Fitted):
             tuple(len(column.values) + 1 for column in embedded),
         )
 
+    def has_columns_of(self, other: TableEncoding) -> bool:
+        """In any order. A lone column of text may have any name."""
+        ours, theirs = ({column.name: column.kind for column in each.columns} for each in (self, other))
+        return ours == theirs or [*ours.values()] == [*theirs.values()] == ["text"]
+
+    def encoded_as(self, other: TableEncoding, length: int | None) -> TableEncoding:
+        """With the other's scaling, categories and words, if it has these columns. `length` is a text's."""
+        if not self.has_columns_of(other):
+            return self
+        columns = other.columns
+        if isinstance(text := columns[0], TextColumn):
+            columns = (
+                text.model_copy(update={"name": self.columns[0].name, "length": length or text.length}),
+            )
+        return self.model_copy(update={"columns": columns})
+
     def encode(self, values: Mapping[str, Array]) -> Array:
         encoded, start = np.empty((len(values[self.columns[0].name]), self.width), np.float32), 0
         for column in self.in_input_order:

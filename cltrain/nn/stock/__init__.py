@@ -21,7 +21,7 @@ class Stock:
     block: Block
     about: str
     meanings: dict[str, str]
-    """Of its params."""
+    """Of its options."""
 
     @property
     def is_part(self) -> bool:

@@ -1,7 +1,11 @@
 # The layers' names are torchvision's and timm's, by which they find their weights: layer2_0 is layer2.0.
 resnet18:
   about: ResNet-18 (He et al., 2016). It gives 512 channels at 1/32 of the image's height and width.
+  pretrained: &imagenet {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225], head: fc}
   meanings: &meanings
+    weights: >-
+      A .safetensors file with torchvision's or timm's names, or a model's name on the Hugging Face Hub.
+      Its normalisation is applied.
     stem_strides: >-
       With 2, it starts with a 7x7 convolution and pooling, each of stride 2. With 1, for images of about
       32 pixels, it starts with a 3x3 convolution alone, and gives 1/8 of the height and width.
@@ -31,6 +35,7 @@ resnet18:
 
 resnet34:
   about: ResNet-34 (He et al., 2016). It gives 512 channels at 1/32 of the image's height and width.
+  pretrained: *imagenet
   meanings: *meanings
   params: {stem_strides: 2}
   layers:
@@ -51,6 +56,7 @@ resnet50:
   about: >-
     ResNet-50 (He et al., 2016), with its strides in the 3x3 convolutions, as in torchvision and timm.
     It gives 2,048 channels at 1/32 of the image's height and width.
+  pretrained: *imagenet
   meanings: *meanings
   params: {stem_strides: 2}
   layers:

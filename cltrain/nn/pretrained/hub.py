@@ -1,0 +1,63 @@
+"""Weights by name, from the Hugging Face Hub."""
+
+import importlib.util
+import logging
+from pathlib import Path
+
+from cltrain.errors import InputError, RunError
+
+FILE = "model.safetensors"
+INSTALL = "pip install 'cltrain[hub]'"
+_log = logging.getLogger(__name__)
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("huggingface_hub") is not None
+
+
+def lacks_client(name: str) -> str:
+    return f"fetching {name} needs huggingface_hub. Run: {INSTALL}. Or give the path of its {FILE}."
+
+
+def cached(name: str) -> Path | None:
+    """The file, if it has been downloaded. This never uses the network."""
+    if not is_installed():
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        found = try_to_load_from_cache(name, FILE)
+    except ValueError:  # No model can have this name.
+        return None
+    return Path(found) if isinstance(found, str) else None
+
+
+def fetch(name: str) -> Path:
+    if not is_installed():
+        raise InputError(lacks_client(name))
+    if path := cached(name):
+        return path
+    from huggingface_hub import hf_hub_download
+
+    _log.info("Fetching %s from the Hugging Face Hub", name)
+    try:
+        return Path(hf_hub_download(name, FILE))
+    except Exception as error:  # What a failed transfer raises depends on the client's version.
+        raise _explained(name, error) from error
+
+
+def _explained(name: str, error: Exception) -> InputError | RunError:
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    refused = any(getattr(response, "status_code", None) in (401, 403, 404) for response in responses)
+    if refused or type(error).__name__ == "HFValidationError":
+        return InputError(
+            f"there is no such file here, and the Hugging Face Hub offers no {FILE} under the name '{name}'. "
+            "Check the spelling. A private or gated model needs a token in HF_TOKEN."
+        )
+    reason = "the Hub cannot be reached"
+    if isinstance(error, OSError) and error.strerror:
+        reason = error.strerror
+    return RunError(
+        f"cannot download {name}: {reason}.\n"
+        f"  Try again, or fetch its {FILE} elsewhere and give its path as 'weights'."
+    )

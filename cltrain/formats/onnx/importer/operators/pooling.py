@@ -1,0 +1,83 @@
+"""Pooling."""
+
+import math
+from dataclasses import replace
+
+from cltrain import engine
+from cltrain.engine import Tensor, full, pad
+from cltrain.engine.graph.spatial import NO_PADDING, Window, windows
+from cltrain.formats.onnx.importer.operators.windows import (
+    Sizes,
+    as_images,
+    auto_padded,
+    from_images,
+    window_of,
+)
+from cltrain.formats.onnx.importer.rules import Call, operator
+from cltrain.formats.onnx.importer.values import Laid, Value, channels_last, tensor_of
+
+
+def _rounded_up(window: Window, images: Tensor) -> Window:
+    """With the padding that lets a last window overhang, provided that it starts inside the image."""
+    sides = []
+    for axis, (before, after) in enumerate(window.padding):
+        length, stride = images.shape[1 + axis], window.strides[axis]
+        room = before + length + after - window.span(axis)
+        overhang = -room % stride
+        sides.append((before, after + overhang * (room + overhang < before + length)))
+    return replace(window, padding=(sides[0], sides[1]))
+
+
+@operator("MaxPool")
+def max_pool(
+    call: Call,
+    x: Value,
+    kernel_shape: Sizes,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+    storage_order: int = 0,
+) -> Value:
+    """`storage_order` concerns only the second output, which is not supported."""
+    images = as_images(x)
+    window = auto_padded(window_of(x.ndim, kernel_shape, strides, dilations, pads), images, auto_pad)
+    window = _rounded_up(window, images) if ceil_mode and auto_pad != "VALID" else window
+    if window.dilation != (1, 1):
+        return from_images(windows(images.astype("float32"), window, -math.inf).max(3), x.ndim)
+    return from_images(engine.max_pool(images, window.size, window.strides, window.padding), x.ndim)
+
+
+@operator("AveragePool")
+def average_pool(
+    call: Call,
+    x: Value,
+    kernel_shape: Sizes,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    images = as_images(x)
+    written = auto_padded(window_of(x.ndim, kernel_shape, strides, dilations, pads), images, auto_pad)
+    window = _rounded_up(written, images) if ceil_mode and auto_pad != "VALID" else written
+    counted = bool(count_include_pad) and written.padding != NO_PADDING
+    if window == Window((images.shape[1], images.shape[2]), window.strides):
+        y = images.mean((1, 2), keepdims=True)
+    elif window.dilation == (1, 1) and (window == written or not counted):
+        y = engine.avg_pool(images, window.size, window.strides, window.padding, counted)
+    else:  # The overhang never counts, even where the padding does.
+        ones = pad(full((1, *images.shape[1:3], 1), 1), [(0, 0), *written.padding, (0, 0)], int(counted))
+        rows, columns = ((0, a[1] - b[1]) for a, b in zip(window.padding, written.padding, strict=True))
+        y = windows(images, window).sum(3) / windows(ones, replace(window, padding=(rows, columns))).sum(3)
+    return from_images(y, x.ndim)
+
+
+@operator("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(call: Call, x: Value) -> Value:
+    tensor = tensor_of(x, channels_last(x.ndim))
+    reduce = tensor.mean if call.node.kind == "GlobalAveragePool" else tensor.max
+    return Laid(reduce(range(1, x.ndim - 1), keepdims=True), channels_last(x.ndim))

@@ -1,0 +1,83 @@
+"""Applies an imported graph to tensors."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from onnx import ModelProto
+
+from cltrain.engine import Device, Tensor, jit, open_device
+from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.graph.traversal import topological
+from cltrain.errors import ShapeError
+from cltrain.formats.onnx.importer.graph import ImportedGraph
+from cltrain.formats.onnx.importer.nodes import apply_node
+from cltrain.formats.onnx.importer.reading import read_graph
+from cltrain.formats.onnx.importer.rules import Budget, Call, Host
+from cltrain.formats.onnx.importer.values import Laid, Value, lay, tensor_of
+
+MOST_IN_VALUE = 2**31 - 1
+"""For each sample."""
+
+
+def apply_graph(
+    graph: ImportedGraph, inputs: Sequence[Laid], weights: Mapping[str, Tensor], host: Host | None = None
+) -> list[Laid]:
+    """The graph's outputs. `weights` are by `Weight.name`. Raises a ShapeError that names the node."""
+    batch, as_written = next((x.shape[0] for x in inputs if x.ndim), 1), None
+    if graph.fixed_batch not in (None, batch):
+        twins = [_at_batch(x, graph.fixed_batch) for x in inputs]
+        as_written = {name: value.shape for name, value in _values(graph, twins, weights, Host()).items()}
+    values = _values(graph, inputs, weights, host or Host(), as_written)
+    outputs = [lay(values[name]) for name in graph.outputs]
+    for tensor in topological(output.tensor for output in outputs):
+        if tensor.size > MOST_IN_VALUE * batch:
+            raise ShapeError(f"a value of the shape {tensor.shape} is past the limit of {MOST_IN_VALUE:,}")
+    return outputs
+
+
+def _at_batch(x: Laid, batch: int) -> Laid:
+    shape = (batch, *x.shape[1:])
+    return x.holding(placeholder("twin", tuple(shape[axis] for axis in x.order), x.tensor.dtype))
+
+
+def _values(
+    graph: ImportedGraph,
+    inputs: Sequence[Laid],
+    weights: Mapping[str, Tensor],
+    host: Host,
+    as_written: Mapping[str, Shape] | None = None,
+) -> dict[str, Value]:
+    values: dict[str, Value] = dict(graph.constants)
+    values |= {key: Laid(weights[each.name], each.order) for key, each in graph.weights.items()}
+    for (name, declared), x in zip(graph.inputs.items(), inputs, strict=True):
+        values[name] = x.holding(x.tensor.astype(declared.dtype))
+    names, budget = {key: each.name for key, each in graph.weights.items()}, Budget()
+    for node in graph.nodes:
+        values |= apply_node(Call(node, graph.opset, budget, host, names, as_written), values)
+    return values
+
+
+def run_model(
+    model: ModelProto,
+    inputs: Mapping[str, Array],
+    outputs: Sequence[str] | None = None,
+    device: Device | None = None,
+) -> dict[str, Array]:
+    """What a runtime would give for these inputs, by default on NumPy.
+
+    An input may also name a value inside the graph, which then starts there.
+    """
+    graph = read_graph(model, outputs, {name: np.asarray(array) for name, array in inputs.items()})
+    state = (device or open_device("numpy")).state()
+    state.update({f"inputs/{name}": inputs[name] for name in graph.inputs})
+    state.update({f"weights/{name}": array for name, array in graph.arrays.items()})
+
+    def forward(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        given = [Laid.plain(tensors[f"inputs/{name}"]) for name in graph.inputs]
+        weights = {name: tensors[f"weights/{name}"] for name in graph.arrays}
+        results = apply_graph(graph, given, weights)
+        return {f"outputs/{name}": tensor_of(y) for name, y in zip(graph.outputs, results, strict=True)}
+
+    jit(forward, state)()
+    return {name: state[f"outputs/{name}"] for name in graph.outputs}

@@ -13,7 +13,11 @@ def export(
     model: OptionalModel = None,
     format: Annotated[
         str | None,
-        Option("--format", metavar="onnx|h5", help="By default what the file's suffix says, else onnx."),
+        Option(
+            "--format",
+            metavar="FORMAT",
+            help="onnx, h5, safetensors or npz. By default what the file's suffix says, else onnx.",
+        ),
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="By default a file beside the checkpoint.")
@@ -21,7 +25,7 @@ def export(
     json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Write a trained model as ONNX, or as a checkpoint without its training state."""
+    """Write a trained model as ONNX, as its weights, or as a checkpoint without its training state."""
     from cltrain.model.trained import Model
 
     trained = Model.load(model)

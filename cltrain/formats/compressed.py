@@ -18,7 +18,7 @@ class Damaged(ValueError):
 
 
 class Unpacked:
-    """A file's content. A read or seek that would pass the limit raises TooLarge before it unpacks."""
+    """A file's content. A read or seek that would pass the limit raises OverLimit before it unpacks."""
 
     def __init__(self, stream: IO[bytes], stored_bytes: int, most_ratio: int):
         self._stream, self._stored_bytes, self._most_ratio = stream, stored_bytes, most_ratio

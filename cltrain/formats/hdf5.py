@@ -35,6 +35,12 @@ def _checksum(value: Array | str) -> int:
 
 
 def write_hdf5(path: Path, attributes: Mapping[str, str | int], entries: Entries) -> None:
+    image = hdf5_image(attributes, entries)
+    with replacing(path) as target:
+        target.write(image.getbuffer())
+
+
+def hdf5_image(attributes: Mapping[str, str | int], entries: Entries) -> io.BytesIO:
     # Built in memory: the library then takes no file lock, and a full disk is an ordinary OSError.
     image = io.BytesIO()
     # From 1.10 on, the file's own structures carry checksums.
@@ -45,8 +51,7 @@ def write_hdf5(path: Path, attributes: Mapping[str, str | int], entries: Entries
                 file.create_dataset(name, data=value, fletcher32=True)
             else:
                 file.create_dataset(name, data=_stored(value)).attrs["crc32"] = _checksum(value)
-    with replacing(path) as target:
-        target.write(image.getbuffer())
+    return image
 
 
 def _stored(value: Array | str) -> Array:

@@ -85,6 +85,11 @@ class Checkpoint:
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    write_hdf5(path, *checkpoint_content(checkpoint))
+
+
+def checkpoint_content(checkpoint: Checkpoint) -> tuple[dict[str, str | int], Entries]:
+    """The file's attributes and datasets."""
     entries: dict[str, Array | str] = {
         "config": checkpoint.experiment.to_yaml(),
         "data": checkpoint.description.model_dump_json(),
@@ -94,7 +99,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     if checkpoint.training:
         entries[_RECORD] = checkpoint.training.record.model_dump_json()
         entries |= {_STATE + name: array for name, array in checkpoint.training.arrays.items()}
-    write_hdf5(path, {"format": FORMAT, "format_version": FORMAT_VERSION}, entries)
+    return {"format": FORMAT, "format_version": FORMAT_VERSION}, entries
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cltrain.engine import Tensor
-from cltrain.errors import InputError
+from cltrain.errors import InputError, RunError
 from cltrain.formats.atomic import replacing
+from cltrain.model import export_weights as weights
 from cltrain.spec.problems import suggest
 
 if TYPE_CHECKING:
     from cltrain.model.trained import Model
+
+_Encode = Callable[["Model"], bytes]
+_Check = Callable[["Model", Path], None]
+_Format = tuple[_Encode, _Check]
 
 _SUFFIXES = {".onnx": "onnx", ".h5": "h5", ".hdf5": "h5", ".safetensors": "safetensors", ".npz": "npz"}
 _RUN_FILES = ("best.h5", "last.h5", "config.yaml", "metrics.csv")
@@ -32,15 +35,32 @@ def export(model: Model, format: str | None = None, path: Path | None = None) ->
     in_a_run = path.name in _RUN_FILES and (path.parent / "config.yaml").exists()
     if path.exists() and (in_a_run or path.samefile(model.path)):
         raise InputError(f"{path} belongs to a run or is the model itself. Export to another file.")
-    _WRITERS[format](model, path)
+    _write(model, path, *_FORMATS[format]())
     return path
+
+
+def _write(model: Model, path: Path, encode: _Encode, check: _Check) -> None:
+    """The file takes its name only once it has been read back and compared with the model."""
+    with replacing(path) as file:
+        file.write(encode(model))
+        file.flush()
+        try:
+            check(model, Path(file.name))
+        except MemoryError:
+            raise
+        except Exception as error:  # Each library has its own kinds for a faulty file.
+            reason = str(error).replace(file.name, "the file").strip().rstrip(".") or type(error).__name__
+            raise RunError(
+                f"{path} was not written, since it failed the check against the model: {reason}.\n"
+                "  Try another disk or format. If only this format fails, please report it with the config."
+            ) from error
 
 
 def _choose_format(format: str | None, path: Path | None) -> str:
     by_suffix = _SUFFIXES.get(path.suffix.lower()) if path else None
     format = format.lower() if format else by_suffix or "onnx"
-    if format not in _WRITERS:
-        raise InputError(f"cannot export as '{format}'. {suggest(format, _WRITERS, 'formats')}")
+    if format not in _FORMATS:
+        raise InputError(f"cannot export as '{format}'. {suggest(format, _FORMATS, 'formats')}")
     if by_suffix not in (None, format):
         raise InputError(
             f"{path} is the name of a file in {by_suffix}, but the format is {format}. Change one."
@@ -48,35 +68,16 @@ def _choose_format(format: str | None, path: Path | None) -> str:
     return format
 
 
-def _write_onnx(model: Model, path: Path) -> None:
-    import onnx
+def _onnx() -> _Format:
+    from cltrain.model.export_check import check_onnx
+    from cltrain.model.export_onnx import onnx_bytes
 
-    from cltrain.formats.onnx import to_onnx
-    from cltrain.model.export_table import add_columns
-
-    saved, pipeline = model.checkpoint, model.pipeline
-
-    def infer(weights: Mapping[str, Tensor], raw: Tensor) -> dict[str, Tensor]:
-        output = pipeline.predict(weights, raw)
-        probabilities = pipeline.objective.probabilities(output)
-        return {"output": output} | ({} if probabilities is None else {"probabilities": probabilities})
-
-    if sum(array.nbytes for array in saved.weights.values()) >= onnx.checker.MAXIMUM_PROTOBUF:
-        raise InputError("the weights are over 2 GB, which one ONNX file cannot hold. Export as h5 instead.")
-    proto = to_onnx(infer, saved.weights, saved.description.input_shape, saved.experiment.name)
-    classes = () if pipeline.objective.embeds else pipeline.objective.targets.classes
-    names: dict[str, object] = {"classes": classes, "columns": saved.description.columns}
-    if saved.description.table:
-        names["inputs"] = add_columns(proto, saved.description.table)
-    onnx.helper.set_model_props(
-        proto, {key: json.dumps(value, ensure_ascii=False) for key, value in names.items() if value}
-    )
-    onnx.checker.check_model(proto, full_check=True)
-    with replacing(path) as file:
-        file.write(proto.SerializeToString())
+    return onnx_bytes, check_onnx
 
 
-_WRITERS: dict[str, Callable[[Model, Path], None]] = {
-    "onnx": _write_onnx,
-    "h5": lambda model, path: model.save(path),
+_FORMATS: dict[str, Callable[[], _Format]] = {
+    "onnx": _onnx,
+    "h5": lambda: (weights.h5_bytes, weights.check_h5),
+    "safetensors": lambda: (weights.safetensors_bytes, weights.check_safetensors),
+    "npz": lambda: (weights.npz_bytes, weights.check_npz),
 }

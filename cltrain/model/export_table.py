@@ -29,8 +29,7 @@ def add_columns(model: onnx.ModelProto, encoding: TableEncoding) -> dict[str, st
     """Replaces the model's input by one for each column, and gives those inputs' names by column."""
     graph, writer = model.graph, Writer(_ENCODED, 1)
     writer.label = "columns:"
-    taken = {output.name for output in graph.output}
-    names = {column.name: column.name + "_column" * (column.name in taken) for column in encoding.columns}
+    names = _input_names([column.name for column in encoding.columns], {each.name for each in graph.output})
     parts = [part for each in encoding.in_input_order for part in _encode(writer, each, names[each.name])]
     writer.nodes.append(helper.make_node("Concat", parts, [_ENCODED], _ENCODED, axis=1))
     for node in graph.node:
@@ -48,6 +47,14 @@ def add_columns(model: onnx.ModelProto, encoding: TableEncoding) -> dict[str, st
     )
     domains = sorted({node.domain for node in writer.nodes} - {""})
     model.opset_import.extend(helper.make_opsetid(domain, _VERSIONS[domain]) for domain in domains)
+    return names
+
+
+def _input_names(columns: list[str], outputs: set[str]) -> dict[str, str]:
+    names = {column: column for column in columns}
+    for column in outputs & set(columns):
+        while names[column] in columns:
+            names[column] += "_column"
     return names
 
 

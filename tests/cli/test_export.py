@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import onnxruntime
 import pytest
+import safetensors
 
 import cltrain
 from cltrain.cli import main
@@ -52,8 +53,25 @@ def test_h5_predicts_alone(run, tmp_path):
     assert main(["export", str(run), "-o", str(path)]) == 0
     with h5py.File(path) as file:
         assert file["weights/conv2d_1/kernel"].shape == (3, 3, 1, 3)
+        assert "training" not in file
     found, expected = (cltrain.load(each, device="numpy").predict(pixels(2)) for each in (path, run))
     np.testing.assert_array_equal(found, expected)
+
+
+def test_safetensors_and_npz_hold_the_checkpoints_weights(run, tmp_path):
+    assert main(["export", str(run), "--format", "safetensors"]) == 0
+    assert main(["export", str(run), "-o", str(tmp_path / "a.NPZ")]) == 0
+    with (
+        h5py.File(run / "best.h5") as checkpoint,
+        safetensors.safe_open(run / "model.safetensors", "numpy") as tensors,
+        np.load(tmp_path / "a.NPZ") as arrays,
+    ):
+        names = {f"{layer}/{weight}" for layer, group in checkpoint["weights"].items() for weight in group}
+        assert set(tensors.keys()) == set(arrays) == names and "batch_norm_1/moving_mean" in names
+        for name in names:
+            np.testing.assert_array_equal(tensors.get_tensor(name), checkpoint["weights"][name], strict=True)
+            np.testing.assert_array_equal(arrays[name], checkpoint["weights"][name], strict=True)
+        assert json.loads(tensors.metadata()["data"])["classes"][1] == "Trouser"
 
 
 @pytest.mark.parametrize(

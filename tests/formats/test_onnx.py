@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
 from cltrain.formats.onnx import to_onnx
+from cltrain.formats.onnx.evaluator import run_onnx
 from cltrain.formats.onnx.operators import PRIMITIVE_RULES
 from cltrain.model.experiment import load_experiment
 from cltrain.model.factory import build_network
+from cltrain.nn.layer import Layer
 from tests.catalogue.test_layers import EVERY_CASE, network_for
 from tests.nn.networks import random_weights, samples
 
@@ -68,6 +71,8 @@ def assert_exports(function, weights, shape, draw=samples):
         (found,) = session.run(None, {"input": x})
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
         np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=0, atol=1e-4)
+    checked = run_onnx(model, {"input": x})["output"]  # What export's own check computes.
+    np.testing.assert_allclose(checked.astype(float), found.astype(float), rtol=0, atol=1e-4, strict=True)
     return [node.op_type for node in model.graph.node]
 
 
@@ -87,6 +92,11 @@ def test_expressions(name):
 def test_layers(layer):
     network = network_for(layer)
     assert_network_exports(network, random_weights(network), EVERY_CASE[layer].draw)
+
+
+def test_every_layer_is_among_them():
+    ours = {name for name, layer in Layer.registered().items() if layer.__module__.startswith("cltrain.")}
+    assert ours <= {re.match(r"\w+", case)[0] for case in EVERY_CASE}
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.rglob("*.yaml")), ids=lambda path: path.name)

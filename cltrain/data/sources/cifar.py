@@ -15,7 +15,7 @@ from cltrain.data.sources.download import cache_folder, download
 from cltrain.data.splits import Split
 from cltrain.errors import InputError
 from cltrain.formats.compressed import Damaged, Unpacked, unpacking
-from cltrain.formats.declared import TooLarge
+from cltrain.formats.declared import OverLimit
 from cltrain.formats.pickles import read_plain_pickle
 
 MOST_RATIO = 20
@@ -119,7 +119,7 @@ def _read_pickles(path: Path, layout: _Layout) -> dict[str, dict[str, Any]]:
     try:
         with unpacking(archive, MOST_RATIO) as content:
             return _read_archive(content, archive, layout)
-    except TooLarge as error:
+    except OverLimit as error:
         raise InputError(f"{archive}: {error}") from error
     except (tarfile.TarError, OSError, Damaged) as error:
         reason = str(error).partition("\n")[0].rstrip(":")
@@ -132,7 +132,7 @@ def _read_archive(content: Unpacked, archive: Path, layout: _Layout) -> dict[str
     with tarfile.TarFile(fileobj=content) as members:  # type: ignore[arg-type]
         for count, member in enumerate(members, 1):
             if count > MOST_MEMBERS:
-                raise TooLarge(f"it holds over {MOST_MEMBERS:,} files. Unpack it, and name the folder.")
+                raise OverLimit(f"it holds over {MOST_MEMBERS:,} files. Unpack it, and name the folder.")
             declared += member.size  # That of a sparse member is more than it takes in the archive.
             content.check("its files", declared)
             name = member.name.rpartition("/")[2]

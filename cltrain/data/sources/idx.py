@@ -9,7 +9,7 @@ import numpy as np
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.formats.compressed import Damaged, unpacking
-from cltrain.formats.declared import TooLarge
+from cltrain.formats.declared import OverLimit
 
 MOST_RATIO = 100
 """Of the content to the file. MNIST's is 5."""
@@ -24,7 +24,7 @@ def read_idx(path: Path, axes: int) -> Array:
             file.check(f"its shape, {shape},", size := math.prod(shape))
             content = file.read(size)
             found = len(content) + file.skip_rest()
-    except TooLarge as error:
+    except OverLimit as error:
         raise InputError(f"{path}: {error}") from error
     except Damaged as error:
         raise InputError(f"{path}: the archive is damaged ({error}). Download it again.") from error

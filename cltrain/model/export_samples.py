@@ -35,7 +35,7 @@ def draw_samples(model: Model) -> Array:
             samples = samples * np.asarray(transform.std) + np.asarray(transform.mean)
         elif isinstance(transform, ToFloat):
             samples = samples / np.asarray(transform.scale)
-    return samples.astype(np.float32)
+    return samples[..., : shape[-1]].astype(np.float32)  # `normalize` may widen grey to three channels.
 
 
 def draw_columns(table: TableEncoding) -> dict[str, Array]:

@@ -96,9 +96,10 @@ def test_columns_may_have_the_names_of_outputs():
 
 
 def stand_in(source):
-    """Overrides that spare a config its real data, and its largest images."""
+    """Overrides that spare a config its real data, and its largest inputs."""
     if source.type_name == "random":
         shape = [min(size, 64) for size in source.shape] if len(source.shape) == 3 else list(source.shape)
+        shape = [min(size, 32) for size in source.shape] if source.vocabulary or source.masks else shape
         return [f"data.source.shape={shape}", "data.source.samples=14"]
     overrides = [f"data.source={{{source.type_name}: {STAND_INS[source.type_name]()}}}"]
     return overrides + ["data.source.size=64"] * hasattr(source, "size")

@@ -15,6 +15,7 @@ from cltrain.engine import Tensor, gather, iota, normal, uniform, where
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import Operand
+from cltrain.nn.adjustable import adjustable
 from cltrain.nn.layer import show_shape
 from cltrain.spec.component import Component
 
@@ -57,6 +58,7 @@ class Draws:
 
     def __init__(self, batch_size: int, keys: Sequence[Key], first_sample: Key, p: float):
         self._batch_size, self._keys, self._first_sample, self._p = batch_size, keys, first_sample, p
+        self.chance = adjustable(p) if p < 1 else p
 
     def uniform(self, name: str) -> Tensor:
         """From 0 up to 1. One for each sample, which broadcasts over (batch, height, width)."""
@@ -69,7 +71,7 @@ class Draws:
         return normal((self._batch_size, *shape), self._keys_of(name), self._first_sample)
 
     def between(self, name: str, low: float, high: float) -> Tensor:
-        return self.uniform(name) * (high - low) + low
+        return self.uniform(name) * adjustable(high - low) + adjustable(low)
 
     def below(self, name: str, count: Operand) -> Tensor:
         """A whole number from 0 to `count` - 1. The largest draw times a float32 stays below it."""
@@ -79,7 +81,7 @@ class Draws:
         """`changed` for the share `p` of the samples."""
         if self._p == 1:
             return changed
-        return where(leading(self.uniform("chosen").reshape(-1) < self._p, changed), changed, unchanged)
+        return where(leading(self.uniform("chosen").reshape(-1) < self.chance, changed), changed, unchanged)
 
     def _keys_of(self, name: str) -> list[Key]:
         return [zlib.crc32(f"augment/{name}".encode()), *self._keys]

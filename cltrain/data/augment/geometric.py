@@ -29,7 +29,7 @@ class RandomFlip(Geometric):
         def flipped(positions: Tensor, length: int, way: str) -> Tensor:
             if way not in self.mode:
                 return positions
-            return where((draws.uniform(way) < self.p)[..., None], length - 1 - positions, positions)
+            return where((draws.uniform(way) < draws.chance)[..., None], length - 1 - positions, positions)
 
         (rows, columns), (height, width) = value_grid(samples.inputs), samples.inputs.shape[1:3]
         return resampled(samples, flipped(rows, height, "vertical"), flipped(columns, width, "horizontal"))

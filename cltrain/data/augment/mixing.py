@@ -10,6 +10,7 @@ from cltrain.data.augment.base import Answer, Augmentation, Draws, Samples, lead
 from cltrain.data.augment.sampling import box, pixel_weights
 from cltrain.engine import Tensor, constant, gather, iota, sqrt, where
 from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.adjustable import adjustable
 
 Alpha = Annotated[float, Field(ge=0.01, le=100)]
 _QUANTILES = 1024
@@ -27,7 +28,7 @@ def _beta_quantiles(alpha: float) -> Array:
 
 def _beta(draws: Draws, alpha: float) -> Tensor:
     """From a table, since the usual samplers retry and a kernel cannot."""
-    table, position = constant(_beta_quantiles(alpha)), draws.uniform("share") * _QUANTILES
+    table, position = constant(adjustable(_beta_quantiles(alpha))), draws.uniform("share") * _QUANTILES
     index = position.astype("int32")
     low, high = gather(table, index), gather(table, index + 1)
     return low + (high - low) * (position - index)

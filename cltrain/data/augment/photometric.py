@@ -13,6 +13,7 @@ from cltrain.data.description import DataDescription
 from cltrain.data.transforms import value_range
 from cltrain.engine import Tensor, clip, equal, exp, floor, maximum, minimum, sqrt, where
 from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.adjustable import adjustable
 
 Strength = Annotated[float, Field(ge=0, le=1)]
 
@@ -166,7 +167,7 @@ class GaussianNoise(Augmentation):
     def build(self, samples: Samples, draws: Draws) -> Samples:
         noise = draws.normal("noise", samples.inputs.shape[1:])
         if samples.description.input_dtype == "uint8":
-            noisy = clip(samples.inputs + noise * (255 * self.std), 0, 255)
+            noisy = clip(samples.inputs + noise * adjustable(255 * self.std), 0, 255)
         else:
-            noisy = samples.inputs + noise * self.std
+            noisy = samples.inputs + noise * adjustable(self.std)
         return replace(samples, inputs=draws.if_chosen(noisy, samples.inputs))

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from cltrain.engine import Tensor, exp, log1p, log_softmax, maximum, relu, sigmoid, softmax, where
 from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.adjustable import adjustable
 from cltrain.nn.batch import Batch
 from cltrain.nn.losses.base import Loss
 from cltrain.nn.targets import CLASSIFYING
@@ -45,6 +46,11 @@ class ScoreLoss(Loss, abstract=True):
         """`ignore` is inherited, but is not what a lone value after the name means."""
         return sorted(super().option_names(), key=lambda name: name in ("ignore", *cls.common_options))
 
+    def _smoothed(self, truth: Tensor, share: float, classes: int) -> Tensor:
+        return truth * adjustable(1 - share, (id(self), "kept")) + adjustable(
+            share / classes, (id(self), "spread")
+        )
+
     def _by_class(self, option: str, batch: Batch) -> Array:
         """An option that holds a number for each output."""
         given, width = getattr(self, option), batch.output.shape[-1]
@@ -66,7 +72,7 @@ class SoftmaxLoss(ScoreLoss, abstract=True):
 
     def _cross_entropy(self, batch: Batch, weighted: bool, smoothing: float = 0) -> dict[str, Tensor]:
         truth, surprise = batch.truth(), -log_softmax(batch.output)
-        shares = truth * (1 - smoothing) + smoothing / truth.shape[-1] if smoothing else truth
+        shares = self._smoothed(truth, smoothing, truth.shape[-1]) if smoothing else truth
         if not weighted:
             return batch.average(_times(shares, surprise).sum(-1))
         weights = self._by_class("class_weights", batch)
@@ -128,7 +134,7 @@ class BinaryCrossEntropy(ScoreLoss):
     def build(self, batch: Batch) -> dict[str, Tensor]:
         truth = batch.truth().astype("float32")
         if self.label_smoothing:
-            truth = truth * (1 - self.label_smoothing) + self.label_smoothing / 2
+            truth = self._smoothed(truth, self.label_smoothing, 2)
         weight = 1.0 if self.pos_weight is None else self._by_class("pos_weight", batch)
         return batch.average(_binary_cross_entropy(batch.output, truth, weight))
 

@@ -20,6 +20,8 @@ COMMANDS = {
     "export": "MODEL --format --output -o --json --debug",
     "predict": "MODEL INPUTS --output -o --gallery --top --skip-broken --device --json --debug",
     "check": "CONFIG OVERRIDES --json --debug",
+    "sweep": "CONFIG OVERRIDES --out --storage --device --json --debug",
+    "find-lr": "CONFIG OVERRIDES --min --max --steps --output -o --device --json --debug",
     "bench": "CONFIG OVERRIDES --predict --profile --sources --device --json --debug",
     "tune": "CONFIG OVERRIDES --candidates --timeout --device --json --debug",
     "devices": "--test --device --json --debug",

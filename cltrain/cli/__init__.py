@@ -23,19 +23,21 @@ from cltrain.cli.devices import devices
 from cltrain.cli.eval import eval
 from cltrain.cli.examples import examples
 from cltrain.cli.export import export
+from cltrain.cli.find_lr import find_lr
 from cltrain.cli.fit import fit
 from cltrain.cli.host_progress import show_progress
 from cltrain.cli.init import init
 from cltrain.cli.output import accept_any_text, console
 from cltrain.cli.predict import predict
 from cltrain.cli.schema import schema
+from cltrain.cli.sweep import sweep
 from cltrain.cli.tune import tune
 from cltrain.data.progress import display
 from cltrain.errors import CltrainError, InputError
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     *(init, examples, fit, eval, export, predict),
-    *(check, bench, tune, devices, schema),
+    *(check, sweep, find_lr, bench, tune, devices, schema),
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -8,8 +8,11 @@ from cltrain.data.dataset import Dataset
 from cltrain.errors import CltrainError
 from cltrain.model.experiment import Experiment, InvalidExperiment, Overrides, load_experiment
 from cltrain.model.ids import check_dataset_ids
+from cltrain.model.pipeline import Pipeline, build_pipeline
 from cltrain.model.review import review_training
+from cltrain.model.search_space import SearchSpace, load_search_space
 from cltrain.model.starting import check_pretrained, prepare_start
+from cltrain.model.train_section import Monitor
 from cltrain.nn.network import Network
 from cltrain.spec.problems import ConfigError, Problem
 
@@ -18,10 +21,13 @@ _log = logging.getLogger(__name__)
 
 def check_config(path: Path, overrides: Overrides = ()) -> tuple[Dataset, Network]:
     try:
+        space = load_search_space(path, overrides)
         experiment = load_experiment(path, overrides)
     except InvalidExperiment as failure:
         raise ConfigError(*failure.problems, *_further_problems(failure.remainder)) from None
-    dataset, network = _fit_together(experiment)
+    dataset, pipeline = _fit_together(experiment)
+    if space:
+        _review_search(space, dataset, pipeline)
     about, splits = dataset.description, dataset.splits
     for finding in (
         *uneven_classes(about, class_counts(about, splits)),
@@ -29,7 +35,27 @@ def check_config(path: Path, overrides: Overrides = ()) -> tuple[Dataset, Networ
         *experiment.data.source.audit(about, splits),
     ):
         _log.warning("%s", finding)
-    return dataset, network
+    return dataset, pipeline.network
+
+
+def check_search_space(space: SearchSpace) -> tuple[Dataset, Monitor]:
+    """Settles what only the data shows, and gives the figure that ranks the trials."""
+    dataset, pipeline = _fit_together(space.base)
+    return dataset, _review_search(space, dataset, pipeline)
+
+
+def _review_search(space: SearchSpace, dataset: Dataset, pipeline: Pipeline) -> Monitor:
+    space.find_whole_ranges(lambda each: build_pipeline(each, dataset.description, dataset.transforms))
+    monitor = space.base.train.watched(pipeline.objective.directions, "validation" in dataset.splits)
+    if space.varies("loss") and monitor.name in ("loss", "val_loss"):
+        _log.warning(
+            "the sweep changes the loss and ranks by %s, so the most lenient loss will win. "
+            "Set train.monitor to a metric.",
+            monitor.name,
+        )
+    if any(each.path.startswith(("seed", "data.validation")) for each in space.parameters):
+        _log.warning("the sweep may change which samples are held out, and then scores differ by that too.")
+    return monitor
 
 
 def _further_problems(remainder: Experiment | None) -> tuple[Problem, ...]:
@@ -44,7 +70,7 @@ def _further_problems(remainder: Experiment | None) -> tuple[Problem, ...]:
     return ()
 
 
-def _fit_together(experiment: Experiment) -> tuple[Dataset, Network]:
+def _fit_together(experiment: Experiment) -> tuple[Dataset, Pipeline]:
     start = prepare_start(experiment)
     dataset, pipeline = start.dataset, start.pipeline
     check_pretrained(pipeline.network)
@@ -52,4 +78,4 @@ def _fit_together(experiment: Experiment) -> tuple[Dataset, Network]:
     experiment.train.watched(pipeline.objective.directions, validated="validation" in dataset.splits)
     for warning in review_training(experiment, pipeline.network, len(dataset.splits["train"])):
         _log.warning("%s", warning)
-    return dataset, pipeline.network
+    return dataset, pipeline

@@ -62,7 +62,7 @@ class Experiment(Options):
     train: TrainSection = Field(default_factory=TrainSection)
     """How long to train, and which epoch is the best."""
     sweep: dict[str, Any] | None = None
-    """Reserved for searching hyperparameters. Training passes over it."""
+    """What `cltrain sweep` tries: `trials`, `parameters` and `prune`. Training passes over it."""
 
     hints: ClassVar = {
         "layers": "model",
@@ -127,12 +127,17 @@ class InvalidExperiment(ConfigError):
 
 def load_experiment(path: str | Path, overrides: Overrides = ()) -> Experiment:
     """Raises one ConfigError with every mistake that shows without the data."""
+    problems: list[Problem] = []
+    return validate_config(read_config(Path(path), overrides, problems), problems)
+
+
+def read_config(path: Path, overrides: Overrides, problems: list[Problem]) -> Map:
+    """The config as written, over those that it extends and with the overrides applied."""
     load_plugins()
-    path, problems = Path(path), list[Problem]()
     config = read_extended(path, Experiment, problems)
     if "name" not in config:
         config.put("name", path.stem, None)
-    return _validate(config, overrides, problems)
+    return _with_overrides(config, overrides, problems)
 
 
 def parse_experiment(text: str, origin: str = "config", overrides: Overrides = ()) -> Experiment:
@@ -140,17 +145,22 @@ def parse_experiment(text: str, origin: str = "config", overrides: Overrides = (
     load_plugins()
     problems: list[Problem] = []
     config = as_config(read_text(text, Place(str(origin), 1), problems), str(origin))
-    return _validate(config, overrides, problems)
+    return validate_config(_with_overrides(config, overrides, problems), problems)
 
 
-def _validate(config: Map, overrides: Overrides, problems: list[Problem]) -> Experiment:
+def _with_overrides(config: Map, overrides: Overrides, problems: list[Problem]) -> Map:
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(plain(value))}" for key, value in overrides.items()]
     for text in [overrides] if isinstance(overrides, str) else overrides:
         try:
-            config = _override(config, Override.parse(text, problems))
+            config = apply_override(config, Override.parse(text, problems))
         except ConfigError as failure:
             problems += failure.problems
+    return config
+
+
+def validate_config(config: Map, found_earlier: Sequence[Problem] = ()) -> Experiment:
+    problems = list(found_earlier)
     try:
         experiment = Experiment.parse(config)
     except ConfigError as failure:
@@ -171,7 +181,7 @@ def _validate(config: Map, overrides: Overrides, problems: list[Problem]) -> Exp
     return experiment.model_copy(update={"blocks": experiment.blocks | outline.stock})
 
 
-def _override(config: Map, override: Override) -> Map:
+def apply_override(config: Map, override: Override) -> Map:
     outline = Outline(config.get("model"), config.get("blocks"))
     if override.keys[0] == "model" and len(override.keys) > 1 and override.keys[1] in outline.addresses:
         override = replace(override, keys=("model", *outline.addresses[override.keys[1]], *override.keys[2:]))

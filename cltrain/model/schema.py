@@ -3,6 +3,7 @@
 from typing import get_args
 
 from cltrain.model.experiment import Experiment
+from cltrain.model.sweep_section import SweepSection
 from cltrain.nn.layer import Layer, Layers, Placement
 from cltrain.nn.stock import Stock, architectures
 from cltrain.spec.plugins import load_plugins
@@ -25,6 +26,8 @@ def config_schema() -> Json:
     config = SchemaWriter(definitions, LAYER_LISTS).options(Experiment)
     extends = {"type": "string", "description": "A config to start from. Maps merge, and lists replace."}
     config["properties"] = {"extends": extends, **config["properties"]}
+    sweep = any_of([SchemaWriter(definitions, {}).options(SweepSection), {"type": "null"}])
+    config["properties"]["sweep"] |= sweep
     blocks = config["properties"]["blocks"]
     blocks["additionalProperties"] = any_of([blocks["additionalProperties"], reference("layers")])
     standing_alone = {

@@ -36,11 +36,15 @@ class Override:
     value: Any
     place: Place
 
+    @staticmethod
+    def keys_of(path: str) -> tuple[str, ...]:
+        return tuple(path.strip().replace("[", ".").replace("]", "").split("."))
+
     @classmethod
     def parse(cls, text: str, problems: list[Problem]) -> "Override":
         place = Place(f"override '{text}'", 0, TypedIn.folder_of(text))
         path, equals, value = text.partition("=")
-        keys = tuple(path.strip().replace("[", ".").replace("]", "").split("."))
+        keys = cls.keys_of(path)
         if not equals or not all(keys):
             raise ConfigError(Problem("expected key=value with no spaces, such as train.epochs=3.", place))
         if not value.strip():

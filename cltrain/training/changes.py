@@ -41,16 +41,16 @@ def _show(value: Any) -> str:
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
 
 
-def _differences(old: Any, new: Any, path: str = "") -> Iterator[Change]:
+def differences(old: Any, new: Any, path: str = "") -> Iterator[Change]:
     if old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict) and (old.keys() & new.keys() or not (old and new)):
         for key in old | new:
-            yield from _differences(old.get(key), new.get(key), f"{path}.{key}".removeprefix("."))
+            yield from differences(old.get(key), new.get(key), f"{path}.{key}".removeprefix("."))
     elif isinstance(old, list) and isinstance(new, list):
         for index in range(max(len(old), len(new))):
             was, now = (items[index] if index < len(items) else None for items in (old, new))
-            yield from _differences(was, now, f"{path}[{index}]")
+            yield from differences(was, now, f"{path}[{index}]")
             if was != now and len(old) != len(new):
                 return  # After an insertion, all the rest differs.
     else:
@@ -73,7 +73,7 @@ def _comparable(experiment: Experiment) -> Any:
 
 
 def config_changes(old: Experiment, new: Experiment) -> list[Change]:
-    return list(_differences(_comparable(old), _comparable(new)))
+    return list(differences(_comparable(old), _comparable(new)))
 
 
 def fingerprints(dataset: Dataset) -> dict[str, Fingerprint]:
@@ -93,7 +93,7 @@ def data_changes(saved: Checkpoint, dataset: Dataset, now: Mapping[str, Fingerpr
         | {"input_columns": [column.name for column in each.table.columns] if each.table else None}
         for each in (saved.description, dataset.description)
     )
-    changes = [f"the data's {change}" for change in _differences(old, new)]
+    changes = [f"the data's {change}" for change in differences(old, new)]
     before = saved.training.record.splits
     for name in before | dict(now):
         had, has = (splits[name].samples if name in splits else 0 for splits in (before, now))

@@ -22,7 +22,7 @@ class StopRequest:
 
     def __init__(self, insisted: Callable[[int], None] = lambda number: None) -> None:
         self.signal: int | None = None
-        self._insisted = insisted
+        self.insisted = insisted
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -43,7 +43,7 @@ class StopRequest:
             self.signal = number
             return
         self._restore()
-        self._insisted(number)
+        self.insisted(number)
         signal.raise_signal(number)
 
     def _restore(self) -> None:

@@ -58,6 +58,11 @@ class Update:
         warming = self._scheduler.warmup(self._steps_per_epoch) // self._steps_per_epoch
         self._put(_SCHEDULER, self._scheduler.feedback(scores[warming:], maximise))
 
+    def scale_rates(self, factor: float) -> None:
+        """Of the config's rates, those of groups too."""
+        for index, rule in enumerate(self._rules):
+            self._put(f"{_OPTIMIZER}{index}/", {"lr": rule.lr * factor})
+
     def __call__(
         self, tensors: Tensors, loss: Tensor, gradients: Tensors, statistics: Tensors
     ) -> dict[str, Tensor]:

@@ -1,0 +1,163 @@
+"""What `sweep` shows: a line for each trial, and then the ranking."""
+
+import json
+import logging
+import os
+import shlex
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any, Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from cltrain.cli.progress import QUIET_SECONDS, exit_status
+from cltrain.spec.values import plain
+from cltrain.training.loop import Training
+from cltrain.training.sweep.study import Row
+from cltrain.training.sweep.worker import BEST_CONFIG, SweepListener, SweepResult
+
+ROWS_SHOWN = 20
+_UNFOLDED = 10_000
+"""The width of a file or pipe, where a trial keeps to one line."""
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False).replace('"', "")
+
+
+class SweepDisplay(SweepListener):
+    def __init__(self, screen: Console):
+        self._screen, self._printed = screen, time.monotonic()
+        self._status = Live(console=screen, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._warnings: set[str] = set()
+        self._awaited = ""
+
+    def __enter__(self) -> Self:
+        for handler in logging.getLogger("cltrain").handlers:
+            handler.addFilter(self._is_news)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for handler in logging.getLogger("cltrain").handlers:
+            handler.removeFilter(self._is_news)
+        with suppress(OSError):
+            self._status.stop()
+
+    def joined(self, so_far: SweepResult, device: str) -> None:
+        self._total, self._monitor = so_far.total, so_far.monitor
+        before = f" So far: {_tally(so_far.rows)}." if so_far.rows else ""
+        self._say(
+            f"{so_far.total} trials for the best {so_far.monitor}, on {device}, in {so_far.folder}.{before}"
+        )
+
+    def progressed(self, number: int, run: Training) -> None:
+        best = "" if run.record.best_score is None else f"  {self._monitor} {run.record.best_score:.4f}"
+        text = f"{self._trial(number)}  step {run.steps}/{run.total_steps}{best}"
+        if self._screen.is_interactive:
+            with suppress(OSError):
+                self._status.start()
+                self._status.update(Text(text), refresh=True)
+        elif time.monotonic() - self._printed >= QUIET_SECONDS:
+            self._say(text)
+
+    def ended(self, row: Row) -> None:
+        outcome = row.outcome
+        values = " ".join(f"{path}={_shown(value)}" for path, value in row.values.items())
+        score = "" if outcome.score is None else f"  {self._monitor} {outcome.score:.4f}"
+        when = f" after epoch {outcome.epochs}" * (outcome.state == "pruned")
+        error = f"\n  {outcome.error.splitlines()[0]}" if outcome.error else ""
+        self._say(f"{self._trial(row.number)}  {outcome.state}{when}{score}  {values}{error}")
+
+    def waiting(self, rows: Sequence[Row]) -> None:
+        if not self._awaited:
+            self._awaited = ", ".join(str(row.number) for row in rows)
+            self._say(f"Waiting for the trials that other workers hold: {self._awaited}.")
+
+    def abandoned(self, signal: int) -> None:
+        try:
+            self._screen.show_cursor()
+            print("\nLeft at once. The same command goes on.", file=self._screen.file, flush=True)
+        finally:
+            os._exit(exit_status(signal))
+
+    def summarise(self, result: SweepResult) -> None:
+        if result.rows:
+            if not self._screen.is_terminal:
+                self._screen.width = _UNFOLDED
+            with suppress(OSError):
+                self._screen.print("", _ranking(result), soft_wrap=False)
+            more = f" The table shows the first {ROWS_SHOWN}, and --json all." * (
+                len(result.rows) > ROWS_SHOWN
+            )
+            self._say(f"\nTrials: {_tally(result.rows)}.{more}")
+        if best := result.best:
+            if (run := result.folder / str(best.outcome.run)).is_dir():
+                self._say(f"The best, trial {best.number}, is the run {run}")
+            self._say(f"To train it again: cltrain fit {shlex.quote(str(result.folder / BEST_CONFIG))}")
+        if result.signal:
+            self._say("Interrupted. The same command goes on.")
+
+    def _trial(self, number: int) -> str:
+        return f"trial {number:>{len(str(self._total))}}/{self._total}"
+
+    def _say(self, text: str) -> None:
+        with suppress(OSError):  # A closed pipe must not cost the search.
+            self._status.stop()
+            print(text, file=self._screen.file, flush=True)
+        self._printed = time.monotonic()
+
+    def _is_news(self, record: logging.LogRecord) -> bool:
+        """Each trial would repeat the config's warnings."""
+        repeated = record.levelno >= logging.WARNING and record.getMessage() in self._warnings
+        self._warnings.add(record.getMessage())
+        return not repeated
+
+
+def _tally(rows: Sequence[Row]) -> str:
+    return ", ".join(
+        f"{count} {state}" for state, count in Counter(row.outcome.state for row in rows).items()
+    )
+
+
+def _heading(path: str, paths: Sequence[str]) -> str:
+    """The shortest end of the path that no other has."""
+    keys = path.split(".")
+    ends = (".".join(keys[start:]) for start in reversed(range(len(keys))) if not keys[start].isdecimal())
+    return next((end for end in ends if sum(f".{each}".endswith(f".{end}") for each in paths) == 1), path)
+
+
+def _ranking(result: SweepResult) -> Table:
+    paths = list(result.rows[0].values)
+    figures = (Column(title, justify="right", no_wrap=True) for title in ("trial", result.monitor, "epochs"))
+    values = (Column(_heading(path, paths), overflow="fold") for path in paths)
+    table = Table(*figures, Column("state", no_wrap=True), *values, box=None, pad_edge=False)
+    for row in result.rows[:ROWS_SHOWN]:
+        outcome = row.outcome
+        score = "" if outcome.score is None else f"{outcome.score:.4f}"
+        cells = str(row.number), score, str(outcome.epochs or ""), outcome.state
+        style = "bold" if row is result.best else None if outcome.state == "complete" else "dim"
+        table.add_row(*cells, *map(_shown, row.values.values()), style=style)
+    return table
+
+
+def as_json(result: SweepResult) -> dict[str, Any]:
+    def trial(row: Row) -> dict[str, Any]:
+        run = row.outcome.run and result.folder / row.outcome.run
+        return {"trial": row.number, "parameters": plain(row.values), **asdict(row.outcome), "run": run}
+
+    return {
+        "folder": result.folder,
+        "monitor": result.monitor,
+        "config": result.best and result.folder / BEST_CONFIG,
+        "best": result.best and trial(result.best),
+        "trials": list(map(trial, result.rows)),
+        "interrupted": result.signal is not None,
+    }

@@ -1,0 +1,121 @@
+"""The learning-rate range test: a short run whose rate rises at every step, until the loss explodes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cltrain.engine.graph.dtypes import Array
+from cltrain.model.experiment import Experiment
+from cltrain.optim.schedulers import Constant
+from cltrain.training.memory import advice_if_too_large
+from cltrain.training.report.charts import Series, line_chart
+from cltrain.training.report.markup import Html, folded, note, number, page, section, table
+from cltrain.training.step import TrainingStep, prepare_step
+from cltrain.training.update import FAILED_STEP
+
+EXPLODED = 4
+"""The test ends when the recent loss is so many times the first steps'."""
+BELOW_THE_LOWEST = 10
+"""The loss is lowest where the rate is about to be too high, and a whole run needs a safer one."""
+_RECENT = 3
+_SMOOTHING = 0.15
+"""In powers of ten of the rate."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    device: str
+    rates: Array
+    losses: Array
+    smoothed: Array
+
+    @property
+    def lowest(self) -> int:
+        return int(self.smoothed.argmin())
+
+    @property
+    def suggestion(self) -> float | None:
+        """None unless the loss fell by more than batches differ."""
+        early = self.losses[: max(self.lowest, 3)]
+        noise = np.median(np.abs(np.diff(early))) if len(early) > 1 else math.inf
+        if not self.smoothed[0] - self.smoothed[self.lowest] > noise:
+            return None
+        return float(f"{self.rates[self.lowest] / BELOW_THE_LOWEST:.2g}")
+
+    @property
+    def verdict(self) -> str:
+        if self.suggestion is None:
+            advice = "Try a lower --min, a higher --max or more --steps."
+            return f"The loss did not fall, so no rate is suggested. {advice}"
+        lowest = f"The loss was lowest at a rate of {self.rates[self.lowest]:.2g}"
+        if self.lowest == len(self.rates) - 1:
+            lowest += ", the last one tried (raise --max to see further)"
+        return f"{lowest}. Suggested, a tenth of that: optimizer.lr={self.suggestion:g}"
+
+    @property
+    def visible(self) -> Array:
+        """The smoothed losses, with NaN for those so high that they would flatten the rest of a plot."""
+        start, fall = self.smoothed[0], self.smoothed[0] - self.smoothed.min()
+        return np.where(self.smoothed <= start + max(fall, abs(start)) / 2, self.smoothed, np.nan)
+
+
+def range_test(
+    experiment: Experiment, low: float, high: float, steps: int, report: Callable[[int, int], None]
+) -> Curve:
+    """Saves nothing. Groups with a rate of their own keep their ratio to the optimizer's."""
+    if not experiment.optimizer.lr:
+        raise experiment.optimizer.error("the test scales this rate, so it cannot be 0.", "lr")
+    experiment = experiment.model_copy(update={"scheduler": Constant()})
+    rates = np.geomspace(low, high, steps)
+    with advice_if_too_large(experiment):
+        step = prepare_step(experiment)
+        losses = np.array(_losses(step, rates / experiment.optimizer.lr, report))
+    if not len(losses):
+        raise experiment.error("the loss is not finite before any update. `cltrain fit --debug` finds where.")
+    width = max(1.0, _SMOOTHING * (steps - 1) / math.log10(high / low))
+    return Curve(step.state.device.name, rates[: len(losses)], losses, _smoothed(losses, width))
+
+
+def _losses(step: TrainingStep, factors: Array, report: Callable[[int, int], None]) -> list[float]:
+    state, program, losses = step.state, step.compile(epoch=1), list[float]()
+    for taken, factor in enumerate(factors):
+        epoch, position = divmod(taken, step.steps_per_epoch)
+        if position == 0:
+            step.feed.use_order(step.feed.order(epoch))
+        step.update.scale_rates(factor)
+        state.update({name: np.zeros(state.tensors[name].shape) for name in step.totals.names.values()})
+        program()
+        report(taken + 1, len(factors))
+        if state[FAILED_STEP]:
+            break
+        if math.isfinite(loss := step.totals.read()["loss"]):  # A batch may have had nothing to count.
+            losses.append(loss)
+        elif losses:
+            losses.append(losses[-1])
+        if losses and min(losses[-_RECENT:]) > EXPLODED * abs(max(losses[:_RECENT])):
+            break
+    return losses
+
+
+def _smoothed(losses: Array, width: float) -> Array:
+    """Centred, since a running mean would lag and so favour high rates. The explosion is capped first."""
+    capped = np.minimum(losses, 2 * abs(losses[:_RECENT].max()))
+    reach = np.arange(-round(2 * width), round(2 * width) + 1)
+    bell = np.exp(-0.5 * (reach / width) ** 2)
+    middle = slice(len(reach) // 2, len(reach) // 2 + len(losses))
+    return np.convolve(capped, bell)[middle] / np.convolve(np.ones(len(losses)), bell)[middle]
+
+
+def curve_page(name: str, curve: Curve) -> Html:
+    raw = np.where(curve.losses <= np.nanmax(curve.visible), curve.losses, np.nan)
+    series = [Series("each batch", curve.rates, raw, 1), Series("smoothed", curve.rates, curve.visible)]
+    mark = None if curve.suggestion is None else (curve.suggestion, "suggested")
+    chart = line_chart("loss", series, "learning rate", log_x=True, mark=mark)
+    rows = ([number(each) for each in row] for row in zip(curve.rates, curve.losses, strict=True))
+    return page(
+        name,
+        f"Learning-rate range test: {len(curve.rates)} steps on {curve.device}",
+        section("Loss", note(curve.verdict), chart, folded("Each step", table(("rate", "loss"), rows, ()))),
+    )

@@ -1,0 +1,1 @@
+"""Searching hyperparameters with Optuna, by one worker or by several that share a study."""

@@ -80,8 +80,9 @@ def image_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys, image_cache):
-    """Runs commands in an empty folder."""
+    """Runs commands in an empty folder. `init` finds no network."""
     from tests.photos import Cli
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("cltrain.nn.pretrained.hub.can_fetch", lambda name: False)
     return Cli(capsys)

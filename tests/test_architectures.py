@@ -42,8 +42,8 @@ MISPLACED = [
     ("unet", "      - conv2d_transpose", "      - concat: $skip", "they may differ only in axis 3"),
     ("mobilenet_v2", "  - dropout", "  - depthwise_conv2d: 3", "comes from model[9] global_avg_pool"),
     ("mobilenet_v2", "            - depthwise", "            - max_pool1d", "(batch, steps, channels)"),
-    ("vit", "  - reshape", "  - class_token", "makes a sequence of an image"),
-    ("vit", "  - layer_norm", "  - transformer_encoder: 4", "comes from model[5] take"),
+    ("vit", "  - vit", "  - class_token", "makes a sequence of an image"),
+    ("vit", "  - dense", "  - transformer_encoder: 4", "comes from model[1] take"),
 ]
 
 

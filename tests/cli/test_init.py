@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.photos import class_folders, photo, scene
+from cltrain.nn.pretrained import hub
+from tests.photos import class_folders, photo, save, scene
 
 RANDOM = np.random.default_rng(0)
 
@@ -39,6 +40,39 @@ def test_the_network_suits_any_size(cli, size, expected):
         photo(Path(f"photos/{number % 2}/{number}.jpg"), size=size)
     cli("init", "photos")
     assert cli.json("check", "photos.yaml")["data"]["input_shape"] == [*expected, 3]
+
+
+def few_photos(size, grey=False):
+    for number in range(6):
+        pixels = RANDOM.integers(0, 255, size if grey else (*size, 3), np.uint8)
+        save(Path(f"photos/{number % 2}/{number}.png"), pixels)
+
+
+@pytest.mark.parametrize(
+    ("size", "grey", "expected"),
+    [
+        ((300, 400), False, [160, 160, 3]),
+        ((32, 32), False, [128, 128, 3]),
+        ((150, 140), True, [140, 140, 1]),
+        ((48, 48), True, None),
+        ((16, 16), False, None),
+    ],
+)
+def test_few_photos_are_fine_tuned(cli, monkeypatch, size, grey, expected):
+    monkeypatch.setattr(hub, "can_fetch", lambda name: True)
+    monkeypatch.setattr(hub, "cached", lambda name: None)
+    few_photos(size, grey)
+    cli("init", "photos")
+    assert ("weights: timm/resnet18.a1_in1k" in Path("photos.yaml").read_text()) == bool(expected)
+    assert cli.json("check", "photos.yaml")["data"]["input_shape"] == (expected or [*size, 1 if grey else 3])
+
+
+@pytest.mark.parametrize(("installed", "advice"), [(False, "cltrain[hub]"), (True, "cannot be downloaded")])
+def test_without_the_weights_the_config_still_trains(cli, monkeypatch, installed, advice):
+    monkeypatch.setattr(hub, "is_installed", lambda: installed)
+    few_photos((32, 32))
+    assert advice in cli("init", "photos").out
+    assert cli.json("fit", "photos.yaml", "train.max_steps=1")["steps"] == 1
 
 
 def test_masks(cli):

@@ -20,6 +20,7 @@ from cltrain.nn.blocks import Block
 from cltrain.nn.pretrained import hub
 from tests.training.runs import assert_same_run
 
+CAN_FETCH = hub.can_fetch  # The `cli` fixture replaces it.
 MEAN, STD = np.array([0.4, 0.5, 0.6]), np.array([0.2, 0.25, 0.3])
 CONFIG = """\
 data: {source: {arrays: data.npz}, batch_size: 8, validation: 0.25}
@@ -269,6 +270,8 @@ def local_hub(monkeypatch, tmp_path):
         address = f"http://127.0.0.1:{server.server_port}"
         download = functools.partial(huggingface_hub.hf_hub_download, endpoint=address, token=False)
         monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        locate = functools.partial(huggingface_hub.hf_hub_url, endpoint=address)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_url", locate)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
@@ -284,6 +287,13 @@ def test_by_name_only_fit_downloads_and_only_once(cli, local_hub):
     fit(cli, "model.body.weights=us/small", out="again")
     assert "100 missing" in cli("check", "net.yaml", "model.0={resnet18: us/small}", status=2).err
     assert not local_hub
+
+
+def test_asking_whether_a_name_can_be_had(local_hub, monkeypatch):
+    assert CAN_FETCH("us/small")
+    assert not CAN_FETCH("us/smal")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert not CAN_FETCH("us/small")
 
 
 def test_a_name_that_cannot_be_had(cli, local_hub, monkeypatch):

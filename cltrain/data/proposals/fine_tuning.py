@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from cltrain.data.images.loading import Header, usual_channels, usual_size
+from cltrain.data.images.decode import Header
+from cltrain.data.images.loading import usual_channels, usual_size
 from cltrain.data.proposals.networks import MANY, batches, last_layer, model
 from cltrain.nn.pretrained import hub
 
@@ -13,7 +14,7 @@ _SMALLEST_PHOTO = {3: 32, 1: 96}
 """By channels. Small grey images are often writing."""
 
 
-def suits_fine_tuning(headers: Sequence[Header], task: str) -> bool:
+def suits(headers: Sequence[Header], task: str) -> bool:
     """A number often depends on where things are, which these weights learned to ignore."""
     is_photo = min(usual_size(headers)) >= _SMALLEST_PHOTO[usual_channels(headers)]
     return is_photo and len(headers) < MANY and task != "regression"
@@ -29,11 +30,11 @@ def obstacle() -> str | None:
     return None
 
 
-def fine_tuning_side(headers: Sequence[Header]) -> int:
+def side(headers: Sequence[Header]) -> int:
     return max(_SIDES[0], min(usual_size(headers, _SIDES[1])))
 
 
-def fine_tuning_recipe(samples: int, task: str) -> str:
+def recipe(samples: int, task: str) -> str:
     backbone = (
         "resnet18:\n"
         f"      weights: {WEIGHTS}    # learned from ImageNet; downloaded once, 47 MB\n"

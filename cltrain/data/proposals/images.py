@@ -14,6 +14,7 @@ from cltrain.data.images.label_table import LabelTable, file_column, names_image
 from cltrain.data.images.loading import survey, usual_channels, usual_size
 from cltrain.data.images.masks import class_name, pair
 from cltrain.data.images.parallel import decode_all
+from cltrain.data.proposals import fine_tuning
 from cltrain.data.proposals.base import Proposal, Request, scalar
 from cltrain.data.proposals.networks import image_recipe, mask_recipe
 from cltrain.data.tables.reader import TABLE_SUFFIXES, Cells, table_chunks
@@ -141,13 +142,20 @@ def _for_labels(
     # Few images cannot teach fine detail, and their owner may have only a CPU.
     size = usual_size(headers, 64 if len(files) < 2000 else 96 if len(files) < 10_000 else 128)
     shape = (*size, usual_channels(headers))
+    recipe, remarks = image_recipe(shape, len(files), task), []
+    if fine_tuning.suits(headers, task):
+        if advice := fine_tuning.obstacle():
+            recipe, remarks = f"{recipe}# {advice}\n", [advice]
+        else:
+            side = fine_tuning.side(headers)
+            shape, recipe = (side, side, shape[2]), fine_tuning.recipe(len(files), task)
+            remarks = [f"Few images, so it fine-tunes the pretrained {fine_tuning.WEIGHTS}."]
     source = [
         f"path: {request.path(root)}",
         *options,
         *_shape_options(shape, "each image's middle is resized to this"),
     ]
-    config = _source("image_folder", source) + image_recipe(shape, len(files), task)
-    return Proposal(config, [*findings, _shape_finding(shape)])
+    return Proposal(_source("image_folder", source) + recipe, [*findings, _shape_finding(shape), *remarks])
 
 
 def _for_masks(request: Request, images: Path, masks: Path) -> Proposal:

@@ -1,6 +1,6 @@
 """The parts of a proposed config that follow its source: batches, a network and a schedule."""
 
-_MANY = 5000
+MANY = 5000
 _SMALLEST_AUGMENTED = 16
 _LARGEST_MAP = 48  # Larger images are halved by strided convolutions, which keeps a step cheap.
 _OUTPUTS = {"classification": "a score for each class", "multi_label": "a score for each label"}
@@ -18,8 +18,8 @@ blocks:
 
 def image_recipe(shape: tuple[int, ...], samples: int, task: str, augment: bool = True) -> str:
     """A small residual network, for a class, labels or numbers for each image."""
-    side, width = min(shape[:2]), 32 if samples >= _MANY else 16
-    text = _batches(samples, 128)
+    side, width = min(shape[:2]), 32 if samples >= MANY else 16
+    text = batches(samples, 128)
     # A number may be a position, which moving the image would falsify.
     if augment and task != "regression" and side >= _SMALLEST_AUGMENTED:
         text += "  augment:\n"
@@ -40,10 +40,10 @@ def image_recipe(shape: tuple[int, ...], samples: int, task: str, augment: bool 
         if stage != 2:
             layers.append(f"residual: [conv: {width << stage}, conv: {width << stage}]")
     # Averaging would lose where things are, which a number often depends on.
-    layers += ["flatten" if task == "regression" else "global_avg_pool", _last("dense: $outputs", task)]
+    layers += ["flatten" if task == "regression" else "global_avg_pool", last_layer("dense: $outputs", task)]
     loss = "loss:\n  cross_entropy: {label_smoothing: 0.1}\n" if task == "classification" else ""
-    rate = "1e-3" if task == "regression" else "4e-3" if samples >= _MANY else "2e-3"
-    return text + _CONV_BLOCK + _model(layers) + loss + _schedule(rate, _epochs(samples, 30_000, 24))
+    rate = "1e-3" if task == "regression" else "4e-3" if samples >= MANY else "2e-3"
+    return text + _CONV_BLOCK + model(layers) + loss + _schedule(rate, _epochs(samples, 30_000, 24))
 
 
 def mask_recipe(shape: tuple[int, ...], samples: int) -> str:
@@ -58,10 +58,10 @@ def mask_recipe(shape: tuple[int, ...], samples: int) -> str:
         layers += ["upsample: 2", f"concat: level{level}", f"conv: {width << level}"]
     layers.append("conv2d: {filters: $outputs, kernel_size: 1}    # a score for each class, at each pixel")
     return (
-        _batches(samples, 16, 8)
+        batches(samples, 16, 8)
         + "  augment: [random_flip]    # masks move with their images\n"
         + _CONV_BLOCK
-        + _model(layers)
+        + model(layers)
         + "loss: [cross_entropy, dice]    # dice makes small regions count\n"
         + _schedule("5e-3", _epochs(samples, 8000, 20))
     )
@@ -78,9 +78,9 @@ def sequence_recipe(shape: tuple[int, ...], samples: int, task: str, per_step: b
         ]
     layers += [
         *([] if per_step else ["flatten" if shape[0] <= 32 else "global_avg_pool"]),
-        _last("dense: $outputs", task),
+        last_layer("dense: $outputs", task),
     ]
-    return _batches(samples, 128) + _model(layers) + _schedule("3e-3", _epochs(samples, 60_000, 20))
+    return batches(samples, 128) + model(layers) + _schedule("3e-3", _epochs(samples, 60_000, 20))
 
 
 def dense_recipe(shape: tuple[int, ...], samples: int, task: str, target_shape: tuple[int, ...]) -> str:
@@ -93,16 +93,16 @@ def dense_recipe(shape: tuple[int, ...], samples: int, task: str, target_shape: 
             f"reshape: [{', '.join(map(str, target_shape[:-1]))}, $outputs]",
         ]
     else:
-        layers.append(_last("dense: $outputs", task))
-    return _batches(samples, 128) + _model(layers) + _schedule("3e-3", _epochs(samples, 100_000, 20))
+        layers.append(last_layer("dense: $outputs", task))
+    return batches(samples, 128) + model(layers) + _schedule("3e-3", _epochs(samples, 100_000, 20))
 
 
-def _last(layer: str, task: str) -> str:
+def last_layer(layer: str, task: str) -> str:
     return f"{layer}    # {_OUTPUTS.get(task, 'a number for each target')}"
 
 
-def _batches(samples: int, most: int, least: int = 16) -> str:
-    size = min(most, least if samples < 500 else 2 * least if samples < _MANY else most)
+def batches(samples: int, most: int, least: int = 16) -> str:
+    size = min(most, least if samples < 500 else 2 * least if samples < MANY else most)
     share = 0.2 if samples < 1000 else 0.1
     return f"  batch_size: {size}\n  validation: {share}    # held out, unless the data has its own\n"
 
@@ -112,7 +112,7 @@ def _epochs(samples: int, seen: int, least: int) -> int:
     return max(least if samples < 200_000 else least // 2, min(80, seen // samples))
 
 
-def _model(layers: list[str]) -> str:
+def model(layers: list[str]) -> str:
     return "model:\n" + "".join(f"  - {layer}\n" for layer in layers)
 
 

@@ -8,6 +8,7 @@ from cltrain.errors import InputError, RunError
 
 FILE = "model.safetensors"
 INSTALL = "pip install 'cltrain[hub]'"
+_ASKING_SECONDS = 5
 _log = logging.getLogger(__name__)
 
 
@@ -30,6 +31,16 @@ def cached(name: str) -> Path | None:
     except ValueError:  # No model can have this name.
         return None
     return Path(found) if isinstance(found, str) else None
+
+
+def can_fetch(name: str) -> bool:
+    """Asks the Hub, briefly, unless the file is here."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    try:
+        return bool(cached(name) or get_hf_file_metadata(hf_hub_url(name, FILE), timeout=_ASKING_SECONDS))
+    except Exception:  # As in `fetch`.
+        return False
 
 
 def fetch(name: str) -> Path:

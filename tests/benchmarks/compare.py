@@ -5,7 +5,6 @@ python -m tests.benchmarks.compare [MODEL ...] [--task train predict] [--device 
 
 import argparse
 import json
-import os
 import platform
 import statistics
 import sys
@@ -19,13 +18,12 @@ from cltrain.errors import CltrainError
 from cltrain.model.experiment import load_experiment
 from cltrain.training.bench import ROUNDS
 from tests.benchmarks.sides import TORCH_MODES
-from tests.benchmarks.stages import ROOT, Side, timed
+from tests.benchmarks.stages import CORES, ROOT, Side, cores_for_each, timed
 
 CONFIGS = {path.stem: path for path in sorted((ROOT / "configs" / "bench").glob("*.yaml"))}
 CPU_BATCH_SIZES = {"resnet50": 8, "mobilenet_v2": 8, "unet": 4, "transformer": 8, "resnet18_512": 64}
 BEST_TORCH_MODES = {"cpu": ["eager", "channels-last"], "cuda": ["compile"]}
 TASKS = ("train", "predict")
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 def record(row, library, result):
@@ -126,7 +124,7 @@ def sides_of(row, options, cores):
 
 def measure(rows, options, on_result):
     """Fills in the rows, and names the sides that failed."""
-    cores = min(CORES, max(4, CORES // len(rows)))
+    cores = cores_for_each(len(rows))
     row_of = {}
     with ExitStack() as cleanup:
         for row in rows:

@@ -1,11 +1,6 @@
-"""The process that measures one library on one model, for `compare`.
-
-A side is a generator that yields at the end of each stage: loading, tuning, compiling and timing.
-The first yields a guess of how long it will compile, in no unit, and the last its result.
-"""
+"""The process that measures one library on one model, for `compare`."""
 
 import dataclasses
-import json
 import logging
 import os
 import sys
@@ -13,11 +8,11 @@ import time
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 from cltrain.engine import open_device
 from cltrain.model.experiment import load_experiment
 from cltrain.training import bench
+from tests.benchmarks.stages import sharing
 
 
 class TorchMode(NamedTuple):
@@ -35,29 +30,28 @@ TORCH_MODES = {
 }
 
 
-def cltrain_side(config, task, batch_size, round_seconds, cores, device, amp):
+def cltrain_side(done, config, task, batch_size, round_seconds, cores, device, amp):
     logging.getLogger("cltrain.data").setLevel(logging.ERROR)  # Noise need not cover a thousand classes.
     experiment = load_experiment(config, [f"amp={amp}", f"data.batch_size={batch_size}"])
-    # The builder starts a process for each core, and on a GPU each of those holds a context's memory.
-    with mock.patch("os.cpu_count", return_value=cores):
+    with sharing(cores):
         opened = open_device(device)
     if task == "train":
         workload = bench.training(experiment, opened)
     else:
         workload = bench.prediction(experiment, opened, *([] if amp == "auto" else [amp]))
     wait = workload.state.wait
-    yield 0
-    yield
+    done(0)
+    done()
     started = time.perf_counter()
     program = workload.compile()
     if opened.kind == "cpu":  # PoCL compiles at the first launch. A GPU is left to cuDNN's tuning.
         bench.seconds_for(1, program, wait)
     compile_seconds = time.perf_counter() - started
-    yield
+    done()
     if opened.kind == "gpu":
         compile_seconds += bench.seconds_for(1, program, wait)
     seconds = bench.median_seconds(program, wait, round_seconds)
-    yield dataclasses.asdict(bench.result_of(workload, program, compile_seconds, seconds))
+    done(dataclasses.asdict(bench.result_of(workload, program, compile_seconds, seconds)))
 
 
 class TorchStep:
@@ -112,7 +106,7 @@ class TorchStep:
         return sum(tensor.nbytes for tensor in held) + max(accumulate(changes))
 
 
-def pytorch_side(config, task, batch_size, round_seconds, cores, device, mode):
+def pytorch_side(done, config, task, batch_size, round_seconds, cores, device, mode):
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(cores))
     import torch
 
@@ -128,16 +122,16 @@ def pytorch_side(config, task, batch_size, round_seconds, cores, device, mode):
     if on_gpu:
         wait()
         torch.cuda.set_stream(stream := torch.cuda.Stream())  # The default stream cannot be captured.
-    yield len(list(step.network.modules())) * (3 if task == "train" else 1)
+    done(len(list(step.network.modules())) * (3 if task == "train" else 1))
     # cuDNN keeps the algorithms that it times in this eager step, so it must have the GPU to itself.
     compile_seconds = bench.seconds_for(1, step, wait)
     torch.cuda.empty_cache()  # The other sides need the room.
-    yield
+    done()
     if settings.compiled:
         step.forward = torch.compile(step.forward)
         compile_seconds += bench.seconds_for(3, step, wait)
         torch.cuda.empty_cache()
-    yield
+    done()
     repeated = step
     if on_gpu:
         bench.seconds_for(3, step, wait)
@@ -148,7 +142,7 @@ def pytorch_side(config, task, batch_size, round_seconds, cores, device, mode):
             step()
         repeated = graph.replay
     hardware = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} threads"
-    yield {
+    result = {
         "device": f"{torch.__version__} on {hardware}",
         "mode": mode,
         "batch_size": batch_size,
@@ -156,15 +150,4 @@ def pytorch_side(config, task, batch_size, round_seconds, cores, device, mode):
         "compile_seconds": compile_seconds,
         "device_bytes": torch.cuda.max_memory_allocated() if on_gpu else step.peak_cpu_bytes(),
     }
-
-
-def serve(side):
-    """Runs a stage for each line of standard input, and answers with a line of JSON."""
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Drivers print too.
-    while sys.stdin.readline():
-        print(json.dumps(next(side)), file=replies, flush=True)
-
-
-if __name__ == "__main__":
-    serve({"cltrain": cltrain_side, "pytorch": pytorch_side}[sys.argv[1]](**json.loads(sys.argv[2])))
+    done(result)

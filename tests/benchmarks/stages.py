@@ -1,4 +1,9 @@
-"""Takes benchmark processes through their stages: together where they compile, alone where they are timed."""
+"""Takes benchmark processes through their stages: together where they compile, alone where they are timed.
+
+A side is a function that calls `done(reply)` at the end of each stage: loading, tuning, compiling and timing.
+Its first reply guesses how long it will compile, in no unit, or is 0 if it tunes nothing.
+The last is its result.
+"""
 
 import json
 import os
@@ -8,9 +13,12 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[2]
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 CACHE_VARIABLES = (
     "XDG_CACHE_HOME",
     "CLTRAIN_CACHE_DIR",
@@ -22,13 +30,13 @@ CACHE_VARIABLES = (
 
 
 class Side:
-    """A module that calls `sides.serve`, in a process of its own that moves on only when it is told to."""
+    """The function `<library>_side` of a module, in a process that moves on only when it is told to."""
 
     def __init__(self, label, module, library, options, cache_folder=None):
         self.label, self.library, self.reply, self.failed = label, library, None, False
         caches = {name: f"{cache_folder}/{name}" for name in CACHE_VARIABLES} if cache_folder else {}
         self.process = subprocess.Popen(
-            [sys.executable, "-m", module, library, json.dumps(options)],
+            [sys.executable, "-m", __name__, module, library, json.dumps(options)],
             cwd=ROOT,
             env=os.environ | caches,
             stdin=subprocess.PIPE,
@@ -90,3 +98,34 @@ def timed(sides, patience):
         if not side.failed:
             say(f"  {side.label} {side.library}: {json.dumps(side.reply)}")
             yield side
+
+
+def cores_for_each(count):
+    """More than an equal share, since the small models soon leave theirs to the large."""
+    return min(CORES, max(4, CORES // count))
+
+
+def sharing(cores):
+    """A device opened in this builds in fewer processes, each of which holds memory on a GPU."""
+    return mock.patch("os.cpu_count", return_value=cores)
+
+
+def serve(module, library, options):
+    """In a side's process: a stage begins with a line of standard input, and ends with a line of JSON."""
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Drivers print too.
+
+    def await_turn():
+        if not sys.stdin.readline():
+            sys.exit()
+
+    def done(reply=None):
+        print(json.dumps(reply), file=replies, flush=True)
+        await_turn()
+
+    await_turn()
+    getattr(import_module(module), f"{library}_side")(done, **json.loads(options))
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

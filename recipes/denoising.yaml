@@ -1,0 +1,24 @@
+# Removes noise from Fashion-MNIST's images with a convolutional autoencoder.
+#   cltrain fit recipes/denoising.yaml && cltrain predict runs/denoising-1 noisy.npy -o clean.npy
+data:
+  source: fashion_mnist
+  target: input                   # the clean image
+  batch_size: 128
+  transforms: [to_float]
+  augment:
+    - gaussian_noise: 0.3         # in training only, so validation scores how well clean images survive
+model:
+  - conv2d: {filters: 32, kernel_size: 3, padding: same, activation: relu}
+  - conv2d: {filters: 64, kernel_size: 3, strides: 2, padding: same, activation: relu}    # 14 x 14
+  - conv2d: {filters: 64, kernel_size: 3, strides: 2, padding: same, activation: relu}    # 7 x 7
+  - conv2d_transpose: {filters: 64, kernel_size: 4, strides: 2, padding: same, activation: relu}
+  - conv2d_transpose: {filters: 32, kernel_size: 4, strides: 2, padding: same, activation: relu}
+  - conv2d: {filters: 1, kernel_size: 3, padding: same, activation: sigmoid}
+loss: binary_cross_entropy
+optimizer:
+  adamw: {lr: 3e-3}
+scheduler:
+  cosine: {warmup_epochs: 1}
+train:
+  epochs: 10
+  monitor: loss                   # the one score that is measured on noisy images

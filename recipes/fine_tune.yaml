@@ -1,0 +1,20 @@
+# Fine-tunes an ImageNet ResNet-18 on a folder of photos, with a subfolder for each class.
+#   cltrain fit recipes/fine_tune.yaml data.source.path=FOLDER && cltrain eval
+data:
+  source:
+    image_folder: {path: ../data/photos, size: 224}
+  batch_size: 32
+  augment:
+    - random_resized_crop: {scale: [0.6, 1.0]}
+    - random_flip
+model:
+  - resnet18:
+      weights: timm/resnet18.a1_in1k    # downloaded once; needs the extra `hub`
+      trainable: {from_epoch: 3}        # until then only the last layer learns
+  - global_avg_pool
+  - dense: $outputs
+optimizer:
+  adamw: {lr: 1e-3}
+scheduler: cosine
+train:
+  epochs: 10

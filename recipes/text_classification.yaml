@@ -1,0 +1,21 @@
+# Classifies short texts, from a table with a column of text and one of labels.
+#   cltrain fit recipes/text_classification.yaml data.source.path=FILE data.source.target=COLUMN
+data:
+  source:
+    # A file without a header has column1, column2... Among several columns, name the text's with `column`.
+    text: {path: ../data/sms-spam.tsv, target: column1}
+  batch_size: 64
+model:
+  - embedding: 64
+  - position_embedding
+  - dropout: 0.2
+  - transformer_encoder: {num_heads: 4, intermediate_dim: 128, dropout: 0.1, normalize_first: true}
+  - global_max_pool               # over the tokens, without the padding
+  - dense: $outputs
+metrics: [accuracy, f1]
+optimizer:
+  adamw: {lr: 2e-3, weight_decay: 0.05}
+scheduler:
+  cosine: {warmup_epochs: 1}
+train:
+  epochs: 6

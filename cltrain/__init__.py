@@ -69,15 +69,16 @@ def fit(
     from cltrain.model.experiment import load_experiment
     from cltrain.spec.values import plain
     from cltrain.training import loop, resuming
+    from cltrain.training.report.reporter import Reporter
 
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(plain(v), ensure_ascii=False)}" for key, v in overrides.items()]
     changes = [overrides] if isinstance(overrides, str) else list(overrides or ())
     folder = None if out is None else Path(out)
     if resume:
-        result = resuming.resume(Path(config), folder, changes)
+        result = resuming.resume(Path(config), folder, changes, Reporter())
     else:
-        result = loop.fit(load_experiment(Path(config), changes), folder, changes)
+        result = loop.fit(load_experiment(Path(config), changes), folder, changes, Reporter())
     if result.signal:
         signal.raise_signal(result.signal)
     return result

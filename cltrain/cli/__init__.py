@@ -29,6 +29,7 @@ from cltrain.cli.host_progress import show_progress
 from cltrain.cli.init import init
 from cltrain.cli.output import accept_any_text, console
 from cltrain.cli.predict import predict
+from cltrain.cli.report import report
 from cltrain.cli.schema import schema
 from cltrain.cli.sweep import sweep
 from cltrain.cli.tune import tune
@@ -36,7 +37,7 @@ from cltrain.data.progress import display
 from cltrain.errors import CltrainError, InputError
 
 COMMANDS: tuple[Callable[..., None], ...] = (
-    *(init, examples, fit, eval, export, predict),
+    *(init, examples, fit, eval, report, export, predict),
     *(check, sweep, find_lr, bench, tune, devices, schema),
 )
 

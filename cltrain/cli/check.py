@@ -5,8 +5,6 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING
 
-from rich.table import Column, Table
-
 from cltrain.cli.options import Config, Debug, Json, Overrides
 from cltrain.cli.output import console, print_json
 
@@ -29,14 +27,12 @@ def check(config: Config, overrides: Overrides = None, json: Json = False, debug
     total = sum(weight.size for weight in network.weights.values())
     trainable = sum(weight.size for weight in network.weights.values() if weight.trainable)
     out = console(json)
-    out.print(_layer_table(network), soft_wrap=False)
+    out.table(["layer", "type", "output", "parameters"], _layer_rows(network), text_columns=3)
     out.print(f"\nparameters: {total:,} ({trainable:,} trainable)", *_data_lines(dataset), sep="\n")
     if counts := class_counts(dataset.description, dataset.splits):
-        out.print(
-            "",
-            _count_table(counts, "pixels" if dataset.description.positions else "samples"),
-            soft_wrap=False,
-        )
+        what = "pixels" if dataset.description.positions else "samples"
+        out.print()
+        out.table([f"{what} by class", *dataset.splits], _count_rows(counts))
     out.print(f"{config}: no mistakes found", style="green")
     if json:
         print_json(
@@ -59,29 +55,24 @@ def check(config: Config, overrides: Overrides = None, json: Json = False, debug
         )
 
 
-def _layer_table(network: Network) -> Table:
-    columns = [Column(title, overflow="fold") for title in ("layer", "type", "output")]
-    table = Table(*columns, Column("parameters", justify="right", overflow="fold"), box=None, pad_edge=False)
-    table.add_row("input", "", _sizes(network.input_shape), "")
-    for row in network.layers:
-        table.add_row(
-            row.name, row.type_name, _sizes(row.shape), f"{row.parameters:,}" if row.parameters else ""
-        )
-    return table
+def _layer_rows(network: Network) -> list[list[str]]:
+    return [
+        ["input", "", _sizes(network.input_shape), ""],
+        *(
+            [row.name, row.type_name, _sizes(row.shape), f"{row.parameters:,}" if row.parameters else ""]
+            for row in network.layers
+        ),
+    ]
 
 
-def _count_table(counts: dict[str, dict[str, int]], what: str) -> Table:
-    splits = (Column(name, justify="right", overflow="fold") for name in next(iter(counts.values())))
-    table = Table(Column(f"{what} by class", overflow="fold"), *splits, box=None, pad_edge=False)
+def _count_rows(counts: dict[str, dict[str, int]]) -> list[list[str]]:
     names, half = list(counts), _COUNTS_SHOWN // 2
     if len(names) > _COUNTS_SHOWN:
         names.sort(key=lambda name: -counts[name]["train"])
-    for place, name in enumerate(names):
-        if place < half or place >= len(names) - half:
-            table.add_row(name, *(f"{count:,}" for count in counts[name].values()))
-        elif place == half:
-            table.add_row(f"({len(names) - _COUNTS_SHOWN:,} more)")
-    return table
+    rows = [[name, *(f"{count:,}" for count in counts[name].values())] for name in names]
+    if len(rows) > _COUNTS_SHOWN:
+        rows[half:-half] = [[f"({len(rows) - _COUNTS_SHOWN:,} more)", *[""] * (len(rows[0]) - 1)]]
+    return rows
 
 
 def _sizes(shape: tuple[int, ...]) -> str:

@@ -10,6 +10,8 @@ from cltrain.cli.options import Debug, DeviceChoice, Json, OptionalModel
 from cltrain.cli.output import console, format_metrics, print_json
 from cltrain.errors import InputError
 
+_CLASSES_SHOWN = 30
+
 
 def eval(
     model: OptionalModel = None,
@@ -24,7 +26,7 @@ def eval(
     json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Measure a trained model's loss and metrics."""
+    """Measure a trained model's loss and metrics, and its scores by class."""
     from cltrain.model.trained import Model
 
     if data is not None and split is not None:
@@ -38,3 +40,20 @@ def eval(
         samples = f"samples of {data}" if data else f"{result.split} samples"
         console().print(f"{result.checkpoint} on {result.samples:,} {samples}")
         console().print(format_metrics(result.metrics))
+        if result.classes:
+            _print_classes(result.classes)
+
+
+def _print_classes(scores: dict[str, dict[str, float]]) -> None:
+    from cltrain.model.class_scores import weakest
+
+    out = console()
+    names = list(scores) if len(scores) <= _CLASSES_SHOWN else weakest(scores, _CLASSES_SHOWN)
+    rows = [
+        [name, *(f"{value:,}" if key == "support" else f"{value:.4f}" for key, value in scores[name].items())]
+        for name in names
+    ]
+    out.print()
+    out.table(["class", *next(iter(scores.values()))], rows)
+    if len(names) < len(scores):
+        out.print(f"These are the weakest {len(names)} of {len(scores):,} classes. --json has all.")

@@ -1,14 +1,20 @@
 """Where and how commands print."""
 
+import errno
 import io
 import json
 import math
 import os
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import IO, Any, cast
 
+from rich.cells import cell_len
 from rich.console import Console
+
+from cltrain.cli.wrapping import printable, wrapped
+
+_UNBOUNDED = 1000
 
 
 def accept_any_text() -> None:
@@ -24,13 +30,63 @@ def accept_any_text() -> None:
                 stream.reconfigure(errors="backslashreplace")
 
 
-def console(stderr: bool = False) -> Console:
+class _Stream:
+    """Standard output or error. Once its reader has left, as `head` does, what is written is dropped."""
+
+    def __init__(self, stream: IO[str] | None):
+        self._stream = stream or io.StringIO()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            # A closed terminal gives EIO, and a closed pipe on Windows EINVAL.
+            if error.errno not in (errno.EPIPE, errno.EIO, errno.EINVAL):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
+
+
+class Screen(Console):
+    def fitted(self, text: str) -> str:
+        """Pipes and files get whole lines, for programs to search."""
+        return wrapped(printable(text), self.width) if self.file.isatty() else printable(text)
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        super().print(*(self.fitted(x) if isinstance(x, str) else x for x in objects), **options)
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
+        """The other columns hold numbers. Where they do not fit, each cell comes with its heading."""
+        lines = [
+            [printable(cell).replace("\n", " ").replace("\t", " ") for cell in row] for row in (header, *rows)
+        ]
+        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+        if self.file.isatty() and sum(widths) + 2 * (len(widths) - 1) > self.width:
+            self.print(header[0], style="bold")
+            for first, *cells in lines[1:]:
+                fields = (f"{title} {cell}" for title, cell in zip(header[1:], cells, strict=True) if cell)
+                self.print("  ".join([first, *fields]))
+            return
+        for line in lines:
+            gaps = [" " * (width - cell_len(cell)) for width, cell in zip(widths, line, strict=True)]
+            cells = [x + gaps[i] if i < text_columns else gaps[i] + x for i, x in enumerate(line)]
+            self.print("  ".join(cells).rstrip(), style="bold" if line is lines[0] else None)
+
+
+def console(stderr: bool = False) -> Screen:
     """Pass a command's --json flag: with it, standard output is kept for the JSON object.
 
-    Markup and emoji codes are off because names come from users. Lines are left for the terminal to
-    wrap, so that paths can be copied and searched for.
+    Markup and emoji codes are off because names come from users.
     """
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    stream = cast(IO[str], _Stream(sys.stderr if stderr else sys.stdout))
+    screen = Screen(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not screen.is_terminal and "COLUMNS" not in os.environ:
+        screen.width = _UNBOUNDED
+    return screen
 
 
 def _as_json(value: Any) -> Any:
@@ -43,7 +99,7 @@ def _as_json(value: Any) -> Any:
 
 def print_json(result: Mapping[str, Any]) -> None:
     """Paths become text, and NaN, which JSON lacks, becomes null."""
-    print(json.dumps(_as_json(result), default=str), flush=True)
+    _Stream(sys.stdout).write(json.dumps(_as_json(result), default=str) + "\n")
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:

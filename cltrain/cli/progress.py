@@ -9,17 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 from signal import SIGINT
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
-from cltrain.cli.output import format_metrics
+from cltrain.cli.output import Screen, format_metrics
 from cltrain.model.checkpoint import Epoch
 from cltrain.model.locate import BEST, LAST
-from cltrain.training.loop import FitResult, Listener, Training
+from cltrain.training.loop import FitResult, Training
+from cltrain.training.report.reporter import Reporter
 
 QUIET_SECONDS = 30.0
 """Off a terminal, a longer epoch reports in between."""
+_NARROWEST_BAR = 8
 _THAWING = "More layers train from epoch {}, so the step is compiled again"
 
 
@@ -32,10 +33,10 @@ def exit_status(signal: int) -> int:
     return 130 if signal == SIGINT else 143
 
 
-class Lines(Listener):
+class Lines(Reporter):
     """A line for each epoch."""
 
-    def __init__(self, screen: Console, resume_command: Callable[[Path], str]):
+    def __init__(self, screen: Screen, resume_command: Callable[[Path], str]):
         self._screen, self._resume_command = screen, resume_command
         self._marks: deque[tuple[float, int]] = deque(maxlen=40)  # Times and steps, for the recent speed.
         self._printed = time.perf_counter()
@@ -92,13 +93,14 @@ class Lines(Listener):
             self._say(f"Trained {result.steps:,} steps in {result.seconds:.1f} s.")
         if result.best_epoch is not None:
             self._say(f"The best epoch, {result.best_epoch}, is saved in {result.run / BEST}")
+        if self.report:
+            self._say(f"Its report is {self.report}")
         if result.signal:
             self._say(f"To go on: {self._resume_command(result.run)}")
 
     def _say(self, text: str) -> None:
-        # A closed pipe or terminal must not cost the run. Rich would end the process.
-        with suppress(OSError):
-            print(text, file=self._screen.file, flush=True)
+        with suppress(OSError):  # A log on a full disk must not cost the run.
+            self._screen.file.write(self._screen.fitted(text) + "\n")
         self._printed = time.perf_counter()
 
     def _epoch_line(self, run: Training, epoch: Epoch) -> str:
@@ -121,7 +123,7 @@ class Lines(Listener):
 class Bar(Lines):
     """A bar under the epochs' lines. Drawing takes milliseconds, so it waits for the loop's reports."""
 
-    def __init__(self, screen: Console, resume_command: Callable[[Path], str]):
+    def __init__(self, screen: Screen, resume_command: Callable[[Path], str]):
         super().__init__(screen, resume_command)
         self._waiting: list[str] = []
         self._progress = Progress(
@@ -141,12 +143,12 @@ class Bar(Lines):
 
     def progressed(self, run: Training, metrics: dict[str, float]) -> None:
         self._marks.append((time.perf_counter(), run.steps))
-        self._progress.update(
-            self._task,
-            completed=run.steps,
-            description=self._epoch_of(run, math.ceil(run.steps / run.record.steps_per_epoch)),
-            figures=f"loss {metrics['loss']:.4f}  {self._pace(run)}",
-        )
+        epoch = self._epoch_of(run, math.ceil(run.steps / run.record.steps_per_epoch))
+        figures = [f"loss {metrics['loss']:.4f}", *self._pace(run).split("  ")]
+        # On a narrow terminal the speed goes first, and then the loss.
+        while figures and len(epoch) + len("  ".join(figures)) + _NARROWEST_BAR > self._screen.width:
+            del figures[len(figures) // 3]
+        self._progress.update(self._task, completed=run.steps, description=epoch, figures="  ".join(figures))
         self._draw()
 
     def thawing(self, run: Training, epoch: int) -> None:
@@ -156,6 +158,10 @@ class Bar(Lines):
 
     def epoch_done(self, run: Training, epoch: Epoch) -> None:
         self._waiting.append(self._epoch_line(run, epoch))
+
+    def finished(self, run: Training) -> None:
+        self.close()
+        super().finished(run)
 
     def close(self) -> None:
         self._draw()

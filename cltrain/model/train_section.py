@@ -80,6 +80,8 @@ class TrainSection(Options):
     """Validates and saves a moving average of the weights, with this decay a step; true means 0.999."""
     init_from: Path | None = None
     """A run folder or a model file to take the first weights from. They match by layer name."""
+    tensorboard: bool = False
+    """Also logs each epoch for TensorBoard, in the run's folder. Needs the extra `tensorboard`."""
 
     hints: ClassVar[dict[str, str]] = {
         **dict.fromkeys(("pretrained", "weights", "load_from", "fine_tune_from"), "init_from"),

@@ -84,17 +84,21 @@ class Model:
     def evaluation(self, split: str | None = None, data: Path | None = None) -> Evaluation:
         """On a split of the model's own source, or on the labelled samples of `data`."""
         if data is None:
-            name, samples = self._split("validation" if split == "val" else split)
+            name, samples = self.split_of(self.splits(), split)
         else:
             name, samples = str(data), self._labelled(data)
-        check_ids(self.pipeline, samples.inputs, name if data else f"the {name} split")
-        state, section = self._state_with_weights(), self.checkpoint.experiment.data
-        evaluate = Evaluator(state, self.pipeline, samples, section.batch_size, stream=section.stream)
+        evaluate = self.evaluator(samples, name if data else f"the {name} split")
         if not gives_classes(self.pipeline.objective):
             return Evaluation(self.path, name, len(samples), evaluate(), {})
         counts = ClassCounts(self.pipeline.objective.targets)
         metrics = evaluate(watch=lambda rows, logits: counts.add(logits, samples.wanted[rows]))
         return Evaluation(self.path, name, len(samples), metrics, counts.scores())
+
+    def evaluator(self, samples: Split, source: str) -> Evaluator:
+        """Errors name `source`."""
+        check_ids(self.pipeline, samples.inputs, source)
+        state, section = self._state_with_weights(), self.checkpoint.experiment.data
+        return Evaluator(state, self.pipeline, samples, section.batch_size, stream=section.stream)
 
     def samples(self, values: Any, source: str) -> Array:
         """The values, checked, as rows that the model takes. Errors name `source`."""
@@ -132,15 +136,20 @@ class Model:
             raise InputError(f"{path}: expected labelled data, found nothing there.")
         return self.checkpoint.experiment.data.source.read_labelled(path, self.checkpoint.description)
 
-    def _split(self, name: str | None) -> tuple[str, Split]:
-        if name is not None and name not in _SPLITS:
-            raise InputError(f"unknown split '{name}'. {suggest(name, _SPLITS, 'splits')}")
+    def splits(self) -> dict[str, Split]:
+        """Of the model's own source, read anew."""
         saved = self.checkpoint
         description, splits = load_splits(
             saved.experiment.data, saved.experiment.seed, saved.description.table
         )
         if description != saved.description.model_copy(update={"statistics": None}):
             raise InputError(f"{self.path}: its source no longer gives the shapes and classes it learned.")
+        return splits
+
+    def split_of(self, splits: dict[str, Split], name: str | None) -> tuple[str, Split]:
+        saved, name = self.checkpoint, "validation" if name == "val" else name
+        if name is not None and name not in _SPLITS:
+            raise InputError(f"unknown split '{name}'. {suggest(name, _SPLITS, 'splits')}")
         wanted = name or ("test" if "test" in splits else "validation")
         if wanted not in splits:
             lacking = name or "test or validation"

@@ -13,7 +13,7 @@ from cltrain.model.experiment import Experiment, parse_experiment
 _FREE = (
     *("name", "device", "amp", "sweep", "scheduler", "data.stream"),
     *("train.epochs", "train.max_steps", "train.checkpoint_every", "train.early_stopping"),
-    *("train.clip_norm", "train.clip_value"),
+    *("train.clip_norm", "train.clip_value", "train.tensorboard"),
 )
 """These leave the saved state, the samples' order and the earlier scores their meaning."""
 _SHOWN = 120

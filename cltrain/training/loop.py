@@ -24,6 +24,7 @@ from cltrain.training.run_folder import MetricsFile, begin, check_free, create_r
 from cltrain.training.saver import Diverged, Saver
 from cltrain.training.schedules import choices_of
 from cltrain.training.step import TrainingStep, prepare_step
+from cltrain.training.tensorboard import EventFile
 from cltrain.training.update import FAILED_STEP, LEARNING_RATE
 
 POLL_SECONDS = 0.25
@@ -101,6 +102,7 @@ class Training:
             kernels=choices_of(step.state),
         )
         self.validation_seconds = 0.0
+        self._events = EventFile(train)
         self._stop = StopRequest(lambda signal: listener.abandoned(self, signal))
         self._next_poll = 0.0
         self._in_a_step = False
@@ -121,9 +123,9 @@ class Training:
 
     def run(self, lock: RunLock, started: float) -> FitResult:
         self.folder, self._lock, self._metrics_file = lock.folder, lock, MetricsFile(lock.folder)
-        with self._stop, closing(self._saver):
+        with self._stop, closing(self._saver), closing(self._events):
             begin(self.folder, self.step.experiment, self._overrides)
-            self._metrics_file.update(self.record.history)
+            self._log_epochs()
             self._listener.started(self)
             self._saver.start(lock)
             first_step, began = self.steps, time.perf_counter()
@@ -132,7 +134,7 @@ class Training:
                     self._train()
                 seconds = time.perf_counter() - began - self.validation_seconds
                 self._saver.finish(self.record)
-                self._metrics_file.update(self.record.history)
+                self._log_epochs()
             except Exception as error:
                 # Whatever can still be saved is, but the first error is the one to report.
                 with suppress(Exception):
@@ -169,6 +171,10 @@ class Training:
         """An epoch counts once it is validated, so a run may have taken its last step and not be."""
         history = self.record.history
         return bool(history) and (history[-1].step >= self.total_steps or self._out_of_patience())
+
+    def _log_epochs(self) -> None:
+        self._metrics_file.update(self.record.history)
+        self._events.update(self.folder, self.record.history)
 
     def _note_kernels(self) -> None:
         self.record = self.record.model_copy(update={"kernels": choices_of(self.step.state)})
@@ -251,7 +257,7 @@ class Training:
         self._saver.epoch_done(self.record, is_best)
         self._save()
         self._lock.check()
-        self._metrics_file.update(self.record.history)
+        self._log_epochs()
         self._listener.epoch_done(self, epoch)
 
     def _explain(self, error: Diverged) -> str:

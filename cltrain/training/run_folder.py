@@ -20,7 +20,7 @@ from cltrain.spec.overrides import TypedIn
 from cltrain.spec.writer import write_text
 from cltrain.training.lock import RunLock
 
-CONFIG, METRICS = "config.yaml", "metrics.csv"
+CONFIG, METRICS, REPORT = "config.yaml", "metrics.csv", "report.html"
 _OVERRIDES = "# For --resume, the overrides and the folders they were typed in: "
 """Ends config.yaml, which is there before any checkpoint is."""
 _log = logging.getLogger(__name__)

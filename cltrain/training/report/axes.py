@@ -60,7 +60,7 @@ def _round_values(low: float, high: float, least_step: float) -> list[float]:
 
 
 def _label(value: float) -> str:
-    if value and not 1e-3 <= abs(value) < 1e12:
+    if value and not 0.99e-4 <= abs(value) < 1e12:
         digits, power = f"{value:.6e}".split("e")
         return f"{float(digits):g}e{int(power)}"
     for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):

@@ -9,7 +9,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.training.report.axes import Axis
 from cltrain.training.report.markup import Content, Html, number, tag
 
-COLOURS = 8
+COLOURS = 10
 _WIDTH, _HEIGHT, _TOP, _RIGHT, _BOTTOM = 360, 220, 14, 12, 36
 _LETTER_WIDTH = 6.6
 _MOST_VERTICES, _MOST_DOTS, _MOST_SCATTERED, _BINS = 600, 40, 1500, 31
@@ -50,7 +50,7 @@ class _Frame:
             role="img",
             aria_label=f"{title} by {x_label}",
         )
-        return tag("figure", tag("figcaption", tag("b", title), key), drawing, class_="card")
+        return tag("figure", tag("figcaption", tag("b", title), key), drawing, class_="card chart")
 
 
 def _line(x1: float, y1: float, x2: float, y2: float, kind: str) -> Html:
@@ -63,6 +63,10 @@ def _text(text: str, x: float, y: float, anchor: str = "middle") -> Html:
 
 def _stroke(colour: int) -> str:
     return f"c{colour % COLOURS}" + " dashed" * (colour >= COLOURS)
+
+
+def _joined(series: Sequence[Series]) -> tuple[Array, Array]:
+    return np.concatenate([each.x for each in series]), np.concatenate([each.y for each in series])
 
 
 def swatch(colour: int, label: Content) -> Html:
@@ -78,7 +82,7 @@ def line_chart(
     mark: tuple[float, str] | None = None,
 ) -> Html:
     """`mark` is an x at which to draw a labelled upright line. Series with no label stay out of the key."""
-    xs, ys = (np.concatenate([np.asarray(getattr(each, side), float) for each in series]) for side in "xy")
+    xs, ys = _joined(series)
     frame = _Frame(xs, ys, log_x, log_y)
     marks = [_curve(frame, each) for each in series]
     if mark and np.isfinite(at := frame.x([mark[0]])[0]):
@@ -134,10 +138,20 @@ def scatter(title: str, x: Array, y: Array, x_label: str, diagonal: bool) -> Htm
     ends = np.array([x.min(), x.max()] if len(rows) else [0.0, 1.0])
     guide = ends * diagonal
     frame = _Frame(np.append(x, ends), np.append(y, guide))
-    points = "".join(f"M{a:.1f} {b:.1f}h0" for a, b in zip(frame.x(x), frame.y(y), strict=True))
     (x1, x2), (y1, y2) = frame.x(ends), frame.y(guide)
-    marks = tag("path", d=points, class_="points c0"), _line(x1, y1, x2, y2, "guide")
-    return frame.figure(title, x_label, marks)
+    return frame.figure(title, x_label, (_points(frame, Series("", x, y)), _line(x1, y1, x2, y2, "guide")))
+
+
+def clouds(title: str, series: Sequence[Series], x_label: str) -> Html:
+    """Finite points, in their series' colours."""
+    frame = _Frame(*_joined(series))
+    key = (swatch(each.colour, each.label) for each in series)
+    return frame.figure(title, x_label, [_points(frame, each) for each in series], key)
+
+
+def _points(frame: _Frame, series: Series) -> Html:
+    path = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in zip(frame.x(series.x), frame.y(series.y), strict=True))
+    return tag("path", d=path, class_=f"points {_stroke(series.colour)}")
 
 
 def histogram(title: str, values: Array, x_label: str) -> Html:

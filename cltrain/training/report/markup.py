@@ -77,7 +77,7 @@ def meter(share: float) -> Html:
 
 
 def table(header: Sequence[Content], rows: Iterable[Sequence[Content]], text: Collection[int] = (0,)) -> Html:
-    """The columns in `text` are set left and may wrap; the others hold numbers."""
+    """The columns in `text` are set left; the others hold numbers."""
 
     def row(name: str, cells: Sequence[Content]) -> Html:
         return tag("tr", (tag(name, x, class_="text" if i in text else None) for i, x in enumerate(cells)))

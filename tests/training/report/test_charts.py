@@ -33,7 +33,7 @@ def test_numbers():
         ([1, 3], {"whole": True}, "1 2 3"),
         ([1], {"whole": True}, "1"),
         ([0, 500_000], {}, "0 100k 200k 300k 400k 500k"),
-        ([1e-5, 0, 0.1], {"log": True}, "1e-5 1e-4 0.001 0.01 0.1"),
+        ([1e-5, 0, 0.1], {"log": True}, "1e-5 0.0001 0.001 0.01 0.1"),
     ],
 )
 def test_ticks_are_round_and_lie_at_their_values(values, options, labels):

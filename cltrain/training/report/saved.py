@@ -1,0 +1,69 @@
+"""`cltrain report`: the page of runs that are on the disk."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from cltrain.errors import CltrainError, InputError
+from cltrain.model.locate import find_checkpoint
+from cltrain.model.trained import Model
+from cltrain.training.report.comparison import comparison_page
+from cltrain.training.report.findings import measure, usual_split
+from cltrain.training.report.markup import is_own_page, write_page
+from cltrain.training.report.run import Run
+from cltrain.training.report.single import full_page, page_without_samples
+from cltrain.training.run_folder import REPORT
+
+COMPARISON = Path("comparison.html")
+_log = logging.getLogger(__name__)
+
+
+def report(
+    paths: Sequence[Path], output: Path | None, split: str | None, device: str
+) -> tuple[Path, list[Path]]:
+    """The file that was written, and the runs in it. Without `paths`, the newest run is taken."""
+    if output is not None:
+        _check_output(output)
+    paths = list(paths) or [find_checkpoint(None).parent]
+    if len(paths) == 1:
+        return _report_one(paths[0], output, split, device), paths
+    if split is not None:
+        raise InputError("a comparison shows what training recorded, and has no --split. Remove it.")
+    runs = [Run.of(path, Model.load(path)) for path in paths]
+    output = output or _by_default(COMPARISON)
+    write_page(output, comparison_page(runs))
+    return output, paths
+
+
+def _report_one(path: Path, output: Path | None, split: str | None, device: str) -> Path:
+    model = Model.load(path, device)
+    run = Run.of(path, model)
+    target = output or _by_default(path / REPORT if path.is_dir() else path.with_suffix(".html"))
+    try:
+        splits = model.splits()
+    except (CltrainError, OSError) as error:
+        if split is not None:
+            raise
+        _log.warning("the report shows no samples, since the data cannot be read: %s", error)
+        if output is None and target.exists():  # That one may have samples, and cannot be made again.
+            target = _by_default(target.with_stem(f"{target.stem}-without-samples"))
+        write_page(target, page_without_samples(run, f"the data cannot be read.\n{error}"))
+        return target
+    name, _ = model.split_of(splits, split or usual_split(splits))
+    found = measure(model, splits, name, lambda samples: model.evaluator(samples, f"the {name} split"))
+    fitted = [each.fit(found.description, splits["train"].inputs) for each in run.experiment.data.augment]
+    write_page(target, full_page(run, found, fitted))
+    return target
+
+
+def _check_output(output: Path) -> None:
+    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
+        raise InputError(f"{output}: expected the name of an .html file, such as report.html.")
+    if not output.parent.is_dir():
+        raise InputError(f"{output}: the folder {output.parent} does not exist. Make it, or choose another.")
+
+
+def _by_default(path: Path) -> Path:
+    if path.exists() and not is_own_page(path):
+        raise InputError(f"{path} is not a page of cltrain's, and would be lost. Name a file with -o.")
+    return path

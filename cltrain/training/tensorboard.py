@@ -51,7 +51,7 @@ class EventFile:
                 self._writer.close()
 
     def _begin(self, folder: Path, history: Sequence[Epoch]) -> None:
-        """Goes on after the epochs that are logged as the record has them. A kill may leave more, or fewer."""
+        """Goes on after the logged epochs that agree with the record. A kill may leave more, or fewer."""
         from tensorboardX import RecordWriter
 
         folder.mkdir(exist_ok=True)
@@ -81,7 +81,7 @@ def _losses_in(folder: Path) -> dict[int, float]:
             for event in map(Event.FromString, _records(file.read_bytes())):
                 if event.HasField("session_log"):
                     losses = {step: loss for step, loss in losses.items() if step < event.step}
-                losses |= {event.step: x.simple_value for x in event.summary.value if x.tag == "loss"}
+                losses.update((event.step, x.simple_value) for x in event.summary.value if x.tag == "loss")
     return losses
 
 

@@ -23,7 +23,7 @@ COMMANDS = {
     "check": "CONFIG OVERRIDES --json --debug",
     "sweep": "CONFIG OVERRIDES --out --storage --device --json --debug",
     "find-lr": "CONFIG OVERRIDES --min --max --steps --output -o --device --json --debug",
-    "bench": "CONFIG OVERRIDES --predict --profile --sources --device --json --debug",
+    "bench": "CONFIG OVERRIDES --predict --profile --sources --devices --device --json --debug",
     "tune": "CONFIG OVERRIDES --candidates --timeout --device --json --debug",
     "devices": "--test --device --json --debug",
     "schema": "--json --debug",

@@ -27,14 +27,15 @@ from cltrain.cli.find_lr import find_lr
 from cltrain.cli.fit import fit
 from cltrain.cli.host_progress import show_progress
 from cltrain.cli.init import init
-from cltrain.cli.output import accept_any_text, console
+from cltrain.cli.output import accept_any_text, console, explain
 from cltrain.cli.predict import predict
+from cltrain.cli.ranks import command_line
 from cltrain.cli.report import report
 from cltrain.cli.schema import schema
 from cltrain.cli.sweep import sweep
 from cltrain.cli.tune import tune
 from cltrain.data.progress import display
-from cltrain.errors import CltrainError, InputError
+from cltrain.errors import InputError
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     *(init, examples, fit, eval, report, export, predict),
@@ -87,19 +88,10 @@ def _notices_on_stderr() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _explain(error: Exception) -> str:
-    if isinstance(error, CltrainError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return "out of memory. Try a smaller data.batch_size, model or data set."
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return f"unexpected {type(error).__name__}: {error}\nRun again with --debug to see where it arose."
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    command_line.set(arguments)
     accept_any_text()
     try:
         with _notices_on_stderr():
@@ -109,7 +101,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if "--debug" in arguments:
             console(stderr=True).print(Traceback(), soft_wrap=False)
-        console(stderr=True).print(_explain(error), style="red")
+        console(stderr=True).print(explain(error), style="red")
         atexit.register(gc.freeze)  # The last collection would take a fifth of a refusal's time.
         return 2 if isinstance(error, InputError) else 1
     return 0

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from rich.table import Table
 from typer import Option
 
-from cltrain.cli.options import Config, Debug, DeviceChoice, Json, Overrides
+from cltrain.cli.options import Config, Debug, DeviceChoice, Devices, Json, Overrides
 from cltrain.cli.output import console, format_bytes, print_json
+from cltrain.cli.ranks import as_ranks, listed_devices
 from cltrain.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,28 +34,40 @@ def bench(
     sources: Annotated[
         Path | None, Option(metavar="DIR", help="Write each kernel's generated source into this folder.")
     ] = None,
+    devices: Devices = None,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
 ) -> None:
     """Time steady-state training steps, exactly as `fit` runs them."""
-    from cltrain.engine import open_device
-    from cltrain.model.experiment import load_experiment
-    from cltrain.training.bench import measure, prediction, training
-    from cltrain.training.memory import advice_if_too_large
+    choices = listed_devices(devices, device)
+    with as_ranks(choices, debug) as ranks:
+        from cltrain.engine import open_device
+        from cltrain.model.experiment import load_experiment
+        from cltrain.training.bench import measure, prediction, training
+        from cltrain.training.memory import advice_if_too_large
 
-    experiment = load_experiment(config, overrides or ())
-    if sources is not None and sources.exists() and not sources.is_dir():
-        raise InputError(f"{sources}: expected a folder for the sources, found a file.")
-    opened = open_device(experiment.device if device is None else device)
-    if opened.kind == "numpy" and (profile or sources is not None):
-        flag = "--profile" if profile else "--sources"
-        raise InputError(f"{flag} is about kernels, and NumPy runs none. Choose one of `cltrain devices`.")
-    if predict:
-        result, program = measure(prediction(experiment, opened))
-    else:
-        with advice_if_too_large(experiment, opened):
-            result, program = measure(training(experiment, opened))
+        experiment = load_experiment(config, overrides or ())
+        if sources is not None and sources.exists() and not sources.is_dir():
+            raise InputError(f"{sources}: expected a folder for the sources, found a file.")
+        if ranks.count > 1 and (predict or profile):
+            raise InputError(
+                f"{'--predict' if predict else '--profile'} times one device, not several ranks."
+            )
+        device = choices[0] if choices else device
+        opened = open_device(ranks.choose_device(experiment.device if device is None else device))
+        if ranks.leads and opened.kind == "numpy" and (profile or sources is not None):
+            flag = "--profile" if profile else "--sources"
+            raise InputError(
+                f"{flag} is about kernels, and NumPy runs none. Choose one of `cltrain devices`."
+            )
+        if predict:
+            result, program = measure(prediction(experiment, opened))
+        else:
+            with advice_if_too_large(experiment, opened, ranks):
+                result, program = measure(training(experiment, opened, ranks))
+    if not ranks.leads:
+        return
     report, screen = asdict(result), console(json)
     screen.print(_summary(result))
     if profile:
@@ -73,8 +86,9 @@ def bench(
 
 
 def _summary(result: BenchResult) -> str:
+    ranks = f" as the first of {result.ranks} ranks" if result.ranks > 1 else ""
     return (
-        f"{result.device}, amp {result.amp}, batch {result.batch_size}\n"
+        f"{result.device}{ranks}, amp {result.amp}, batch {result.batch_size}\n"
         f"{result.ms_per_step:.3f} ms per step ({result.batch_size * 1e3 / result.ms_per_step:,.0f} "
         f"samples/s) in {result.launches_per_step} launches\n"
         f"Compiled in {result.compile_seconds:.1f} s; holds {format_bytes(result.device_bytes)} on the device"

@@ -10,12 +10,14 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from cltrain.cli.options import Config, DeviceChoice, Json, Overrides, refuse_unbuilt
+from cltrain.cli.options import Config, DeviceChoice, Devices, Json, Overrides
 from cltrain.cli.output import console, print_json
+from cltrain.cli.ranks import as_ranks, listed_devices
 
 
-def _resume_command(config: Path, run: Path) -> str:
+def _resume_command(config: Path, run: Path, devices: str | None) -> str:
     words = ["cltrain", "fit", str(config), "--out", str(run), "--resume"]
+    words += ["--devices", devices] if devices else []
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
@@ -28,7 +30,7 @@ def fit(
     resume: Annotated[
         bool, Option("--resume", help="Continue the run in --out, or else the newest of this name.")
     ] = False,
-    devices: Annotated[str | None, Option(hidden=True)] = None,
+    devices: Devices = None,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Annotated[
@@ -36,29 +38,35 @@ def fit(
     ] = False,
 ) -> None:
     """Train the model of a config, into a new run folder or one to resume."""
-    from cltrain.cli.progress import Bar, Lines, exit_status
-    from cltrain.model.experiment import load_experiment
-    from cltrain.training import loop, resuming
-
-    refuse_unbuilt("--devices", devices, "Choose one device with --device.")
+    choices = listed_devices(devices, device)
+    device = choices[0] if len(choices) == 1 else device
     # As an override, the device is one of the things that a resumed run remembers.
     changes = [
         *(overrides or ()),
         *([] if device is None else [f"device={dumps(device, ensure_ascii=False)}"]),
     ]
-    screen = console(json)
-    display = (Bar if screen.is_interactive else Lines)(screen, lambda run: _resume_command(config, run))
-    try:
-        if resume:
-            result = resuming.resume(config, out, changes, display, debug)
-        else:
-            result = loop.fit(load_experiment(config, changes), out, changes, display, debug)
-    finally:
-        display.close()
-    display.summarise(result)
-    if json:
-        summary = asdict(result)
-        summary["interrupted"] = summary.pop("signal") is not None
-        print_json(summary)
+    with as_ranks(choices, debug) as ranks:
+        from cltrain.cli.progress import Bar, Lines, exit_status
+        from cltrain.model.experiment import load_experiment
+        from cltrain.training import loop, resuming
+        from cltrain.training.ranks.follower import follow
+
+        if not ranks.leads:
+            return follow(ranks, debug)
+        screen = console(json)
+        kind = Bar if screen.is_interactive else Lines
+        display = kind(screen, lambda run: _resume_command(config, run, devices))
+        try:
+            if resume:
+                result = resuming.resume(config, out, changes, display, debug, ranks)
+            else:
+                result = loop.fit(load_experiment(config, changes), out, changes, display, debug, ranks)
+        finally:
+            display.close()
+        display.summarise(result)
+        if json:
+            summary = asdict(result)
+            summary["interrupted"] = summary.pop("signal") is not None
+            print_json(summary)
     if result.signal:
         raise Exit(exit_status(result.signal))

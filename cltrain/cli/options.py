@@ -5,8 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cltrain.errors import InputError
-
 Config = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config.", show_default=False)]
 Overrides = Annotated[
     list[str] | None,
@@ -27,12 +25,15 @@ DeviceChoice = Annotated[
         show_default=False,
     ),
 ]
+Devices = Annotated[
+    str | None,
+    Option(
+        "--devices",
+        metavar="DEVICE,...",
+        help="Share each batch among these devices, such as 0,1. Needs the `mpi` extra.",
+        show_default=False,
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and send all else to standard error.")]
 # `main` acts on this flag, so that commands need only accept it.
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
-
-
-def refuse_unbuilt(flag: str, given: object, advice: str) -> None:
-    """For flags that cltrain reserves, but that this version cannot honour."""
-    if given:
-        raise InputError(f"this version has no {flag}. {advice}")

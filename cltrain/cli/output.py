@@ -13,6 +13,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from cltrain.cli.wrapping import printable, wrapped
+from cltrain.errors import CltrainError
 
 _UNBOUNDED = 1000
 
@@ -87,6 +88,16 @@ def console(stderr: bool = False) -> Screen:
     if not screen.is_terminal and "COLUMNS" not in os.environ:
         screen.width = _UNBOUNDED
     return screen
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, CltrainError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory. Try a smaller data.batch_size, model or data set."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"unexpected {type(error).__name__}: {error}\nRun again with --debug to see where it arose."
 
 
 def _as_json(value: Any) -> Any:

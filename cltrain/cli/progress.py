@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +29,12 @@ def format_duration(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 
 
+def _devices(names: list[str]) -> str:
+    if len(names) == 1:
+        return names[0]
+    return f"{len(names)} ranks: " + ", ".join(f"{count} on {name}" for name, count in Counter(names).items())
+
+
 def exit_status(signal: int) -> int:
     return 130 if signal == SIGINT else 143
 
@@ -46,12 +52,10 @@ class Lines(Reporter):
         sizes = ", ".join(f"{len(split):,} {name}" for name, split in step.dataset.splits.items())
         weights = sum(math.prod(w.shape) for w in step.pipeline.network.weights.values() if w.trainable)
         precision = "float32" if step.amp == "off" else step.amp
-        batches = f"batches of {step.feed.batch_size}" + (
-            f", {step.accumulate} a step" * (step.accumulate > 1)
-        )
+        batches = f"batches of {step.batch_size}" + (f", {step.accumulate} a step" * (step.accumulate > 1))
         batches += ", streamed" * step.feed.streams
         self._say(f"Samples: {sizes}; {batches}. Trainable weights: {weights:,}.")
-        self._say(f"Compiling for {run.record.device}, in {precision}")
+        self._say(f"Compiling for {_devices(run.replicas.devices)}, in {precision}")
 
     def started(self, run: Training) -> None:
         if run.is_finished:

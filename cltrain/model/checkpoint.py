@@ -62,6 +62,7 @@ class RunRecord(BaseModel):
     steps_per_epoch: int
     monitor: str
     kernels: KernelChoices | None = None
+    ranks: int = 1
     best_score: float | None = None
     best_epoch: int | None = None
     history: tuple[Epoch, ...] = ()

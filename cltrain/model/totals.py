@@ -1,6 +1,6 @@
 """The sums behind the loss and the metrics, added up on the device over the batches of a pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from cltrain.data.splits import Split
 from cltrain.engine import State, Tensor, where
@@ -23,16 +23,16 @@ class Totals:
     def added(
         self,
         tensors: Mapping[str, Tensor],
-        batches: Sequence[Batch],
+        sums: Mapping[str, Tensor],
         first: Tensor,
         counts: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        """The totals with these batches' sums, if it `counts`. The `first` call of a pass starts afresh."""
+        """The totals with these `sums`, if it `counts`. The `first` call of a pass starts afresh."""
         with origin("metrics"):
             return {
                 self.names[name]: where(first, 0.0, tensors[self.names[name]])
                 + (value if counts is None else where(counts, value, 0.0))
-                for name, value in self._objective.sums(*batches).items()
+                for name, value in sums.items()
             }
 
     def sums(self) -> dict[str, Array]:

@@ -1,9 +1,11 @@
 """The losses and metrics of an experiment, as one. It is given the network's outputs and raw targets."""
 
+import copy
 import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol, Self
 
 from cltrain.engine import Tensor, concat, equal, exp, sigmoid, softmax, where
 from cltrain.engine.graph.dtypes import Array
@@ -50,7 +52,17 @@ def _of(owner: str, totals: Mapping[str, Array]) -> dict[str, Array]:
     return {key.removeprefix(prefix): value for key, value in totals.items() if key.startswith(prefix)}
 
 
+class Spread(Protocol):
+    """How to reach the parts of a batch that other ranks hold."""
+
+    def joined(self, values: Tensor) -> Tensor: ...
+
+    def counted(self, count: Tensor) -> Tensor: ...
+
+
 class Objective:
+    _spread: Spread | None = None
+
     def __init__(
         self,
         losses: Sequence[Loss],
@@ -72,13 +84,21 @@ class Objective:
         }
         """Which way is better. The names of what training does not measure start with `val_`."""
 
+    def across(self, spread: Spread | None) -> Self:
+        """For a rank's share of each batch: the ranks' gradients add up to those of the whole batch."""
+        shared = copy.copy(self)
+        shared._spread = spread
+        return shared
+
     def loss(self, *batches: Batch) -> Tensor:
         """The scalar to minimise, over all the batches. A loss that finds nothing to count is 0."""
         by_loss = map(_added, zip(*map(self._loss_sums, batches), strict=True))
-        terms = [
-            sums["total"] * (loss.loss_weight / where(sums["count"] > 0, sums["count"], 1))
-            for loss, sums in zip(self.losses, by_loss, strict=True)
-        ]
+        terms = []
+        for loss, sums in zip(self.losses, by_loss, strict=True):
+            count = sums["count"]
+            if self._spread and not isinstance(loss, PairLoss):
+                count = self._spread.counted(count)
+            terms.append(sums["total"] * (loss.loss_weight / where(count > 0, count, 1)))
         return functools.reduce(operator.add, terms)
 
     def sums(self, *batches: Batch) -> dict[str, Tensor]:
@@ -152,12 +172,16 @@ class Objective:
     def _loss_sums(self, batch: Batch) -> list[dict[str, Tensor]]:
         batch = self._described(batch)
         batch = replace(batch, target=self.targets.units.to_output(batch.target))
-        return [
-            loss.build(
-                replace(batch, output=(_logits if loss.takes_logits else self._activated)(batch.output))
-            )
-            for loss in self.losses
-        ]
+        return [loss.build(self._as_seen_by(loss, batch)) for loss in self.losses]
+
+    def _as_seen_by(self, loss: Loss, batch: Batch) -> Batch:
+        batch = replace(batch, output=(_logits if loss.takes_logits else self._activated)(batch.output))
+        if self._spread is None or not isinstance(loss, PairLoss):
+            return batch
+        # Every rank then has the whole total and count, and adding those up leaves their ratio as it is.
+        joined = self._spread.joined
+        weight = None if batch.weight is None else joined(batch.weight)
+        return Batch(joined(batch.output), joined(batch.target), weight, batch.about)
 
     def _measure(self, batch: Batch, rows: bool) -> dict[str, dict[str, Tensor]]:
         batch = replace(self._described(batch), output=self.judged(batch.output))

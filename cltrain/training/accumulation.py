@@ -12,6 +12,7 @@ from cltrain.optim.optimizers import Tensors
 
 TAKEN = "accumulated/batches"  # Of the present step.
 _LOSS, _GRADIENT, _STATISTIC = "accumulated/loss", "accumulated/gradient/", "accumulated/statistic/"
+_SUM = "accumulated/sum/"
 
 
 def _so_far(tensors: Tensors, name: str, at_first: Tensor | float, like: Tensor) -> Tensor:
@@ -23,8 +24,12 @@ def pending_statistics(tensors: Tensors, committed: Tensors) -> dict[str, Tensor
     return {name: _so_far(tensors, _STATISTIC + name, value, value) for name, value in committed.items()}
 
 
-def added(tensors: Tensors, loss: Tensor, gradients: Tensors, statistics: Tensors) -> dict[str, Tensor]:
+def added(
+    tensors: Tensors, loss: Tensor, gradients: Tensors, statistics: Tensors, sums: Tensors
+) -> dict[str, Tensor]:
+    """`sums` are those of the loss and the metrics, if they are to wait for the end of the step."""
     terms = {_LOSS: loss, **{_GRADIENT + name: gradient for name, gradient in gradients.items()}}
+    terms |= {_SUM + name: value for name, value in sums.items()}
     return {
         **{name: _so_far(tensors, name, 0.0, term) + term for name, term in terms.items()},
         **{_STATISTIC + name: value for name, value in statistics.items()},
@@ -40,6 +45,10 @@ def gathered(tensors: Tensors, trainable: Collection[str]) -> tuple[Tensor, Tens
         name.removeprefix(_STATISTIC): value for name, value in tensors.items() if name.startswith(_STATISTIC)
     }
     return tensors[_LOSS] * share, gradients, statistics
+
+
+def gathered_sums(tensors: Tensors) -> dict[str, Tensor]:
+    return {name.removeprefix(_SUM): value for name, value in tensors.items() if name.startswith(_SUM)}
 
 
 class Accumulating(Program):

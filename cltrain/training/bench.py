@@ -15,6 +15,7 @@ from cltrain.model.experiment import Experiment
 from cltrain.model.ids import check_dataset_ids
 from cltrain.model.pipeline import build_pipeline, put_weights
 from cltrain.model.prediction import Predictor
+from cltrain.model.ranks import ALONE, Ranks
 from cltrain.training.step import prepare_step
 from cltrain.training.update import FAILED_STEP
 
@@ -35,6 +36,8 @@ class BenchResult:
     """Until the first step is done, since drivers put off part of their work until then."""
     device_bytes: int
     """The data, the weights, the optimizer's slots and the step's scratch memory."""
+    ranks: int = 1
+    """With several, the device, its launches and its bytes are the first one's."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,13 @@ class Workload:
     compile: Callable[[], Program]
     amp: Amp
     batch_size: int
+    ranks: Ranks = ALONE
 
 
-def training(experiment: Experiment, device: Device | None = None) -> Workload:
+def training(experiment: Experiment, device: Device | None = None, ranks: Ranks = ALONE) -> Workload:
     """What `fit` runs for this config."""
-    step = prepare_step(experiment, device)
-    return Workload(step.state, step.compile, step.amp, step.samples_per_step)
+    step = prepare_step(experiment, device, ranks=ranks)
+    return Workload(step.state, step.compile, step.amp, step.samples_per_step, ranks)
 
 
 def prediction(experiment: Experiment, device: Device, amp: Amp = Predictor.amp) -> Workload:
@@ -74,10 +78,12 @@ def benchmark(experiment: Experiment, device: Device | None = None) -> BenchResu
 def measure(workload: Workload) -> tuple[BenchResult, Program]:
     """Compiles and times a step, and gives its program too."""
     state, started = workload.state, time.perf_counter()
-    program = workload.compile()
+    with workload.ranks.in_turn():
+        program = workload.compile()
     seconds_for(1, program, state.wait)
     compile_seconds = time.perf_counter() - started
-    return result_of(workload, program, compile_seconds, seconds_per_step(program, state)), program
+    seconds = median_seconds(program, state.wait, ROUND_SECONDS, workload.ranks)
+    return result_of(workload, program, compile_seconds, seconds), program
 
 
 def result_of(workload: Workload, program: Program, compile_seconds: float, seconds: float) -> BenchResult:
@@ -92,6 +98,7 @@ def result_of(workload: Workload, program: Program, compile_seconds: float, seco
         launches_per_step=program.launches,
         compile_seconds=compile_seconds,
         device_bytes=state.nbytes + program.scratch_bytes,
+        ranks=workload.ranks.count,
     )
 
 
@@ -99,10 +106,12 @@ def seconds_per_step(program: Program, state: State) -> float:
     return median_seconds(program, state.wait, ROUND_SECONDS)
 
 
-def median_seconds(step: Callable[[], object], wait: Callable[[], object], round_seconds: float) -> float:
+def median_seconds(
+    step: Callable[[], object], wait: Callable[[], object], round_seconds: float, ranks: Ranks = ALONE
+) -> float:
     """Of one step, over several rounds. Finding a round's length also warms the device up."""
     steps = 1
-    while (seconds := seconds_for(steps, step, wait)) < round_seconds / 2:
+    while (seconds := ranks.from_lead(seconds_for(steps, step, wait))) < round_seconds / 2:
         steps *= 2
     steps = max(1, round(steps * round_seconds / seconds))
     return statistics.median(seconds_for(steps, step, wait) for _ in range(ROUNDS)) / steps

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cltrain.engine import Tensor, jit
+from cltrain.engine import Tensor
 from cltrain.optim.loss_scale import all_finite
 from cltrain.training import accumulation
 from cltrain.training.step import TrainingStep
@@ -66,12 +66,13 @@ def _first_in_step(step: TrainingStep, failed: int) -> str | None:
         return {_FINITE + name: all_finite([value]).astype("int32") for name, value in values.items()}
 
     state.update({STEP: failed - 1, **{_FINITE + name: 1 for name in watched}})
-    program = step.feed.feeding(jit(probe, state, step.amp), lambda: first_batch)
+    program = step.feed.feeding(step.jit(probe), lambda: first_batch)
     for taken in range(step.accumulate):
         if step.accumulate > 1:
             state[accumulation.TAKEN] = taken
         program()
-        if first := next((name for name in watched if not state[_FINITE + name]), None):
+        spoiled = step.ranks.from_all({name for name in watched if not state[_FINITE + name]})
+        if first := next((name for name in watched if any(name in each for each in spoiled)), None):
             return f"The first values that are not finite are in {first}."
     return None
 

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Self
 
+from cltrain.model.ranks import ALONE, Ranks
 
-def _stop_signals() -> list[int]:
+
+def stop_signals() -> list[int]:
     """SIGBREAK is Ctrl-Break on Windows, where another process cannot send a SIGTERM that is caught."""
     return [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
@@ -20,14 +22,23 @@ class StopRequest:
     """While entered, notes the first signal. A second one calls `insisted`, and if that returns, acts as it
     would have without us."""
 
-    def __init__(self, insisted: Callable[[int], None] = lambda number: None) -> None:
-        self.signal: int | None = None
-        self.insisted = insisted
+    def __init__(self, insisted: Callable[[int], None] = lambda number: None, ranks: Ranks = ALONE) -> None:
+        self._heard: int | None = None
+        self.insisted, self._ranks = insisted, ranks
         self._previous: dict[int, Any] = {}
+
+    @property
+    def signal(self) -> int | None:
+        """With several ranks, only once all know of it."""
+        return self._ranks.signal if self._ranks.count > 1 else self._heard
+
+    @signal.setter
+    def signal(self, number: int | None) -> None:
+        self._heard = number
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in _stop_signals():
+            for number in stop_signals():
                 self._previous[number] = signal.signal(number, self._note)
         return self
 
@@ -39,8 +50,9 @@ class StopRequest:
             raise Stopped
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        if self.signal is None:
-            self.signal = number
+        if self._heard is None:
+            self._heard = number
+            self._ranks.ask_to_stop(number)
             return
         self._restore()
         self.insisted(number)

@@ -15,11 +15,13 @@ from cltrain.model.checkpoint import Epoch, RunRecord
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.experiment import Experiment
 from cltrain.model.locate import BEST, LAST
+from cltrain.model.ranks import ALONE, Ranks
 from cltrain.training.changes import fingerprints
 from cltrain.training.divergence import diagnose
 from cltrain.training.interrupts import Stopped, StopRequest
 from cltrain.training.lock import RunLock
 from cltrain.training.memory import advice_if_too_large, check_thawed
+from cltrain.training.ranks.replicas import Replicas, instruct
 from cltrain.training.run_folder import MetricsFile, begin, check_free, create_run
 from cltrain.training.saver import Diverged, Saver
 from cltrain.training.schedules import choices_of
@@ -37,6 +39,8 @@ class FitResult:
 
     run: Path
     device: str
+    """With several ranks, the first one's."""
+    ranks: int
     amp: str
     epochs: int
     steps: int
@@ -100,26 +104,27 @@ class Training:
             steps_per_epoch=step.steps_per_epoch,
             monitor=self.monitor.name,
             kernels=choices_of(step.state),
+            ranks=step.ranks.count,
         )
+        self.replicas = Replicas(step.state, step.changing, step.ranks)
         self.validation_seconds = 0.0
         self._events = EventFile(train)
-        self._stop = StopRequest(lambda signal: listener.abandoned(self, signal))
+        self._stop = StopRequest(lambda signal: listener.abandoned(self, signal), step.ranks)
         self._next_poll = 0.0
         self._in_a_step = False
 
     def compile(self) -> None:
         """Comes after a resumed run has its state and record back, and before `run`."""
-        step, splits = self.step, self.step.dataset.splits
+        self.steps, self.record = self.replicas.start_alike(self.steps, self.record)
         self._listener.preparing(self)
-        self._program = step.compile(len(self.record.history) + 1)
-        self._validate = None
-        if "validation" in splits:
-            data = step.experiment.data
-            self._validate = Evaluator(
-                step.state, step.pipeline, splits["validation"], data.batch_size, step.amp, data.stream
-            )
-        self._saver = Saver(step)
+        with self.step.ranks.in_turn():
+            self._program = self.step.compile(len(self.record.history) + 1)
+            self._validate = self.step.compile_validation()
+            self._prepare_saving()
         self._note_kernels()
+
+    def _prepare_saving(self) -> None:
+        self._saver = Saver(self.step)
 
     def run(self, lock: RunLock, started: float) -> FitResult:
         self.folder, self._lock, self._metrics_file = lock.folder, lock, MetricsFile(lock.folder)
@@ -147,6 +152,7 @@ class Training:
         result = FitResult(
             run=self.folder,
             device=self.record.device,
+            ranks=self.record.ranks,
             amp=self.record.amp,
             epochs=len(history),
             steps=self.steps,
@@ -164,7 +170,7 @@ class Training:
     @property
     def validator(self) -> Evaluator | None:
         """The compiled pass over the whole validation split, if this process can run it alone."""
-        return self._validate
+        return self._validate if self.step.ranks.count == 1 else None
 
     @property
     def is_finished(self) -> bool:
@@ -215,6 +221,8 @@ class Training:
             program()
             self.steps += 1
             self._in_a_step = False
+            if self.replicas.drift:
+                self.replicas.mend(self.steps, end)
             polls = clock() >= self._next_poll
             if polls or (self._debug and self.step.state[FAILED_STEP]):
                 self._listener.progressed(self, self._running_metrics())
@@ -254,6 +262,9 @@ class Training:
         )
         best = {"best_score": score, "best_epoch": number} if is_best else {}
         self.record = self.record.model_copy(update={"history": (*self.record.history, epoch), **best})
+        self._keep_epoch(epoch, is_best)
+
+    def _keep_epoch(self, epoch: Epoch, is_best: bool) -> None:
         self._saver.epoch_done(self.record, is_best)
         self._save()
         self._lock.check()
@@ -273,17 +284,20 @@ def fit(
     overrides: Sequence[str] = (),
     listener: Listener | None = None,
     debug: bool = False,
+    ranks: Ranks = ALONE,
 ) -> FitResult:
     """Trains into `out`, by default a new folder under runs/. A run that cannot start leaves no folder.
 
     The experiment has its `overrides` applied already; they are only recorded.
     With `debug` each step is waited for, so that one that diverges can be looked into.
+    Of several `ranks`, this is the lead's part.
     """
     started = time.perf_counter()
     if out is not None:
         check_free(out)
-    with advice_if_too_large(experiment):
-        step = prepare_step(experiment)
+    instruct(ranks, experiment)
+    with advice_if_too_large(experiment, ranks=ranks):
+        step = prepare_step(experiment, ranks=ranks)
         check_thawed(step)
         training = Training(step, overrides, listener or Listener(), debug)
         training.compile()

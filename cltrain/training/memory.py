@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 
 from cltrain.engine import Device, open_device
 from cltrain.errors import InputError, TooLarge
-from cltrain.model.evaluation import Evaluator
 from cltrain.model.experiment import Experiment
+from cltrain.model.ranks import ALONE, Ranks
 from cltrain.training.saver import Saver
 from cltrain.training.step import TrainingStep, prepare_step
 
@@ -19,23 +19,27 @@ def check_thawed(step: TrainingStep) -> None:
     """A step in which more layers train is compiled epochs later, which is too late to be refused."""
     device = step.state.device
     if step.pipeline.network.unfreezing_epochs and device.capacity_bytes:
-        rehearsed = TrainingStep(step.experiment, step.dataset, step.pipeline, device.rehearsal())
+        rehearsed = TrainingStep(
+            step.experiment, step.dataset, step.pipeline, device.rehearsal(), step.ranks.rehearsal()
+        )
         if _needed_bytes(rehearsed) > device.capacity_bytes:
             raise TooLarge(f"{device.name} has too little memory for the layers that train later.")
 
 
 @contextmanager
-def advice_if_too_large(experiment: Experiment, device: Device | None = None) -> Iterator[None]:
+def advice_if_too_large(
+    experiment: Experiment, device: Device | None = None, ranks: Ranks = ALONE
+) -> Iterator[None]:
     try:
         yield
     except TooLarge as error:
-        device = device or open_device(experiment.device)
+        device = device or open_device(ranks.choose_device(experiment.device))
         if not device.capacity_bytes:
             raise
         disabled = logging.root.manager.disable
         logging.disable(logging.WARNING)  # Each rehearsal would repeat the config's warnings.
         try:
-            advice = _advice(experiment, device, device.capacity_bytes)
+            advice = _advice(experiment, device, device.capacity_bytes, ranks.rehearsal())
         finally:
             logging.disable(disabled)
         raise TooLarge(advice) from error
@@ -43,18 +47,15 @@ def advice_if_too_large(experiment: Experiment, device: Device | None = None) ->
 
 def _needed_bytes(step: TrainingStep) -> int:
     """Of all that `fit` holds at once. Programs count for as long as they live."""
-    data, splits = step.experiment.data, step.dataset.splits
-    held: list[object] = [step.compile(), Saver(step)]
-    if "validation" in splits:
-        split = splits["validation"]
-        held.append(Evaluator(step.state, step.pipeline, split, data.batch_size, step.amp, data.stream))
+    _held = step.compile(), Saver(step), step.compile_validation()
     return step.state.held_bytes
 
 
-def _advice(experiment: Experiment, device: Device, capacity: int) -> str:
+def _advice(experiment: Experiment, device: Device, capacity: int, ranks: Ranks) -> str:
     def needed(batch_size: int) -> int:
         data = experiment.data.model_copy(update={"batch_size": batch_size})
-        return _needed_bytes(prepare_step(experiment.model_copy(update={"data": data}), device.rehearsal()))
+        resized = experiment.model_copy(update={"data": data})
+        return _needed_bytes(prepare_step(resized, device.rehearsal(), ranks=ranks))
 
     size = experiment.data.batch_size
     try:

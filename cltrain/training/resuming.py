@@ -14,6 +14,7 @@ from cltrain.model.checkpoint import Checkpoint, RunRecord, read_checkpoint
 from cltrain.model.experiment import Experiment, InvalidExperiment, load_experiment
 from cltrain.model.locate import BEST, LAST, RUNS, latest_copy
 from cltrain.model.pipeline import WEIGHTS
+from cltrain.model.ranks import ALONE, Ranks
 from cltrain.optim import loss_scale
 from cltrain.spec.merging import read_extended
 from cltrain.spec.overrides import Override
@@ -23,6 +24,7 @@ from cltrain.training.changes import config_changes, data_changes
 from cltrain.training.lock import RunLock
 from cltrain.training.loop import FitResult, Listener, Training
 from cltrain.training.memory import advice_if_too_large, check_thawed
+from cltrain.training.ranks.replicas import instruct
 from cltrain.training.saver import BEST_WHOLE_EPOCH
 from cltrain.training.schedules import with_choices
 from cltrain.training.step import TrainingStep, prepare_step
@@ -46,6 +48,7 @@ def resume(
     overrides: Sequence[str] = (),
     listener: Listener | None = None,
     debug: bool = False,
+    ranks: Ranks = ALONE,
 ) -> FitResult:
     """Continues `out`, or else the newest run of the config's name. Without either, starts one."""
     started = time.perf_counter()
@@ -56,9 +59,9 @@ def resume(
             run_folder.check_free(out)
         where = f"in {out}" if out else f"named {experiment.name} in {RUNS.absolute()}"
         _log.info("There is no run %s to resume, so training starts afresh.", where)
-        return loop.fit(experiment, out, overrides, listener, debug)
+        return loop.fit(experiment, out, overrides, listener, debug, ranks)
     with closing(RunLock(folder)) as lock:
-        return _prepare(config, folder, overrides, listener or Listener(), debug).run(lock, started)
+        return _prepare(config, folder, overrides, listener or Listener(), debug, ranks).run(lock, started)
 
 
 def _name_of(config: Path, overrides: Sequence[str]) -> str:
@@ -70,7 +73,9 @@ def _name_of(config: Path, overrides: Sequence[str]) -> str:
         return str(as_typed([*names, *(each.value for each in given if each.keys == ("name",))][-1]))
 
 
-def _prepare(config: Path, folder: Path, given: Sequence[str], listener: Listener, debug: bool) -> Training:
+def _prepare(
+    config: Path, folder: Path, given: Sequence[str], listener: Listener, debug: bool, ranks: Ranks
+) -> Training:
     last, best = _read(folder, LAST, BEST), _read(folder, BEST, LAST)
     # best.h5 is written first, so a kill may have left it the later one.
     saved = max(filter(None, (last, best)), key=lambda each: each.steps, default=None)
@@ -83,9 +88,11 @@ def _prepare(config: Path, folder: Path, given: Sequence[str], listener: Listene
     experiment = load_experiment(config, given if written_out else overrides)
     if earlier and not written_out:
         _log.info("Earlier overrides: %s", " ".join(earlier))
-    with advice_if_too_large(experiment):
-        device = with_choices(open_device(experiment.device), saved.record.kernels if saved else None)
-        step = prepare_step(experiment, device, saved.checkpoint if saved else None)
+    checkpoint, kernels = (saved.checkpoint, saved.record.kernels) if saved else (None, None)
+    instruct(ranks, experiment, checkpoint)
+    with advice_if_too_large(experiment, ranks=ranks):
+        device = with_choices(open_device(ranks.choose_device(experiment.device)), kernels)
+        step = prepare_step(experiment, device, checkpoint, ranks)
         check_thawed(step)
         training = Training(step, overrides, listener, debug)
         if saved:
@@ -139,6 +146,8 @@ def _check_same(training: Training, saved: _Saved) -> None:
             _log.info("%s, so the schedule %s to the new length.", change, how)
         elif change.path not in ("device", "amp"):
             _log.info("%s.", change)
+    if old.ranks != new.ranks:
+        _log.info("The number of ranks was %d, and is now %d, so rounding differs.", old.ranks, new.ranks)
     drivers = {record.kernels and record.kernels.driver for record in (old, new)}
     if (old.device, old.amp) != (new.device, new.amp) or len(drivers) > 1:
         _log.info(

@@ -105,7 +105,7 @@ def test_bench(run, tmp_path):
     report = json.loads(run("bench tiny.yaml amp=bf16 --json").out)
     assert list(report) == [
         *("device", "amp", "batch_size", "ms_per_step"),
-        *("launches_per_step", "compile_seconds", "device_bytes"),
+        *("launches_per_step", "compile_seconds", "device_bytes", "ranks"),
     ]
     assert (report["device"], report["amp"], report["batch_size"]) == ("NumPy", "bf16", 16)
     assert not (tmp_path / "runs").exists()
@@ -152,7 +152,7 @@ def test_bench_profiles_and_writes_each_kernel(run, device, device_choice):
         ("fit absent.yaml", "absent.yaml"),
         ("fit tiny.yaml train.epoks=2", "Did you mean 'epochs'"),
         ("fit tiny.yaml --epochs 2", "No such option"),
-        ("fit tiny.yaml --devices 0,1", "no --devices"),
+        ("fit tiny.yaml --devices 0,,1", "such as 0,1"),
         ("fit tiny.yaml --device no-such-device", "no-such-device"),
         ("eval", "no trained run"),
         ("eval tiny.yaml", "found a config"),

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat
 
 from cltrain.data.description import DataDescription
-from cltrain.engine import Tensor, gather, iota, normal, uniform, where
+from cltrain.engine import Tensor, concat, gather, iota, normal, uniform, where
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import Operand
@@ -56,19 +56,28 @@ def leading(values: Tensor, like: Tensor) -> Tensor:
 class Draws:
     """One augmentation's random numbers: a pure function of the keys, a name and the sample's position."""
 
-    def __init__(self, batch_size: int, keys: Sequence[Key], first_sample: Key, p: float):
-        self._batch_size, self._keys, self._first_sample, self._p = batch_size, keys, first_sample, p
+    def __init__(
+        self, batch_size: int, keys: Sequence[Key], first_sample: Key, p: float, partners: Sequence[Key] = ()
+    ):
+        self._keys, self._p = keys, p
+        self._runs = [*((each, 1) for each in partners), (first_sample, batch_size - len(partners))]
         self.chance = adjustable(p) if p < 1 else p
 
     def uniform(self, name: str) -> Tensor:
         """From 0 up to 1. One for each sample, which broadcasts over (batch, height, width)."""
-        # Each sample gathers the keys and hashes them itself. Hashing them once would take a launch more.
-        each = iota(self._batch_size)
-        keys = [gather(key[None], each) if isinstance(key, Tensor) else key for key in self._keys_of(name)]
-        return uniform(each.shape, keys, self._first_sample).reshape(-1, 1, 1)
+
+        def draw(first: Key, count: int) -> Tensor:
+            # Each sample gathers the keys and hashes them itself. Hashing them once would take a launch more.
+            each = iota(count)
+            keys = [
+                gather(key[None], each) if isinstance(key, Tensor) else key for key in self._keys_of(name)
+            ]
+            return uniform(each.shape, keys, first)
+
+        return self._for_all(draw).reshape(-1, 1, 1)
 
     def normal(self, name: str, shape: Shape) -> Tensor:
-        return normal((self._batch_size, *shape), self._keys_of(name), self._first_sample)
+        return self._for_all(lambda first, count: normal((count, *shape), self._keys_of(name), first))
 
     def between(self, name: str, low: float, high: float) -> Tensor:
         return self.uniform(name) * adjustable(high - low) + adjustable(low)
@@ -82,6 +91,10 @@ class Draws:
         if self._p == 1:
             return changed
         return where(leading(self.uniform("chosen").reshape(-1) < self.chance, changed), changed, unchanged)
+
+    def _for_all(self, draw: Callable[[Key, int], Tensor]) -> Tensor:
+        parts = [draw(*run) for run in self._runs]
+        return concat(parts, 0) if len(parts) > 1 else parts[0]
 
     def _keys_of(self, name: str) -> list[Key]:
         return [zlib.crc32(f"augment/{name}".encode()), *self._keys]
@@ -126,10 +139,22 @@ def apply_augmentations(
     batch: tuple[Tensor, Tensor],
     keys: Sequence[Key],
     first_sample: Key = 0,
+    partners: Sequence[Key] = (),
 ) -> Samples:
-    """`batch` is raw inputs and targets. `keys` and `first_sample` are as `uniform` takes them."""
+    """`batch` is raw inputs and targets. `keys` and `first_sample` are as `uniform` takes them.
+
+    A rank's batch may begin with another rank's samples, at the places `partners`. They are only mixed in.
+    """
     inputs, targets = batch
     samples = Samples(inputs, (Answer(targets),), description)
     for number, each in enumerate(augmentations):
-        samples = each.build(samples, Draws(inputs.shape[0], [number, *keys], first_sample, each.p))
-    return samples
+        samples = each.build(samples, Draws(inputs.shape[0], [number, *keys], first_sample, each.p, partners))
+    return _from_row(len(partners), samples) if partners else samples
+
+
+def _from_row(row: int, samples: Samples) -> Samples:
+    answers = (
+        Answer(each.target[row:], None if each.weight is None else each.weight[row:])
+        for each in samples.answers
+    )
+    return Samples(samples.inputs[row:], tuple(answers), samples.description)

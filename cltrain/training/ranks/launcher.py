@@ -1,0 +1,126 @@
+"""`--devices`: starts a command's ranks on this machine, through MPI's own launcher.
+
+Launchers differ in what they do with Ctrl-C, and some leave no time to save. So the launcher gets a session
+of its own, and signals travel to rank 0 as lines on its standard input, whose end tells that we are gone.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from cltrain.errors import InputError, RunError
+from cltrain.training.interrupts import stop_signals
+from cltrain.training.ranks.joining import check_installed, install_advice
+from cltrain.training.ranks.placement import own_cores
+
+_LAUNCHED = "CLTRAIN_LAUNCHED"
+_ORDERLY = (0, 1, 2, 130, 143)
+Output = Callable[[bytes], None]
+
+
+def launch(
+    arguments: Sequence[str], count: int, outputs: tuple[Output, Output], environment: Mapping[str, str]
+) -> int:
+    """Runs `cltrain ARGUMENTS` as so many ranks, hands on what they print, and gives their exit status."""
+    check_installed()
+    # The ranks must find this very package, however it came to be on the path.
+    start = f"import sys; sys.path[:] = {sys.path!r}; from cltrain.cli import main; sys.exit(main())"
+    threads = {"OMP_NUM_THREADS": str(max(1, len(own_cores()) // count))}  # Of NumPy's matrix products.
+    with subprocess.Popen(
+        [*launcher_command(count), sys.executable, "-c", start, *arguments],
+        env={**threads, **environment, **os.environ, _LAUNCHED: "1"},
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        restore_signals=False,  # With SIGPIPE ignored, it outlives us while rank 0 saves.
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    ) as process:
+        status, signals = _attend(process, outputs)
+    if signals and status:
+        return 130 if signals[0] == signal.SIGINT else 143
+    if status not in _ORDERLY:
+        raise RunError(
+            f"a rank died (status {status} from mpiexec), so all were stopped. The system may have run out "
+            "of memory.\n  What was saved is intact: add --resume to go on from there."
+        )
+    return status
+
+
+def launcher_command(count: int) -> list[str]:
+    """mpi4py prefers a library in its own environment to the system's, so the launcher there comes first."""
+    folders = [sysconfig.get_path("scripts"), str(Path(sys.executable).parent), os.environ.get("PATH", "")]
+    program = shutil.which("mpiexec", path=os.pathsep.join(folders))
+    if program is None:
+        raise InputError(f"--devices needs MPI's mpiexec, and there is none. {install_advice('mpich')}")
+    version = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace").stdout
+    options: list[str] = []  # These keep the ranks on this machine and off any one core, in a Slurm job too.
+    if "HYDRA" in version:
+        options = ["-launcher", "fork", "-hosts", "localhost"]
+    elif "Open MPI" in version or "OpenRTE" in version:
+        options = ["--host", f"localhost:{count}", "--oversubscribe", "--bind-to", "none", "--quiet"]
+        options.append("--allow-run-as-root")  # As whoever started us.
+    return [program, *options, "-n", str(count)]
+
+
+def _attend(process: subprocess.Popen[bytes], outputs: tuple[Output, Output]) -> tuple[int, list[int]]:
+    signals: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        signals.append(number)
+        with suppress(OSError):
+            assert process.stdin
+            process.stdin.write(b"%d\n" % number)
+
+    pairs = zip((process.stdout, process.stderr), outputs, strict=True)
+    copiers = [threading.Thread(target=_copy, args=pair) for pair in pairs]
+    previous = {number: signal.signal(number, pass_on) for number in stop_signals()}
+    try:
+        for copier in copiers:
+            copier.start()
+        for copier in copiers:
+            copier.join()
+        return process.wait(), signals
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _copy(source: IO[bytes], output: Output) -> None:
+    while chunk := source.read(2**16):
+        with suppress(OSError):  # A closed pipe or terminal must not cost the run.
+            output(chunk)
+
+
+def listen_to_launcher() -> None:
+    """On rank 0, if `launch` started it."""
+
+    def listen() -> None:
+        signalled = False
+        with suppress(OSError):
+            while lines := os.read(0, 64):
+                for number in lines.split():
+                    signalled = True
+                    _signal_main_thread(int(number))
+        if not signalled:  # A second signal would cut the saving short.
+            _signal_main_thread(signal.SIGTERM)
+
+    if os.environ.pop(_LAUNCHED, None):
+        threading.Thread(target=listen, name="cltrain-launcher", daemon=True).start()
+
+
+def _signal_main_thread(number: int) -> None:
+    """Only a signal to that very thread ends its waiting."""
+    if hasattr(signal, "pthread_kill"):
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+    else:
+        signal.raise_signal(number)

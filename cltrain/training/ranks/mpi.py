@@ -1,0 +1,155 @@
+"""Ranks that talk through MPI.
+
+A rank that waits inside a blocking MPI call holds a core, hears no signal, and never learns that the rank it
+waits for has failed. So every exchange begins with a meeting: a few numbers, waited for gently, that say
+what comes next, whether anyone has failed, and whether anyone was asked to stop.
+"""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NoReturn
+
+import numpy as np
+
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError, RunError
+from cltrain.model.ranks import Ranks, Value
+from cltrain.training.ranks import placement
+
+_EAGER_SECONDS, _LONGEST_NAP = 3e-4, 5e-3
+_NAP_SHARE = 0.02
+"""Of the time waited so far, and so the most that napping adds to it."""
+_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
+
+
+class _Next(IntEnum):
+    NOTHING, SUM, COPY, FROM_LEAD, FROM_ALL, TO_LEAD, END = range(7)
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    is_mistake: bool
+    """Whether the user's input was at fault."""
+
+
+class MpiRanks(Ranks):
+    def __init__(self, mpi: Any, devices: Sequence[str] = ()):
+        """`mpi` is mpi4py's module. `devices` are those of each machine's ranks, in order."""
+        self._mpi, self._world, self._devices = mpi, mpi.COMM_WORLD, devices
+        super().__init__(self._world.rank, self._world.size)
+        self._machine = self._world.Split_type(mpi.COMM_TYPE_SHARED, key=self.rank)
+        self._local_rank = self._machine.rank
+        self.name = f"rank {self.rank} on {mpi.Get_processor_name()}"
+        self.has_failed = False
+        """Whether all ranks know of a failure."""
+        self._asked = 0
+        self._one_thread = threading.Lock()  # A step that fails may leave a bucket on its way.
+        self._said, self._heard = np.zeros(4, np.int64), np.zeros(4, np.int64)
+        placement.share_cores(self._machine.allgather(placement.own_cores()), self._local_rank)
+
+    def choose_device(self, choice: str | int) -> str | int:
+        if self._devices:
+            return self._devices[self._local_rank % len(self._devices)]
+        return placement.device_by_rank(choice, self._local_rank)
+
+    def ask_to_stop(self, signal: int) -> None:
+        self._asked = self._asked or int(signal)
+
+    def meet(self) -> None:
+        with self._meeting(_Next.NOTHING):
+            pass
+
+    def add_up(self, array: Array) -> None:
+        with self._meeting(_Next.SUM, array.nbytes):
+            self._world.Allreduce(self._mpi.IN_PLACE, array)
+
+    def copy_from_lead(self, array: Array) -> None:
+        with self._meeting(_Next.COPY, array.nbytes):
+            self._world.Bcast(array)
+
+    def from_lead(self, value: Value) -> Value:
+        with self._meeting(_Next.FROM_LEAD):
+            sent = self._world.bcast(value)
+        return value if self.leads else sent
+
+    def from_all(self, value: Value) -> list[Value]:
+        with self._meeting(_Next.FROM_ALL):
+            return self._world.allgather(value)
+
+    def to_lead(self, value: Value) -> list[Value]:
+        with self._meeting(_Next.TO_LEAD):
+            return self._world.gather(value) or []
+
+    @contextmanager
+    def in_turn(self) -> Iterator[None]:
+        if self._local_rank:
+            self.meet()
+        yield
+        if not self._local_rank:
+            self.meet()
+
+    def finish(self) -> None:
+        """Raises if another rank fails before it has finished too."""
+        with self._meeting(_Next.END):
+            pass
+
+    def announce(self, failure: Failure, patience: float) -> bool:
+        """Makes the other ranks' next call raise. False if they have not all come within `patience`."""
+        with self._one_thread:
+            if not self.has_failed:
+                self._said[:] = 1, 0, 0, 0
+                if not self._wait(self._world.Iallreduce(self._said, self._heard, self._mpi.MAX), patience):
+                    return False
+                self.has_failed = True
+                self._world.allgather(self._signed(failure))
+        return True
+
+    def part(self) -> None:
+        """After a failure. A launcher may kill all ranks when one ends, and the lead may be saving still."""
+        self._wait(self._world.Ibarrier())
+
+    def abort(self, status: int) -> NoReturn:
+        self._world.Abort(status)
+        os._exit(status)
+
+    def _signed(self, failure: Failure) -> Failure:
+        return Failure(f"{self.name}: {failure.message}", failure.is_mistake)
+
+    @contextmanager
+    def _meeting(self, purpose: _Next, size: int = 0) -> Iterator[None]:
+        with self._one_thread:
+            if self.has_failed:
+                raise RunError("a rank has failed.")
+            topic = size * len(_Next) + purpose
+            self._said[:] = 0, self._asked, topic, -topic
+            self._wait(self._world.Iallreduce(self._said, self._heard, self._mpi.MAX))
+            failed, signal, highest, lowest = self._heard.tolist()
+            self.signal = self.signal or signal or None
+            if failed:
+                self.has_failed = True
+                first = next(filter(None, self._world.allgather(None)))
+                raise (InputError if first.is_mistake else RunError)(first.message)
+            if highest != -lowest:
+                self.has_failed = True
+                raise RunError("the ranks are out of step. Give all the same command, cltrain and plug-ins.")
+            yield
+
+    @staticmethod
+    def _wait(request: Any, patience: float = math.inf) -> bool:
+        began = time.perf_counter()
+        while not request.Test():
+            waited = time.perf_counter() - began
+            if waited > patience:
+                return False
+            if waited < _EAGER_SECONDS:
+                _give_way()
+            else:
+                time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP))
+        return True

@@ -1,0 +1,82 @@
+"""Gives all ranks the lead's run, and keeps their copies of its state alike."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from cltrain.engine import Device, State
+from cltrain.errors import InputError
+from cltrain.model.checkpoint import Checkpoint, Fingerprint, RunRecord
+from cltrain.model.experiment import Experiment
+from cltrain.model.ranks import Ranks
+from cltrain.spec.plugins import load_plugins
+
+if TYPE_CHECKING:
+    from cltrain.engine.opencl.device import OpenCLDevice
+
+STEPS_BETWEEN_COPIES = 100
+"""Where devices round differently. They drift by a rounding error a step; a copy costs a few steps' sums."""
+
+
+def instruct(ranks: Ranks, experiment: Experiment, resumed: Checkpoint | None = None) -> None:
+    """Tells the other ranks what to prepare, so that they need neither the config nor the run's folder."""
+    if resumed and resumed.training:  # Its arrays follow once the ranks have room for them.
+        resumed = replace(resumed, weights={}, training=replace(resumed.training, arrays={}))
+    ranks.from_lead((experiment, resumed))
+
+
+def instructions(ranks: Ranks) -> tuple[Experiment, Checkpoint | None]:
+    load_plugins()
+    return cast(tuple[Experiment, Checkpoint | None], ranks.from_lead(None))
+
+
+class Replicas:
+    def __init__(self, state: State, changing: Sequence[str], ranks: Ranks):
+        self._state, self._changing, self._ranks = state, changing, ranks
+        found = ranks.from_all((state.device.name, _arithmetic(state.device)))
+        self.devices = [name for name, _ in found]
+        self.drift = len(set(found)) > 1
+        """Whether the ranks may make different bits of the same sums."""
+
+    def start_alike(self, steps: int, record: RunRecord) -> tuple[int, RunRecord]:
+        """The lead's steps and record. Even fresh weights are copied: machines may draw them differently."""
+        own = record.splits
+        steps, record = self._ranks.from_lead((steps, record))
+        _check_same_data(own, record.splits)
+        if self._ranks.count > 1:
+            self._copy()
+        return steps, record
+
+    def mend(self, steps: int, end_of_epoch: int) -> None:
+        """After each step. Validation then measures the very weights that are saved."""
+        if steps % STEPS_BETWEEN_COPIES == 0 or steps == end_of_epoch:
+            self._copy()
+
+    def _copy(self) -> None:
+        state, leads = self._state, self._ranks.leads
+        for name in self._changing:
+            held = state.tensors[name]
+            array = np.array(state[name], order="C") if leads else np.empty(held.shape, held.dtype)
+            self._ranks.copy_from_lead(array.reshape(-1))
+            if not leads:
+                state[name] = array
+
+
+def _arithmetic(device: Device) -> tuple[str, str]:
+    if device.kind == "numpy":
+        return platform.node(), np.__version__
+    opened = cast("OpenCLDevice", device)
+    return opened.cache.folder.name, repr(opened.target)
+
+
+def _check_same_data(own: Mapping[str, Fingerprint], leads: Mapping[str, Fingerprint]) -> None:
+    for name in {**own, **leads}:
+        if own.get(name) != leads.get(name):
+            here, there = (each[name].samples if name in each else 0 for each in (own, leads))
+            found = "other values or order" if here == there else f"{here:,} samples, not {there:,}"
+            raise InputError(
+                f"its {name} split differs from rank 0's: it has {found}. Give every machine the same files."
+            )

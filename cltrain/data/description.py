@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+from cltrain.data.imported import Imported
 from cltrain.data.tables.encoding import TableEncoding
 from cltrain.nn.input_ids import NO_IDS, InputIds
 from cltrain.nn.targets import TargetKind
@@ -47,6 +48,7 @@ class DataDescription(BaseModel):
     statistics: TargetStatistics | None = None
     table: TableEncoding | None = None
     """How the columns of a table or of text become the input."""
+    imported: Imported | None = None
 
     @property
     def input_ids(self) -> InputIds:

@@ -17,9 +17,10 @@ from cltrain.errors import InputError
 from cltrain.formats.hdf5 import Entries, read_hdf5, write_hdf5
 from cltrain.model.experiment import Experiment, parse_experiment
 from cltrain.model.pipeline import WEIGHTS
+from cltrain.nn.kept import Kept
 
 FORMAT, FORMAT_VERSION = "cltrain", 1
-_RECORD, _STATE = "training/record", "training/state/"
+_RECORD, _STATE, _KEPT = "training/record", "training/state/", "kept/"
 
 
 class Epoch(BaseModel):
@@ -96,6 +97,10 @@ def checkpoint_content(checkpoint: Checkpoint) -> tuple[dict[str, str | int], En
         "data": checkpoint.description.model_dump_json(),
         "transforms": json.dumps([transform.to_config() for transform in checkpoint.transforms]),
         **{WEIGHTS + name: array for name, array in checkpoint.weights.items()},
+        **{
+            _KEPT + name: np.frombuffer(each, np.uint8)
+            for name, each in checkpoint.experiment.kept.contents.items()
+        },
     }
     if checkpoint.training:
         entries[_RECORD] = checkpoint.training.record.model_dump_json()
@@ -110,8 +115,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if _RECORD in entries:
             record = RunRecord.model_validate_json(_text(entries, _RECORD))
             training = TrainingState(record, _arrays_under(entries, _STATE))
+        kept = Kept(
+            {name: each.tobytes() for name, each in _arrays_under(entries, _KEPT).items()}, sealed=True
+        )
         return Checkpoint(
-            parse_experiment(_text(entries, "config"), f"{path}:/config"),
+            parse_experiment(_text(entries, "config"), f"{path}:/config").keeping(kept),
             DataDescription.model_validate_json(_text(entries, "data")).checked(),
             tuple(Transform.parse(entry) for entry in json.loads(_text(entries, "transforms"))),
             _arrays_under(entries, WEIGHTS),

@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
 from cltrain.data.section import DataSection
 from cltrain.model.train_section import TrainSection
 from cltrain.nn import Loss, Metric
 from cltrain.nn.blocks import Block
+from cltrain.nn.kept import Kept
 from cltrain.nn.layer import Layers
 from cltrain.nn.outline import Outline
 from cltrain.nn.stock import find_stock
@@ -64,6 +65,8 @@ class Experiment(Options):
     sweep: dict[str, Any] | None = None
     """What `cltrain sweep` tries: `trials`, `parameters` and `prune`. Training passes over it."""
 
+    _kept: Kept = PrivateAttr(default_factory=Kept)
+
     hints: ClassVar = {
         "layers": "model",
         "dataset": "data",
@@ -111,6 +114,16 @@ class Experiment(Options):
             for name, block in self.blocks.items()
         }
         return self.model_copy(update={"model": with_leaves(self.model, change), "blocks": blocks})
+
+    @property
+    def kept(self) -> Kept:
+        """What its layers have read from files, once it has been built or saved."""
+        return self._kept
+
+    def keeping(self, kept: Kept) -> Self:
+        copy = self.model_copy()
+        copy._kept = kept
+        return copy
 
     def to_yaml(self) -> str:
         """A config that stands alone: `extends` and overrides applied, defaults written out."""

@@ -29,7 +29,9 @@ def build_network(
     experiment: Experiment, input_shape: Shape, outputs: int, ids: InputIds = NO_IDS
 ) -> Network:
     """Raises a ConfigError at the line of the layer that does not fit its input."""
-    network = Network(experiment.model, experiment.blocks, input_shape, outputs, ids=ids)
+    network = Network(
+        experiment.model, experiment.blocks, input_shape, outputs, ids=ids, kept=experiment.kept
+    )
     if ids.vocabulary and not network.reads_ids:
         message = "text reaches the model as the ids of its tokens. Start it with 'embedding: 64'."
         raise experiment.error(message, "model")
@@ -57,6 +59,9 @@ def build_objective(experiment: Experiment, network: Network, description: DataD
     metrics = _default_metrics(description, embeds) if experiment.metrics is None else experiment.metrics
     _check_kinds([*losses, *metrics], description, embeds)
     targets = _describe_targets(losses, description)
+    if description.imported:  # It gives what it gives, in the targets' own units.
+        mean = description.statistics.mean if description.statistics else targets.mean
+        return Objective(losses, metrics, network.ends_in, replace(targets, mean=mean))
     if embeds:
         _check_embedding(network)
     else:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from cltrain.data.inputs import Chunk
+from cltrain.data.inputs import Chunk, read_npy
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.formats.atomic import replacing
@@ -38,6 +38,12 @@ class Predictions:
         self._skip_broken = skip_broken
         self.count = 0
         """The samples that have been given so far."""
+        imported, arrays = (
+            model.checkpoint.description.imported,
+            [f for f in files if f.suffix.lower() == ".npy"],
+        )
+        if imported and imported.free_axes and arrays:
+            model.adapt_to(read_npy(arrays[0]).shape)
 
     def tables(self) -> Iterator[Table]:
         """A table for each chunk of samples."""
@@ -78,7 +84,7 @@ class Predictions:
 
     def _computed(self, files: Sequence[Path]) -> Iterator[tuple[Chunk, Array]]:
         model, saved, broken, any_read = self._model, self._model.checkpoint, list[str](), False
-        for chunk in saved.experiment.data.source.read_inputs(files, saved.description):
+        for chunk in model.source.read_inputs(files, saved.description):
             broken += chunk.broken
             # After a broken file the rest are only read, so that one error names them all.
             if len(chunk.names) and (self._skip_broken or not broken):
@@ -108,7 +114,7 @@ class Predictions:
     def _write_npy(self, file: BinaryIO) -> None:
         def write_header(rows: int) -> None:
             # NumPy pads the header so that the first axis can grow without moving the data.
-            shape = (rows, *self._model.pipeline.network.output_shape)
+            shape = (rows, *self._model.output_shape)
             np.lib.format.write_array_header_1_0(
                 file, {"descr": "<f4", "fortran_order": False, "shape": shape}
             )

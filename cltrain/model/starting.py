@@ -12,6 +12,7 @@ from cltrain.model.experiment import Experiment
 from cltrain.model.init_from import carried_weights, read_origin
 from cltrain.model.matching_transforms import transforms_of_origin, transforms_of_pretraining
 from cltrain.model.pipeline import Pipeline, build_pipeline
+from cltrain.nn.kept import Kept
 from cltrain.nn.network import Network
 from cltrain.nn.outline import Outline
 from cltrain.nn.pretrained import hub
@@ -30,7 +31,9 @@ class Start:
 def prepare_start(experiment: Experiment, resumed: Checkpoint | None = None) -> Start:
     """A run that is `resumed` reads no weights: they are zeros until its state is put back."""
     if resumed:
-        experiment = experiment.with_stock_of(resumed.experiment)
+        experiment = experiment.with_stock_of(resumed.experiment).keeping(
+            Kept(resumed.experiment.kept.contents)
+        )
     origin = (resumed or read_origin(experiment.train)) if experiment.train.init_from else None
     section, backbones = experiment.data, Outline(experiment.model, experiment.blocks).backbones
     if backbones:
@@ -50,7 +53,7 @@ def prepare_start(experiment: Experiment, resumed: Checkpoint | None = None) -> 
         network.given = {name: np.broadcast_to(0.0, each.shape) for name, each in network.weights.items()}
     elif origin:
         network.given = carried_weights(experiment.train, origin, network, dataset.description)
-    return Start(experiment, dataset, pipeline)
+    return Start(experiment.keeping(network.kept), dataset, pipeline)
 
 
 def check_pretrained(network: Network) -> None:

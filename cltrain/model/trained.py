@@ -13,18 +13,22 @@ import numpy as np
 
 from cltrain.data.dataset import load_splits
 from cltrain.data.inputs import as_samples
+from cltrain.data.sources import Source
 from cltrain.data.sources.tabular import TabularSource
 from cltrain.data.splits import Split
 from cltrain.engine import Device, State, open_device
-from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
-from cltrain.model.checkpoint import read_checkpoint, write_checkpoint
+from cltrain.model.checkpoint import Checkpoint, write_checkpoint
 from cltrain.model.class_scores import ClassCounts, ClassScores, gives_classes
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.ids import check_ids
+from cltrain.model.imported import at_size
+from cltrain.model.imported_inputs import ImportedInputs
 from cltrain.model.locate import find_checkpoint
+from cltrain.model.opening import open_model
 from cltrain.model.pipeline import build_pipeline, put_weights
 from cltrain.model.prediction import Predictor
 from cltrain.spec.problems import suggest
@@ -48,10 +52,28 @@ class Model:
 
     def __init__(self, path: Path, device: str | int = "auto"):
         self.path = path
-        self.checkpoint = saved = read_checkpoint(path)
-        self.pipeline = build_pipeline(saved.experiment, saved.description, saved.transforms)
         self._device_choice = device
+        self._adopt(open_model(path))
         self._check_weights()
+
+    def _adopt(self, saved: Checkpoint) -> None:
+        self.checkpoint, about = saved, saved.description
+        self.pipeline = build_pipeline(saved.experiment, about, saved.transforms)
+        self.source: Source | ImportedInputs = saved.experiment.data.source
+        """What reads users' files for it."""
+        self.output_shape = self.pipeline.network.output_shape
+        if about.imported:
+            self.output_shape = about.imported.output_shape or self.output_shape
+            if about.imported.scaling or about.imported.channels_first or about.imported.free_axes:
+                self.source = ImportedInputs(self.path, about, about.imported)
+
+    def adapt_to(self, shape: Shape) -> None:
+        """Where an imported model's sizes are free, gives it those of an array of this shape."""
+        if isinstance(self.source, ImportedInputs):
+            wanted = self.source.shape_for(shape)
+            if wanted != self.checkpoint.description.input_shape:
+                self._adopt(at_size(self.path, self.checkpoint, wanted))
+                vars(self).pop("outputs", None)
 
     @classmethod
     def load(cls, model: str | PathLike[str] | None = None, device: str | int = "auto") -> Model:
@@ -62,10 +84,10 @@ class Model:
 
         A model of a table or text takes a file's Path, or the columns by name.
         """
-        source = self.checkpoint.experiment.data.source
-        if isinstance(source, TabularSource):
-            return self.outputs(source.read_values(inputs, self.checkpoint.description))
-        return self.outputs(self.samples(inputs, "predict"))
+        if isinstance(self.source, TabularSource):
+            return self.outputs(self.source.read_values(inputs, self.checkpoint.description))
+        self.adapt_to(tuple(getattr(inputs, "shape", ())))
+        return self.outputs(self.samples(inputs, "predict")).reshape(-1, *self.output_shape)
 
     def evaluate(self, split: str | None = None) -> dict[str, float]:
         """The loss and metrics on "test", "validation" or "train"; by default on test, else validation."""
@@ -102,7 +124,10 @@ class Model:
 
     def samples(self, values: Any, source: str) -> Array:
         """The values, checked, as rows that the model takes. Errors name `source`."""
-        samples = as_samples(values, self.checkpoint.description, source)
+        if isinstance(self.source, ImportedInputs):
+            samples = self.source.samples(values, source)
+        else:
+            samples = as_samples(values, self.checkpoint.description, source)
         check_ids(self.pipeline, samples, source)
         return samples
 
@@ -134,11 +159,13 @@ class Model:
     def _labelled(self, path: Path) -> Split:
         if not path.exists():
             raise InputError(f"{path}: expected labelled data, found nothing there.")
-        return self.checkpoint.experiment.data.source.read_labelled(path, self.checkpoint.description)
+        return self.source.read_labelled(path, self.checkpoint.description)
 
     def splits(self) -> dict[str, Split]:
         """Of the model's own source, read anew."""
         saved = self.checkpoint
+        if saved.description.imported:
+            raise InputError(f"{self.path} has no data of its own. Give labelled samples with --data PATH.")
         description, splits = load_splits(
             saved.experiment.data, saved.experiment.seed, saved.description.table
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, PlainValidator, PositiveInt, field_validator
@@ -86,6 +86,10 @@ class Scope(ABC):
     @abstractmethod
     def update(self, name: str, value: Tensor) -> None:
         """Gives a weight that is not trainable its value for the next step."""
+
+    @abstractmethod
+    def keep(self, name: str, read: Callable[[], bytes]) -> bytes:
+        """What `read` takes from a file. Checkpoints keep it, so `read` is called only for a new run."""
 
     @abstractmethod
     def uniform(self, shape: Shape) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -48,6 +49,9 @@ class LayerScope(Scope):
 
     def update(self, name: str, value: Tensor) -> None:
         self._trace.updates[f"{self._name}/{name}"] = value
+
+    def keep(self, name: str, read: Callable[[], bytes]) -> bytes:
+        return self._trace.kept.get(f"{self._name}/{name}", read)
 
     def uniform(self, shape: Shape) -> Tensor:
         self._draws += 1

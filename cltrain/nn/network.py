@@ -13,6 +13,7 @@ from cltrain.engine.graph.traversal import topological
 from cltrain.nn.blocks import Block
 from cltrain.nn.builder import Builder
 from cltrain.nn.input_ids import NO_IDS, InputIds
+from cltrain.nn.kept import Kept
 from cltrain.nn.objective import final_activation
 from cltrain.nn.pretrained.backbone import Backbone
 from cltrain.nn.trace import LayerRow, Lookup, Trace, key_of
@@ -39,7 +40,9 @@ class Network:
         outputs: int,
         input_dtype: DType = "float32",
         ids: InputIds = NO_IDS,
+        kept: Kept | None = None,
     ):
+        self.kept = Kept(dict(kept.contents), kept.sealed) if kept else Kept()
         self._ids = ids
         self._model = model
         self._blocks = blocks
@@ -109,7 +112,7 @@ class Network:
         return trace.lookups
 
     def _run(self, trace: Trace, x: Tensor) -> tuple[Tensor, list[Backbone]]:
-        trace.ids = self._ids
+        trace.ids, trace.kept = self._ids, self.kept
         builder = Builder(self._blocks, self._outputs, trace)
         output = builder.build(self._model, x)
         assert output is not None

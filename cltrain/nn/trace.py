@@ -12,6 +12,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.errors import ShapeError
 from cltrain.nn.initializers import Draw
 from cltrain.nn.input_ids import NO_IDS, InputIds
+from cltrain.nn.kept import Kept
 from cltrain.spec.problems import Place, Problem
 
 
@@ -71,6 +72,7 @@ class Trace:
     epoch: int | None = None
     """Counted from 1. None stands for an epoch in which all trains that ever does."""
     ids: InputIds = NO_IDS
+    kept: Kept = field(default_factory=Kept)
     masks: dict[Tensor, Tensor] = field(default_factory=dict)
     lookups: list[Lookup] = field(default_factory=list)
     weights: dict[str, Weight] = field(default_factory=dict)

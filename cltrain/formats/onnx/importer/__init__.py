@@ -2,8 +2,21 @@
 
 from cltrain.formats.onnx.importer.files import load_model
 from cltrain.formats.onnx.importer.graph import ImportedGraph
-from cltrain.formats.onnx.importer.reading import UnknownOutput, read_graph
+from cltrain.formats.onnx.importer.layouts import takes_channels_first
+from cltrain.formats.onnx.importer.reading import UnknownOutput, read_single
 from cltrain.formats.onnx.importer.rules import Host
 from cltrain.formats.onnx.importer.running import apply_graph, run_model
+from cltrain.formats.onnx.importer.skeleton import from_skeleton, to_skeleton
 
-__all__ = ["Host", "ImportedGraph", "UnknownOutput", "apply_graph", "load_model", "read_graph", "run_model"]
+__all__ = [
+    "Host",
+    "ImportedGraph",
+    "UnknownOutput",
+    "apply_graph",
+    "from_skeleton",
+    "load_model",
+    "read_single",
+    "run_model",
+    "takes_channels_first",
+    "to_skeleton",
+]

@@ -24,13 +24,15 @@ def apply_node(call: Call, values: Mapping[str, Value]) -> dict[str, Value]:
         with np.errstate(all="ignore"):
             operands = [values[name] if name else None for name in node.inputs]
             result = RULES[node.kind](call, *operands, **node.attributes)
-            results = list(result) if isinstance(result, list | tuple) else [result]
+            results = result if isinstance(result, list) else [result]
             if any(node.outputs[len(results) :]):
                 raise ShapeError(f"its output '{max(node.outputs[len(results) :])}' is not supported")
             outputs = {name: value for name, value in zip(node.outputs, results, strict=False) if name}
             arrays = [value for value in given if not isinstance(value, Laid)]
             if len(arrays) == len(given):
                 return {name: _worked_out(call, value, arrays) for name, value in outputs.items()}
+            if call.rebatching:
+                call.rebatching.follow(node, values, outputs)
             return outputs
     except _FAULTS as error:
         shapes = ", ".join(str(value.shape) for value in given)

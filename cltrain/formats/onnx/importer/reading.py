@@ -8,7 +8,7 @@ from onnx import ModelProto, ValueInfoProto
 
 from cltrain.engine.graph.dtypes import Array, as_array
 from cltrain.errors import InputError, ShapeError
-from cltrain.formats.onnx.importer.functions import MOST_NODES, without_functions
+from cltrain.formats.onnx.importer.functions import MOST_NODES, plain_squeezes, without_functions
 from cltrain.formats.onnx.importer.graph import ImportedGraph, Input, Node
 from cltrain.formats.onnx.importer.nodes import apply_node
 from cltrain.formats.onnx.importer.rules import MOST_COMPUTED, RULES, Budget, Call, attributes_of
@@ -39,12 +39,21 @@ def read_graph(
         raise InputError(f"{str(error).rstrip('.')}.") from error
 
 
+def read_single(model: ModelProto, output: str | None = None) -> ImportedGraph:
+    """The graph of one output, by default the first, which must follow from one input."""
+    graph = read_graph(model, [model.graph.output[0].name if output is None else output])
+    if len(graph.inputs) != 1:
+        found = f"{len(graph.inputs)}: {', '.join(map(str, graph.inputs))}" if graph.inputs else "none"
+        raise InputError(f"expected '{graph.outputs[0]}' to follow from one input, found {found}.")
+    return graph
+
+
 def _read(model: ModelProto, outputs: Sequence[str] | None, given: Mapping[str, Array]) -> ImportedGraph:
     opset, body = opset_of(model), model.graph
     stored = {tensor.name: tensor for tensor in body.initializer}
     # Files of before IR version 4 list their weights among the inputs.
     declared = {each.name: each for each in body.input if each.name not in stored}
-    nodes = [Node.of(proto) for proto in body.node]
+    nodes = [Node.of(proto) for proto in plain_squeezes(body.node)]
     wanted = tuple(_find(name, nodes, declared) for name in outputs or ())
     wanted = wanted or tuple(each.name for each in body.output)
     nodes, sources = _needed(nodes, wanted, set(given))
@@ -77,7 +86,7 @@ def opset_of(model: ModelProto) -> int:
 
 
 def _find(name: str, nodes: Sequence[Node], inputs: Mapping[str, object]) -> str:
-    if name and any(name in node.outputs for node in nodes):
+    if name in inputs or (name and any(name in node.outputs for node in nodes)):
         return name
     if named := [node.outputs[0] for node in nodes if node.name == name and node.outputs]:
         return named[0]

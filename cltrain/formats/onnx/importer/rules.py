@@ -6,7 +6,7 @@ that a rule does not name is refused instead of being ignored.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeVar
@@ -15,9 +15,10 @@ from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.errors import ShapeError
 from cltrain.formats.onnx.importer.graph import Node
+from cltrain.formats.onnx.importer.rebatching import Rebatching
 from cltrain.formats.onnx.importer.values import Value
 
-Rule = Callable[..., Value | Sequence[Value]]
+Rule = Callable[..., Value | list[Value]]
 AnyRule = TypeVar("AnyRule", bound=Rule)
 RULES: dict[str, Rule] = {}
 MOST_COMPUTED = 2**28
@@ -68,5 +69,9 @@ class Call:
     budget: Budget
     host: Host = field(default_factory=Host)
     weight_names: Mapping[str, str] = field(default_factory=dict)
-    as_written: Mapping[str, Shape] | None = None
-    """Where a file for one batch size runs at another: the shapes that its values have at its own."""
+    rebatching: Rebatching | None = None
+
+    def works_along(self, x: Value, axes: range) -> None:
+        """Tells of the axes along which the operator combines the values of its first input, x."""
+        if self.rebatching:
+            self.rebatching.refuse(self.node.inputs[0], x, axes)

@@ -6,13 +6,14 @@ import numpy as np
 from onnx import ModelProto
 
 from cltrain.engine import Device, Tensor, jit, open_device
-from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
 from cltrain.errors import ShapeError
 from cltrain.formats.onnx.importer.graph import ImportedGraph
 from cltrain.formats.onnx.importer.nodes import apply_node
 from cltrain.formats.onnx.importer.reading import read_graph
+from cltrain.formats.onnx.importer.rebatching import Rebatching
 from cltrain.formats.onnx.importer.rules import Budget, Call, Host
 from cltrain.formats.onnx.importer.values import Laid, Value, lay, tensor_of
 
@@ -24,11 +25,11 @@ def apply_graph(
     graph: ImportedGraph, inputs: Sequence[Laid], weights: Mapping[str, Tensor], host: Host | None = None
 ) -> list[Laid]:
     """The graph's outputs. `weights` are by `Weight.name`. Raises a ShapeError that names the node."""
-    batch, as_written = next((x.shape[0] for x in inputs if x.ndim), 1), None
-    if graph.fixed_batch not in (None, batch):
-        twins = [_at_batch(x, graph.fixed_batch) for x in inputs]
-        as_written = {name: value.shape for name, value in _values(graph, twins, weights, Host()).items()}
-    values = _values(graph, inputs, weights, host or Host(), as_written)
+    batch, written, rebatching = next((x.shape[0] for x in inputs if x.ndim), 1), graph.fixed_batch, None
+    if written and written != batch:
+        own = _values(graph, [_at_batch(x, written) for x in inputs], weights, Host())
+        rebatching = Rebatching(written, batch, {name: value.shape for name, value in own.items()})
+    values = _values(graph, inputs, weights, host or Host(), rebatching)
     outputs = [lay(values[name]) for name in graph.outputs]
     for tensor in topological(output.tensor for output in outputs):
         if tensor.size > MOST_IN_VALUE * batch:
@@ -46,7 +47,7 @@ def _values(
     inputs: Sequence[Laid],
     weights: Mapping[str, Tensor],
     host: Host,
-    as_written: Mapping[str, Shape] | None = None,
+    rebatching: Rebatching | None = None,
 ) -> dict[str, Value]:
     values: dict[str, Value] = dict(graph.constants)
     values |= {key: Laid(weights[each.name], each.order) for key, each in graph.weights.items()}
@@ -54,7 +55,7 @@ def _values(
         values[name] = x.holding(x.tensor.astype(declared.dtype))
     names, budget = {key: each.name for key, each in graph.weights.items()}, Budget()
     for node in graph.nodes:
-        values |= apply_node(Call(node, graph.opset, budget, host, names, as_written), values)
+        values |= apply_node(Call(node, graph.opset, budget, host, names, rebatching), values)
     return values
 
 

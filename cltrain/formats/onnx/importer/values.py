@@ -77,7 +77,11 @@ def tensor_of(value: Value, order: Order | None = None) -> Tensor:
     if not isinstance(value, Laid):
         return constant(value.reshape((1,) * added + value.shape).transpose(order))
     held = (*range(added), *(axis + added for axis in value.order))
-    return value.tensor.reshape(*(1,) * added, *value.tensor.shape).permute(*map(held.index, order))
+    tensor, moves = value.tensor.reshape(*(1,) * added, *value.tensor.shape), list(map(held.index, order))
+    moved = [axis for axis in moves if tensor.shape[axis] > 1]
+    if moved == sorted(moved):  # So that a final softmax is still seen behind axes of length 1.
+        return tensor.reshape(*(tensor.shape[axis] for axis in moves))
+    return tensor.permute(*moves)
 
 
 def align(*values: Value) -> tuple[Order, list[Tensor]]:

@@ -106,9 +106,13 @@ def softmax(call: Call, value: Value, axis: int | None = None) -> Value:
     function = engine.softmax if call.node.kind == "Softmax" else engine.log_softmax
     x = lay(value)
     if call.opset >= 13:
-        return x.holding(function(x.tensor, x.held(-1 if axis is None else axis)))
+        along = axis_of(x, -1 if axis is None else axis)
+        call.works_along(x, range(along, along + 1))
+        order = (*(each for each in x.order if each != along), along)
+        return Laid(function(tensor_of(x, order)), order)
     # Older opsets take all the axes from `axis` on as one.
     first = axis_of(x, 1 if axis is None else axis)
+    call.works_along(x, range(first, x.ndim))
     rows = tensor_of(reshaped(x, (*x.shape[:first], math.prod(x.shape[first:]))))
     return reshaped(Laid.plain(function(rows)), x.shape)
 

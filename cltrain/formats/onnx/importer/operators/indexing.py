@@ -42,7 +42,8 @@ def concatenate(call: Call, *values: Value, axis: int) -> Value:
     if not any(isinstance(part, Laid) for part in parts):
         call.budget.spend(sum(math.prod(part.shape) for part in parts))
         return np.concatenate([known(part, "inputs") for part in parts], axis)
-    if call.as_written is not None and axis:  # A token, say, that was expanded to the file's batch of 1.
+    call.works_along(values[0], range(axis, axis + 1))
+    if call.rebatching and axis:  # A token, say, that was expanded to the file's batch of 1.
         batch = max(part.shape[0] for part in parts)
         parts = [expanded(call, lay(part), (batch, *part.shape[1:])) for part in parts]
     order, tensors = align(*parts)
@@ -54,6 +55,7 @@ def split(
     call: Call, x: Value, split: Integers | None = None, axis: int = 0, num_outputs: int | None = None
 ) -> list[Value]:
     axis, count = axis_of(x, axis), len(call.node.outputs)
+    call.works_along(x, range(axis, axis + 1))
     length, most = x.shape[axis], -(-x.shape[axis] // count)
     sizes = (
         [most] * (count - 1) + [length - most * (count - 1)] if split is None else integers(split, "split")
@@ -78,10 +80,13 @@ def sliced(
     parts = {}
     for axis, start, end, step in zip(along, firsts, integers(ends, "ends"), strides, strict=True):
         parts[axis_of(x, axis)] = slice(max(start, -x.shape[axis]), end, step)
-    if call.as_written is not None:  # Some exporters spell out the whole of the batch.
-        for axis, n in enumerate(call.as_written[call.node.inputs[0]]):
-            if n != x.shape[axis] and range(n)[parts.get(axis, slice(0))] == range(n):
+    if call.rebatching:  # Some exporters spell out the whole of the batch.
+        for axis in call.rebatching.axes(call.node.inputs[0], x):
+            written = range(call.rebatching.shapes[call.node.inputs[0]][axis])
+            if written[parts.get(axis, slice(0))] == written:
                 del parts[axis]
+    for axis in parts:
+        call.works_along(x, range(axis, axis + 1))
     return _cut(x, parts)
 
 
@@ -115,15 +120,14 @@ def padded(
     along = range(data.ndim) if axes is None else [axis_of(data, a) for a in integers(axes, "axes")]
     amounts = integers(pads, "pads")
     sides = dict(zip(along, zip(amounts[: len(along)], amounts[len(along) :], strict=True), strict=True))
-    crops = {a: slice(max(-lo, 0), max(data.shape[a] + min(hi, 0), 0)) for a, (lo, hi) in sides.items()}
-    x = lay(_cut(data, crops))
+    x, crops = lay(data), {a: slice(max(-lo, 0), min(hi, 0) or None) for a, (lo, hi) in sides.items()}
     widths = [tuple(max(n, 0) for n in sides.get(axis, (0, 0))) for axis in x.order]
     if mode == "constant":
         fill = known(0 if value is None else value, "constant value")
-        return x.holding(pad(x.tensor, widths, fill.item() if fill.size else 0))
+        return _cut(x.holding(pad(x.tensor, widths, fill.item() if fill.size else 0)), crops)
     if mode not in ("edge", "reflect", "wrap"):
         raise ShapeError(f"the mode '{mode}' is not supported")
-    tensor = x.tensor
+    tensor = lay(_cut(x, crops)).tensor
     for axis, (before, after) in enumerate(widths):
         if before or after:
             call.budget.spend(before + tensor.shape[axis] + after)

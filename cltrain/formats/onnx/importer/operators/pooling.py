@@ -1,7 +1,9 @@
 """Pooling."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from cltrain import engine
 from cltrain.engine import Tensor, full, pad
@@ -14,7 +16,7 @@ from cltrain.formats.onnx.importer.operators.windows import (
     window_of,
 )
 from cltrain.formats.onnx.importer.rules import Call, operator
-from cltrain.formats.onnx.importer.values import Laid, Value, channels_last, tensor_of
+from cltrain.formats.onnx.importer.values import Laid, Value, channels_last, reshaped, tensor_of, transposed
 
 
 def _rounded_up(window: Window, images: Tensor) -> Window:
@@ -26,6 +28,18 @@ def _rounded_up(window: Window, images: Tensor) -> Window:
         overhang = -room % stride
         sides.append((before, after + overhang * (room + overhang < before + length)))
     return replace(window, padding=(sides[0], sides[1]))
+
+
+def _axis_by_axis(rule: Callable[..., Value], call: Call, x: Value, pads: Sizes, **sizes: Sizes) -> Value:
+    """For more axes than the engine's windows have. A maximum or a mean can be taken along each in turn."""
+    count = x.ndim - 2
+    for axis in range(count):
+        own = {key: each and [each[axis]] for key, each in sizes.items()}
+        before, length, after = x.shape[: 2 + axis], x.shape[2 + axis], x.shape[3 + axis :]
+        rows = transposed(reshaped(x, (math.prod(before), length, math.prod(after))), (0, 2, 1))
+        y = rule(call, rows, pads=pads and [pads[axis], pads[count + axis]], **own)
+        x = reshaped(transposed(y, (0, 2, 1)), (*before, y.shape[2], *after))
+    return x
 
 
 @operator("MaxPool")
@@ -41,6 +55,11 @@ def max_pool(
     storage_order: int = 0,
 ) -> Value:
     """`storage_order` concerns only the second output, which is not supported."""
+    if x.ndim > 4:
+        one = partial(max_pool, auto_pad=auto_pad, ceil_mode=ceil_mode)
+        return _axis_by_axis(
+            one, call, x, pads, kernel_shape=kernel_shape, dilations=dilations, strides=strides
+        )
     images = as_images(x)
     window = auto_padded(window_of(x.ndim, kernel_shape, strides, dilations, pads), images, auto_pad)
     window = _rounded_up(window, images) if ceil_mode and auto_pad != "VALID" else window
@@ -61,6 +80,13 @@ def average_pool(
     pads: Sizes = None,
     strides: Sizes = None,
 ) -> Value:
+    if x.ndim > 4:
+        one = partial(
+            average_pool, auto_pad=auto_pad, ceil_mode=ceil_mode, count_include_pad=count_include_pad
+        )
+        return _axis_by_axis(
+            one, call, x, pads, kernel_shape=kernel_shape, dilations=dilations, strides=strides
+        )
     images = as_images(x)
     written = auto_padded(window_of(x.ndim, kernel_shape, strides, dilations, pads), images, auto_pad)
     window = _rounded_up(written, images) if ceil_mode and auto_pad != "VALID" else written

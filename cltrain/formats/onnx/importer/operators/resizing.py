@@ -3,7 +3,7 @@
 import functools
 import math
 import operator as python
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from cltrain.formats.onnx.importer.rules import Call, operator
 from cltrain.formats.onnx.importer.values import Laid, Value, axis_of, known, lay
 
 _MOST_TAPS = 256
-_ROUNDING = {
+_ROUNDING: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
     "floor": np.floor,
@@ -161,15 +161,13 @@ def resize(
     )
     regions = list(zip(corners[: len(along)], corners[len(along) :], strict=True))
     if news:
-        if call.as_written is not None and 0 in along:
+        if call.rebatching and 0 in along:
             news[along.index(0)] = x.shape[0]
         factors = [new / old for new, old in zip(news, olds, strict=True)]
         if keep_aspect_ratio_policy != "stretch":
             factor = {"not_larger": min(factors), "not_smaller": max(factors)}[keep_aspect_ratio_policy]
             factors, news = [factor] * len(olds), [int(old * factor + 0.5) for old in olds]
-        found = [
-            _Axis(old, int(new), *rest) for old, new, *rest in zip(olds, news, factors, regions, strict=True)
-        ]
+        found = [_Axis(*each) for each in zip(olds, map(int, news), factors, regions, strict=True)]
     else:
         found = [_scaled(*each) for each in zip(olds, factors, regions, strict=True)]
     method = _Method(

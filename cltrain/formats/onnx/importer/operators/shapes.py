@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.tensor import common_shape
-from cltrain.errors import ShapeError
 from cltrain.formats.onnx.importer.rules import Call, operator
 from cltrain.formats.onnx.importer.values import (
     Integers,
@@ -21,29 +19,9 @@ from cltrain.formats.onnx.importer.values import (
 )
 
 
-def _at_this_batch(call: Call, x: Value) -> Shape | None:
-    """The result's shape, where the file spells out its own batch size and x has another."""
-    if call.as_written is None:
-        return None
-    old, new = call.as_written[call.node.inputs[0]], call.as_written[call.node.outputs[0]]
-    if old == x.shape:
-        return None
-    grown = [axis for axis in range(x.ndim) if old[axis] != x.shape[axis]]
-    outer = math.prod(old[: grown[0]])
-    starts = [axis for axis in range(len(new)) if math.prod(new[:axis]) == outer]
-    # The batch is an axis of its own, or merged into the one before it, or into the one after.
-    own = [axis for axis in starts if new[axis] == old[grown[0]]]
-    before = [axis for axis in range(len(new)) if math.prod(new[: axis + 1]) == outer * old[grown[0]]]
-    merged = before if outer > 1 and len(new) < len(old) else []
-    axis = next(iter(own or merged or starts), None)
-    if len(grown) > 1 or axis is None:
-        raise ShapeError("the file is written for one batch size. Export it with a dynamic batch axis")
-    return (*new[:axis], new[axis] * x.shape[grown[0]] // old[grown[0]], *new[axis + 1 :])
-
-
 @operator("Reshape")
 def reshape(call: Call, x: Value, shape: Value, allowzero: int = 0) -> Value:
-    if rebatched := _at_this_batch(call, x):
+    if call.rebatching and (rebatched := call.rebatching.reshaping(call.node, x)):
         return reshaped(x, rebatched)
     sizes = [x.shape[a] if n == 0 and not allowzero else n for a, n in enumerate(integers(shape, "shape"))]
     if sizes.count(-1) == 1 and math.prod(x.shape) % math.prod(sizes) == 0:
@@ -58,6 +36,8 @@ def flatten(call: Call, x: Value, axis: int = 1) -> Value:
 
 @operator("Squeeze")
 def squeeze(call: Call, x: Value, axes: Integers | None = None) -> Value:
+    if call.rebatching and (rebatched := call.rebatching.reshaping(call.node, x)):
+        return reshaped(x, rebatched)
     if axes is None:
         return reshaped(x, [n for n in x.shape if n != 1])
     dropped = {axis_of(x, axis) for axis in integers(axes, "axes")}

@@ -12,7 +12,7 @@ Sizes = Sequence[int] | None
 
 def as_images(x: Value) -> Tensor:
     if x.ndim not in (3, 4):
-        raise ShapeError("only windows over one or two axes are supported")
+        raise ShapeError("expected a sequence or an image; convolutions over three axes are not supported")
     tensor = tensor_of(x, channels_last(x.ndim))
     return tensor if x.ndim == 4 else tensor[:, None]
 

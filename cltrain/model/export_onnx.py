@@ -12,6 +12,7 @@ from cltrain.engine import Tensor
 from cltrain.errors import InputError
 from cltrain.formats.onnx import to_onnx
 from cltrain.model.export_table import add_columns
+from cltrain.model.imported_onnx import FACTS, facts_of
 
 if TYPE_CHECKING:
     from cltrain.model.trained import Model
@@ -30,6 +31,7 @@ def onnx_bytes(model: Model) -> bytes:
     proto = to_onnx(infer, saved.weights, saved.description.input_shape, saved.experiment.name)
     classes = () if pipeline.objective.embeds else pipeline.objective.targets.classes
     names: dict[str, object] = {"classes": classes, "columns": saved.description.columns}
+    names[FACTS] = facts_of(saved)
     if saved.description.table:
         names["inputs"] = add_columns(proto, saved.description.table)
     onnx.helper.set_model_props(

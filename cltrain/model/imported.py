@@ -16,9 +16,10 @@ from cltrain.model.factory import build_network
 from cltrain.nn.kept import Kept
 from cltrain.nn.network import Network
 from cltrain.spec.problems import ConfigError
+from cltrain.spec.values import plain
 from cltrain.spec.writer import write_text
 
-_MOST_CLASSES = 1_000_000
+_MOST_CLASSES, _MOST_IN_SAMPLE = 1_000_000, 2**28
 _BATCH_VALUES, _LARGEST_BATCH = 2**22, 128
 _IMAGENET = Scaling(
     mean=(123.675, 116.28, 103.53),
@@ -40,6 +41,8 @@ def imported_checkpoint(
     free_axes: Sequence[int] = (),
 ) -> Checkpoint:
     """`layers` take samples of `input_shape`, in the file's own layout."""
+    if math.prod(input_shape) > _MOST_IN_SAMPLE:
+        raise InputError(f"{path}: its input is past the limit of {_MOST_IN_SAMPLE:,} values for a sample.")
     experiment = made_up_experiment(path, layers, input_shape, kept)
     network, file_shape = network_of(path, experiment, input_shape), None
     if len(network.output_shape) > 1 and math.prod(network.output_shape) == max(network.output_shape):
@@ -64,7 +67,7 @@ def made_up_experiment(
     batch_size = min(_LARGEST_BATCH, 1 << max(_BATCH_VALUES // math.prod(input_shape), 1).bit_length() - 1)
     data = {"source": {"random": {"shape": list(input_shape)}}, "batch_size": batch_size, "transforms": []}
     name = re.sub(r"[^\w-]+", "_", path.stem)
-    config = write_text({"name": name, "data": data, "model": layers, **sections})
+    config = write_text({"name": name, "data": data, "model": plain(layers), **sections})
     return parse_experiment(config, str(path)).keeping(kept or Kept(sealed=True))
 
 

@@ -64,7 +64,7 @@ def open_onnx(path: Path) -> Checkpoint:
     names = notes.get("classes")
     saved = imported_checkpoint(
         path,
-        [{"onnx": {"path": "model.onnx", "data_format": "channels_last"}}],
+        [{"onnx": {"path": path.name.replace("$", "_"), "data_format": "channels_last"}}],
         {f"{_LAYER}/{name}": array for name, array in graph.arrays.items()},
         tuple(size or _USUAL_SIZE for size in sizes),
         is_first,

@@ -13,6 +13,7 @@ from cltrain.model.init_from import carried_weights, read_origin
 from cltrain.model.matching_transforms import transforms_of_origin, transforms_of_pretraining
 from cltrain.model.pipeline import Pipeline, build_pipeline
 from cltrain.nn.kept import Kept
+from cltrain.nn.layers.imported import with_transforms_inside
 from cltrain.nn.network import Network
 from cltrain.nn.outline import Outline
 from cltrain.nn.pretrained import hub
@@ -53,6 +54,11 @@ def prepare_start(experiment: Experiment, resumed: Checkpoint | None = None) -> 
         network.given = {name: np.broadcast_to(0.0, each.shape) for name, each in network.weights.items()}
     elif origin:
         network.given = carried_weights(experiment.train, origin, network, dataset.description)
+    for name in with_transforms_inside(network.kept) if dataset.transforms else ():
+        message = (
+            f"{name} was exported with its transforms inside, and takes raw values. Set 'transforms: []'."
+        )
+        _log.warning("%s", section.error(message, "transforms"))
     return Start(experiment.keeping(network.kept), dataset, pipeline)
 
 

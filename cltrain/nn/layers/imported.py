@@ -11,6 +11,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.traversal import topological
 from cltrain.errors import InputError, ShapeError
 from cltrain.nn.initializers import Draw
+from cltrain.nn.kept import Kept
 from cltrain.nn.layer import Layer, Scope, show_shape
 from cltrain.spec.problems import closest
 
@@ -101,6 +102,20 @@ class Onnx(Layer):
         moves = y.ndim > 2 and (follows_convolution or self.data_format == "channels_first")
         result = tensor_of(y, channels_last(y.ndim) if moves else None).astype("float32")
         return result if result.ndim > 1 else result[:, None]
+
+
+def with_transforms_inside(kept: Kept) -> list[str]:
+    """The layers that are models which cltrain exported."""
+    graphs = {
+        name.removesuffix(f"/{GRAPH}"): each
+        for name, each in kept.contents.items()
+        if name.endswith(f"/{GRAPH}")
+    }
+    if not graphs:
+        return []
+    from cltrain.formats.onnx.importer import from_skeleton
+
+    return [name for name, content in graphs.items() if from_skeleton(content).is_own]
 
 
 class _NoSuchOutput(InputError):

@@ -14,7 +14,8 @@ from cltrain.formats.onnx.importer.rules import RULES
 
 DOCS = Path(__file__).parents[3] / "docs" / "import.md"
 TYPES = {onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL, onnx.TensorProto.INT32, onnx.TensorProto.INT64}
-LEFT_OUT = "convtranspose_3d|with_argmax|training_mode|^test_training_dropout(_default)?(_mask)?$"
+# The last one counts the overhang of ceil_mode, and onnxruntime does not.
+LEFT_OUT = "convtranspose_3d|argmax_2d|training_mode|training_dropout(_default)?(_mask)?$|1_ceil_mode_is_True"
 # These operators' inputs decide shapes, from this place on, and so must be constants.
 CONSTANT_FROM = {"Range": 0, "ConstantOfShape": 0, "Resize": 1, "Upsample": 1, "Pad": 1}
 

@@ -74,6 +74,8 @@ class ImportedGraph:
     """By the name that nodes read."""
     arrays: Mapping[str, Array] = field(default_factory=dict)
     """The file's values of the weights, as they are held, by `Weight.name`."""
+    is_own: bool = False
+    """Whether cltrain exported it, with its transforms inside."""
 
     @property
     def fixed_batch(self) -> int | None:

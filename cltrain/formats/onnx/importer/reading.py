@@ -66,7 +66,10 @@ def _read(model: ModelProto, outputs: Sequence[str] | None, given: Mapping[str, 
         raise ValueError(f"it is damaged: nothing gives the value '{missing[0]}'")
     constants = {name: array_of(stored[name]) for name in stored if name in sources and name not in inputs}
     nodes, from_storage = _fold(nodes, constants, opset)
-    return with_weights(ImportedGraph(opset, inputs, wanted, tuple(nodes), constants), from_storage)
+    graph = ImportedGraph(
+        opset, inputs, wanted, tuple(nodes), constants, is_own=model.producer_name == "cltrain"
+    )
+    return with_weights(graph, from_storage)
 
 
 def opset_of(model: ModelProto) -> int:

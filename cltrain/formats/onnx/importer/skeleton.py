@@ -21,6 +21,7 @@ class _Ends(BaseModel):
     outputs: tuple[str, ...]
     unread: tuple[str, ...]
     weights: dict[str, Weight]
+    is_own: bool
 
 
 def to_skeleton(graph: ImportedGraph) -> bytes:
@@ -34,7 +35,11 @@ def to_skeleton(graph: ImportedGraph) -> bytes:
     body = helper.make_graph(nodes, "imported", [], [], constants)
     model = helper.make_model(body, opset_imports=[helper.make_opsetid("", graph.opset)])
     ends = _Ends(
-        inputs=dict(graph.inputs), outputs=graph.outputs, unread=tuple(unread), weights=dict(graph.weights)
+        inputs=dict(graph.inputs),
+        outputs=graph.outputs,
+        unread=tuple(unread),
+        weights=dict(graph.weights),
+        is_own=graph.is_own,
     )
     helper.set_model_props(model, {"cltrain": ends.model_dump_json()})
     return bytes(model.SerializeToString())
@@ -60,4 +65,6 @@ def from_skeleton(content: bytes) -> ImportedGraph:
             raise ValueError("a weight's axes do not fit its shape")
     except (DecodeError, ValueError, IndexError) as error:
         raise InputError(f"its ONNX graph is damaged: {str(error).rstrip('.')}.") from error
-    return ImportedGraph(opset, ends.inputs, ends.outputs, tuple(nodes), constants, ends.weights)
+    return ImportedGraph(
+        opset, ends.inputs, ends.outputs, tuple(nodes), constants, ends.weights, is_own=ends.is_own
+    )

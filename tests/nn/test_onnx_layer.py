@@ -1,0 +1,122 @@
+"""`- onnx: {path, output}` as a backbone, from the command line."""
+
+import h5py
+import numpy as np
+import pytest
+
+import cltrain
+from cltrain.model.checkpoint import read_checkpoint
+from tests.formats.onnx_import.files import backbone, draw, parsed, peer_outputs, saved
+from tests.formats.onnx_import.test_exporters import keras_model
+from tests.nn.networks import network_of
+from tests.photos import TINY, class_folders
+
+SOURCE = "{image_folder: photos}"
+
+
+def model(options=""):
+    return f"[onnx: {{path: net.onnx, output: features, {options}}}, global_avg_pool, dense: $outputs]"
+
+
+@pytest.fixture
+def file(tmp_path):
+    class_folders(tmp_path / "photos")
+    return backbone(tmp_path / "net.onnx", batch=1)
+
+
+def weights_of(path):
+    return {name.removeprefix("onnx_1/"): array for name, array in read_checkpoint(path).weights.items()}
+
+
+@pytest.mark.parametrize(
+    ("trainable", "epochs", "moves"),
+    [("true", 1, True), ("false", 1, False), ("{from_epoch: 2}", 1, False), ("{from_epoch: 2}", 2, True)],
+)
+def test_trainable_decides_for_weights_and_statistics(cli, tmp_path, file, trainable, epochs, moves):
+    before = cltrain.load(file).checkpoint.weights
+    cli.fit(SOURCE, f"train.epochs={epochs}", model=model(f"trainable: {trainable}"))
+    after = weights_of(tmp_path / "run/last.h5")
+    assert after["kernel"].shape == (3, 3, 3, 4)
+    assert "head" not in after
+    for name in ("kernel", "gamma", "beta", "mean", "variance"):
+        assert np.array_equal(after[name], before[f"onnx_1/{name}"]) != moves, name
+
+
+def test_a_run_predicts_resumes_and_exports_without_the_file(cli, tmp_path, file):
+    assert cli.fit(SOURCE, "train.epochs=6", model=model())["metrics"]["accuracy"] == 1
+    cli("fit", "tiny.yaml", "train.epochs=6", "train.max_steps=3", "--out", "cut")
+    file.unlink()
+    cli("fit", "tiny.yaml", "train.max_steps=100", "--out", "cut", "--resume")
+    whole, resumed = (weights_of(tmp_path / run / "last.h5") for run in ("run", "cut"))
+    np.testing.assert_equal(resumed, whole)
+    pixels = np.random.default_rng(0).integers(0, 256, (7, 8, 8, 3)).astype("f4")
+    expected = cltrain.load("cut", device="numpy").predict(pixels)
+    np.testing.assert_allclose(peer_outputs(cli.json("export", "cut")["file"], pixels), expected, atol=1e-4)
+
+
+def test_a_checkpoint_never_opens_the_file_that_it_names(cli, file):
+    cli.fit(SOURCE, "train.epochs=1", model=model())
+    with h5py.File("run/best.h5", "a") as checkpoint:
+        checkpoint["kept/onnx_1/graph"][:40] = 0
+    assert "graph is damaged" in cli("predict", "run", "photos", status=2).err
+    with h5py.File("run/best.h5", "a") as checkpoint:
+        del checkpoint["kept"]
+    assert "lacks /kept/onnx_1/graph" in cli("predict", "run", "photos", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("model.0.output=feature", ["Did you mean 'features'?", "p  (GlobalAveragePool)", "logits  (Gemm)"]),
+        ("model.0.output=kernel", ["no value 'kernel'"]),
+        ("model.0.path=absent.onnx", ["absent.onnx: cannot read it"]),
+        ("data.source.channels=1", ["takes input (batch, 8, 8, 3)", "'channels: 3'"]),
+    ],
+)
+def test_mistakes_are_explained(cli, tmp_path, file, override, words):
+    (tmp_path / "tiny.yaml").write_text(TINY.format(source=SOURCE, model=model()))
+    message = cli("check", "tiny.yaml", override, status=2).err
+    assert all(each in message for each in ["model[0] onnx", *words]), message
+
+
+def test_an_export_as_a_backbone_warns_of_its_own_transforms(cli, file):
+    cli.fit(SOURCE, "train.epochs=1")
+    cli("export", "run", "-o", "own.onnx")
+    again = "model=[onnx: own.onnx, dense: $outputs]"
+    assert "'transforms: []'" in cli("check", "tiny.yaml", again).err
+    assert not cli("check", "tiny.yaml", again, "data.transforms=[]").err
+
+
+@pytest.mark.parametrize(("output", "shape"), [("b", (5, 5, 4)), ("last", (5, 5, 4)), ("logits", (5,))])
+def test_outputs_are_channels_last_however_the_file_has_them(tmp_path, output, shape):
+    path = saved(tmp_path / "keras.onnx", keras_model())
+    assert network_of(f"model: [onnx: {{path: {path}, output: {output}}}]", (9, 9, 3)).output_shape == shape
+
+
+def test_what_trains(tmp_path):
+    text = """(float[N, 4] x) => (float[N, 4] y) {
+        centred = Add (x, centre)
+        a = MatMul (centred, tied)
+        b = Add (a, zeros)
+        c = MatMul (b, tied)
+        d = Add (c, zeros)
+        e = Mul (d, half)
+        y = Div (e, spread)
+    }"""
+    proto = parsed(text, centre=(4,), tied=(4, 4), zeros=np.zeros(4), half=0.5, spread=(4,))
+    network = network_of(f"model: [onnx: {saved(tmp_path / 'm.onnx', proto)}]", (4,))
+    assert network.trainable_in(1) == ["onnx_1/tied", "onnx_1/zeros", "onnx_1/zeros_2"]
+
+
+def test_dropout_drops_in_training_only(tmp_path):
+    from cltrain.engine import constant
+    from cltrain.engine.reference.interpreter import evaluate
+
+    text = "(float[N, 999] x) => (float[N, 999] y) { y = Dropout <ratio = 0.25> (x) }"
+    network = network_of(f"model: [onnx: {saved(tmp_path / 'm.onnx', parsed(text, 9))}]", (999,))
+    x = draw(4, 999)
+    found = evaluate({str(mode): network.forward({}, constant(x), mode).output for mode in (False, True)}, {})
+    np.testing.assert_array_equal(found["False"], x)
+    kept = found["True"] != 0
+    assert kept.mean() == pytest.approx(0.75, abs=0.03)
+    np.testing.assert_allclose(found["True"][kept], x[kept] / 0.75, rtol=1e-6)

@@ -85,7 +85,7 @@ def fit(
 
 
 def load(model: str | PathLike[str] | None = None, *, device: str | int = "auto") -> Model:
-    """The model of a run folder or a checkpoint, by default of the newest run.
+    """The model of a run folder, a checkpoint or an ONNX file, by default of the newest run.
 
     It has `predict`, `evaluate` and `export`.
     """

@@ -13,7 +13,7 @@ Overrides = Annotated[
 OptionalModel = Annotated[
     Path | None,
     Argument(
-        metavar="[MODEL]", help="A run folder or a checkpoint; by default the newest run.", show_default=False
+        metavar="[MODEL]", help="A run folder or a model file; by default the newest run.", show_default=False
     ),
 ]
 DeviceChoice = Annotated[

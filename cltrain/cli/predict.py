@@ -10,7 +10,7 @@ from cltrain.cli.output import console, print_json
 
 
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A run folder or a checkpoint.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="A run folder or a model file.")],
     inputs: Annotated[
         list[Path],
         Argument(

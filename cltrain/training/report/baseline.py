@@ -77,7 +77,7 @@ def _scores(found: Findings, output: Array) -> dict[str, float]:
         )
         sums.append(evaluate(objective.sums(batch), arrays))
         rows.append(evaluate(objective.rows(batch), arrays))
-    added = {name: np.sum([part[name] for part in sums], 0, np.float64) for name in sums[0]}
+    added = {name: np.asarray(np.sum([part[name] for part in sums], 0, np.float64)) for name in sums[0]}
     results = objective.results(added | {name: np.concatenate([x[name] for x in rows]) for name in rows[0]})
     if own.compares_samples:
         del results["loss"]  # It depends on what shares a batch.

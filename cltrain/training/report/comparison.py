@@ -41,7 +41,8 @@ def _scores(runs: Sequence[Run], keys: Sequence[Html]) -> Content:
     names = [*dict.fromkeys(name for each in scores for name in each)]
     if all("val_loss" in each for each in scores if each):
         names = [name for name in names if name.startswith("val_")]
-    same_samples = len({run.record.splits.get("validation") for run in runs if run.record}) <= 1
+    splits = (run.record.splits for run in runs if run.record)
+    same_samples = len({each.get("validation") or each.get("train") for each in splits}) <= 1
     same_loss = all(run.experiment.loss == runs[0].experiment.loss for run in runs)
     rows: list[list[Content]] = [[key] for key in keys]
     for name in names:
@@ -57,7 +58,7 @@ def _scores(runs: Sequence[Run], keys: Sequence[Html]) -> Content:
         table(["run", *names, "epoch", "weights"], rows),
         None
         if same_samples
-        else notice("The runs were not validated on the same samples, so none is ranked."),
+        else notice("The runs were scored on different samples or inputs, so none is ranked."),
         None if same_loss else notice("The runs have different losses, whose values cannot be compared."),
     )
 

@@ -41,7 +41,7 @@ class Run:
         if path.is_dir() and record is None and (last := latest_copy(path / LAST)).is_file():
             try:
                 latest = read_checkpoint(last)
-                record, experiment = latest.training and latest.training.record, latest.experiment
+                record, experiment = latest.training.record if latest.training else None, latest.experiment
             except InputError as error:
                 _log.warning("the curves end at the best epoch. %s", error)
         if saved and (record is None or len(saved.record.history) > len(record.history)):

@@ -9,7 +9,7 @@ from cltrain.model.locate import find_checkpoint
 from cltrain.model.trained import Model
 from cltrain.training.report.comparison import comparison_page
 from cltrain.training.report.findings import measure, usual_split
-from cltrain.training.report.markup import is_own_page, write_page
+from cltrain.training.report.markup import is_own_page, notice, write_page
 from cltrain.training.report.run import Run
 from cltrain.training.report.single import full_page, page_without_samples
 from cltrain.training.run_folder import REPORT
@@ -49,10 +49,13 @@ def _report_one(path: Path, output: Path | None, split: str | None, device: str)
             target = _by_default(target.with_stem(f"{target.stem}-without-samples"))
         write_page(target, page_without_samples(run, f"the data cannot be read.\n{error}"))
         return target
-    name, _ = model.split_of(splits, split or usual_split(splits))
-    found = measure(model, splits, name, lambda samples: model.evaluator(samples, f"the {name} split"))
+    name, samples = model.split_of(splits, split or usual_split(splits))
+    found = measure(model, splits, name, lambda part: model.evaluator(part, f"the {name} split"))
     fitted = [each.fit(found.description, splits["train"].inputs) for each in run.experiment.data.augment]
-    write_page(target, full_page(run, found, fitted))
+    then = run.record.splits.get(name) if run.record else None
+    changed = then is not None and then.checksum != samples.checksum()
+    remark = notice(f"The {name} split has changed since training, and the curves are of the earlier one.")
+    write_page(target, full_page(run, found, fitted, remark if changed else None))
     return target
 
 

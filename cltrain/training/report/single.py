@@ -35,7 +35,9 @@ from cltrain.training.report.run import Run
 _LAYERS_UNFOLDED, _MOST_LAYERS, _LONGEST_CONFIG = 40, 1000, 100_000
 
 
-def full_page(run: Run, found: Findings, augmentations: Sequence[Augmentation]) -> Html:
+def full_page(
+    run: Run, found: Findings, augmentations: Sequence[Augmentation], remark: Content = None
+) -> Html:
     with np.errstate(all="ignore"):  # What is not finite is shown as such.
         if found.pipeline.objective.embeds:
             details = neighbours(found)
@@ -44,7 +46,7 @@ def full_page(run: Run, found: Findings, augmentations: Sequence[Augmentation]) 
         else:
             details = class_sections(found), mistakes(found)
         examples = augmented(found, list(augmentations), run.experiment.seed)
-        return _page(run, _scores(run, found), join(details, examples))
+        return _page(run, join(remark, _scores(run, found)), join(details, examples))
 
 
 def page_without_samples(run: Run, reason: str) -> Html:

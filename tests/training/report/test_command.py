@@ -95,6 +95,13 @@ def test_when_the_data_has_moved_the_earlier_report_is_kept(cli):
     assert "t.csv" in cli("report", run, "--split", "train", status=2).err
 
 
+def test_data_that_has_changed_is_noted_on_the_page(cli):
+    run, table = kinds.prices(), Path("t.csv")
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:-5]))
+    assert "has changed" in cli("report", run, *NUMPY).err
+    assert "has changed since training" in Page(run).texts["top"]
+
+
 def fail(*_):
     raise RunError("no room")
 

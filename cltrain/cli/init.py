@@ -16,7 +16,7 @@ def init(
         Path | None,
         Argument(
             metavar="[DATA]",
-            help="A folder of images, a table or arrays; by default a sample that comes with cltrain.",
+            help="A folder of images, a table, arrays or netcl's layers; by default a bundled sample.",
             show_default=False,
         ),
     ] = None,

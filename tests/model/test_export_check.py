@@ -8,7 +8,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from cltrain.model import export_onnx, export_weights
+from cltrain.errors import RunError
+from cltrain.model import export_check, export_onnx, export_weights
 from tests.exports import lively_model
 from tests.sales import config, reviews, sales, write_table
 
@@ -108,9 +109,12 @@ def test_a_flipped_bit_in_the_weights_is_caught(cli, monkeypatch, format):
     assert_refused(cli, f"a.{format}")
 
 
-def test_a_model_that_magnifies_rounding_is_no_false_alarm(cli):
-    model, _ = lively_model(images())
-    weights = model.checkpoint.weights
-    for name in ("conv2d_1/bias", "batch_norm_1/moving_mean"):
-        weights[name] += 30_000
+def test_a_model_that_magnifies_rounding_is_no_false_alarm(cli, monkeypatch):
+    chaotic = "conv2d: {filters: 8, kernel_size: 3, padding: same, activation: tanh, repeat: 24}"
+    model, _ = lively_model(config(IMAGES, model=f"[{chaotic}, flatten, dense: $outputs]"))
+    for name, array in model.checkpoint.weights.items():
+        array *= 4 if name.endswith("kernel") else 1
     assert model.export().exists()
+    monkeypatch.setattr(export_check, "_rounding_noise", lambda *_: 0)
+    with pytest.raises(RunError, match="where the model gives"):
+        model.export()

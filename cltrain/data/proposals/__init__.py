@@ -3,10 +3,12 @@
 from cltrain.data.proposals.arrays import propose_for_arrays
 from cltrain.data.proposals.base import Proposal, Proposer, Request
 from cltrain.data.proposals.images import propose_for_images
+from cltrain.data.proposals.netcl import propose_for_netcl
 from cltrain.data.proposals.tables import propose_for_tables
 from cltrain.errors import InputError
 
 PROPOSERS: tuple[Proposer, ...] = (
+    propose_for_netcl,
     propose_for_images,
     propose_for_arrays,
     propose_for_tables,

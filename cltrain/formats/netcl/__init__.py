@@ -1,0 +1,1 @@
+"""The layer lists and model files of netcl, another OpenCL trainer."""

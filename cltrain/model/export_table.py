@@ -45,6 +45,11 @@ def add_columns(model: onnx.ModelProto, encoding: TableEncoding) -> dict[str, st
     graph.value_info.append(
         helper.make_tensor_value_info(_ENCODED, onnx.TensorProto.FLOAT, ["batch", encoding.width])
     )
+    graph.value_info.extend(  # onnx 1.16's checker crashes on a value whose type it cannot infer.
+        helper.make_tensor_value_info(node.output[0], onnx.TensorProto.STRING, ["batch", "tokens"])
+        for node in writer.nodes
+        if node.op_type == "Tokenizer"
+    )
     domains = sorted({node.domain for node in writer.nodes} - {""})
     model.opset_import.extend(helper.make_opsetid(domain, _VERSIONS[domain]) for domain in domains)
     return names

@@ -33,12 +33,24 @@ def _quoted(names: Sequence[str]) -> str:
     )
 
 
+def _chosen_arrays(path: Path) -> tuple[dict[str, str], str]:
+    """All names by their lower case, and what follows `x` and `y` in those to read."""
+    names = {name.lower(): name for name in read_arrays(path, lambda name: False)[1]}
+    return names, next((each for each in _SUFFIXES if f"x{each}" in names), "")
+
+
+def labelled_shape(path: Path) -> tuple[int, ...]:
+    """That of the inputs that `labelled_arrays` would read; () if there are none."""
+    _, suffix = _chosen_arrays(path)
+    arrays, _ = read_arrays(path, lambda name: name.lower() == f"x{suffix}")
+    return next((array.shape for array in arrays.values()), ())
+
+
 def labelled_arrays(path: Path, description: DataDescription) -> Split:
     """From an .npz or HDF5 file: `x_test` and `y_test` if it has them, else `x` and `y`."""
     if path.is_dir():
         raise InputError(f"{path}: expected an .npz or HDF5 file with the arrays x and y, found a folder.")
-    names = {name.lower(): name for name in read_arrays(path, lambda name: False)[1]}
-    suffix = next((each for each in _SUFFIXES if f"x{each}" in names), "")
+    names, suffix = _chosen_arrays(path)
     wanted = [f"x{suffix}"] if description.target_is_input else [f"x{suffix}", f"y{suffix}"]
     if not set(wanted) <= set(names):
         found = ", ".join(list(names.values())[:12]) or "nothing"

@@ -35,7 +35,7 @@ def export(model: Model, format: str | None = None, path: Path | None = None) ->
     in_a_run = path.name in _RUN_FILES and (path.parent / "config.yaml").exists()
     if path.exists() and (in_a_run or path.samefile(model.path)):
         raise InputError(f"{path} belongs to a run or is the model itself. Export to another file.")
-    _write(model, path, *_FORMATS[format]())
+    _write(model.taking_channels_last() if format == "onnx" else model, path, *_FORMATS[format]())
     return path
 
 

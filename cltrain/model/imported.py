@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -118,4 +119,10 @@ def at_size(path: Path, saved: Checkpoint, input_shape: Shape) -> Checkpoint:
     assert about is not None
     layers = layers[:-1] if about.output_shape else layers
     same = about.channels_first, saved.experiment.kept, saved.description.classes, about.free_axes
-    return imported_checkpoint(path, layers, saved.weights, input_shape, *same)
+    return with_scaling(imported_checkpoint(path, layers, saved.weights, input_shape, *same), about.scaling)
+
+
+def with_scaling(saved: Checkpoint, scaling: Scaling | None) -> Checkpoint:
+    assert saved.description.imported is not None
+    about = saved.description.imported.model_copy(update={"scaling": scaling})
+    return replace(saved, description=saved.description.model_copy(update={"imported": about}))

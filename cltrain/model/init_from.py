@@ -79,6 +79,8 @@ def _old_head(origin: Checkpoint, network: Network, description: DataDescription
         return head
     embeds = all(isinstance(loss, PairLoss) for loss in old.objective.losses)
     repurposed = head == _head(network) and _meaning(origin.description) != _meaning(description)
+    if origin.description.imported and all(map(str.isdigit, origin.description.classes)):
+        repurposed = False  # Its file does not say what the outputs mean.
     return head if repurposed and not embeds else []
 
 

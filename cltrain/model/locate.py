@@ -21,8 +21,6 @@ def find_checkpoint(model: Path | None) -> Path:
         advice = f" Did you mean {RUNS / model}?" if (RUNS / model).exists() else ""
         raise InputError(f"{model}: expected a run folder or a checkpoint, found nothing there.{advice}")
     suffix = model.suffix.lower()
-    if suffix == ".netcl":
-        raise InputError(f"{model}: this version cannot read {suffix} files. Give a run folder or its .h5.")
     if suffix in (".yaml", ".yml"):
         raise InputError(
             f"{model}: expected a run folder or a checkpoint, found a config. "

@@ -7,6 +7,7 @@ import numpy as np
 
 from cltrain.data.dataset import measured_transforms
 from cltrain.data.description import DataDescription
+from cltrain.data.imported import Scaling
 from cltrain.data.section import DataSection
 from cltrain.data.transforms import (
     Normalize,
@@ -62,13 +63,30 @@ def transforms_of_origin(
     origin: Checkpoint, section: DataSection, description: DataDescription, inputs: Array
 ) -> tuple[Transform, ...]:
     """Those of the model that `init_from` names, as far as the config leaves them open."""
-    wanted = list(origin.transforms)
+    wanted, imported = list(origin.transforms), origin.description.imported
+    if imported and not wanted:
+        return _transforms_of_import(imported.scaling, section, description, inputs)
     if not all(_fits(each, description) for each in wanted if isinstance(each, Normalize)):
         return measured_transforms(section, description, inputs)
     if origin.description.input_dtype != description.input_dtype:
         wanted = [ToFloat() if isinstance(each, ToFloat) else each for each in wanted]
     chosen = wanted if section.transforms is None else _filled(section.transforms, wanted)
     return _fitted(chosen, wanted, section, description, inputs, "train.init_from")
+
+
+def _transforms_of_import(
+    scaling: Scaling | None, section: DataSection, description: DataDescription, inputs: Array
+) -> tuple[Transform, ...]:
+    """Its file records none. Pixels are scaled as `predict` assumes, unless the config says how."""
+    if section.transforms is None and description.input_dtype == "uint8" and scaling:
+        mean, std = (tuple(value / 255 for value in each) for each in (scaling.mean, scaling.std))
+        if _fits(normalize := Normalize(mean=mean, std=std), description):
+            message = f"the file of train.init_from records none, so pixels are {scaling.words}."
+            _log.warning(
+                "%s", section.error(f"{message} If it learned with others, list them.", "transforms")
+            )
+            return fit_transforms([ToFloat(), normalize], description, inputs)
+    return measured_transforms(section, description, inputs)
 
 
 def _fits(normalize: Normalize, description: DataDescription) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from cltrain.errors import InputError
+from cltrain.formats.netcl import files as netcl
 from cltrain.model.checkpoint import Checkpoint, read_checkpoint
 
 
@@ -12,9 +14,27 @@ def _open_onnx(path: Path) -> Checkpoint:
     return open_onnx(path)
 
 
-OPENERS: dict[str, Callable[[Path], Checkpoint]] = {".onnx": _open_onnx}
-"""By suffix. Any other file is one of cltrain's checkpoints."""
+def _open_netcl(path: Path) -> Checkpoint:
+    from cltrain.model.imported_netcl import open_netcl
+
+    return open_netcl(path)
+
+
+def _refuse_weights(path: Path) -> Checkpoint:
+    raise InputError(
+        f"{path}: expected a model, but such a file holds arrays or weights alone. "
+        "Give a run folder, or an .h5, .onnx or netcl file."
+    )
+
+
+OPENERS: dict[str, Callable[[Path], Checkpoint]] = {
+    ".onnx": _open_onnx,
+    ".netcl": _open_netcl,
+    ".npz": _refuse_weights,
+    ".safetensors": _refuse_weights,
+}
+"""By suffix. netcl's are known by their content too, and any other file is one of cltrain's checkpoints."""
 
 
 def open_model(path: Path) -> Checkpoint:
-    return OPENERS.get(path.suffix.lower(), read_checkpoint)(path)
+    return OPENERS.get(".netcl" if netcl.is_model(path) else path.suffix.lower(), read_checkpoint)(path)

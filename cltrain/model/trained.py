@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -13,6 +14,7 @@ import numpy as np
 
 from cltrain.data.dataset import load_splits
 from cltrain.data.inputs import as_samples
+from cltrain.data.labelled import labelled_shape
 from cltrain.data.sources import Source
 from cltrain.data.sources.tabular import TabularSource
 from cltrain.data.splits import Split
@@ -74,6 +76,17 @@ class Model:
             if wanted != self.checkpoint.description.input_shape:
                 self._adopt(at_size(self.path, self.checkpoint, wanted))
                 vars(self).pop("outputs", None)
+
+    def taking_channels_last(self) -> Model:
+        """As ONNX export wants it."""
+        from cltrain.model.imported_netcl import taking_channels_last
+
+        if (saved := taking_channels_last(self.path, self.checkpoint)) is self.checkpoint:
+            return self
+        twin = copy(self)
+        twin._adopt(saved)
+        vars(twin).pop("outputs", None)
+        return twin
 
     @classmethod
     def load(cls, model: str | PathLike[str] | None = None, device: str | int = "auto") -> Model:
@@ -159,6 +172,9 @@ class Model:
     def _labelled(self, path: Path) -> Split:
         if not path.exists():
             raise InputError(f"{path}: expected labelled data, found nothing there.")
+        imported = self.checkpoint.description.imported
+        if imported and imported.free_axes and path.is_file():
+            self.adapt_to(labelled_shape(path))
         return self.source.read_labelled(path, self.checkpoint.description)
 
     def splits(self) -> dict[str, Split]:

@@ -31,6 +31,8 @@ class NetclModel:
 
 def is_model(path: Path) -> bool:
     """netcl saves under any name."""
+    if not path.is_file():  # Opening a pipe would wait.
+        return False
     try:
         with zipfile.ZipFile(path) as archive:
             return f"{META}.npy" in archive.namelist()

@@ -50,8 +50,8 @@ def launch(
         return 130 if signals[0] == signal.SIGINT else 143
     if status not in _ORDERLY:
         raise RunError(
-            f"a rank died (status {status} from mpiexec), so all were stopped. The system may have run out "
-            "of memory.\n  What was saved is intact: add --resume to go on from there."
+            f"a rank died or could not start (status {status} from mpiexec), so all were stopped.\n"
+            "  What was saved is intact: add --resume to go on from there."
         )
     return status
 
@@ -67,7 +67,7 @@ def launcher_command(count: int) -> list[str]:
     if "HYDRA" in version:
         options = ["-launcher", "fork", "-hosts", "localhost"]
     elif "Open MPI" in version or "OpenRTE" in version:
-        options = ["--host", f"localhost:{count}", "--oversubscribe", "--bind-to", "none", "--quiet"]
+        options = ["--host", f"localhost:{count}", "--oversubscribe", "--bind-to", "none"]
         options.append("--allow-run-as-root")  # As whoever started us.
     return [program, *options, "-n", str(count)]
 

@@ -116,6 +116,8 @@ class MpiRanks(Ranks):
         self._wait(self._world.Ibarrier())
 
     def abort(self, status: int) -> NoReturn:
+        """Kills all ranks. We have said why, so the library need not."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         self._world.Abort(status)
         os._exit(status)
 

@@ -31,6 +31,7 @@ model:
   - dense: $outputs
 optimizer:
   sgd: {lr: 0.1, momentum: 0.9}
+amp: off
 train:
   epochs: 2
 """

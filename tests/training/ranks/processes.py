@@ -2,6 +2,8 @@
 
 import os
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from cltrain.training.ranks.launcher import launcher_command
@@ -16,3 +18,20 @@ def environment(**more):
 
 def under_mpiexec(count, module, *arguments):
     return [*launcher_command(count), sys.executable, "-m", module, *map(str, arguments)]
+
+
+def alive_with(word):
+    """The ids of processes that have this word, such as a test's own folder, in their command."""
+    found = []
+    for command in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if os.fsencode(word) in command.read_bytes().split(b"\0"):
+                found.append(int(command.parent.name))
+    return found
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)

@@ -15,7 +15,7 @@ from tests.training.runs import arrays
 EXACT = [case for case in CASES if case not in ("fp16", "batch norm")]
 
 
-def train(folder, count, devices, cases):
+def train_cases(folder, count, devices, cases):
     command = under_mpiexec(count, "tests.training.ranks.cases", folder, devices, *cases)
     done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
@@ -24,7 +24,7 @@ def train(folder, count, devices, cases):
 @pytest.fixture(scope="module", params=[2, 3])
 def trained(request, mpi, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    train(folder, request.param, "numpy", CASES)
+    train_cases(folder, request.param, "numpy", CASES)
     return folder, request.param
 
 
@@ -77,7 +77,7 @@ def test_batch_norm_keeps_the_statistics_of_all_ranks(trained, tmp_path):
 @pytest.mark.slow
 def test_on_a_device(mpi, device_choice, tmp_path):
     cases = ["accumulated", "pairs", "streamed"]
-    train(tmp_path, 3, device_choice, cases)
+    train_cases(tmp_path, 3, device_choice, cases)
     for case in cases:
         assert_like_one_rank(tmp_path, case, tmp_path / f"{case} alone")
         assert not assert_same_bits(tmp_path, case, 3)
@@ -86,6 +86,6 @@ def test_on_a_device(mpi, device_choice, tmp_path):
 @pytest.mark.slow
 def test_devices_that_round_differently_end_alike(mpi, device_choice, tmp_path):
     working = [str(each.index) for each in list_devices() if each.fault is None][:2]
-    train(tmp_path, 3, ",".join(["numpy", *working]), ["odd batch"])
+    train_cases(tmp_path, 3, ",".join(["numpy", *working]), ["odd batch"])
     assert_like_one_rank(tmp_path, "odd batch", tmp_path / "alone")
     assert assert_same_bits(tmp_path, "odd batch", 3)

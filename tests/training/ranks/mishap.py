@@ -1,0 +1,64 @@
+"""cltrain, with something befalling one rank.
+
+python -m tests.training.ranks.mishap RANK WHAT STEP ARGUMENTS...
+"""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from cltrain.cli import main, ranks
+from cltrain.errors import RunError
+from cltrain.training import step
+from cltrain.training.ranks.joining import launched_rank
+
+
+def fail():
+    raise RunError("the device fell off the bus.")
+
+
+def fail_unheard():
+    ranks.PATIENCE_SECONDS = 0.2
+    fail()
+
+
+MISHAPS = {
+    "fail": fail,
+    "unheard": fail_unheard,
+    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "term": lambda: signal.raise_signal(signal.SIGTERM),
+}
+
+
+def before_step(number, mishap):
+    compile_step = step.TrainingStep.compile
+
+    def compile_with_mishap(self, epoch=None):
+        program = compile_step(self, epoch)
+
+        def run():
+            if int(self.state["step"]) + 1 == number:
+                mishap()
+            program()
+
+        return run
+
+    step.TrainingStep.compile = compile_with_mishap
+
+
+if __name__ == "__main__":
+    rank, what, number, *arguments = sys.argv[1:]
+    if launched_rank() != int(rank):
+        if what == "unheard":
+            before_step(int(number), lambda: time.sleep(600))
+    elif what == "elsewhere":  # As on a machine that has neither the config nor the run's folder.
+        Path("elsewhere").mkdir(exist_ok=True)
+        os.chdir("elsewhere")
+    elif what == "other data":
+        prepare_start = step.prepare_start
+        step.prepare_start = lambda config, old: prepare_start(config.model_copy(update={"seed": 5}), old)
+    else:
+        before_step(int(number), MISHAPS[what])
+    sys.exit(main(arguments))

@@ -192,6 +192,13 @@ CASES["xlsx_far_row"] = lambda: workbook_with('<row r="9999999999"/>'), "over 1,
 CASES["xlsx_far_columns"] = lambda: workbook_with(_FAR_RIGHT), "over 2,000,000 cells"
 
 
+@case("bytes are stored")
+def netcl_model():
+    with Path("a.netcl").open("wb") as file:
+        np.savez_compressed(file, np.zeros(70_000_000, np.uint8), __netcl_meta__="{}")
+    return "export", "a.netcl"
+
+
 def trained():
     config(DATA + MODEL)
     assert main(["fit", "a.yaml", "train.epochs=1", "--device", "numpy", "--out", "run"]) == 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -23,7 +23,7 @@ from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
-from cltrain.model.checkpoint import Checkpoint, write_checkpoint
+from cltrain.model.checkpoint import Checkpoint
 from cltrain.model.class_scores import ClassCounts, ClassScores, gives_classes
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.ids import check_ids
@@ -111,10 +111,6 @@ class Model:
         from cltrain.model.export import export
 
         return export(self, format, None if path is None else Path(path))
-
-    def save(self, path: Path) -> None:
-        """Writes a checkpoint without what only resuming needs."""
-        write_checkpoint(path, replace(self.checkpoint, training=None))
 
     def evaluation(self, split: str | None = None, data: Path | None = None) -> Evaluation:
         """On a split of the model's own source, or on the labelled samples of `data`."""

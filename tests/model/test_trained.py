@@ -1,5 +1,6 @@
 import os
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -9,7 +10,7 @@ import cltrain
 from cltrain.data.dataset import load_splits
 from cltrain.data.sources import Random
 from cltrain.errors import InputError
-from cltrain.model.checkpoint import read_checkpoint
+from cltrain.model.checkpoint import read_checkpoint, write_checkpoint
 from cltrain.model.locate import find_checkpoint
 from tests.tiny import write_tiny
 
@@ -82,14 +83,14 @@ def test_changed_data_gets_a_warning(run, monkeypatch, caplog):
 
 
 def test_a_saved_model_leaves_the_optimizer_out(run, tmp_path):
-    load(run).save(tmp_path / "model.h5")
+    load(run).export(tmp_path / "model.h5")
     assert read_checkpoint(tmp_path / "model.h5").training is None
     np.testing.assert_array_equal(load(tmp_path / "model.h5").predict(X), load(run).predict(X))
 
 
 def test_a_checkpoint_that_is_open_in_a_viewer(copy):
     with h5py.File(copy):
-        load(copy).save(copy)
+        write_checkpoint(copy, replace(load(copy).checkpoint, training=None))
     assert read_checkpoint(copy).training is None
 
 

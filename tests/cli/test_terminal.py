@@ -64,6 +64,7 @@ def test_a_narrow_terminal_splits_no_word_and_no_figure(cli):
     assert set(piped.split()) <= set(words)
 
 
+@pytest.mark.slow
 def test_no_color(monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     sent, rows = on_a_terminal(100, FIT, ["check", "tiny.yaml"], ["--help"])

@@ -43,7 +43,8 @@ def contents(run):
 
 def assert_same_run(run, unbroken):
     assert (run / "metrics.csv").read_text() == (unbroken / "metrics.csv").read_text()
-    assert sorted(contents(run)) == sorted(contents(unbroken))
+    # Only a run with a Reporter has a page.
+    assert contents(run).keys() - {"report.html"} == contents(unbroken).keys() - {"report.html"}
     for name in ("best.h5", "last.h5"):
         found, expected = (arrays(each / name) for each in (run, unbroken))
         assert found.keys() == expected.keys()

@@ -154,6 +154,7 @@ def test_an_autoencoder_is_compared_with_the_mean_picture():
     np.testing.assert_allclose(answer, outputs[row].clip(0, 255), atol=0.51)
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_make_a_small_page():
     run = kinds.many_classes()
     page = Page(run)
@@ -182,7 +183,7 @@ OTHER_TARGETS = {
     "two losses": (DENSE, X, CLASSES, ("loss=[cross_entropy, triplet]",), "worst-mistakes"),
     "one validation sample": (DENSE, X, X[:, 0], ("data.validation=0.001",), "residuals"),
     "a lone embedding": ("[dense: 2]", X, CLASSES, ("data.validation=0.001", "loss=triplet"), "neighbours"),
-    "shares": ("[dense: 1, sigmoid]", X, abs(np.sin(X[:, 0])), ("loss=bce_loss",), "residuals"),
+    "shares": ("[dense: 1, sigmoid]", X, abs(np.sin(X[:, 0])), ("loss=binary_cross_entropy",), "residuals"),
     "a class a step": (DENSE, SEQUENCES, (np.sin(9 * SEQUENCES[..., 0]) > 0) * 2, (), "worst-mistakes"),
     "values a step": (DENSE, SEQUENCES, SEQUENCES**2, (), "residuals"),
     "vectors back": (DENSE, X, CLASSES, ("data.target=input",), "reconstructions"),
@@ -192,6 +193,7 @@ OTHER_TARGETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", OTHER_TARGETS)
 def test_every_other_kind_of_target_gets_its_section(case):
     model, x, y, overrides, section = OTHER_TARGETS[case]

@@ -91,12 +91,16 @@ def _transforms_of_import(
 
 def _fits(normalize: Normalize, description: DataDescription) -> bool:
     channels = description.input_shape[-1]
-    return np.size(normalize.mean) in (1, channels) or _colours(normalize, description)
+    return _channels(normalize) in (1, channels) or _colours(normalize, description)
 
 
 def _colours(transform: Transform, description: DataDescription) -> bool:
     """Whether it makes three channels of a grey image's one."""
-    return _is_grey(description) and isinstance(transform, Normalize) and np.size(transform.mean) == 3
+    return _is_grey(description) and isinstance(transform, Normalize) and _channels(transform) == 3
+
+
+def _channels(normalize: Normalize) -> int:
+    return len(normalize.mean) if isinstance(normalize.mean, tuple) else 1
 
 
 def _is_grey(description: DataDescription) -> bool:

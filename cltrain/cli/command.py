@@ -38,5 +38,6 @@ def _as_override(key: str, value: str) -> str | None:
 
     if key.startswith("no_") and (found := find_key(key.removeprefix("no_"))) and found.is_switch:
         return f"{found.path}=false"
-    found = find_key(key)
-    return found and f"{found.path}={value or ('true' if found.is_switch else 'VALUE')}"
+    if not (found := find_key(key)):
+        return None
+    return f"{found.path}={value or ('true' if found.is_switch else 'VALUE')}"

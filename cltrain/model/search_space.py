@@ -140,4 +140,4 @@ def load_search_space(path: Path, overrides: Overrides = ()) -> SearchSpace | No
     except ConfigError as failure:
         problems += failure.problems
     validate_config(config, problems)
-    return section and SearchSpace(config, section)
+    return SearchSpace(config, section) if section else None

@@ -43,7 +43,7 @@ class SweepSection(Options):
 
     trials: PositiveInt = 20
     """How many runs in all, over every worker and restart. Pruned and failed ones count."""
-    parameters: Annotated[dict[str, Annotated[list[Any], Field(min_length=1)] | Range], Field(strict=True)]
+    parameters: dict[str, Annotated[list[Any], Field(min_length=1)] | Range]
     """A list of choices or a range for each path, written as in an override: `optimizer.lr`."""
     prune: bool = True
     """Whether a trial ends early once it is behind the median of the finished ones."""

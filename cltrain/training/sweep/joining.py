@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.study import StudyDirection
 
 from cltrain.data.dataset import Dataset
 from cltrain.errors import InputError, RunError
@@ -44,7 +45,7 @@ def joined(
             marker = _read_marker(folder)
             if marker and name not in optuna.get_all_study_names(database.storage):
                 raise _another_study(folder, marker)
-            direction = "maximize" if monitor.maximise else "minimize"
+            direction = StudyDirection.MAXIMIZE if monitor.maximise else StudyDirection.MINIMIZE
             study = optuna.create_study(
                 storage=database.storage, study_name=name, direction=direction, load_if_exists=True
             )

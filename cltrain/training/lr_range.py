@@ -17,8 +17,10 @@ from cltrain.training.update import FAILED_STEP
 
 EXPLODED = 4
 """The test ends when the recent loss is so many times the first steps'."""
-BELOW_THE_LOWEST = 10
-"""The loss is lowest where the rate is about to be too high, and a whole run needs a safer one."""
+VALLEY_SHARE = 0.05
+"""Of the loss's whole fall. Within it of the lowest, the curve is flat and its lowest point is chance."""
+SAFETY = 10
+"""At the valley's end the rate is about to be too high, and a whole run needs one so many times lower."""
 _RECENT = 3
 _SMOOTHING = 0.15
 """In powers of ten of the rate."""
@@ -32,33 +34,37 @@ class Curve:
     smoothed: Array
 
     @property
-    def lowest(self) -> int:
-        return int(self.smoothed.argmin())
+    def fall(self) -> float:
+        return float(self.smoothed[0] - self.smoothed.min())
+
+    @property
+    def valley_end(self) -> int:
+        return int(np.flatnonzero(self.smoothed <= self.smoothed.min() + VALLEY_SHARE * self.fall)[-1])
 
     @property
     def suggestion(self) -> float | None:
         """None unless the loss fell by more than batches differ."""
-        early = self.losses[: max(self.lowest, 3)]
+        early = self.losses[: max(int(self.smoothed.argmin()), 3)]
         noise = np.median(np.abs(np.diff(early))) if len(early) > 1 else math.inf
-        if not self.smoothed[0] - self.smoothed[self.lowest] > noise:
+        if not self.fall > noise:
             return None
-        return float(f"{self.rates[self.lowest] / BELOW_THE_LOWEST:.2g}")
+        return float(f"{self.rates[self.valley_end] / SAFETY:.2g}")
 
     @property
     def verdict(self) -> str:
         if self.suggestion is None:
             advice = "Try a lower --min, a higher --max or more --steps."
             return f"The loss did not fall, so no rate is suggested. {advice}"
-        lowest = f"The loss was lowest at a rate of {self.rates[self.lowest]:.2g}"
-        if self.lowest == len(self.rates) - 1:
-            lowest += ", the last one tried (raise --max to see further)"
-        return f"{lowest}. Suggested, a tenth of that: optimizer.lr={self.suggestion:g}"
+        found = f"The loss was at its lowest up to a rate of {self.rates[self.valley_end]:.2g}"
+        if self.valley_end == len(self.rates) - 1:
+            found += ", the last one tried (raise --max to see further)"
+        return f"{found}. Suggested, a tenth of that: optimizer.lr={self.suggestion:g}"
 
     @property
     def visible(self) -> Array:
         """The smoothed losses, with NaN for those so high that they would flatten the rest of a plot."""
-        start, fall = self.smoothed[0], self.smoothed[0] - self.smoothed.min()
-        return np.where(self.smoothed <= start + max(fall, abs(start)) / 2, self.smoothed, np.nan)
+        start = self.smoothed[0]
+        return np.where(self.smoothed <= start + max(self.fall, abs(start)) / 2, self.smoothed, np.nan)
 
 
 def range_test(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cltrain.model.experiment import parse_experiment
-from cltrain.training.lr_range import range_test
+from cltrain.training.lr_range import Curve, range_test
 from tests.tiny import write_tiny
 
 LINE = """\
@@ -46,6 +46,11 @@ def test_the_suggested_rate_trains_far_better_than_the_default(cli):
         for rate in (1e-3, found["lr"])
     )
     assert suggested < default / 4
+
+
+def test_a_flat_valley_counts_to_its_end():
+    losses = np.array([2.4, 2.4, 2.3, 1.2, 0.60, 0.62, 0.61, 0.63, 1.5, 9.0])
+    assert Curve("any", np.geomspace(1e-8, 10, 10), losses, losses).suggestion == 0.01
 
 
 def test_no_rate_is_made_up_where_nothing_is_learnt(cli):

@@ -25,7 +25,9 @@ def _refuse_config_keys(words: list[str], flags: set[str]) -> None:
     lines = []
     for word, following in zip(words, [*words[1:], "--"], strict=False):
         flag, equals, value = word.partition("=")
-        if flag.startswith("--") and flag not in flags:
+        if flag == "--resume" and "--storage" in flags:
+            lines.append("a sweep goes on by itself when its command is repeated. Leave out --resume.")
+        elif flag.startswith("--") and flag not in flags:
             value = value if equals else "" if following.startswith("--") or "=" in following else following
             if override := _as_override(flag.removeprefix("--").replace("-", "_"), value):
                 lines.append(f"{flag} is no flag, but a key of the config. Write: {shlex.quote(override)}")

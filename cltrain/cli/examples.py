@@ -23,7 +23,7 @@ def examples(
     debug: Debug = False,
 ) -> None:
     """List the configs and recipes that come with cltrain, or copy one."""
-    from cltrain.spec.shipped import copy_shipped, find_shipped, shipped_names, summary
+    from cltrain.spec.shipped import command_for, copy_shipped, find_shipped, shipped_names, summary
 
     screen = console(json)
     if name is not None:
@@ -31,7 +31,7 @@ def examples(
         for path, is_new in files.items():
             screen.print(f"Wrote {path}" if is_new else f"{path} is there already")
         config = next(iter(files))
-        screen.print(f"Train it with: cltrain fit {shlex.quote(str(config))}")
+        screen.print(f"Next: cltrain {command_for(config)} {shlex.quote(str(config))}")
         if json:
             print_json({"config": config, "files": list(files)})
         return

@@ -11,20 +11,18 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, Self
 
-from rich.console import Console
 from rich.live import Live
-from rich.table import Column, Table
 from rich.text import Text
 
+from cltrain.cli.output import Screen
 from cltrain.cli.progress import QUIET_SECONDS, exit_status
 from cltrain.spec.values import plain
 from cltrain.training.loop import Training
+from cltrain.training.report.markup import number
 from cltrain.training.sweep.study import Row
 from cltrain.training.sweep.worker import BEST_CONFIG, SweepListener, SweepResult
 
 ROWS_SHOWN = 20
-_UNFOLDED = 10_000
-"""The width of a file or pipe, where a trial keeps to one line."""
 
 
 def _shown(value: Any) -> str:
@@ -34,11 +32,11 @@ def _shown(value: Any) -> str:
 
 
 class SweepDisplay(SweepListener):
-    def __init__(self, screen: Console):
+    def __init__(self, screen: Screen):
         self._screen, self._printed = screen, time.monotonic()
         self._status = Live(console=screen, auto_refresh=False, transient=True, redirect_stdout=False)
         self._warnings: set[str] = set()
-        self._awaited = ""
+        self._waits = False
 
     def __enter__(self) -> Self:
         for handler in logging.getLogger("cltrain").handlers:
@@ -58,9 +56,9 @@ class SweepDisplay(SweepListener):
             f"{so_far.total} trials for the best {so_far.monitor}, on {device}, in {so_far.folder}.{before}"
         )
 
-    def progressed(self, number: int, run: Training) -> None:
-        best = "" if run.record.best_score is None else f"  {self._monitor} {run.record.best_score:.4f}"
-        text = f"{self._trial(number)}  step {run.steps}/{run.total_steps}{best}"
+    def progressed(self, trial: int, run: Training) -> None:
+        best = "" if run.record.best_score is None else f"  {self._monitor} {number(run.record.best_score)}"
+        text = f"{self._trial(trial)}  step {run.steps}/{run.total_steps}{best}"
         if self._screen.is_interactive:
             with suppress(OSError):
                 self._status.start()
@@ -71,15 +69,16 @@ class SweepDisplay(SweepListener):
     def ended(self, row: Row) -> None:
         outcome = row.outcome
         values = " ".join(f"{path}={_shown(value)}" for path, value in row.values.items())
-        score = "" if outcome.score is None else f"  {self._monitor} {outcome.score:.4f}"
+        score = "" if outcome.score is None else f"  {self._monitor} {number(outcome.score)}"
         when = f" after epoch {outcome.epochs}" * (outcome.state == "pruned")
         error = f"\n  {outcome.error.splitlines()[0]}" if outcome.error else ""
         self._say(f"{self._trial(row.number)}  {outcome.state}{when}{score}  {values}{error}")
 
     def waiting(self, rows: Sequence[Row]) -> None:
-        if not self._awaited:
-            self._awaited = ", ".join(str(row.number) for row in rows)
-            self._say(f"Waiting for the trials that other workers hold: {self._awaited}.")
+        if not self._waits:
+            numbers = ", ".join(str(row.number) for row in rows)
+            self._say(f"Waiting for the trials that other workers hold: {numbers}.")
+        self._waits = True
 
     def abandoned(self, signal: int) -> None:
         try:
@@ -90,10 +89,9 @@ class SweepDisplay(SweepListener):
 
     def summarise(self, result: SweepResult) -> None:
         if result.rows:
-            if not self._screen.is_terminal:
-                self._screen.width = _UNFOLDED
+            self._say("")
             with suppress(OSError):
-                self._screen.print("", _ranking(result), soft_wrap=False)
+                self._screen.table(*_ranking(result), text_columns=2)
             more = f" The table shows the first {ROWS_SHOWN}, and --json all." * (
                 len(result.rows) > ROWS_SHOWN
             )
@@ -105,13 +103,13 @@ class SweepDisplay(SweepListener):
         if result.signal:
             self._say("Interrupted. The same command goes on.")
 
-    def _trial(self, number: int) -> str:
-        return f"trial {number:>{len(str(self._total))}}/{self._total}"
+    def _trial(self, trial: int) -> str:
+        return f"trial {trial:>{len(str(self._total))}}/{self._total}"
 
     def _say(self, text: str) -> None:
-        with suppress(OSError):  # A closed pipe must not cost the search.
+        with suppress(OSError):  # A log on a full disk must not cost the search.
             self._status.stop()
-            print(text, file=self._screen.file, flush=True)
+            self._screen.print(text)
         self._printed = time.monotonic()
 
     def _is_news(self, record: logging.LogRecord) -> bool:
@@ -134,18 +132,16 @@ def _heading(path: str, paths: Sequence[str]) -> str:
     return next((end for end in ends if sum(f".{each}".endswith(f".{end}") for each in paths) == 1), path)
 
 
-def _ranking(result: SweepResult) -> Table:
-    paths = list(result.rows[0].values)
-    figures = (Column(title, justify="right", no_wrap=True) for title in ("trial", result.monitor, "epochs"))
-    values = (Column(_heading(path, paths), overflow="fold") for path in paths)
-    table = Table(*figures, Column("state", no_wrap=True), *values, box=None, pad_edge=False)
-    for row in result.rows[:ROWS_SHOWN]:
+def _ranking(result: SweepResult) -> tuple[list[str], list[list[str]]]:
+    def cells(row: Row) -> list[str]:
         outcome = row.outcome
-        score = "" if outcome.score is None else f"{outcome.score:.4f}"
-        cells = str(row.number), score, str(outcome.epochs or ""), outcome.state
-        style = "bold" if row is result.best else None if outcome.state == "complete" else "dim"
-        table.add_row(*cells, *map(_shown, row.values.values()), style=style)
-    return table
+        score = number(outcome.score)
+        values = map(_shown, row.values.values())
+        return [str(row.number), outcome.state, score, str(outcome.epochs or ""), *values]
+
+    paths = list(result.rows[0].values)
+    header = ["trial", "state", result.monitor, "epochs", *(_heading(path, paths) for path in paths)]
+    return header, list(map(cells, result.rows[:ROWS_SHOWN]))
 
 
 def as_json(result: SweepResult) -> dict[str, Any]:

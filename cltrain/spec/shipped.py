@@ -36,6 +36,12 @@ def summary(name: str) -> str:
     return re.split(r"(?<=\.) (?=[A-Z])", " ".join(prose))[0]
 
 
+def command_for(config: Path) -> str:
+    """The command that its comments show, such as `bench` or `sweep`."""
+    shown = re.search(rf"cltrain (\w+) \S*{re.escape(config.name)}", config.read_text(encoding="utf-8"))
+    return shown[1] if shown else "fit"
+
+
 def find_shipped(wanted: str) -> str:
     """The folder and the suffix may be left out."""
     names, stem = shipped_names(), wanted.replace("\\", "/").removesuffix(".yaml")

@@ -36,6 +36,11 @@ def test_each_example_is_listed_and_its_copy_stands_alone(cli):
     assert listed["configs/mlp"].startswith("A perceptron")
 
 
+def test_the_next_command_suits_the_example(cli):
+    assert "cltrain sweep configs/search.yaml" in cli("examples", "search").out
+    assert "cltrain fit configs/cnn.yaml" in cli("examples", "cnn").out
+
+
 def test_what_it_extends_comes_along(cli, with_a_base):
     assert cli.json("examples")["examples"]["recipes/long"] == "Trains for longer."
     cli("examples", "base.yaml")

@@ -48,7 +48,7 @@ class SweepListener:
     def joined(self, so_far: SweepResult, device: str) -> None:
         """The study is open."""
 
-    def progressed(self, number: int, run: Training) -> None:
+    def progressed(self, trial: int, run: Training) -> None:
         """A few times a second while a trial trains."""
 
     def ended(self, row: Row) -> None:

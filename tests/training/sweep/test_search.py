@@ -47,7 +47,7 @@ def test_the_best_config_trains_to_the_same_score_from_any_folder(cli, monkeypat
     scores = [each["score"] for each in result["trials"]]
     assert scores == sorted(set(scores)) and len(scores) == 4
     assert result["best"]["parameters"]["optimizer.lr"] == 0.03
-    table = cli.err[cli.err.index("\ntrial  val_loss") :].splitlines()[2:6]
+    table = cli.err[cli.err.index("\ntrial  state") :].splitlines()[2:6]
     assert [int(line.split()[0]) for line in table] == [each["trial"] for each in result["trials"]]
 
     (tmp_path / "elsewhere").mkdir()
@@ -186,6 +186,7 @@ def test_a_folder_keeps_to_one_study(cli):
         (["postgresql://me:secret@localhost/db"], 2, "Put --storage before it"),
         (["sweep.storage=postgresql://me:secret@localhost/db"], 2, "Put --storage before it"),
         (["optimizer.lr=0.1"], 2, "the sweep sets optimizer.lr"),
+        (["--resume"], 2, "goes on by itself"),
         (["sweep=null"], 2, "expected a 'sweep' section"),
     ],
 )

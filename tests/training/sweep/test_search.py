@@ -113,6 +113,7 @@ def test_a_full_disk_stops_the_worker_and_costs_no_trial(cli, monkeypatch):
     assert states(cli.json("sweep", "tiny.yaml")) == ["complete"]
 
 
+@pytest.mark.slow
 def test_a_trial_that_keeps_killing_its_workers_is_given_up(cli, monkeypatch):
     class Killed(BaseException):
         pass
@@ -160,6 +161,7 @@ def test_a_changed_config_is_not_mixed_in(cli, monkeypatch):
     assert len(stored().trials) == 2
 
 
+@pytest.mark.slow
 def test_a_folder_keeps_to_one_study(cli):
     config = write_search(trials=1)
     cli("sweep", config)

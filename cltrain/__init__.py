@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from cltrain.nn.initializers import Initializer
     from cltrain.optim.optimizers import Optimizer
     from cltrain.optim.schedulers import Scheduler
-    from cltrain.training.loop import FitResult
+    from cltrain.training.listener import FitResult
 
 __version__ = "0.1.0"
 __all__ = [

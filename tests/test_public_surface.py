@@ -9,7 +9,7 @@ import typer
 import cltrain
 from cltrain.cli import app
 from cltrain.model.trained import Model
-from cltrain.training.loop import FitResult
+from cltrain.training.listener import FitResult
 
 COMMANDS = {
     "cltrain": "--version --debug",

@@ -34,11 +34,16 @@ def accept_any_text() -> None:
 class _Stream:
     """Standard output or error. Once its reader has left, as `head` does, what is written is dropped."""
 
+    is_terminal: bool | None = None
+
     def __init__(self, stream: IO[str] | None):
         self._stream = stream or io.StringIO()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+    def isatty(self) -> bool:
+        return self._stream.isatty() if self.is_terminal is None else self.is_terminal
 
     def write(self, text: str) -> int:
         try:
@@ -50,6 +55,11 @@ class _Stream:
                 raise
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
         return len(text)
+
+
+def treat_as_terminal(is_terminal: bool) -> None:
+    """Behind an MPI launcher, our streams say nothing of where the text ends up."""
+    _Stream.is_terminal = is_terminal
 
 
 class Screen(Console):

@@ -15,7 +15,8 @@ from rich.table import Column
 from cltrain.cli.output import Screen, format_metrics
 from cltrain.model.checkpoint import Epoch
 from cltrain.model.locate import BEST, LAST
-from cltrain.training.loop import FitResult, Training
+from cltrain.training.listener import FitResult
+from cltrain.training.loop import Training
 from cltrain.training.report.reporter import Reporter
 
 QUIET_SECONDS = 30.0

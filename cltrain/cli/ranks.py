@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import shutil
 import signal
 import sys
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from typer import Exit
 
-from cltrain.cli.output import console, explain
+from cltrain.cli.output import console, explain, treat_as_terminal
 from cltrain.data.progress import display
 from cltrain.errors import InputError
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 PATIENCE_SECONDS = 15.0
 """For the other ranks to hear of a failure and stop in order. Then they are killed."""
+_ON_TERMINAL = "CLTRAIN_LAUNCHED_ON_TERMINAL"
 command_line: ContextVar[Sequence[str]] = ContextVar("command_line")
 """The arguments, which the ranks are started with."""
 
@@ -54,6 +56,7 @@ def as_ranks(choices: Sequence[str], debug: bool) -> Iterator[Ranks]:
         return
     from cltrain.training.ranks.mpi import MpiRanks
 
+    treat_as_terminal(_ON_TERMINAL in os.environ)
     try:
         ranks = MpiRanks(joining.load_mpi(), choices)
     except InputError as error:
@@ -69,8 +72,8 @@ def _launch(choices: Sequence[str]) -> int:
     from cltrain.training.ranks.launcher import launch
 
     terminal = {}
-    if sys.stdout.isatty() and sys.stderr.isatty():  # The ranks see only pipes.
-        terminal = {"FORCE_COLOR": "1", "COLUMNS": str(shutil.get_terminal_size().columns)}
+    if sys.stdout.isatty() and sys.stderr.isatty():
+        terminal = {_ON_TERMINAL: "1", "COLUMNS": str(shutil.get_terminal_size().columns)}
 
     def write(stream: TextIO, chunk: bytes) -> None:
         stream.buffer.write(chunk)

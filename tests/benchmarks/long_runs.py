@@ -16,7 +16,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from cltrain.model.experiment import load_experiment
-from cltrain.training.loop import Listener, Training
+from cltrain.training.listener import Listener
+from cltrain.training.loop import Training
 from cltrain.training.run_folder import create_run
 from cltrain.training.step import prepare_step
 

@@ -5,7 +5,8 @@ from cltrain.cli import main
 from cltrain.errors import RunError
 from cltrain.model.checkpoint import read_checkpoint
 from cltrain.model.experiment import parse_experiment
-from cltrain.training.loop import Listener, fit
+from cltrain.training.listener import Listener
+from cltrain.training.loop import fit
 from tests.tiny import tiny
 
 CONFIG = """\

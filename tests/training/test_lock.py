@@ -9,8 +9,9 @@ import pytest
 
 from cltrain.errors import InputError, RunError
 from cltrain.training import lock
+from cltrain.training.listener import Listener
 from cltrain.training.lock import RunLock
-from cltrain.training.loop import Listener, fit
+from cltrain.training.loop import fit
 from cltrain.training.resuming import resume
 from tests.tiny import tiny, write_tiny
 

@@ -11,7 +11,8 @@ from cltrain.model.checkpoint import read_checkpoint
 from cltrain.model.experiment import load_experiment
 from cltrain.model.trained import Model
 from cltrain.training import loop, saver
-from cltrain.training.loop import Listener, fit
+from cltrain.training.listener import Listener
+from cltrain.training.loop import fit
 from tests.tiny import tiny, write_tiny
 from tests.training.runs import InterruptAt, arrays
 

@@ -12,7 +12,8 @@ import cltrain
 from cltrain.errors import RunError
 from cltrain.formats import atomic
 from cltrain.training import loop, saver
-from cltrain.training.loop import Listener, fit
+from cltrain.training.listener import Listener
+from cltrain.training.loop import fit
 from cltrain.training.resuming import resume
 from tests.tiny import tiny, write_tiny
 from tests.training.runs import InterruptAt, arrays, assert_same_run, contents

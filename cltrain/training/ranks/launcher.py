@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -18,11 +19,14 @@ from typing import IO
 
 from cltrain.errors import InputError, RunError
 from cltrain.training.interrupts import stop_signals
-from cltrain.training.ranks.joining import check_installed, install_advice
+from cltrain.training.ranks.joining import check_installed, install_advice, launched_rank
 from cltrain.training.ranks.placement import own_cores
 
-_LAUNCHED = "CLTRAIN_LAUNCHED"
-_ORDERLY = (0, 1, 2, 130, 143)
+_STATUS_FILE = "CLTRAIN_LAUNCHED_STATUS"
+_ABORTED = (1, 2, 130, 143)
+"""The statuses with which a rank ends all others, once it has said why."""
+_SIGNALS_TO_KILL = 3
+"""The first saves the run, and the second leaves at once, if rank 0 can still hear it."""
 Output = Callable[[bytes], None]
 
 
@@ -32,23 +36,30 @@ def launch(
     """Runs `cltrain ARGUMENTS` as so many ranks, hands on what they print, and gives their exit status."""
     check_installed()
     # The ranks must find this very package, however it came to be on the path.
-    start = f"import sys; sys.path[:] = {sys.path!r}; from cltrain.cli import main; sys.exit(main())"
+    start = (
+        f"import sys; sys.path[:] = {sys.path!r}; from cltrain.cli import main; "
+        f"from {__name__} import end_rank; end_rank(main())"
+    )
     threads = {"OMP_NUM_THREADS": str(max(1, len(own_cores()) // count))}  # Of NumPy's matrix products.
-    with subprocess.Popen(
-        [*launcher_command(count), sys.executable, "-c", start, *arguments],
-        env={**threads, **environment, **os.environ, _LAUNCHED: "1"},
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-        restore_signals=False,  # With SIGPIPE ignored, it outlives us while rank 0 saves.
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-    ) as process:
-        status, signals = _attend(process, outputs)
-    if signals and status:
+    with tempfile.TemporaryDirectory(prefix="cltrain-") as folder:
+        reported = Path(folder) / "status"
+        with subprocess.Popen(
+            [*launcher_command(count), sys.executable, "-c", start, *arguments],
+            env={**threads, **environment, **os.environ, _STATUS_FILE: str(reported)},
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            restore_signals=False,  # With SIGPIPE ignored, it outlives us while rank 0 saves.
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        ) as process:
+            status, signals = _attend(process, outputs)
+        if reported.exists():
+            return int(reported.read_text())
+    if signals:
         return 130 if signals[0] == signal.SIGINT else 143
-    if status not in _ORDERLY:
+    if status not in _ABORTED:
         raise RunError(
             f"a rank died or could not start (status {status} from mpiexec), so all were stopped.\n"
             "  What was saved is intact: add --resume to go on from there."
@@ -77,6 +88,8 @@ def _attend(process: subprocess.Popen[bytes], outputs: tuple[Output, Output]) ->
 
     def pass_on(number: int, _: object) -> None:
         signals.append(number)
+        if len(signals) >= _SIGNALS_TO_KILL:
+            process.terminate()
         with suppress(OSError):
             assert process.stdin
             process.stdin.write(b"%d\n" % number)
@@ -101,6 +114,15 @@ def _copy(source: IO[bytes], output: Output) -> None:
             output(chunk)
 
 
+def end_rank(status: int) -> None:
+    """Open MPI adds a page of its own to any status but 0, so the lead's goes by way of a file."""
+    if launched_rank() == 0:
+        with suppress(OSError):
+            Path(os.environ[_STATUS_FILE]).write_text(str(status))
+            return
+    sys.exit(status)
+
+
 def listen_to_launcher() -> None:
     """On rank 0, if `launch` started it."""
 
@@ -114,7 +136,7 @@ def listen_to_launcher() -> None:
         if not signalled:  # A second signal would cut the saving short.
             _signal_main_thread(signal.SIGTERM)
 
-    if os.environ.pop(_LAUNCHED, None):
+    if _STATUS_FILE in os.environ:
         threading.Thread(target=listen, name="cltrain-launcher", daemon=True).start()
 
 

@@ -7,7 +7,8 @@ from cltrain.data.splits import Split
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.pipeline import put_weights
 from cltrain.model.trained import Model
-from cltrain.training.loop import Listener, Training
+from cltrain.training.listener import Listener
+from cltrain.training.loop import Training
 from cltrain.training.report.findings import measure, usual_split
 from cltrain.training.report.markup import Html, write_page
 from cltrain.training.report.run import Run

@@ -13,7 +13,8 @@ from cltrain.model.checkpoint import Epoch
 from cltrain.model.experiment import Experiment
 from cltrain.training import loop, resuming, run_folder
 from cltrain.training.interrupts import StopRequest
-from cltrain.training.loop import FitResult, Listener, Training
+from cltrain.training.listener import FitResult, Listener
+from cltrain.training.loop import Training
 from cltrain.training.sweep.database import DatabaseFailure
 from cltrain.training.sweep.study import Outcome, Stage, TakenOver
 

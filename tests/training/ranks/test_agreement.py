@@ -21,7 +21,7 @@ def train_cases(folder, count, devices, cases):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+@pytest.fixture(scope="module", params=[pytest.param(2, marks=pytest.mark.slow), 3])
 def trained(request, mpi, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     train_cases(folder, request.param, "numpy", CASES)

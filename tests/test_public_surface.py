@@ -17,7 +17,7 @@ COMMANDS = {
     "examples": "NAME --output -o --json --debug",
     "fit": "CONFIG OVERRIDES --out --resume --devices --device --json --debug",
     "eval": "MODEL --split --data --device --json --debug",
-    "report": "RUNS --output -o --split --device --json --debug",
+    "report": "RUNS --output -o --split --data --device --json --debug",
     "export": "MODEL --format --output -o --json --debug",
     "predict": "MODEL INPUTS --output -o --gallery --top --skip-broken --device --json --debug",
     "check": "CONFIG OVERRIDES --json --debug",

@@ -1,12 +1,11 @@
 """`cltrain eval`"""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from cltrain.cli.options import Debug, DeviceChoice, Json, OptionalModel
+from cltrain.cli.options import Debug, DeviceChoice, Json, LabelledData, OptionalModel
 from cltrain.cli.output import console, format_metrics, print_json
 from cltrain.errors import InputError
 
@@ -19,9 +18,7 @@ def eval(
         str | None,
         Option(metavar="NAME", help="test, validation or train; by default test, or else validation."),
     ] = None,
-    data: Annotated[
-        Path | None, Option(metavar="PATH", help="New labelled data, laid out as the training data was.")
-    ] = None,
+    data: LabelledData = None,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,

@@ -16,6 +16,9 @@ OptionalModel = Annotated[
         metavar="[MODEL]", help="A run folder or a model file; by default the newest run.", show_default=False
     ),
 ]
+LabelledData = Annotated[
+    Path | None, Option(metavar="PATH", help="New labelled data, laid out as the training data was.")
+]
 DeviceChoice = Annotated[
     str | None,
     Option(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cltrain.cli.options import Debug, DeviceChoice, Json
+from cltrain.cli.options import Debug, DeviceChoice, Json, LabelledData
 from cltrain.cli.output import console, print_json
 
 
@@ -28,6 +28,7 @@ def report(
         str | None,
         Option(metavar="NAME", help="validation, test or train; by default the first that the data has."),
     ] = None,
+    data: LabelledData = None,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
@@ -35,7 +36,7 @@ def report(
     """Write a page with a run's curves, scores and mistakes, or one that compares runs."""
     from cltrain.training.report import saved
 
-    written, shown = saved.report(runs or (), output, split, device or "auto")
+    written, shown = saved.report(runs or (), output, split, data, device or "auto")
     console(json).print(f"Wrote {written}")
     if json:
         print_json({"report": written, "runs": shown})

@@ -117,7 +117,7 @@ class Model:
         if data is None:
             name, samples = self.split_of(self.splits(), split)
         else:
-            name, samples = str(data), self._labelled(data)
+            name, samples = str(data), self.labelled(data)
         evaluate = self.evaluator(samples, name if data else f"the {name} split")
         if not gives_classes(self.pipeline.objective):
             return Evaluation(self.path, name, len(samples), evaluate(), {})
@@ -165,7 +165,7 @@ class Model:
         put_weights(state, self.checkpoint.weights)
         return state
 
-    def _labelled(self, path: Path) -> Split:
+    def labelled(self, path: Path) -> Split:
         if not path.exists():
             raise InputError(f"{path}: expected labelled data, found nothing there.")
         imported = self.checkpoint.description.imported

@@ -105,4 +105,5 @@ class TabularSource(Source, abstract=True):
         rows = self.new_rows(description.table)
         cells = Cells.joined(list(rows.chunks(path, labelled=True)))
         kept, targets = known_targets(cells, description.table.targets, rows.reader, description)
-        return Split(np.concatenate([inputs for _, inputs in rows.encode(cells)])[kept], targets)
+        encoded = np.concatenate([inputs for _, inputs in rows.encode(cells)])
+        return Split(encoded[kept], targets, origins=Origins(cells, kept))

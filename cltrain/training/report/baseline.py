@@ -29,7 +29,7 @@ class Baseline:
 def baseline(found: Findings) -> Baseline:
     if found.pipeline.objective.embeds:
         return _without_embedding(found)
-    train = found.splits["train"].wanted
+    train = found.splits.get("train", found.samples).wanted
     targets = np.asarray(train[some_rows(len(train), max(1, _TRAINING_VALUES // train[0].size))])
     does, output = (_mean if found.about.kind == "values" else _frequencies)(found, targets)
     return Baseline(does, _scores(found, output))
@@ -45,7 +45,7 @@ def _mean(found: Findings, targets: Array) -> tuple[str, Array]:
     output = (targets.mean(0, dtype=np.float64) - units.offset) / units.scale
     squashed = any(loss.takes_logits for loss in found.pipeline.objective.losses)
     what = "sample" if found.description.target_is_input else "target"
-    return f"always answers the mean training {what}", _logit(output) if squashed else output
+    return f"always answers the mean {what}", _logit(output) if squashed else output
 
 
 def _frequencies(found: Findings, targets: Array) -> tuple[str, Array]:
@@ -57,8 +57,8 @@ def _frequencies(found: Findings, targets: Array) -> tuple[str, Array]:
     else:
         shares = targets.reshape(-1, width).mean(0, dtype=np.float64)
     if about.kind == "multi_label":
-        return "gives each label its frequency in training, whatever the input", _logit(shares)
-    does = f"always answers the commonest class in training, “{shortened(about.classes[shares.argmax()])}”"
+        return "gives each label its frequency, whatever the input", _logit(shares)
+    does = f"always answers the commonest class, “{shortened(about.classes[shares.argmax()])}”"
     if found.outputs.shape[-1] == 1:
         return does, _logit(shares[1:])
     return does, _logit(shares) if about.one_vs_rest else np.log(np.maximum(shares, _RAREST))

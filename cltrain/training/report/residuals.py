@@ -25,8 +25,8 @@ def residuals(found: Findings) -> Content:
         return _by_sample(found, _root_mean_square(errors.reshape(len(errors), -1), 1))
     names, spread = [shortened(name, 40) for name in found.description.columns], _root_mean_square(errors, 0)
     # In deviations of each target, so that the column with the largest units does not decide.
-    assert found.description.statistics
-    deviations = np.array(found.description.statistics.std)
+    deviations = found.targets.std(0, dtype=np.float64)
+    deviations[deviations == 0] = 1
     hardest = np.argsort(-spread / deviations, kind="stable")
     rows, facts = worst(found, _root_mean_square(errors / deviations, 1)), dict[str, list[Content]]()
     columns = abs(errors[rows] / deviations).argmax(1)

@@ -30,6 +30,8 @@ class Run:
     """Up to the run's end. An exported model has none."""
     step: int | None
     """After which the checkpoint was taken."""
+    is_imported: bool
+    """If so, its experiment is a stand-in that no user wrote."""
 
     @classmethod
     def of(
@@ -47,7 +49,8 @@ class Run:
         if saved and (record is None or len(saved.record.history) > len(record.history)):
             record = saved.record
         step = int(saved.arrays[STEP]) if saved and STEP in saved.arrays else None
-        return cls(path, model.path, experiment, model.pipeline, record, step)
+        is_imported = bool(model.checkpoint.description.imported)
+        return cls(path, model.path, experiment, model.pipeline, record, step, is_imported)
 
     @property
     def history(self) -> tuple[Epoch, ...]:

@@ -19,26 +19,42 @@ _log = logging.getLogger(__name__)
 
 
 def report(
-    paths: Sequence[Path], output: Path | None, split: str | None, device: str
+    paths: Sequence[Path], output: Path | None, split: str | None, data: Path | None, device: str
 ) -> tuple[Path, list[Path]]:
     """The file that was written, and the runs in it. Without `paths`, the newest run is taken."""
     if output is not None:
         _check_output(output)
+    if split is not None and data is not None:
+        raise InputError("--split chooses a part of the model's own data, and --data gives other. Keep one.")
     paths = list(paths) or [find_checkpoint(None).parent]
     if len(paths) == 1:
-        return _report_one(paths[0], output, split, device), paths
-    if split is not None:
-        raise InputError("a comparison shows what training recorded, and has no --split. Remove it.")
+        model = Model.load(paths[0], device)
+        return _on_other(paths[0], model, output, data) if data else _on_own(
+            paths[0], model, output, split
+        ), paths
+    if split is not None or data is not None:
+        raise InputError("a comparison shows what training recorded, and has no --split or --data.")
     runs = [Run.of(path, Model.load(path)) for path in paths]
     output = output or _by_default(COMPARISON)
     write_page(output, comparison_page(runs))
     return output, paths
 
 
-def _report_one(path: Path, output: Path | None, split: str | None, device: str) -> Path:
-    model = Model.load(path, device)
-    run = Run.of(path, model)
-    target = output or _by_default(path / REPORT if path.is_dir() else path.with_suffix(".html"))
+def _page_of(path: Path, ending: str = "") -> Path:
+    page = path / REPORT if path.is_dir() else path.with_suffix(".html")
+    return _by_default(page.with_stem(page.stem + ending))
+
+
+def _on_other(path: Path, model: Model, output: Path | None, data: Path) -> Path:
+    samples, target = model.labelled(data), output or _page_of(path, f"-{data.resolve().stem}")
+    found = measure(model, {"given": samples}, "given", lambda part: model.evaluator(part, str(data)))
+    remark = notice(f"The samples are those of {data}, and the baseline is fitted to them.")
+    write_page(target, full_page(Run.of(path, model), found, (), remark))
+    return target
+
+
+def _on_own(path: Path, model: Model, output: Path | None, split: str | None) -> Path:
+    run, target = Run.of(path, model), output or _page_of(path)
     try:
         splits = model.splits()
     except (CltrainError, OSError) as error:
@@ -46,7 +62,7 @@ def _report_one(path: Path, output: Path | None, split: str | None, device: str)
             raise
         _log.warning("the report shows no samples, since the data cannot be read: %s", error)
         if output is None and target.exists():  # That one may have samples, and cannot be made again.
-            target = _by_default(target.with_stem(f"{target.stem}-without-samples"))
+            target = _page_of(path, "-without-samples")
         write_page(target, page_without_samples(run, f"the data cannot be read.\n{error}"))
         return target
     name, samples = model.split_of(splits, split or usual_split(splits))

@@ -60,15 +60,14 @@ def page_without_samples(run: Run, reason: str) -> Html:
 def _page(run: Run, scores: Html, details: Content) -> Html:
     source = run.experiment.data.source
     data = next((value.name for _, value in source if isinstance(value, Path)), source.type_name)
-    facts = [data, f"{run.weights:,} weights"]
+    facts = ["imported" if run.is_imported else data, f"{run.weights:,} weights"]
     if run.record and run.history:
         last, precision = run.history[-1], "float32" if run.record.amp == "off" else run.record.amp
         length = f"{last.epoch:,} epoch{'s' * (last.epoch > 1)}, {last.step:,} step{'s' * (last.step > 1)}"
         facts += [length, f"{run.record.device}, {precision}"]
     config = tag("pre", shortened(run.experiment.to_yaml(), _LONGEST_CONFIG), tabindex=0)
-    model = grid(
-        _layers(run), section("Config", note("With its defaults written out."), config), kind="halves"
-    )
+    written = None if run.is_imported else section("Config", note("With its defaults written out."), config)
+    model = grid(_layers(run), written, kind="halves")
     return page(run.path.resolve().name, " · ".join(facts), scores, curves(run), details, model)
 
 

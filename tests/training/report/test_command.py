@@ -95,6 +95,31 @@ def test_when_the_data_has_moved_the_earlier_report_is_kept(cli):
     assert "t.csv" in cli("report", run, "--split", "train", status=2).err
 
 
+def test_other_data_gets_a_page_of_its_own(cli):
+    run = kinds.photos()
+    earlier = contents(run)["report.html"]
+    Path("photos").rename("moved")
+    cli("report", run, "--data", "moved/val", *NUMPY)
+    page = Page(run / "report-val.html")
+    assert page.rows["confusion-matrix"] == Page(run).rows["confusion-matrix"]
+    assert page.pictures("worst-mistakes")[0]["alt"].endswith("stray.png")
+    assert contents(run)["report.html"] == earlier
+
+
+def test_the_rows_of_another_table_are_quoted(cli):
+    run = kinds.prices()
+    kinds.write_table([["price", MARKUP, "size"], ["", "no target", 1], [1, "near", 0], [900, "far", 0]])
+    cli("report", run, "--data", "t.csv", *NUMPY)
+    assert Page(run / "report-t.html").rows["worst-mistakes"][1][2:] == ["0", "far", "t.csv:4"]
+
+
+def test_an_imported_model_shows_no_config(cli):
+    x = np.random.default_rng(0).normal(size=(40, 4))
+    arrays(DENSE, x=x, y=(x[:, 0] > 0).astype(int))
+    cli("export", "run", "-o", "m.onnx")("report", "m.onnx", "--data", "d.npz", *NUMPY)
+    assert {"confusion-matrix", "config"} & set(Page("m-d.html").texts) == {"confusion-matrix"}
+
+
 def test_data_that_has_changed_is_noted_on_the_page(cli):
     run, table = kinds.prices(), Path("t.csv")
     table.write_text("".join(table.read_text().splitlines(keepends=True)[:-5]))
@@ -142,6 +167,8 @@ def test_an_interrupted_run_waits_for_no_report_and_a_resumed_one_gets_it(cli, m
         ("run --split tset", "Did you mean 'test'"),
         ("run --split test", "has no test split"),
         ("run run --split train", "has no --split"),
+        ("run --split train --data x.npz", "Keep one"),
+        ("run --data x.npz", "found nothing there"),
         ("run run", "would be lost"),
     ],
 )

@@ -18,5 +18,5 @@ optimizer:
 scheduler:
   cosine: {warmup_epochs: 1}
 train:
-  epochs: 12
+  epochs: 20
   monitor: val_iou

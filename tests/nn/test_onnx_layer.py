@@ -101,9 +101,12 @@ def test_what_trains(tmp_path):
         c = MatMul (b, tied)
         d = Add (c, zeros)
         e = Mul (d, half)
-        y = Div (e, spread)
+        f = Div (e, spread)
+        measured = MatMul (x, unfelt)
+        shape = Shape (measured)
+        y = Reshape (f, shape)
     }"""
-    proto = parsed(text, centre=(4,), tied=(4, 4), zeros=np.zeros(4), half=0.5, spread=(4,))
+    proto = parsed(text, centre=(4,), tied=(4, 4), zeros=np.zeros(4), half=0.5, spread=(4,), unfelt=(4, 4))
     network = network_of(f"model: [onnx: {saved(tmp_path / 'm.onnx', proto)}]", (4,))
     assert network.trainable_in(1) == ["onnx_1/tied", "onnx_1/zeros", "onnx_1/zeros_2"]
 

@@ -191,6 +191,18 @@ def test_attributes_for_inputs_as_opset_9_has_them(tmp_path):
     np.testing.assert_array_equal(imported.probabilities(scores), scores)
 
 
+def test_a_head_as_pytorchs_newer_exporter_writes_it(tmp_path):
+    text = """(float[1, 3, 9, 9] x) => (float[1, 5] y) {
+        c = Conv <auto_pad = "NOTSET", dilations = [1, 1], group = 1, pads = [1, 1, 1, 1]> (x, kernel, bias)
+        m = MaxPool <auto_pad = "NOTSET", ceil_mode = 1, kernel_shape = [2, 2], storage_order = 0> (c)
+        mean = ReduceMean <keepdims = 1, noop_with_empty_axes = 0> (m, axes)
+        view = Reshape <allowzero = 1> (mean, shape)
+        y = Gemm <alpha = 1.0, beta = 1.0, transA = 0, transB = 1> (view, head)
+    }"""
+    model = parsed(text, 20, kernel=(4, 3, 3, 3), bias=(4,), head=(5, 4), axes=[-1, -2], shape=[1, 4])
+    assert_matches(saved(tmp_path / "m.onnx", model), draw(3, 3, 9, 9))
+
+
 def test_a_models_own_functions_are_written_out():
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 13, "own": 1]>

@@ -42,9 +42,10 @@ def with_weights(graph: ImportedGraph, from_storage: Collection[str]) -> Importe
             shared[source] = key
         return key
 
+    felt = _felt(graph)
     for node in graph.nodes:
         inputs = list(node.inputs)
-        for place, name in enumerate(node.inputs):
+        for place, name in enumerate(node.inputs if felt.intersection(node.outputs) else ()):
             array = graph.constants.get(name)
             if array is None or array.dtype.kind != "f" or not array.size:
                 continue
@@ -63,6 +64,15 @@ def with_weights(graph: ImportedGraph, from_storage: Collection[str]) -> Importe
     read = {*graph.outputs, *(name for node in nodes for name in node.inputs)}
     constants = {name: array for name, array in graph.constants.items() if name in read}
     return replace(graph, nodes=tuple(nodes), constants=constants, weights=weights, arrays=arrays)
+
+
+def _felt(graph: ImportedGraph) -> set[str]:
+    """The values that the outputs depend on, for more than their shape."""
+    felt = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        if node.kind not in ("Shape", "Size") and felt.intersection(node.outputs):
+            felt.update(filter(None, node.inputs))
+    return felt
 
 
 def _looks_learned(node: Node, place: int, array: Array, learned: set[str], products: set[str]) -> bool:

@@ -68,6 +68,7 @@ def test_a_checkpoint_never_opens_the_file_that_it_names(cli, file):
     ("override", "words"),
     [
         ("model.0.output=feature", ["Did you mean 'features'?", "p  (GlobalAveragePool)", "logits  (Gemm)"]),
+        ("model.0.output=T", ["model[0] onnx.output:", "2 values with that in their name"]),
         ("model.0.output=kernel", ["no value 'kernel'"]),
         ("model.0.path=absent.onnx", ["absent.onnx: cannot read it"]),
         ("data.source.channels=1", ["takes input (batch, 8, 8, 3)", "'channels: 3'"]),

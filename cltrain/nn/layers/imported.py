@@ -13,7 +13,7 @@ from cltrain.errors import InputError, ShapeError
 from cltrain.nn.initializers import Draw
 from cltrain.nn.kept import Kept
 from cltrain.nn.layer import Layer, Scope, show_shape
-from cltrain.spec.problems import closest
+from cltrain.spec.problems import ConfigError, Problem, closest
 
 if TYPE_CHECKING:
     from cltrain.formats.onnx.importer import Host, ImportedGraph
@@ -58,7 +58,8 @@ class Onnx(Layer):
         try:
             graph = from_skeleton(scope.keep(GRAPH, read))
         except InputError as error:
-            raise self.error(str(error), "output" if isinstance(error, _NoSuchOutput) else "path") from None
+            option = "output" if isinstance(error, _NoSuchOutput) else "path"
+            raise ConfigError(Problem(str(error), self.place_of(option), f".{option}")) from None
         weights = {
             each.name: scope.weight(each.name, each.shape, stored(each.name), each.trainable)
             for each in graph.weights.values()
@@ -132,7 +133,8 @@ def _check_input(x: Tensor, declared: Sequence[int | None]) -> None:
 
 def _advice(name: str, nodes: Sequence[Node]) -> str:
     kinds = {node.outputs[0]: node.kind for node in nodes}
-    near = closest(name, kinds)
-    last = [f"\n    {value}  ({kinds[value]})" for value in list(kinds)[-_CANDIDATES:]]
+    near, alike = closest(name, kinds), [value for value in kinds if name.lower() in str(value).lower()]
+    lines = [f"\n    {value}  ({kinds[value]})" for value in (alike if len(alike) > 1 else list(kinds))]
+    which = f"{len(lines):,} values" + (" with that in their name" if len(alike) > 1 else "")
     guess = f"Did you mean '{near}'? " if near else ""
-    return f"{guess}The last of its {len(kinds):,} values, with their operators, are:{''.join(last)}"
+    return f"{guess}The last of its {which}, and their operators:{''.join(lines[-_CANDIDATES:])}"

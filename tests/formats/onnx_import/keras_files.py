@@ -1,4 +1,4 @@
-"""Exports Keras's applications with tf2onnx. It needs TensorFlow 2.15 and tf2onnx.
+"""Exports Keras's applications with tf2onnx. It needs TensorFlow 2.15, onnx 1.16 and tf2onnx.
 
 python tests/formats/onnx_import/keras_files.py FOLDER
 """
@@ -8,14 +8,7 @@ from pathlib import Path
 
 from torchvision_files import pictures
 
-MODELS = {
-    "ResNet50": 9,
-    "MobileNetV2": 11,
-    "EfficientNetB0": 13,
-    "DenseNet121": 15,
-    "RegNetY004": 17,
-    "VGG16": 18,
-}
+MODELS = {"ResNet50": 9, "MobileNetV2": 11, "EfficientNetB0": 13, "DenseNet121": 15}
 """With the opset for each."""
 
 

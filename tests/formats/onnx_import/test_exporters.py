@@ -113,7 +113,9 @@ def images():
     return draw(3, 3, 12, 12) + draw(3, 3, 1, 1)
 
 
-@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize(
+    "style", [pytest.param(each, marks=[pytest.mark.slow] * ("9" not in each)) for each in STYLES]
+)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_pytorch_blocks(torch, tmp_path, family, style):
     assert_matches(block_file(torch, family, tmp_path / "m.onnx", **STYLES[style]), images())
@@ -126,6 +128,7 @@ def test_blocks_that_compute_their_shapes(torch, tmp_path, family, batch):
     assert_matches(path, images())
 
 
+@pytest.mark.slow
 def test_a_block_on_the_device(torch, tmp_path, device_choice):
     assert_matches(block_file(torch, "efficientnet", tmp_path / "m.onnx"), images(), device_choice)
 

@@ -31,7 +31,9 @@ def inference(model, shape):
     return {"output": network.forward(weights, placeholder("x", (32, *shape))).output}
 
 
-@pytest.mark.parametrize(("amp", "target"), [("off", CPU), ("bf16", H100)])
+@pytest.mark.parametrize(
+    ("amp", "target"), [pytest.param("off", CPU, marks=pytest.mark.slow), ("bf16", H100)]
+)
 def test_resnet18_predicts_with_the_same_launches_and_bytes(models, amp, target):
     native, imported = (
         work(with_precision(inference(model, (224, 224, 3)), amp), target) for model in models

@@ -128,6 +128,7 @@ def test_damaged_external_data(external, facts, words):
     assert words in refusal(external(**facts))
 
 
+@pytest.mark.slow
 def test_changed_bytes_work_or_are_refused(tmp_path):
     from tests.formats.onnx_import.test_exporters import keras_model
     from tests.mutations.rounds import SCALE

@@ -23,6 +23,7 @@ def test_every_layer_reads_back(layer):
     np.testing.assert_allclose(run_model(model, {"input": x})["y"], run(network, weights, x)[0], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["alexnet", "unet", "vit"])
 def test_an_imported_model_exports_and_has_gradients(torch, tmp_path, family):
     path = block_file(torch, family, tmp_path / "m.onnx", opset_version=17, do_constant_folding=False)

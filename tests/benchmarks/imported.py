@@ -4,6 +4,7 @@ python -m tests.benchmarks.imported [--device gpu] [--batch 128] [--size 224] [-
 """
 
 import argparse
+import logging
 import tempfile
 from pathlib import Path
 
@@ -76,6 +77,7 @@ def main():
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--file", type=Path, help="an export of your own, instead of the one written here")
     given = parser.parse_args()
+    logging.getLogger("cltrain.data").setLevel(logging.ERROR)  # One batch cannot hold every class.
     device = open_device(given.device)
     print(f"{device.name}, batch {given.batch}, {given.size}x{given.size}")
     with tempfile.TemporaryDirectory() as folder:

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from cltrain.errors import TooLarge
+from cltrain.model.ranks import Ranks
 from cltrain.training import loop, memory, step
 from tests.tiny import tiny
 from tests.training.runs import compiled, run_into
@@ -52,3 +53,13 @@ def test_layers_that_thaw_later_count_from_the_start(with_memory, tmp_path):
     with pytest.raises(TooLarge, match="fits") as refusal:
         loop.fit(experiment, tmp_path / "run")
     assert "layers that train later" in str(refusal.value.__cause__)
+
+
+def test_the_advice_to_several_ranks_is_for_their_whole_batch(with_memory, tmp_path):
+    with_memory(2**20)
+    advised = []
+    for count in (1, 4):
+        with pytest.raises(TooLarge, match="batch size 1024 needs") as refusal:
+            loop.fit(tiny(*WIDE, "data.batch_size=1024"), tmp_path / "run", ranks=Ranks(0, count))
+        advised.append(int(re.search(r"data.batch_size=(\d+) fits", str(refusal.value))[1]))
+    assert advised[1] >= 2 * advised[0]

@@ -13,7 +13,7 @@ from cltrain.training import loop
 from cltrain.training.ranks import follower, replicas
 
 # Smooth, and with SGD: Adam would blow up the rounding of a gradient near zero.
-# 16 does not divide by 3, and the last of 33 validation samples is alone in its batch.
+# 16 does not divide by 3, nor 15 by 2, and the last of 33 validation samples is alone in its batch of 16.
 CONFIG = """\
 name: ranks
 device: numpy
@@ -41,16 +41,16 @@ CASES = {
     "plain": ["metrics=[accuracy, f1, auc]"],
     "odd batch": ["data.batch_size=7", "train.clip_norm=0.3", "train.ema=0.9"],
     "augmented": ["data.augment=[random_flip, mixup: 1, gaussian_noise: 0.1, cutmix, random_crop: 1]"],
-    "weighed": [_WEIGHED, "data.sampler=class_balanced"],
+    "weighed": [_WEIGHED, "data.batch_size=15", "data.sampler=class_balanced"],
     "accumulated": [_WEIGHED, "train.accumulate=2", "train.clip_value=0.05", "data.augment=[mixup: 1]"],
-    "streamed": ["data.stream=true", "data.augment=[mixup: 1]"],
+    "streamed": ["data.stream=true", "data.batch_size=15", "data.augment=[mixup: 1]"],
     "masks": [
         "data.source.masks=true",
         "model=[{conv2d: {filters: $outputs, kernel_size: 3, padding: same}}]",
         "loss=[{cross_entropy: {ignore: '0'}}, dice]",
         "data.augment=[random_rotation: 30, cutmix]",
     ],
-    "pairs": ["loss=[contrastive, info_nce]", "model.4.units=5"],
+    "pairs": ["loss=[contrastive, info_nce]", "model.4.units=5", "optimizer.lr=0.01", "data.batch_size=15"],
     "pairs and classes": ["loss=[cross_entropy, {triplet: {mining: batch_hard}}]", "train.accumulate=2"],
     "thawed": ["model.0.trainable={from_epoch: 2}"],
     "stopped early": ["train.epochs=9", "train.early_stopping=1", "scheduler={plateau: {patience: 0}}"],

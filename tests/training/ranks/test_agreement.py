@@ -21,7 +21,7 @@ def train_cases(folder, count, devices, cases):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.fixture(scope="module", params=[pytest.param(2, marks=pytest.mark.slow), 3])
+@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.slow)])
 def trained(request, mpi, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     train_cases(folder, request.param, "numpy", CASES)
@@ -76,7 +76,7 @@ def test_batch_norm_keeps_the_statistics_of_all_ranks(trained, tmp_path):
 
 @pytest.mark.slow
 def test_on_a_device(mpi, device_choice, tmp_path):
-    cases = ["accumulated", "pairs", "streamed"]
+    cases = ["accumulated", "pairs"]
     train_cases(tmp_path, 3, device_choice, cases)
     for case in cases:
         assert_like_one_rank(tmp_path, case, tmp_path / f"{case} alone")

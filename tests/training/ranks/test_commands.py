@@ -25,6 +25,7 @@ TWO = ["--devices", "numpy,numpy"]
 @pytest.fixture(autouse=True)
 def _with_a_config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # A launcher that is killed leaves a folder there.
     Path("ranks.yaml").write_text(CONFIG.replace("epochs: 2", "epochs: 3"))  # Of 4 steps.
 
 

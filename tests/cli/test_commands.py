@@ -151,7 +151,7 @@ def test_bench_profiles_and_writes_each_kernel(run, device, device_choice):
     [
         ("fit absent.yaml", "absent.yaml"),
         ("fit tiny.yaml train.epoks=2", "Did you mean 'epochs'"),
-        ("fit tiny.yaml --epochs 2", "No such option"),
+        ("fit tiny.yaml --epochs 2", "Write: train.epochs=2"),
         ("fit tiny.yaml --devices 0,,1", "such as 0,1"),
         ("fit tiny.yaml --device no-such-device", "no-such-device"),
         ("eval", "no trained run"),

@@ -194,7 +194,7 @@ def test_a_signal_stops_after_the_step_and_saves_it(monkeypatch, number):
 
 def test_from_python_ctrl_c_saves_and_then_raises(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "POLL_SECONDS", 0)
-    monkeypatch.setattr(loop, "Listener", lambda: InterruptAt(2))
+    monkeypatch.setattr("cltrain.training.report.reporter.Reporter", lambda: InterruptAt(2))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         cltrain.fit(write_tiny(tmp_path), out="run")

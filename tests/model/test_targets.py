@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
+import cltrain
 from cltrain.errors import InputError
 from cltrain.model.checking import check_config
 from cltrain.model.prediction_files import Predictions, check_request
@@ -28,11 +29,14 @@ def with_test(x, y):
 
 
 def exported(model, x):
-    """The ONNX model's outputs and metadata, once `output` is seen to equal `predict`."""
+    """The ONNX model's outputs and metadata, once `output` is seen to equal `predict` of both files."""
     session = onnxruntime.InferenceSession(model.export())
     names = [each.name for each in session.get_outputs()]
     found = dict(zip(names, session.run(None, {"input": x.astype(np.float32)}), strict=True))
     np.testing.assert_allclose(found["output"], model.predict(x), rtol=1e-4, atol=1e-4)
+    back = cltrain.load(model.export(), device="numpy")
+    np.testing.assert_allclose(back.predict(x), found["output"], rtol=1e-4, atol=1e-4)
+    assert back.pipeline.objective.metrics == model.pipeline.objective.metrics
     metadata = session.get_modelmeta().custom_metadata_map
     return found | {key: json.loads(value) for key, value in metadata.items()}
 
@@ -145,7 +149,7 @@ def test_an_embedder(tmp_path, sklearn, caplog, loss):
     config = write(tmp_path, ["dense: 5"], x_train=x, y_train=y, x_test=x, y_test=y)
     _, model = train(config, f"loss={loss}", "train.epochs=20", "train.monitor=val_recall_at_1")
     onnx, scores = exported(model, x), model.evaluate()
-    assert list(onnx) == ["output"] and not caplog.text
+    assert list(onnx) == ["output", "cltrain"] and not caplog.text
     finder = sklearn.neighbors.NearestNeighbors(metric="cosine" if loss == "info_nce" else "euclidean")
     nearest = finder.fit(onnx["output"]).kneighbors(n_neighbors=1, return_distance=False)[:, 0]
     assert scores["recall_at_1"] == pytest.approx((y[nearest] == y).mean()) and scores["recall_at_1"] > 0.8

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -95,6 +96,10 @@ class State(ABC):
     def held_bytes(self) -> int:
         """With the scratch memory of its programs."""
         return self.nbytes
+
+    @property
+    def free_bytes(self) -> float:
+        return (self.device.capacity_bytes or math.inf) - self.held_bytes
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors

@@ -18,12 +18,16 @@ H100 = Target(
     max_buffer_bytes=2**34,
     nvidia_arch=90,
     warpgroups=True,
+    fused_attention=True,
+    patches=True,
     chains=True,
 )
 PORTABLE_GPU = Target("gpu", 64, max_buffer_bytes=2**32)
 CPU = Target("cpu", 2, 16, max_buffer_bytes=2**32)
 
 
-def bench_graph(model, amp):
-    step = prepare_step(load_experiment(BENCH / f"{model}.yaml", [f"amp={amp}"]), open_device("numpy"))
+def bench_graph(model, amp, *overrides):
+    step = prepare_step(
+        load_experiment(BENCH / f"{model}.yaml", [f"amp={amp}", *overrides]), open_device("numpy")
+    )
     return with_precision(dict(step.function(step.state.tensors)), amp)

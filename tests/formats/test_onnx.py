@@ -95,6 +95,7 @@ def test_layers(layer):
 
 def test_every_layer_is_among_them():
     ours = {name for name, layer in Layer.registered().items() if layer.__module__.startswith("cltrain.")}
+    ours.remove("onnx")  # It needs a file, and is exported in the importer's tests.
     assert ours <= {re.match(r"\w+", case)[0] for case in EVERY_CASE}
 
 

@@ -48,7 +48,8 @@ def test_weights_that_do_not_fit_are_not_blamed_on_the_batch(with_memory, tmp_pa
 
 def test_layers_that_thaw_later_count_from_the_start(with_memory, tmp_path):
     experiment = tiny(*WIDE, "data.batch_size=1024", "model.0.trainable={from_epoch: 2}")
-    thawed = memory._needed_bytes(step.prepare_step(experiment, with_memory(None).rehearsal()))
+    # With no room at all, the step recomputes all that it can.
+    thawed = memory._needed_bytes(step.prepare_step(experiment, with_memory(1).rehearsal()))
     with_memory(thawed - 1)
     with pytest.raises(TooLarge, match="fits") as refusal:
         loop.fit(experiment, tmp_path / "run")

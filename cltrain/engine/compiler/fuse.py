@@ -24,6 +24,7 @@ MAX_KERNEL_DEPTH = 2 * MAX_DEPTH
 _FAMILIES: dict[str, Family] = {
     **dict.fromkeys(CONTRACTIONS, "contraction"),
     "scatter": "scatter",
+    "attention": "attention",
     "bucket": "bucket",
 }
 
@@ -86,6 +87,10 @@ class _Grouping:
         self.unplaced: set[Tensor] = set()
 
     def add(self, root: Tensor) -> None:
+        if root.op == "second_result":
+            self.maker[root] = self.maker[root.inputs[0]]
+            self.maker[root].roots.append(root)
+            return
         loads = loads_of(root, self.stored)
         needs = dict.fromkeys(self.maker[x] for x in loads if x in self.maker)
         overwritten = self.inputs.get(root.attrs["name"]) if root.op == "write" else None
@@ -145,7 +150,7 @@ class _Grouping:
         overwritten: Tensor | None,
         kernel: Kernel,
     ) -> bool:
-        if kernel.family in ("scatter", "bucket"):
+        if kernel.family in ("scatter", "attention", "bucket"):
             return False
         domain = kernel.domain
         if needs_loop(root):

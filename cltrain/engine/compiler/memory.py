@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeGuard
 
 import numpy as np
 
@@ -21,12 +22,16 @@ class MemoryPlan:
     """(arena, offset)"""
 
 
+def is_temporary(buffer: Buffer) -> TypeGuard[Tensor]:
+    return isinstance(buffer, Tensor) and buffer.op not in ("constant", "member", "bucket")
+
+
 def plan_memory(launches: Sequence[Sequence[Buffer]], target: Target) -> MemoryPlan:
     """`launches` lists what each one reads and writes. Largest first, each takes the lowest gap."""
     lives: dict[Tensor, range] = {}
     for time, buffers in enumerate(launches):
         for buffer in buffers:
-            if isinstance(buffer, Tensor) and buffer.op not in ("constant", "member", "bucket"):
+            if is_temporary(buffer):
                 lives[buffer] = range(lives[buffer].start if buffer in lives else time, time + 1)
 
     plan, tensors = MemoryPlan(), sorted(lives, key=lambda t: -t.nbytes)

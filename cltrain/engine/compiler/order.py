@@ -101,17 +101,19 @@ def pack_launches(kernels: Sequence[Kernel], bodies: Mapping[Kernel, Body], targ
     return order
 
 
-def chain_launches(stages: Sequence[list[Body]], bytes_moved: int, target: Target) -> list[list[list[Body]]]:
+def chain_launches(stages: Sequence[list[Body]], target: Target) -> list[list[list[Body]]]:
     """Joins successive launches into one whose groups wait for each other, where the host is the limit.
 
     The wait costs the device as much as a launch does, but costs the host nothing.
     """
     flops = sum(body.flops for stage in stages for body in stage)
+    bytes_moved = sum(body.bytes_moved for stage in stages for body in stage)
     host_bound = flops < HOST_BOUND_FLOPS * len(stages) and bytes_moved < HOST_BOUND_BYTES * len(stages)
     chains: list[list[list[Body]]] = []
     for stage in stages:
         joined = [body for earlier in (*chains[-1], stage) for body in earlier] if chains else []
-        if joined and target.chains and host_bound and _can_share(joined, target):
+        plain = all(body.group_size == target.group_size for body in joined)
+        if joined and target.chains and host_bound and plain and _can_share(joined, target):
             chains[-1].append(stage)
         else:
             chains.append([stage])

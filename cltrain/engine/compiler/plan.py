@@ -1,17 +1,21 @@
 """The compiler's passes in order. Nothing here needs a driver."""
 
+import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from cltrain.engine.compiler.attention import fuse_attention
+from cltrain.engine.compiler.channels import pad_channels
 from cltrain.engine.compiler.fuse import UnplacedTileSums, fuse
 from cltrain.engine.compiler.memory import MemoryPlan, place_bucket, plan_memory
 from cltrain.engine.compiler.order import chain_launches, pack_launches
+from cltrain.engine.compiler.recompute import Stage, recomputing
 from cltrain.engine.compiler.simplify import simplify
 from cltrain.engine.compiler.split import epilogue_sums, schedule_contractions, split_reductions
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.engine.kernels.choice import Choices, Chooser, Problem
-from cltrain.engine.kernels.kernel import Kernel
+from cltrain.engine.kernels.kernel import Body, Kernel
 from cltrain.engine.kernels.launch_source import Source, assemble, generate
 from cltrain.engine.kernels.target import Target
 from cltrain.errors import TooLarge
@@ -48,6 +52,8 @@ class Plan:
     memory: MemoryPlan
     schedules: Choices
     problems: dict[str, Problem]
+    reruns: int
+    """How many of the launches only make again what was dropped to save memory."""
 
     @property
     def scratch_bytes(self) -> int:
@@ -67,7 +73,7 @@ def check_size(tensor: Tensor, max_bytes: float = math.inf) -> None:
     raise TooLarge(f"{name}: a tensor of shape {tensor.shape} {fault}. Use a smaller batch, input or layer.")
 
 
-def _kernels(graph: Graph, target: Target) -> list[Kernel]:
+def _fused(graph: Graph, target: Target) -> list[Kernel]:
     in_epilogue = epilogue_sums(graph)
     refused: set[Tensor] = set()
     while True:
@@ -87,36 +93,57 @@ def _bytes_moved(kernel: Kernel) -> int:
     return sum(reads) + sum(x.nbytes for x in kernel.writes)
 
 
-def make_plan(graph: Graph, target: Target, tuned: Choices | None = None) -> Plan:
-    choose = Chooser(target, tuned or {})
-    graph = simplify(graph)
+def kernels_of(graph: Graph, target: Target, choose: Chooser) -> list[Kernel]:
+    graph = simplify(pad_channels(fuse_attention(graph, target), target))
     for node in topological(graph.values()):
         check_size(node)
-    kernels = _kernels(schedule_contractions(graph, choose), target)
+    kernels = _fused(schedule_contractions(graph, choose), target)
     for kernel in kernels:
         for tensor in kernel.writes:
             check_size(tensor, target.max_buffer_bytes)
-    bodies = {kernel: generate(kernel, target) for kernel in kernels if kernel.family != "bucket"}
-    order = pack_launches(kernels, bodies, target)
-    packed = order.launches
-    stages = [[bodies[kernel] for kernel in together] for together in packed]
-    memory = plan_memory(
-        [[buffer for body in parts for buffer in body.parameters] for parts in stages], target
+    return kernels
+
+
+def _body(kernel: Kernel, target: Target) -> Body:
+    origins = tuple(root.origin for root in kernel.roots if root.origin)
+    return replace(generate(kernel, target), origins=origins, bytes_moved=_bytes_moved(kernel))
+
+
+def _within(room: float, stages: list[Stage], target: Target) -> tuple[list[list[Stage]], MemoryPlan]:
+    """What runs in each stage's place: the least recomputation that fits, or else what needs least memory."""
+    tried = []
+    for option in itertools.chain([[[stage] for stage in stages]], recomputing(stages)):
+        touched = [[x for body in stage for x in body.parameters] for stage in itertools.chain(*option)]
+        tried.append((option, plan_memory(touched, target)))
+        if sum(tried[-1][1].arenas) <= room:
+            break
+    return min(tried, key=lambda entry: sum(entry[1].arenas))
+
+
+def _launch(stage: Stage, memory: MemoryPlan, target: Target) -> Launch:
+    return Launch(
+        name="+".join(dict.fromkeys(body.name for body in stage)),
+        source=assemble([stage], memory.places, target),
+        origins=tuple(dict.fromkeys(label for body in stage for label in body.origins)),
+        flops=sum(body.flops for body in stage),
+        bytes_moved=sum(body.bytes_moved for body in stage),
     )
-    trips = [Trip(place_bucket(memory, x), sent, order.received[x]) for x, sent in order.sent.items()]
-    launches = []
-    for together, parts in zip(packed, stages, strict=True):
-        launches.append(
-            Launch(
-                name="+".join(dict.fromkeys(part.name for part in parts)),
-                source=assemble([parts], memory.places, target),
-                origins=tuple(dict.fromkeys(r.origin for k in together for r in k.roots if r.origin)),
-                flops=sum(part.flops for part in parts),
-                bytes_moved=sum(map(_bytes_moved, together)),
-            )
-        )
-    chains = chain_launches(stages, sum(launch.bytes_moved for launch in launches), target)
+
+
+def make_plan(graph: Graph, target: Target, tuned: Choices | None = None, room: float = math.inf) -> Plan:
+    """Where the temporaries need more than `room` bytes, some are computed twice."""
+    choose = Chooser(target, tuned or {})
+    kernels = kernels_of(graph, target, choose)
+    bodies = {kernel: _body(kernel, target) for kernel in kernels if kernel.family != "bucket"}
+    order = pack_launches(kernels, bodies, target)
+    replaced, memory = _within(room, [[bodies[k] for k in together] for together in order.launches], target)
+    stages, before = list(itertools.chain(*replaced)), [0, *itertools.accumulate(map(len, replaced))]
+    trips = [
+        Trip(place_bucket(memory, x), before[n], before[order.received[x]]) for x, n in order.sent.items()
+    ]
+    launches = [_launch(stage, memory, target) for stage in stages]
+    chains = chain_launches(stages, target)
     sources = [launch.source for launch in launches]
     if len(chains) < len(launches) and not trips:
         sources = [assemble(chain, memory.places, target) for chain in chains]
-    return Plan(launches, sources, trips, memory, choose.chosen, choose.problems)
+    return Plan(launches, sources, trips, memory, choose.chosen, choose.problems, len(stages) - len(replaced))

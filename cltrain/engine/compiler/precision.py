@@ -7,6 +7,7 @@ statistics and losses.
 
 from collections.abc import Callable
 
+from cltrain.engine.graph.attention import is_attention
 from cltrain.engine.graph.dtypes import DType
 from cltrain.engine.graph.primitives import CONTRACTIONS, MARKERS, VIEWS
 from cltrain.engine.graph.tensor import Tensor
@@ -16,12 +17,12 @@ from cltrain.engine.graph.traversal import Graph, rewrite, topological, with_inp
 def _behind_views(node: Tensor) -> list[Tensor]:
     """The node, the views that it is made of, and last the tensor that they show."""
     chain = [node]
-    while chain[-1].op in VIEWS | MARKERS:
+    while chain[-1].op in VIEWS | MARKERS and not is_attention(chain[-1]):
         chain.append(chain[-1].inputs[0])
     return chain
 
 
-def _showing(node: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+def showing(node: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     """The same views, of `change(the tensor behind them)`."""
     *views, source = _behind_views(node)
     result = change(source)
@@ -58,11 +59,11 @@ def mix_precision(graph: Graph, half: DType) -> Graph:
     def rule(old: Tensor, node: Tensor) -> Tensor:
         if node.op in CONTRACTIONS:
             # Cast behind the views, so that a tensor and its transpose share one 16-bit copy.
-            node = with_inputs(node, [_showing(x, lambda source: source.astype(half)) for x in node.inputs])
+            node = with_inputs(node, [showing(x, lambda source: source.astype(half)) for x in node.inputs])
         elif node.op == "equal":
             # Finding where a maximum came from needs the maximum itself.
             node = with_inputs(
-                node, [_showing(x, lambda source: exact_maxima.get(source, source)) for x in node.inputs]
+                node, [showing(x, lambda source: exact_maxima.get(source, source)) for x in node.inputs]
             )
         if old not in activations:
             return node

@@ -37,6 +37,8 @@ def _is_column_sum(node: Tensor, product: Tensor) -> bool:
     if node.op not in ("sum", "deviation") or node.dtype not in FLOATS or not needs_loop(node):
         return False
     layout = describe(product)
+    if layout.depthwise and layout.depthwise.summed:
+        return False
     # A deviation needs to know how many rows each tile has, which is simple only for one matrix.
     countable = node.op == "sum" or layout.batch == 1
     return countable and node.shape == (1, 1, layout.columns) and node.size == product.shape[-1]

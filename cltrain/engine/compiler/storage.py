@@ -7,7 +7,7 @@ from cltrain.engine.graph.dtypes import FLOATS, HALVES, ITEM_BYTES
 from cltrain.engine.graph.primitives import CONTRACTIONS, ELEMENTWISE, REDUCTIONS
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import topological
-from cltrain.engine.kernels.kernel import expression_inputs, is_anchor
+from cltrain.engine.kernels.kernel import expression_inputs, is_anchor, operands_of
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.kernels.views import ALIASES, INDEX_MAPS, OPERAND_VIEWS, behind_views
 
@@ -55,11 +55,11 @@ class _Storage:
         self.max_loads = min(MAX_LOADS, target.max_arguments - 1)
         self.stored = {n for n in self.order if n.op in ALWAYS_STORED or is_anchor(n)}
         self.inlined: dict[Tensor, _Inlined] = {}
-        operands = [source for node in self.order if node.op in CONTRACTIONS for source in node.inputs]
+        operands = [source for node in self.order for source in operands_of(node)]
         self.in_operands = set(topological(operands, lambda x: x.inputs if x.op in OPERAND_VIEWS else ()))
+        self.stored.update(map(behind_views, operands))
         for node in self.order:
             if node.op in CONTRACTIONS:
-                self.stored.update(map(behind_views, node.inputs))
                 self._store_epilogue(node)
 
     def _store_epilogue(self, node: Tensor) -> None:

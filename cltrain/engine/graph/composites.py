@@ -4,11 +4,13 @@ A composite node's inputs are its decomposition and then its arguments. The comp
 decomposition; a gradient rule or an exporter may use the name and the arguments instead.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from cltrain.engine.graph.ops import (
     equal,
+    erf,
     exp,
     iota,
     log,
@@ -32,6 +34,12 @@ def relu(x: Tensor) -> Tensor:
 
 def sigmoid(x: Tensor) -> Tensor:
     return composite("sigmoid", 1 / (1 + exp(-x)), [x])
+
+
+def gelu(x: Tensor) -> Tensor:
+    """x times the standard normal distribution function at x."""
+    below = 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+    return composite("gelu", x * below, [x, below])
 
 
 def clip(x: Tensor, low: float, high: float) -> Tensor:

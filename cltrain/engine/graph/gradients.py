@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from cltrain.engine.graph import ops
+from cltrain.engine.graph.attention import attention_gradients
 from cltrain.engine.graph.composites import argmax
 from cltrain.engine.graph.dtypes import FLOATS
 from cltrain.engine.graph.ops import where
@@ -64,9 +65,10 @@ FLAT = frozenset({"floor", "stop_gradient"})
 
 # Keyed by the composite's name; the rules get its arguments, without the decomposition.
 COMPOSITE_RULES: dict[str, Rule] = {
-    # These two use the output, so that the input need not outlive the forward pass.
-    "relu": lambda g, out, x: [where(out > 0, g, 0.0)],
+    "attention": attention_gradients,
+    # It uses the output, so that the input need not outlive the forward pass.
     "sigmoid": lambda g, out, x: [g * out * (1 - out)],
+    "gelu": lambda g, out, x, below: [g * (below + x * ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)],
     "softmax": lambda g, out, x: [out * (g - (g * out).sum(out.attrs["axis"], keepdims=True))],
     "log_softmax": lambda g, out, x: [g - ops.exp(out) * g.sum(out.attrs["axis"], keepdims=True)],
 }
@@ -125,6 +127,13 @@ def _concat(g: Tensor, out: Tensor, *parts: Tensor) -> Gradients:
         pieces.append(g[(*[slice(None)] * axis, slice(start, start + part.shape[axis]))])
         start += part.shape[axis]
     return pieces
+
+
+@_rule("relu", COMPOSITE_RULES)
+def _relu(g: Tensor, out: Tensor, x: Tensor) -> Gradients:
+    # The output is kept anyway. But batch norm's gradient loads its own input, which gives x for nothing.
+    normalised = x.op == "composite" and x.attrs["name"] == "batch_norm"
+    return [where((x if normalised else out) > 0, g, 0.0)]
 
 
 @_rule("max_pool", COMPOSITE_RULES)

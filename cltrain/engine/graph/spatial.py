@@ -110,12 +110,17 @@ def conv2d(
         )
     x, kernel = x.astype("float32"), kernel.astype("float32")
     shape = (x.shape[0], height, width, filters)
-    if groups == channels > 1:
+    if groups == channels > 1 and not is_depthwise(kernel.shape, groups):
         # Each output reads one channel, so a matrix tile would be nearly empty.
         taps = windows(x, window)[..., None].broadcast_to((*shape[:3], *_by_channel(kernel, channels)))
         products = taps.reshape(*shape[:3], -1, filters) * kernel.reshape(-1, filters)
         return composite("depthwise_conv", products.sum(3), [x, kernel], window=window, groups=groups)
     return Tensor("conv", [x, kernel], shape, "float32", window=window, groups=groups)
+
+
+def is_depthwise(kernel: Shape, groups: int) -> bool:
+    """Whether each channel has one filter of its own, small enough to be kept in registers."""
+    return groups > 1 and kernel[2:] == (1, groups) and kernel[0] * kernel[1] <= 49
 
 
 def _by_channel(kernel: Tensor, channels: int) -> Shape:

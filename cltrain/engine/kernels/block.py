@@ -2,7 +2,7 @@
 
 import zlib
 
-from cltrain.engine.graph.dtypes import HALVES, DType
+from cltrain.engine.graph.dtypes import HALVES, ITEM_BYTES, DType
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels import syntax
 from cltrain.engine.kernels.index import LANE, Atom, Index, Mask
@@ -35,6 +35,13 @@ class Function:
             ptx = self.target.nvidia_arch >= 80
             self.helpers[name] = render("half", name=name, dtype=dtype, width=width, n=suffix(width), ptx=ptx)
         return name
+
+    def aligned_load(self, node: Tensor, c_type: str, width: int, address: str) -> str:
+        size = width * ITEM_BYTES[node.dtype]
+        if not self.target.nvidia_arch or size < 4 or self.parameters[buffer_of(node)].written:
+            return f"*(global const {c_type} *)({address})"
+        self.helpers[f"read_{size}"] = render("read_only", bytes=size)
+        return f"as_{c_type}(read_{size}({address}))"
 
     def table(self, entries: tuple[int, ...]) -> str:
         listed = ", ".join(map(str, entries))
@@ -142,12 +149,18 @@ class Block:
         if start is None:
             text = f"{pointer}[{self.index(index)}]"
         elif start.is_multiple_of(width):
-            text = f"*(global const {packed} *)({pointer} + ({self.index(start)}))"
+            text = self.function.aligned_load(node, packed, width, f"{pointer} + ({self.index(start)})")
         else:
             text = f"as_{packed}(vload{width}(0, {pointer} + ({self.index(start)})))"
         return self._declare(
             packed, f"{self.mask(mask).text} ? {text} : ({packed})(0)" if mask else text
         ), width
+
+    def address(self, node: Tensor, start: Index, mask: Mask) -> None:
+        """Declares `inside` and `source`, for a copy that bypasses the registers."""
+        offset = self.index(start)
+        self.append(f"const bool inside = {self.condition(mask)};")
+        self.append(f"global const void *source = {self.function.pointer(node)} + ({offset});")
 
     def round(self, value: Value, dtype: DType) -> Value:
         """To the nearest 16-bit float."""

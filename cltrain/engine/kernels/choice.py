@@ -5,7 +5,6 @@ The model is linear in a few counts of work. Its weights, in costs.json, are fit
 
 import functools
 import json
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib import resources
@@ -15,7 +14,9 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.operands import layout_of
 from cltrain.engine.kernels.schedules import (
+    DepthwiseTiles,
     LocalTiles,
+    PatchTiles,
     RegisterTiles,
     Schedule,
     TensorCoreTiles,
@@ -23,6 +24,7 @@ from cltrain.engine.kernels.schedules import (
     WinogradTiles,
 )
 from cltrain.engine.kernels.target import Target, ceil_div
+from cltrain.engine.kernels.work import Work
 
 # What timing a contraction alone does not show.
 MERGE_KERNEL_NS = 2500
@@ -44,7 +46,7 @@ class Problem:
         self.node, self.target = node, target
         self.product = describe(node)
         self.layouts = [layout_of(node, which, 16) for which in (0, 1)]
-        self._depth_counts = Counter(self.product.depths)
+        self.work = Work(node, self.product, self.layouts, target)
         self.dtype = node.inputs[0].dtype
         operands = zip(node.inputs, self.layouts, strict=True)
         parts = [f"{x.shape}{'k' if layout.along_depth else 's'}{layout.width}" for x, layout in operands]
@@ -52,6 +54,8 @@ class Problem:
 
     def kinds(self) -> list[type[Schedule]]:
         target = self.target
+        if self.product.depthwise:
+            return [DepthwiseTiles]
         if target.kind == "cpu":
             whole_vectors = all(layout.width >= target.vector_width for layout in self.layouts)
             along_columns = not self.layouts[1].along_depth or self.node.op != "conv_kernel_gradient"
@@ -60,13 +64,16 @@ class Problem:
         if self.dtype not in HALVES or target.nvidia_arch < 80:
             return [LocalTiles]
         whole_copies = all(layout.width >= 8 for layout in self.layouts)
-        return [TensorCoreTiles, WarpgroupTiles] if target.warpgroups and whole_copies else [TensorCoreTiles]
+        if not target.warpgroups or not whole_copies:
+            return [TensorCoreTiles]
+        in_patches = target.patches and PatchTiles.suit(self.product)
+        return [TensorCoreTiles, WarpgroupTiles, *([PatchTiles] if in_patches else [])]
 
     def allows(self, schedule: Schedule) -> bool:
         return (
             type(schedule) in self.kinds()
             and schedule.fits_group(self.target)
-            and schedule.private_bytes() <= self.target.private_bytes
+            and schedule.private_bytes(self.target) <= self.target.private_bytes
             and schedule.local_bytes(self.target) <= self.target.local_bytes
             and (schedule.splits == 1 or schedule.splits * self.node.nbytes <= self.target.max_buffer_bytes)
         )
@@ -74,6 +81,8 @@ class Problem:
     def _splits(self, shape: Schedule) -> set[int]:
         """Counts that fill the device a whole number of times, with no split left empty."""
         steps, tiles = ceil_div(self.product.depth, shape.depth), shape.tiles(self.product)
+        if not shape.can_split(self.product):
+            return {1}
         wanted = {1, 2, 4, *(self.target.compute_units * waves // tiles for waves in (1, 2, 3, 4))}
         return {ceil_div(steps, ceil_div(steps, n)) for n in wanted if 1 <= n <= max(steps // 2, 1)}
 
@@ -82,30 +91,6 @@ class Problem:
         shapes = dict.fromkeys(s for kind in self.kinds() for s in kind.shapes(self.product, self.target))
         options = [replace(shape, splits=n) for shape in shapes for n in sorted(self._splits(shape))]
         return sorted(filter(self.allows, options), key=self.estimate)
-
-    def work(self, schedule: Schedule) -> dict[str, float]:
-        """What the busiest compute unit has to do."""
-        product, target, split = self.product, self.target, schedule.splits > 1
-        tiles = ceil_div(schedule.tiles(product), target.compute_units)
-        rounds = ceil_div(tiles, schedule.resident(target))
-        all_steps = sum(ceil_div(depth, schedule.depth) * n for depth, n in self._depth_counts.items())
-        steps = ceil_div(all_steps, schedule.splits * product.batch)
-        depth, area = tiles * steps * schedule.depth, schedule.rows * schedule.columns
-        a_width, b_width = (min(layout.width, schedule.load_width(target)) for layout in self.layouts)
-        return {
-            "multiplies": depth * area,
-            "block_reads": depth * area * sum(1 / side for side in schedule.register_block(target)),
-            "loads": depth * (schedule.rows / a_width + schedule.columns / b_width),
-            "results": tiles * area,
-            "partial_results": tiles * steps * area,
-            "tiles": tiles,
-            "steps": tiles * steps,
-            "serial_steps": rounds * steps,
-            "rounds": rounds,
-            "merged": split * schedule.splits * self.node.size / target.compute_units,
-            "merges": split,
-            "launches": 1,
-        }
 
     def estimate(self, schedule: Schedule) -> float:
         """In nanoseconds, on the device that the weights were fitted on."""

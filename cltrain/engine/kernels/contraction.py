@@ -3,7 +3,8 @@
     out[batch, row, column] = sum over k of a[batch, row, k] * b[batch, k, column]
 
 Convolutions are implicit GEMMs over channels-last data. Their batch is the group, and for a strided
-input gradient also the phase: the pixels that the same taps reach.
+input gradient also the phase: the pixels that the same taps reach. In a depthwise convolution the
+columns are the channels, and a too depends on the column: its index maps take that in place of the batch.
 """
 
 import itertools
@@ -12,9 +13,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from cltrain.engine.graph.dtypes import Shape
-from cltrain.engine.graph.spatial import Window
+from cltrain.engine.graph.spatial import Window, is_depthwise
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.engine.kernels.index import Bound, Index, lookup, ravel, unravel, within
+from cltrain.engine.kernels.index import Bound, Index, every, lookup, ravel, unravel, within
 from cltrain.engine.kernels.target import ceil_div
 from cltrain.engine.kernels.views import OPERAND_VIEWS
 
@@ -26,6 +27,7 @@ IndexMap = Callable[[Index, Index, Index, list[Bound]], Index]
 class QuadImage:
     """A pass of a 3x3 convolution of stride 1 whose pixels pair up into 2x2 quads, as Winograd needs."""
 
+    height: int
     width: int
     """Of the image whose pixels are the rows, or else the terms of the sum."""
     channels: int
@@ -34,6 +36,16 @@ class QuadImage:
     """Whether the sum runs over the pixels, as in the kernel's gradient."""
     mirrored: bool
     """Whether later taps read earlier pixels, as in the input's gradient."""
+
+
+@dataclass(frozen=True)
+class Depthwise:
+    """A pass of a depthwise convolution. Of rows and depth, one counts pixels and the other taps."""
+
+    width: int
+    """Of the image that the pixels belong to."""
+    summed: bool
+    """Whether the sum runs over the pixels, as in the kernel's gradient."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,7 @@ class Contraction:
     out: IndexMap
     """Of (batch, row, column)."""
     image: QuadImage | None = None
+    depthwise: Depthwise | None = None
 
     def __str__(self) -> str:
         return f"{self.batch} x ({self.rows} x {self.depth}) @ ({self.depth} x {self.columns})"
@@ -171,6 +184,43 @@ def _input_gradient(y: Shape, kernel: Shape, x: Shape, window: Window, groups: i
     return Contraction(math.prod(pixels), channels, depths, a, b, out)
 
 
+def _readers(y: Shape, x: Shape, window: Window) -> IndexMap:
+    """Of (channel, input pixel, tap): the output that reads the pixel with that tap."""
+
+    def index(channel: Index, pixel: Index, k: Index, bounds: list[Bound]) -> Index:
+        sample, *position = unravel(pixel, x[:3])
+        tap = unravel(k, window.size)
+        offsets = [position[a] - tap[a] * window.dilation[a] + window.padding[a][0] for a in (0, 1)]
+        at = [every(window.strides[a], offsets[a], y[1 + a], bounds) for a in (0, 1)]
+        return ravel([sample, *at, channel], y)
+
+    return index
+
+
+def _depthwise(op: str, a: Shape, b: Shape, result: Shape, window: Window) -> Contraction:
+    channels, taps = a[3], math.prod(window.size)
+
+    def by_row(_: Index, row: Index, channel: Index, bounds: list[Bound]) -> Index:
+        return row * channels + channel
+
+    if op == "conv_kernel_gradient":
+        patches, image = _patches(a, window, channels), b
+        rows, depth = taps, math.prod(image[:3])
+        left: IndexMap = lambda channel, tap, pixel, bounds: patches(channel, pixel, tap, bounds)  # noqa: E731
+    else:
+        left, image = _patches(a, window, channels) if op == "conv" else _readers(a, result, window), result
+        rows, depth = math.prod(image[:3]), taps
+    return Contraction(
+        rows,
+        channels,
+        (depth,),
+        a=left,
+        b=lambda g, channel, k, bounds: by_row(g, k, channel, bounds),
+        out=by_row,
+        depthwise=Depthwise(image[2], summed=op == "conv_kernel_gradient"),
+    )
+
+
 _CONVOLUTIONS = {
     "conv": _conv,
     "conv_input_gradient": _input_gradient,
@@ -190,7 +240,7 @@ def _quad_image(node: Tensor) -> QuadImage | None:
     in_order = (a.inputs[0] if a.op == "reshape" else a).op not in OPERAND_VIEWS
     if not plain or not in_order or height % 2 or width % 2:
         return None
-    return QuadImage(width, a.shape[3], summed, mirrored=node.op == "conv_input_gradient")
+    return QuadImage(height, width, a.shape[3], summed, mirrored=node.op == "conv_input_gradient")
 
 
 def describe(node: Tensor) -> Contraction:
@@ -198,5 +248,7 @@ def describe(node: Tensor) -> Contraction:
     if node.op == "matmul":
         return _matmul(a, b)
     whole = node.shape[-4:]  # Without the leading axis of a split sum.
+    if is_depthwise(whole if node.op == "conv_kernel_gradient" else b, node.attrs["groups"]):
+        return _depthwise(node.op, a, b, whole, node.attrs["window"])
     product = _CONVOLUTIONS[node.op](a, b, whole, node.attrs["window"], node.attrs["groups"])
     return replace(product, image=_quad_image(node))

@@ -2,16 +2,38 @@
 
 from typing import Any
 
+from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.contraction import describe
+from cltrain.engine.kernels.depthwise_kernel import depthwise_values
 from cltrain.engine.kernels.epilogue import Epilogue
 from cltrain.engine.kernels.expression import Expression, widest
 from cltrain.engine.kernels.kernel import Body, Kernel
 from cltrain.engine.kernels.map_kernel import vector_limit
-from cltrain.engine.kernels.operands import Layout, Operand, layout_of
+from cltrain.engine.kernels.operands import Layout, Operand, layout_of, patch_address
 from cltrain.engine.kernels.rendering import render
-from cltrain.engine.kernels.schedules import Schedule
+from cltrain.engine.kernels.schedules import PatchTiles, Schedule
 from cltrain.engine.kernels.target import Target, ceil_div
+
+
+def _tiled_values(function: Function, node: Tensor) -> dict[str, object]:
+    """The operands and the epilogue of a schedule that stages tiles."""
+    schedule: Schedule = node.attrs["schedule"]
+    target, values = function.target, dict[str, object]()
+    for which, side in enumerate((schedule.staged_rows, schedule.columns)):
+        layout = layout_of(node, which, schedule.load_width(target))
+        line = schedule.depth if layout.along_depth else side
+        layout = Layout(layout.along_depth, min(layout.width, line & -line))
+        values["ab"[which]] = Operand(function, node, which, layout, (side, schedule.depth))
+    if isinstance(schedule, PatchTiles):
+        values["patch_address"] = patch_address(function, node)
+
+    def build_epilogue(width: int) -> tuple[Epilogue, list[Expression]]:
+        epilogue = Epilogue(function, width)
+        return epilogue, [epilogue.step]
+
+    limit = min(vector_limit(function.kernel, target, node.size), schedule.columns & -schedule.columns)
+    return values | {"epilogue": widest(limit, describe(node).columns, build_epilogue)}
 
 
 def generate_contraction(kernel: Kernel, target: Target) -> Body:
@@ -19,26 +41,9 @@ def generate_contraction(kernel: Kernel, target: Target) -> Body:
     product = describe(node)
     schedule: Schedule = node.attrs["schedule"]
     function = Function(kernel, target)
-
-    operands = []
-    for which, side in enumerate((schedule.rows, schedule.columns)):
-        layout = layout_of(node, which, schedule.load_width(target))
-        line = schedule.depth if layout.along_depth else side
-        layout = Layout(layout.along_depth, min(layout.width, line & -line))
-        operands.append(Operand(function, node, which, layout, (side, schedule.depth)))
-
-    def build_epilogue(width: int) -> tuple[Epilogue, list[Expression]]:
-        epilogue = Epilogue(function, width)
-        return epilogue, [epilogue.step]
-
-    limit = min(vector_limit(kernel, target, node.size), schedule.columns & -schedule.columns)
-    epilogue = widest(limit, product.columns, build_epilogue)
-
     steps = [ceil_div(depth, schedule.depth) for depth in product.depths]
     values: dict[str, Any] = {
-        "a": operands[0],
-        "b": operands[1],
-        "epilogue": epilogue,
+        **(depthwise_values if product.depthwise else _tiled_values)(function, node),
         "product": product,
         "tile": schedule,
         "target": target,

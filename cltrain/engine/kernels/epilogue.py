@@ -1,6 +1,7 @@
 """What a contraction does with its results before they leave the tile: elementwise work and column sums."""
 
 from cltrain.engine.graph.dtypes import HALVES, DType
+from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import topological
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.contraction import describe
@@ -44,25 +45,33 @@ class Epilogue:
         index, mask = self._index("row")
         self._guard = Expression(function, width, prefix="g")
         self.inside = self._guard.condition(mask)
+        summands = dict.fromkeys(root.inputs[0] for root in kernel.writes if root.op == "tile_deviation")
+        moments = {summand: self._moments(summand, index) for summand in summands}
         for root in kernel.writes:
             if root.op not in TILE_SUMS:
                 self.step.write(root, index)
                 continue
-            term = self.step.vector(root.inputs[0], index)
-            if root.op == "tile_sum":
-                total = self._sum(term)
-            else:
-                # Measured from the tile's first row, so that a large mean cancels before squaring.
-                shift = f"shift{len(self.shifts)}"
-                self.shifts.append(shift)
-                self.start.append(
-                    f"{shift} = {self.start.vector(root.inputs[0], self._index('first_row')[0])};"
-                )
-                offset = self.step.let(f"{term} - {shift}", "float32", width).text
-                offsets, squares = self._sum(offset), self._sum(f"{offset} * {offset}")
-                total = f"fmax({squares} - {offsets} * {offsets} / (float)tile_rows, 0.0f)"
+            summand = root.inputs[0]
+            total = (
+                moments[summand][root.op]
+                if summand in moments
+                else self._sum(self.step.vector(summand, index))
+            )
             at = variable("tile_number", root.shape[1]) * self._product.columns + self._columns()
             self.finish.store(root, at, Value(total, "float32", width))
+
+    def _moments(self, summand: Tensor, index: Index) -> dict[str, str]:
+        """Both kinds of tile sum. From the tile's first row, a large mean cancels before squaring."""
+        shift = f"shift{len(self.shifts)}"
+        self.shifts.append(shift)
+        self.start.append(f"{shift} = {self.start.vector(summand, self._index('first_row')[0])};")
+        offset = self.step.let(f"{self.step.vector(summand, index)} - {shift}", "float32", self.width).text
+        offsets, squares = self._sum(offset), self._new_sum()
+        self.step.append(f"{squares} = mad({offset}, {offset}, {squares});")
+        return {
+            "tile_sum": f"{offsets} + {shift} * (float)tile_rows",
+            "tile_deviation": f"fmax({squares} - {offsets} * {offsets} / (float)tile_rows, 0.0f)",
+        }
 
     @property
     def guard(self) -> str:
@@ -82,9 +91,12 @@ class Epilogue:
         assert self.rounds_to is not None
         return self._function.half_helpers(self.rounds_to, width)
 
+    def _new_sum(self) -> str:
+        self.sums.append(f"sum{len(self.sums)}")
+        return self.sums[-1]
+
     def _sum(self, term: str) -> str:
-        name = f"sum{len(self.sums)}"
-        self.sums.append(name)
+        name = self._new_sum()
         self.step.append(f"{name} += {term};")
         return name
 

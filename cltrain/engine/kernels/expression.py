@@ -9,7 +9,8 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels import syntax
 from cltrain.engine.kernels.block import Block, Function
 from cltrain.engine.kernels.index import LANE, Index, Mask, variable
-from cltrain.engine.kernels.syntax import Value, literal, widen
+from cltrain.engine.kernels.rendering import render
+from cltrain.engine.kernels.syntax import Value, literal, suffix, widen
 from cltrain.engine.kernels.target import halvings
 from cltrain.engine.kernels.views import ALIASES, INDEX_MAPS, reduced_indices, source_index
 
@@ -66,9 +67,19 @@ class Expression(Block):
             return self._cast(operands[0], node.dtype)
         if node.op == "where":
             return self._where(*operands)
+        if node.op in ("erf", "exp") and self.function.target.nvidia_arch:
+            return self._quick(node.op, operands[0])
         if node.op in ("floordiv", "mod"):
             return self._divide(*operands)[node.op == "mod"]
         return self._apply(node.op, node.dtype, *operands)
+
+    def _quick(self, op: str, x: Value) -> Value:
+        """For 16-bit programs on tensor cores, whose epilogues would otherwise outlast their products."""
+        if op == "exp":
+            return self.let(f"native_exp({x.text})", "float32", x.width)
+        name = f"quick_erf{suffix(x.width)}"
+        self.function.helpers[name] = render("quick_erf", n=suffix(x.width))
+        return self.let(f"{name}({x.text})", "float32", x.width)
 
     def _iota_lanes(self, index: Index) -> Value:
         if (start := index.first_lane()) is None:

@@ -164,6 +164,12 @@ def within(index: Index, length: int, bounds: list[Bound]) -> Index:
     return _atom("within", index, None, 0, length - 1)
 
 
+def every(step: int, offset: Index, length: int, bounds: list[Bound]) -> Index:
+    """Which of `length` points, `step` apart, lies at `offset`."""
+    within(offset % step, 1, bounds)
+    return within(offset // step, length, bounds)
+
+
 def unravel(index: Index, shape: Shape) -> list[Index]:
     """Row-major coordinates."""
     coordinates, stride, total = [], 1, math.prod(shape)

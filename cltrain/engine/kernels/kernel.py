@@ -11,11 +11,13 @@ from cltrain.engine.graph.tensor import Tensor
 
 Buffer = str | Tensor
 """An array of the state by its name, or a constant or temporary by its tensor."""
-Family = Literal["map", "reduce", "contraction", "scatter", "bucket"]
+Family = Literal["map", "reduce", "contraction", "scatter", "attention", "bucket"]
 """A bucket has no code: the host sums it over the ranks."""
 
 # Column sums of a contraction's epilogue, one row per tile. Inputs: the summand and the contraction.
 TILE_SUMS = frozenset({"tile_sum", "tile_deviation"})
+# A `second_result` is made by the kernel of its input.
+_MAIN_LOOPS = CONTRACTIONS | TILE_SUMS | {"scatter", "attention", "second_result"}
 
 
 def buffer_of(node: Tensor) -> Buffer:
@@ -25,6 +27,13 @@ def buffer_of(node: Tensor) -> Buffer:
 def expression_inputs(node: Tensor) -> tuple[Tensor, ...]:
     """The inputs whose values the node needs."""
     return node.inputs[:1] if node.op in TILE_SUMS else node.inputs
+
+
+def operands_of(node: Tensor) -> tuple[Tensor, ...]:
+    """The inputs that a main loop copies as they are stored, and so reads through plain views only."""
+    if node.op == "attention":
+        return node.inputs[: 3 if node.attrs["makes"] == "output" else 4]
+    return node.inputs if node.op in CONTRACTIONS else ()
 
 
 def needs_loop(node: Tensor) -> bool:
@@ -38,7 +47,7 @@ def needs_loop(node: Tensor) -> bool:
 
 def is_anchor(node: Tensor) -> bool:
     """Whether the node is computed by a kernel's main loop, and so cannot be part of an expression."""
-    return node.op in CONTRACTIONS or node.op in TILE_SUMS or node.op == "scatter" or needs_loop(node)
+    return node.op in _MAIN_LOOPS or needs_loop(node)
 
 
 @dataclass(eq=False)
@@ -82,3 +91,5 @@ class Body:
     """Of a contraction; 0 for the other families."""
     resident: int = 8
     """About how many of its groups fit a compute unit at once."""
+    origins: tuple[str, ...] = ()
+    bytes_moved: int = 0

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.kernels.attention_kernel import generate_attention
 from cltrain.engine.kernels.contraction_kernel import generate_contraction
 from cltrain.engine.kernels.kernel import Body, Buffer, Kernel, Parameter
 from cltrain.engine.kernels.map_kernel import generate_map
@@ -24,6 +25,7 @@ _GENERATORS = {
     "reduce": generate_reduce,
     "contraction": generate_contraction,
     "scatter": generate_scatter,
+    "attention": generate_attention,
 }
 
 

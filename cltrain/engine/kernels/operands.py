@@ -6,10 +6,10 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.expression import Expression
-from cltrain.engine.kernels.index import Bound, Index, Mask, lanes, variable, within
+from cltrain.engine.kernels.index import ZERO, Bound, Index, Mask, lanes, ravel, variable, within
 from cltrain.engine.kernels.syntax import widen
 from cltrain.engine.kernels.target import ceil_div, halvings
-from cltrain.engine.kernels.views import OPERAND_VIEWS, behind_views, source_index
+from cltrain.engine.kernels.views import behind_views, index_behind_views
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,13 @@ def _element(node: Tensor, which: int, layout: Layout, tile: tuple[int, int]) ->
         coordinates.append(within(lanes(variable(name, covered), width), length, bounds))
     side, k = coordinates
     index = (product.b if which else product.a)(variable("batch", product.batch), side, k, bounds)
-    operand = node.inputs[which]
-    while operand.op in OPERAND_VIEWS:
-        index, operand = source_index(operand, index)[0], operand.inputs[0]
-    return index, tuple(bounds)
+    return index_behind_views(node.inputs[which], index), tuple(bounds)
 
 
 def layout_of(node: Tensor, which: int, limit: int) -> Layout:
     """The layout of operand 0 or 1 with the widest runs, up to `limit`."""
+    if describe(node).depthwise:  # It stages nothing, and always reads along the channels.
+        return Layout(False, 1)
     for width in halvings(limit)[:-1]:
         for along_depth in (True, False):
             index, mask = _element(node, which, Layout(along_depth, width), (1, 1))
@@ -52,6 +51,30 @@ def layout_of(node: Tensor, which: int, limit: int) -> Layout:
         index, _ = _element(node, which, Layout(True, 1), (1, 1))
         return Layout(any(atom.operand == "k" and factor == 1 for atom, factor in index.terms.items()), 1)
     return Layout(node.op == "conv_input_gradient" or (node.op == "conv" and which == 0), 1)
+
+
+def patch_address(function: Function, node: Tensor) -> str:
+    """Statements that declare `inside` and `source` for 8 channels of a, in the terms of patch_tiles.
+
+    They are what the tap (`tap_y`, `tap_x`) reads for the pixel (`y`, `x`) of an 8x8 block.
+    """
+    product, bounds = describe(node), list[Bound]()
+    image = product.image
+    assert image is not None
+    samples = (product.depth if image.summed else product.rows) // (image.height * image.width)
+    position = [
+        within(variable("sample", samples + 4), samples, bounds),  # The last tile may be partly empty.
+        variable("block_y", image.height // 8) * 8 + variable("y", 8),
+        variable("block_x", image.width // 8) * 8 + variable("x", 8),
+    ]
+    pixel = ravel(position, (samples, image.height, image.width))
+    channel = lanes(variable("vector", image.channels // 8), 8)
+    term = ravel([variable("tap_y", 3), variable("tap_x", 3), channel], (3, 3, image.channels))
+    index = product.a(ZERO, *((term, pixel) if image.summed else (pixel, term)), bounds)
+    start, block = index_behind_views(node.inputs[0], index).first_lane(), Expression(function, 8)
+    assert start is not None
+    block.address(behind_views(node.inputs[0]), start, tuple(bounds))
+    return str(block)
 
 
 class Operand:
@@ -87,7 +110,5 @@ class Operand:
     def as_address(self) -> str:
         """Statements that declare `inside` and `source`, for a copy that bypasses the registers."""
         block = self._block()
-        start = block.index(self._index.first_lane() or self._index)
-        block.append(f"const bool inside = {block.condition(self._mask)};")
-        block.append(f"global const void *source = {self.pointer} + ({start});")
+        block.address(self._source, self._index.first_lane() or self._index, self._mask)
         return str(block)

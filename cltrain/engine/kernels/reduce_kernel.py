@@ -69,6 +69,9 @@ def _team_size(results: int, steps: int, across: int, target: Target) -> int:
         largest = size // min(across, 2)  # Too few groups: waiting for memory matters more than wasting it.
     wanted = min(2 * target.busy_items // results, steps // 2)
     along_a_row = min(32, 2 * steps - 1) if across == 1 else 1
+    if across == 1 and results * 16 >= target.busy_items:
+        # Rows are plentiful, so a team is small enough for all its members to have several turns.
+        along_a_row, wanted = min(max(steps // 3, 4), along_a_row), 1
     return floor_power_of_two(min(max(wanted, steps // 32, along_a_row), largest))
 
 
@@ -125,6 +128,7 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
             team, per_item = 1, min(max(across if length <= 256 else 1, 1024 // steps, 1), 64, results)
         else:
             team, per_item = _team_size(results, steps, across, target), 1
+        in_warp = bool(target.nvidia_arch) and inner == 1 and team <= 32
         code = render(
             "reduce",
             passes=passes,
@@ -135,12 +139,13 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
             teams=size // team,
             per_item=per_item,
             width=width,
+            in_warp=in_warp,
             along_rows=inner == 1,
             unroll=target.kind == "gpu",
         )
         summary = f"the middle axis of {kernel.domain}, in vectors of {width}, by teams of {team}."
         groups = ceil_div(results, size // team * per_item)
-        local_bytes = 4 * result_width * size if team > 1 else 0
+        local_bytes = 4 * result_width * size if team > 1 and not in_warp else 0
         body = Body("reduce", summary, code, function.parameters, function.helpers, groups, size, local_bytes)
         return body, [*(block for block, _ in passes), finish]
 

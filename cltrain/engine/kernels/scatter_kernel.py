@@ -1,7 +1,7 @@
 """The scatter family: adds rows of values to the rows that their indices name, without atomics.
 
-Each item owns one vector of columns in every n-th row of the result. It reads all the indices in
-order and adds the values that are its own, so sums have a fixed order.
+A group owns every n-th row of the result. It reads all the indices, and adds the values that are its
+own in an order that depends on their positions alone.
 """
 
 from cltrain.engine.kernels.block import Function
@@ -22,7 +22,8 @@ def generate_scatter(kernel: Kernel, target: Target) -> Body:
     def build(width: int) -> tuple[Body, list[Expression]]:
         function, across = Function(kernel, target), columns // width
         # Every further owner reads all the indices once more.
-        owners = floor_power_of_two(min(target.busy_items / 4 / across, rows))
+        blocks = ceil_div(across, target.group_size)
+        owners = floor_power_of_two(min(target.busy_items / target.group_size / blocks, rows))
         source = variable("source", indices.size)
         index, value = Expression(function, 1, prefix="i"), Expression(function, width)
         row = index.vector(indices, source)
@@ -42,9 +43,11 @@ def generate_scatter(kernel: Kernel, target: Target) -> Body:
             term=term,
         )
         summary = f"{indices.size} rows of {columns} into {rows}, in vectors of {width}, by {owners} owners."
-        groups = ceil_div(owners * across, target.group_size)
-        return Body(
-            "scatter", summary, code, function.parameters, function.helpers, groups, target.group_size
-        ), [value]
+        size = target.group_size
+        body = Body("scatter", summary, code, function.parameters, function.helpers, owners * blocks, size)
+        body.local_bytes, body.resident = 4 * size * (size > 1), 4
+        return body, [value]
 
-    return widest(vector_limit(kernel, target, values.size), columns, build)
+    return widest(
+        min(vector_limit(kernel, target, values.size), 4 if target.kind == "gpu" else 16), columns, build
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -28,6 +29,14 @@ class Schedule:
         """The tile shapes worth considering, unsplit."""
         raise NotImplementedError
 
+    @property
+    def staged_rows(self) -> int:
+        """How many rows of a are loaded at a time."""
+        return self.rows
+
+    def can_split(self, product: Contraction) -> bool:
+        return True
+
     def tiles(self, product: Contraction) -> int:
         across = ceil_div(product.columns, self.columns)
         return product.batch * self.splits * ceil_div(product.rows, self.rows) * across
@@ -42,7 +51,7 @@ class Schedule:
     def local_bytes(self, target: Target) -> int:
         return 0
 
-    def private_bytes(self) -> int:
+    def private_bytes(self, target: Target) -> int:
         return 0
 
     def fits_group(self, target: Target) -> bool:
@@ -83,7 +92,7 @@ class RegisterTiles(Schedule):
     def load_width(self, target: Target) -> int:
         return target.vector_width
 
-    def private_bytes(self) -> int:
+    def private_bytes(self, target: Target) -> int:
         return 4 * (self.depth * (self.rows + self.columns) + self.rows * self.columns)
 
     def register_block(self, target: Target) -> tuple[int, int]:
@@ -111,7 +120,7 @@ class WinogradTiles(RegisterTiles):
             else:
                 yield cls(4 * quads, columns, 9 * channels, 1, most, vectors)
 
-    def private_bytes(self) -> int:
+    def private_bytes(self, target: Target) -> int:
         """16 planes of each of a, b and the sums. One of rows and depth counts quads, the other channels."""
         summed = self.rows % 9 == 0
         rows, depth = (self.rows // 9, self.depth // 4) if summed else (self.rows // 4, self.depth // 9)
@@ -196,34 +205,126 @@ class TensorCoreTiles(Schedule):
 
 @dataclass(frozen=True)
 class WarpgroupTiles(Schedule):
-    """NVIDIA sm_90. Two warpgroups multiply, each half of the rows, while a third copies."""
+    """NVIDIA sm_90. Two warpgroups multiply, each half of the rows, while others copy.
 
-    stages: int
+    A group takes its rows in passes, so that the next pass's operands arrive during the epilogue.
+    """
+
+    pass_rows: int
 
     template = "warpgroup_tiles"
     helpers = ("async_copy", "warpgroup_pipeline")
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
-        for rows, columns in itertools.product((128, 256), (64, 128)):
-            yield cls(rows, columns, 64, 1, 4)
+        depth = min(ceil_div(product.depth, 16) * 16, 64)
+        for most in (64, 96, 128, 192, 256):
+            across = ceil_div(product.columns, most)
+            unit = 8 if across == 1 else 16  # Two tiles never write one 32-byte sector.
+            columns = ceil_div(product.columns, unit * across) * unit
+            for pass_rows in (128, 256) if columns <= 128 else (128,):
+                down = ceil_div(product.rows, pass_rows)
+                rooms = (
+                    target.compute_units * waves // (across * product.batch) for waves in (1, 2, 3, 4, 6)
+                )
+                for passes in sorted({1, *(min(ceil_div(down, room), 16) for room in rooms if room)}):
+                    yield cls(pass_rows * passes, columns, depth, 1, pass_rows)
+
+    @property
+    def staged_rows(self) -> int:
+        return self.pass_rows
+
+    def can_split(self, product: Contraction) -> bool:
+        return self.rows == self.pass_rows  # With passes there are more than enough tiles.
 
     def group_size(self, target: Target) -> int:
         return 384
 
     def local_bytes(self, target: Target) -> int:
-        pipeline = 2 * self.stages * self.depth * (self.rows + self.columns)
-        return max(pipeline, 4 * self.rows * (self.columns + 8)) + 16 * self.stages
+        return 226 * 1024  # All there is: the driver takes one more for alignment.
 
     def register_block(self, target: Target) -> tuple[int, int]:
         return 64, self.columns
 
+
+@dataclass(frozen=True)
+class PatchTiles(WarpgroupTiles):
+    """For 3x3 convolutions: the 10x10 pixels round each 8x8 block are copied once for all nine taps."""
+
+    template = "patch_tiles"
+
+    @staticmethod
+    def suit(product: Contraction) -> bool:
+        image = product.image
+        return image is not None and not (image.height % 8 or image.width % 8 or image.channels % 64)
+
+    @classmethod
+    def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
+        assert product.image is not None
+        if product.image.summed:
+            yield cls(9 * 64, min(product.columns, 64), 64, 1, 9 * 64)
+        else:
+            yield from (shape for shape in super().shapes(product, target) if shape.columns <= 128)
+
+    def can_split(self, product: Contraction) -> bool:
+        return product.image is not None and product.image.summed
+
+
+@dataclass(frozen=True)
+class DepthwiseTiles(Schedule):
+    """An item multiplies `run` neighbouring pixels, for `width` channels, by all taps."""
+
+    run: int
+    width: int
+
+    template = "depthwise_tiles"
+
+    @classmethod
+    def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
+        assert product.depthwise is not None
+        summed, on_cpu = product.depthwise.summed, target.kind == "cpu"
+        taps = product.rows if summed else product.depth
+        limits = [target.vector_width] if on_cpu else [8, 4] if taps <= 9 else [2]
+        runs = [n for n in range(8, 0, -1) if product.depthwise.width % n == 0 and n * taps <= 200][:3]
+        for width, run, most in itertools.product(
+            (math.gcd(limit, product.columns) for limit in limits), runs, (8, 16, 32)
+        ):
+            vectors = product.columns // width
+            across = ceil_div(vectors, ceil_div(vectors, most if on_cpu else min(most, target.group_size)))
+            pixels = run * (8 if on_cpu else target.group_size // across)
+            if summed:
+                yield cls(taps, across * width, pixels, 1, run, width)
+            else:
+                yield from (
+                    cls(pixels * turns, across * width, taps, 1, run, width) for turns in (1, 2, 4, 8)
+                )
+
+    def fits_group(self, target: Target) -> bool:
+        return target.kind == "cpu" or self.columns <= self.width * target.group_size
+
+    def merged_at_once(self, target: Target) -> int:
+        """How many sums of each item fit local memory."""
+        return max(min(target.local_bytes, 2**15) // (4 * self.width * target.group_size), 1)
+
+    def local_bytes(self, target: Target) -> int:
+        return (target.kind == "gpu") * 4 * self.width * target.group_size * self.merged_at_once(target)
+
+    def private_bytes(self, target: Target) -> int:
+        return (target.kind == "cpu") * 4 * self.rows * self.columns
+
     def resident(self, target: Target) -> int:
-        small = self.rows * self.columns <= 8192 and 2 * self.local_bytes(target) <= target.local_bytes
-        return 2 if small else 1
+        return 1 if target.kind == "cpu" or self.width * self.run > 32 else 2
 
 
 SCHEDULES: dict[str, type[Schedule]] = {
     kind.template: kind
-    for kind in (RegisterTiles, WinogradTiles, LocalTiles, TensorCoreTiles, WarpgroupTiles)
+    for kind in (
+        RegisterTiles,
+        WinogradTiles,
+        LocalTiles,
+        TensorCoreTiles,
+        WarpgroupTiles,
+        PatchTiles,
+        DepthwiseTiles,
+    )
 }

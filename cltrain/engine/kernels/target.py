@@ -26,6 +26,10 @@ class Target:
     """NVIDIA's compute capability, as 80 for 8.0, where inline PTX may be used; else 0."""
     warpgroups: bool = False
     """Whether sm_90's warpgroup matrix instructions may be used."""
+    patches: bool = False
+    """Whether those instructions may start reading at any line of a swizzled tile."""
+    fused_attention: bool = False
+    """Whether attention may use its own kernels, which need tensor cores."""
     chains: bool = False
     """Whether a launch's later groups may wait for its earlier ones, which OpenCL does not promise."""
     cuts_loops: bool = False

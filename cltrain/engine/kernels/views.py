@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.engine.kernels.index import ZERO, Bound, Index, Mask, ravel, unravel, within
+from cltrain.engine.kernels.index import ZERO, Bound, Index, Mask, every, ravel, unravel, within
 
 Coordinates = list[Index]
 
@@ -21,16 +21,10 @@ def _slice(view: Tensor, at: Coordinates, bounds: list[Bound]) -> Coordinates:
     return [i * step + start for i, start, step in runs]
 
 
-def _every(step: int, offset: Index, length: int, bounds: list[Bound]) -> Index:
-    """Which of `length` points, `step` apart, lies at `offset`."""
-    within(offset % step, 1, bounds)
-    return within(offset // step, length, bounds)
-
-
 def _pad(view: Tensor, at: Coordinates, bounds: list[Bound]) -> Coordinates:
     axes = zip(at, view.attrs["widths"], view.inputs[0].shape, strict=True)
     return [
-        _every(gap + 1, i - before, length, bounds) if before or after or gap else i
+        every(gap + 1, i - before, length, bounds) if before or after or gap else i
         for i, (before, after, gap), length in axes
     ]
 
@@ -51,7 +45,7 @@ def _overlaps(view: Tensor, at: Coordinates, bounds: list[Bound]) -> Coordinates
             positions.append(within(pixel // stride - nth, count, bounds))
             taps.append(within(pixel % stride + nth * stride, window.size[axis], bounds))
         else:
-            positions.append(_every(stride, pixel - nth * window.dilation[axis], count, bounds))
+            positions.append(every(stride, pixel - nth * window.dilation[axis], count, bounds))
             taps.append(nth)
     return [at[0], *positions, ravel(taps, window.size), at[4]]
 
@@ -83,6 +77,12 @@ def behind_views(operand: Tensor) -> Tensor:
     while operand.op in OPERAND_VIEWS:
         operand = operand.inputs[0]
     return operand
+
+
+def index_behind_views(operand: Tensor, index: Index) -> Index:
+    while operand.op in OPERAND_VIEWS:
+        index, operand = source_index(operand, index)[0], operand.inputs[0]
+    return index
 
 
 def reduced_indices(reduction: Tensor, index: Index) -> list[Index]:

@@ -22,6 +22,12 @@ _HIDDEN_INSTRUCTIONS = re.compile(rb"/\*sm_90a (.*?) sm_90a\*/")
 _GLOBAL_NAMES = re.compile(r"^(?:INLINE \w+|typedef \w+|constant int) (\w+)", re.MULTILINE)
 
 
+def for_sm_90a(ptx: bytes) -> bytes:
+    ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", _HIDDEN_INSTRUCTIONS.sub(rb"\1", ptx))
+    # Warps can trade registers only if the kernel says how many groups share a compute unit.
+    return re.sub(rb"\.reqntid .*", rb"\g<0>\n.minnctapersm 1", ptx)
+
+
 def _renamed(name: str, number: int) -> str:
     return f"{name}_of_{number}" if number else name
 
@@ -84,9 +90,7 @@ class Builder:
         if cached:
             binary = program.binaries[0]
             if retarget:  # NVIDIA's binary is PTX text, and its loader accepts what its compiler refuses.
-                binary = re.sub(
-                    rb"\.target sm_90\b", b".target sm_90a", _HIDDEN_INSTRUCTIONS.sub(rb"\1", binary)
-                )
+                binary = for_sm_90a(binary)
                 program = self._from_binary(binary)
             self._cache.put(source, binary)
         elif self._compiles_serially:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ import pyopencl as cl
 
 from cltrain.engine.backend import Amp, Device, State
 from cltrain.engine.compiler.plan import MAX_ELEMENTS, check_size
+from cltrain.engine.graph.attention import is_attention
 from cltrain.engine.graph.dtypes import HALVES, Array, DType
 from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
@@ -27,12 +29,14 @@ from cltrain.engine.opencl.failures import driver_errors
 from cltrain.engine.opencl.launch_list import GroupTooLarge, LaunchList
 from cltrain.engine.opencl.limits import target_of
 from cltrain.engine.opencl.loop_guard import check_guard, new_guard
-from cltrain.engine.opencl.plan_cache import cached_plan
+from cltrain.engine.opencl.plan_cache import fitting_plan
 from cltrain.engine.opencl.rehearsal import Rehearsal
-from cltrain.engine.opencl.self_check import checked_target
+from cltrain.engine.opencl.self_check import checked_target, with_attention
 from cltrain.engine.opencl.staging import OpenCLStaging
 from cltrain.engine.opencl.tuned import read_tuned
 from cltrain.errors import TooLarge
+
+_log = logging.getLogger(__name__)
 
 
 class OpenCLDevice(Device):
@@ -84,8 +88,12 @@ class OpenCLDevice(Device):
         return "bf16" if self.half_target("bfloat16").nvidia_arch else "off"
 
     def target_for(self, graph: Graph) -> Target:
-        halves = (node.dtype for node in topological(graph.values()) if node.dtype in HALVES)
-        return next(map(self.half_target, halves), self.target)
+        nodes = topological(graph.values())
+        half = next((node.dtype for node in nodes if node.dtype in HALVES), None)
+        if half is None:
+            return self.target
+        target = self.half_target(half)
+        return with_attention(self, half, target) if any(map(is_attention, nodes)) else target
 
     def allocate(self, size: int) -> Any:
         """Zeroed, and really held: drivers put off allocating, and its failure, until first use."""
@@ -113,7 +121,7 @@ class OpenCLState(State):
     def compile(self, graph: Graph, summing: Summing | None = None) -> LaunchList:
         target, tuned = self.device.target_for(graph), self.device.tuned
         while True:
-            plan = cached_plan(graph, target, tuned, self.device.cache)
+            plan = fitting_plan(graph, target, tuned, self.device.cache, self.free_bytes)
             self._check_room(plan.scratch_bytes)
             try:
                 with driver_errors(self.device.name):
@@ -125,6 +133,12 @@ class OpenCLState(State):
                 target, tuned = replace(self.device.target, max_group_size=refusal.allowed), {}
             else:
                 self._programs.add(program)
+                if plan.reruns:
+                    _log.warning(
+                        "%s is short of memory, so some activations are computed twice. The results are "
+                        "the same; a smaller batch size would be faster for each sample.",
+                        self.device.name,
+                    )
                 if tuned is self.device.tuned:  # Smaller groups are reached only by the same refusal.
                     self.schedules = {**self.schedules, **plan.schedules}
                 return program

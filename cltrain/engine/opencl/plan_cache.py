@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import pickle
 import zlib
 from dataclasses import replace
@@ -19,6 +20,8 @@ from cltrain.engine.opencl.cache import DeviceCache
 
 # A smaller graph is planned in about a tenth of a second.
 MIN_NODES = 500
+# The rest is for validation, for a snapshot to save, and for the driver.
+MOST_OF_FREE_MEMORY = 0.75
 
 
 @functools.cache
@@ -41,16 +44,22 @@ def _describe(graph: Graph, order: list[Tensor]) -> str:
     return "\n".join(lines)
 
 
-def cached_plan(graph: Graph, target: Target, tuned: Choices, cache: DeviceCache) -> Plan:
+def fitting_plan(graph: Graph, target: Target, tuned: Choices, cache: DeviceCache, free_bytes: float) -> Plan:
+    """The fastest plan, or one that recomputes if that would leave too little for other programs."""
+    plan, room = _cached_plan(graph, target, tuned, cache, math.inf), MOST_OF_FREE_MEMORY * free_bytes
+    return plan if plan.scratch_bytes <= room else _cached_plan(graph, target, tuned, cache, room)
+
+
+def _cached_plan(graph: Graph, target: Target, tuned: Choices, cache: DeviceCache, room: float) -> Plan:
     """`make_plan`'s result, less what points back into the graph: problems and places."""
     order = topological(graph.values())
     key = None
     if len(order) >= MIN_NODES:
-        key = repr((engine_digest(), np.__version__, target, dict(tuned))) + _describe(graph, order)
+        key = repr((engine_digest(), np.__version__, target, dict(tuned), room)) + _describe(graph, order)
         if stored := cache.get(key):
             # Our own file, beside the driver's binaries, and trusted as they are.
             return pickle.loads(zlib.decompress(stored))
-    plan = make_plan(graph, target, tuned)
+    plan = make_plan(graph, target, tuned, room)
     plan = replace(plan, problems={}, memory=MemoryPlan(plan.memory.arenas))
     if key:
         cache.put(key, zlib.compress(pickle.dumps(plan), 1))

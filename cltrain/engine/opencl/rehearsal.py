@@ -14,7 +14,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph
-from cltrain.engine.opencl.plan_cache import cached_plan
+from cltrain.engine.opencl.plan_cache import fitting_plan
 
 if TYPE_CHECKING:
     from cltrain.engine.opencl.device import OpenCLDevice
@@ -24,6 +24,7 @@ class Rehearsal(Device):
     def __init__(self, real: OpenCLDevice):
         self.real = real
         self.name, self.kind, self.memory_bytes = real.name, real.kind, real.memory_bytes
+        self.capacity_bytes = real.capacity_bytes
 
     def state(self) -> State:
         return _RehearsedState(self)
@@ -57,7 +58,8 @@ class _RehearsedState(State):
 
     def compile(self, graph: Graph, summing: Summing | None = None) -> Program:
         real = self.device.real
-        program = _Planned(cached_plan(graph, real.target_for(graph), real.tuned, real.cache).scratch_bytes)
+        plan = fitting_plan(graph, real.target_for(graph), real.tuned, real.cache, self.free_bytes)
+        program = _Planned(plan.scratch_bytes)
         self._programs.add(program)
         return program
 

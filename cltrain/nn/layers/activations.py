@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, P
 
 from cltrain import engine
 from cltrain.engine import Tensor, clip, exp, where
+from cltrain.engine.graph.composites import gelu
 from cltrain.nn.initializers import Initializer, zeros
 from cltrain.nn.layer import Axes, Layer, Scope, sample_axes, sample_axis
 from cltrain.spec.options import Also
@@ -90,7 +91,7 @@ class Gelu(Activation):
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         if self.approximate:
             return 0.5 * x * (1 + engine.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
-        return 0.5 * x * (1 + engine.erf(x * math.sqrt(0.5)))
+        return gelu(x)
 
 
 class Silu(Activation):

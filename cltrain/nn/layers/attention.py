@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 from pydantic import PositiveFloat, PositiveInt
 
-from cltrain.engine import Tensor, iota, softmax, where
+from cltrain.engine import Tensor, concat, full, iota
+from cltrain.engine.graph.attention import attention
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.errors import ShapeError
 from cltrain.nn.initializers import glorot_uniform, zeros
 from cltrain.nn.layer import Layer, Scope, expect_positions, show_shape
-from cltrain.nn.layers.activations import NO_SCORE, ActivationOption, Relu
+from cltrain.nn.layers.activations import ActivationOption, Relu
 from cltrain.nn.layers.core import (
     INFERRED,
     KERNEL_HINTS,
@@ -80,20 +81,36 @@ class MultiHeadAttention(Layer):
             )
         key_dim = self.key_dim or _head_width(x, self.num_heads, ", or give 'key_dim'")
         value_dim = self.value_dim or key_dim
-        queries = self._heads(scope, "query", x, key_dim)
-        scores = (queries @ self._heads(scope, "key", key, key_dim).mT) * key_dim**-0.5
-        seen = self._seen(scope, scores, x, [key, value])
-        weights = softmax(scores) if seen is None else where(seen, softmax(where(seen, scores, NO_SCORE)), 0)
-        mixed = drop(scope, weights, self.dropout) @ self._heads(scope, "value", value, value_dim)
-        joined, width = mixed.permute(0, 2, 1, 3).reshape(*x.shape[:-1], -1), self.output_shape or x.shape[-1]
-        return self._project(scope, "attention_output", joined, (self.num_heads, value_dim), (width,))
+        sources = {"query": (x, key_dim), "key": (key, key_dim), "value": (value, value_dim)}
+        queries, keys, values = self._heads(scope, sources)
+        shape = (x.shape[0], self.num_heads, queries.shape[1], keys.shape[1])
+        seen, kept = self._seen(scope, shape, x, [key, value]), drop(scope, full(shape, 1), self.dropout)
+        joined = attention(queries, keys, values, seen, kept).reshape(*x.shape[:-1], -1)
+        width = self.output_shape or x.shape[-1]
+        kernel, bias = self._weights(scope, "attention_output", (self.num_heads, value_dim), (width,))
+        return joined @ kernel if bias is None else joined @ kernel + bias
 
-    def _heads(self, scope: Scope, name: str, x: Tensor, width: int) -> Tensor:
-        """Shape: (batch, heads, positions, width)."""
-        y = self._project(scope, name, x, x.shape[-1:], (self.num_heads, width))
-        return y.reshape(x.shape[0], -1, self.num_heads, width).permute(0, 2, 1, 3)
+    def _heads(self, scope: Scope, sources: dict[str, tuple[Tensor, int]]) -> list[Tensor]:
+        """Each (batch, positions, heads, width). Projections of one input are one matrix product."""
+        weights = {
+            name: self._weights(scope, name, x.shape[-1:], (self.num_heads, width))
+            for name, (x, width) in sources.items()
+        }
+        heads = {}
+        for x in dict.fromkeys(x for x, _ in sources.values()):
+            kernels = {name: weights[name][0] for name in sources if sources[name][0] is x}
+            biases = [bias for name in kernels if (bias := weights[name][1]) is not None]
+            y, start = x @ concat(list(kernels.values()), 1), 0
+            y = y + concat(biases, 0) if biases else y
+            for name, kernel in kernels.items():
+                part = y[..., start : (start := start + kernel.shape[1])]
+                heads[name] = part.reshape(x.shape[0], -1, self.num_heads, sources[name][1])
+        return [heads[name] for name in sources]
 
-    def _project(self, scope: Scope, name: str, x: Tensor, inputs: Shape, outputs: Shape) -> Tensor:
+    def _weights(
+        self, scope: Scope, name: str, inputs: Shape, outputs: Shape
+    ) -> tuple[Tensor, Tensor | None]:
+        """The kernel as a matrix, and the bias as a vector."""
         # Drawn as a matrix, or the heads would count as a convolution's window.
         matrix = math.prod(inputs), math.prod(outputs)
         kernel = scope.weight(
@@ -101,12 +118,13 @@ class MultiHeadAttention(Layer):
             (*inputs, *outputs),
             lambda shape, generator: self.kernel_initializer(matrix, generator).reshape(shape),
         )
-        y, initializer = x @ kernel.reshape(*matrix), bias_initializer_of(self)
-        return y + scope.weight(f"{name}/bias", outputs, initializer).reshape(-1) if initializer else y
+        initializer = bias_initializer_of(self)
+        bias = scope.weight(f"{name}/bias", outputs, initializer).reshape(-1) if initializer else None
+        return kernel.reshape(*matrix), bias
 
-    def _seen(self, scope: Scope, scores: Tensor, query: Tensor, memory: list[Tensor]) -> Tensor | None:
+    def _seen(self, scope: Scope, scores: Shape, query: Tensor, memory: list[Tensor]) -> Tensor | None:
         """Which of the scores (batch, heads, queries, keys) count; None if all do."""
-        batch, _, queries, keys = scores.shape
+        batch, _, queries, keys = scores
         masks = dict.fromkeys(scope.mask(x) for x in memory)
         rules = [mask.reshape(batch, 1, 1, keys) for mask in masks if mask is not None]
         if (mask := scope.mask(query)) is not None:

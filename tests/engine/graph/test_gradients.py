@@ -5,6 +5,8 @@ import pytest
 
 from cltrain import engine as e
 from cltrain.engine.graph import gradients, primitives
+from cltrain.engine.graph.attention import attention
+from cltrain.engine.graph.composites import gelu
 from cltrain.engine.graph.dtypes import FLOATS
 from cltrain.engine.graph.ops import roundable
 from cltrain.engine.graph.spatial import Window, fold, windows
@@ -87,6 +89,8 @@ CASES = {
     ),
     "a conv's kernel gradient": (kernel_gradient, (2, 6, 5, 4), (2, 3, 7, 6)),
     "relu": (e.relu, (3, 5)),
+    "attention": (attention, (2, 3, 2, 4), (2, 5, 2, 4), (2, 5, 2, 3)),
+    "gelu": (gelu, (3, 5)),
     "sigmoid": (e.sigmoid, (3, 5)),
     "softmax": (lambda x: e.softmax(x, 0), (3, 5)),
     "log_softmax": (e.log_softmax, (3, 5)),

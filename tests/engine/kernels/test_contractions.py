@@ -6,7 +6,7 @@ import pytest
 import cltrain.engine as e
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
-from cltrain.engine.kernels.schedules import WarpgroupTiles, WinogradTiles
+from cltrain.engine.kernels.schedules import PatchTiles, WarpgroupTiles, WinogradTiles
 from cltrain.engine.tracing import with_precision
 from tests.engine.compare import check, normal_arrays, on_target
 
@@ -20,6 +20,9 @@ CONVOLUTIONS = {
     "shortcut": ((2, 7, 8, 8), (1, 1, 8, 16), {"strides": (2, 2)}),
     "prime": ((3, 11, 13, 7), (2, 5, 7, 13), {"strides": (3, 1), "padding": ((0, 1), (2, 0))}),
     "grouped": ((2, 9, 9, 12), (3, 3, 6, 20), {"strides": (1, 2), "dilation": (2, 3), "groups": 2}),
+    "depthwise": ((3, 9, 14, 48), (3, 3, 1, 48), {"padding": SAME, "groups": 48}),
+    "depthwise, strided": ((2, 7, 8, 20), (5, 3, 1, 20), {"strides": (2, 2), "padding": SAME, "groups": 20}),
+    "depthwise, prime": ((2, 11, 13, 7), (2, 3, 1, 7), {"strides": (1, 3), "dilation": (2, 2), "groups": 7}),
 }
 MATMULS = {
     "one": ((1, 1), (1, 1)),
@@ -97,26 +100,65 @@ def test_any_candidate_schedule_is_right(device, target, amp):
 
 
 @pytest.mark.parametrize(
-    ("x", "kernel", "options"),
-    [
-        ((3, 11, 13, 192), (3, 3, 192, 64), {"padding": SAME}),
-        ((5, 4, 9, 64), (2, 5, 64, 128), {"padding": ((0, 2), (3, 1)), "strides": (1, 2)}),
-    ],
+    ("rows", "columns", "pass_rows"),
+    [(128, 64, 128), (256, 128, 256), (768, 24, 256), (384, 96, 128), (256, 152, 128), (256, 256, 128)],
 )
-def test_every_warpgroup_schedule(device, x, kernel, options):
+@pytest.mark.parametrize("depth", [64, 32])
+def test_warpgroup_schedules(device, rows, columns, pass_rows, depth):
     if not device.half_target("bfloat16").warpgroups:
         pytest.skip("needs an NVIDIA sm_90 GPU")
-    function, arrays = convolution(x, kernel, options)
-    problems = problems_for(device, function, arrays, "bf16")
-    options = {
-        key: [s for s in p.candidates() if isinstance(s, WarpgroupTiles)] for key, p in problems.items()
+    schedule = WarpgroupTiles(rows, columns, depth, 2 if (rows, depth) == (pass_rows, 32) else 1, pass_rows)
+    block = normal_arrays(
+        x=(5, 13, 14, 24),
+        first=(3, 3, 24, 272),
+        second=(3, 3, 272, 40),
+        gamma=272,
+        beta=272,
+        dy=(5, 7, 7, 40),
+    )
+    passes = convolution((5, 14, 19, 64), (2, 5, 64, 136), {"padding": ((0, 2), (3, 1)), "strides": (1, 2)})
+    for (function, arrays), tolerance in ((normalised_block, block), None), (passes, 2e-5):
+        schedules = dict.fromkeys(problems_for(device, function, arrays, "bf16"), schedule)
+        program = check(device.with_schedules(schedules), function, arrays, "bf16", tolerance)
+        assert program.plan.schedules == schedules
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_patch_schedules(device, seed):
+    """With ragged last tiles, uneven padding, several runs of channels, and sums in the epilogue."""
+
+    def function(t):
+        y = e.conv2d(t["x"], t["w"], padding=((2, 0), (1, 1)))
+        by_x, by_w = e.grad((y * t["dy"]).sum(), [t["x"], t["w"]])
+        return {"y": y, "variance": e.moments(y + t["dy"], (0, 1, 2))[1], "dx": by_x, "w": t["w"] - by_w}
+
+    if not device.half_target("bfloat16").patches:
+        pytest.skip("needs an NVIDIA sm_90 GPU")
+    device = device.limited(**vars(device.half_target("bfloat16")) | {"compute_units": 2 + 3 * seed})
+    channels, filters = [(64, 64), (192, 128), (128, 320), (64, 192)][seed]
+    arrays = normal_arrays(x=(5, 8, 24, channels), w=(3, 3, channels, filters), dy=(5, 8, 24, filters))
+    schedules = {
+        key: random.Random(seed).choice([s for s in problem.candidates() if isinstance(s, PatchTiles)])
+        for key, problem in problems_for(device, function, arrays, "bf16").items()
     }
-    for rows, columns, pick in ((128, 64, min), (128, 128, max), (256, 64, max), (256, 128, min)):
-        schedules = {
-            key: pick((s for s in found if (s.rows, s.columns) == (rows, columns)), key=lambda s: s.splits)
-            for key, found in options.items()
-        }
-        check(device.with_schedules(schedules), function, arrays, "bf16", tolerance=2e-5)
+    program = check(device.with_schedules(schedules), function, arrays, "bf16", tolerance=2e-5)
+    assert program.plan.schedules == schedules
+
+
+@pytest.mark.parametrize(("target", "amp"), [*VARIANTS, ("small gpu", "off")])
+def test_any_depthwise_schedule_is_right(device, target, amp):
+    def function(t):
+        x = e.tanh(t["x"] + t["shift"])
+        y = e.conv2d(x, t["w"], (2, 2), SAME, groups=40)
+        by_shift, by_w = e.grad((y * t["dy"]).sum(), [t["shift"], t["w"]])
+        return {"variance": e.moments(y, (0, 1, 2))[1], "by shift": by_shift, "w": t["w"] - by_w}
+
+    arrays = normal_arrays(x=(3, 21, 12, 40), shift=40, w=(3, 3, 1, 40), dy=(3, 11, 6, 40))
+    device, choose = on_target(device, target), random.Random(1).choice
+    problems = problems_for(device, function, arrays, amp)
+    for _ in range(4 if device.kind == "gpu" else 1):
+        schedules = {key: choose(problem.candidates()) for key, problem in problems.items()}
+        assert check(device.with_schedules(schedules), function, arrays, amp).plan.schedules == schedules
 
 
 @pytest.mark.parametrize("width", [16, 8, 4])

@@ -6,6 +6,7 @@
 #define ALIGNED __attribute__((aligned(64)))
 
 {% if last_stage %}
+#define CHAINED
 {% include "chain.cl" %}
 
 

@@ -2,6 +2,15 @@
 {% set member_stride = 1 if along_rows else teams %}
 {% macro merge_team(total) %}
 {% set fan = [team, 16] | min %}
+{% if in_warp %}
+UNROLL for (int distance = 1; distance < {{ team }}; distance *= 2) {
+  uint bits = as_uint({{ total.name }});
+  asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(bits) : "r"(distance) : "memory");
+  const {{ total.c_type() }} part = as_{{ total.c_type() }}(bits);
+  {{ total.name }} = {{ total.combine(total.name, "part") }};
+}
+asm volatile("bar.warp.sync -1;" ::: "memory");
+{% else %}
 {
   // The team merges its parts in a fixed order, and every member gets the result.
   local {{ total.c_type() }} *parts = (local {{ total.c_type() }} *)scratch + item - member * {{ member_stride }};
@@ -24,6 +33,7 @@
   }
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 }
+{% endif %}
 {% endmacro %}
 const int member = item / {{ member_stride }} % {{ team }};
 {% if per_item > 1 %}

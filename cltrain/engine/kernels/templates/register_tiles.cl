@@ -2,6 +2,7 @@
    then sweeps a block of vector registers over it. #}
 {% import "tiles.cl" as tiles with context %}
 {% import "registers.cl" as registers with context %}
+{% import "item_epilogue.cl" as results with context %}
 {# An odd number of cache lines per row spreads a column over all cache sets. #}
 {% set a_stride = a.line_length + (16 if a.line_length % 32 == 0 else 0) %}
 {# Unrolled, a line's taps and channels are constants, if the line is all that there is. #}
@@ -30,6 +31,6 @@ for (int step = first_step; step < end_step; step++) {
   {{ registers.multiply("sums", "packed_a", row_stride, k_stride, "packed_b", "rows", "columns", tile.depth) }}
 }
 
-{% call registers.finish() %}
+{% call results.finish() %}
 const int row = first_row + line, start = line * {{ tile.columns }};
 {% endcall %}

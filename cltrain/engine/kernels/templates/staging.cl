@@ -5,15 +5,17 @@
 {% set stage_bytes = 2 * tile.depth * (tile.rows + tile.columns) %}
 {% set result_stride = tile.columns + 8 %}
 
-{% macro offset(operand, line, chunk) -%}
-swizzled({{ line }}, {{ chunk }}, {{ operand.lines }}, {{ [operand.line_length // 8, 8] | min }})
+{# With `full_panels`, a tile that is less than 64 deep or wide lies as if it were not. #}
+{% macro offset(operand, line, chunk, full_panels=false) -%}
+{% set lines = 64 if full_panels and not operand.along_depth else operand.lines -%}
+swizzled({{ line }}, {{ chunk }}, {{ lines }}, {{ 8 if full_panels else [operand.line_length // 8, 8] | min }})
 {%- endmacro %}
 
 {# Copies an operand's tile for `step` to the byte offset `start`. #}
-{% macro copy_tile(operand, step, start, items, me) %}
+{% macro copy_tile(operand, step, start, items, me, full_panels=false) %}
 {% call tiles.each_vector(operand, items, me) %}
 {{ tiles.locate_vector(operand, step) }}
-const uint to = {{ start }} + {{ offset(operand, "line", "position / %d" % (8 // operand.width)) }} + position % {{ 8 // operand.width }} * {{ 2 * operand.width }};
+const uint to = {{ start }} + {{ offset(operand, "line", "position / %d" % (8 // operand.width), full_panels) }} + position % {{ 8 // operand.width }} * {{ 2 * operand.width }};
 {% if operand.width > 1 %}
 {{ operand.as_address() }}
 COPY_ASYNC({{ "ca" if operand.width < 8 else "cg" }}, {{ 2 * operand.width }}, base + to, source, inside);
@@ -28,21 +30,6 @@ ushort bits;
 {% macro copy_stage(step, stage, items, me) %}
 {{ copy_tile(a, step, "%s * %d" % (stage, stage_bytes), items, me) }}
 {{ copy_tile(b, step, "%s * %d + %d" % (stage, stage_bytes, a_bytes), items, me) }}
-{% endmacro %}
-
-{# With one group on a compute unit, nothing else would hide the epilogue's trips to memory. #}
-{% macro prefetch_epilogue_inputs() %}
-{% set prefetches = epilogue.prefetches() %}
-{% set runs = tile.columns // 32 %}
-{% if prefetches %}
-for (int run = item; run < {{ tile.rows * runs }}; run += 256) {
-  const int row = first_row + run / {{ runs }}, column = (uint)(first_column + run % {{ runs }} * 32) / {{ epilogue.width }};
-  {{ epilogue.guard }}
-  if (row < {{ product.rows }} && column < {{ product.columns // epilogue.width }} && ({{ epilogue.inside }})) {
-    {{ prefetches }}
-  }
-}
-{% endif %}
 {% endmacro %}
 
 {# `sums` are the four values that a lane holds of the 16x8 block at (line, position). #}

@@ -24,7 +24,11 @@ const int side = (uint){{ first }} / {{ operand.width }} + position, k = {{ step
 {# The group's items take an operand's vectors in turns. #}
 {% macro each_vector(operand, items, me="item") %}
 UNROLL for (int turn = 0; turn < {{ (operand.vectors + items - 1) // items }}; turn++) {
-  {% if items % operand.vectors_per_line == 0 %}
+  {% set panels = operand.vectors_per_line // 8 %}
+  {% if panels > 1 and operand.width == 8 and operand.vectors_per_line % 8 == 0 and operand.lines % (items // 8) == 0 %}
+  {# An item takes the same few lines in each 128 bytes, since finding a line may take divisions. #}
+  const int line = turn / {{ panels }} * {{ items // 8 }} + {{ me }} / 8, position = turn % {{ panels }} * 8 + {{ me }} % 8;
+  {% elif items % operand.vectors_per_line == 0 %}
   const int line = turn * {{ items // operand.vectors_per_line }} + {{ me }} / {{ operand.vectors_per_line }}, position = {{ me }} % {{ operand.vectors_per_line }};
   {% else %}
   const int line = (turn * {{ items }} + {{ me }}) / {{ operand.vectors_per_line }}, position = (turn * {{ items }} + {{ me }}) % {{ operand.vectors_per_line }};
@@ -51,9 +55,9 @@ UNROLL for (int turn = 0; turn < {{ (operand.vectors + items - 1) // items }}; t
 {% endif %}
 {% endmacro %}
 
-{% macro epilogue_step(value) %}
+{% macro epilogue_step(value, ragged=product.rows % tile.rows) %}
 {{ epilogue.guard }}
-if ({{ "row < %d && " % product.rows if product.rows % tile.rows }}({{ epilogue.inside }})) {
+if ({{ "row < %d && " % product.rows if ragged }}({{ epilogue.inside }})) {
   const {{ epilogue.c_type }} product = {{ value }};
   {{ epilogue.step }}
 }

@@ -3,6 +3,7 @@
    of its own, between transformed operands. Larger quads would save more, but lose digits. #}
 {% import "tiles.cl" as tiles with context %}
 {% import "registers.cl" as registers with context %}
+{% import "item_epilogue.cl" as results with context %}
 {% set width, vector = registers.width, registers.vector %}
 {% set image = product.image %}
 {% set quads, channels = (tile.depth // 4, tile.rows // 9) if image.summed else (tile.rows // 4, tile.depth // 9) %}
@@ -106,7 +107,7 @@ for (int step = first_step; step < end_step; step++) {
 for (int position = 0; position < rows / {{ parts }} * {{ tile.columns // width }}; position++) {
   {{ transform(TO_TAPS if image.summed else TO_QUAD, vector_of("sums", "n", sums_plane), vector_of("sums", "n", sums_plane)) }}
 }
-{% call registers.finish() %}
+{% call results.finish() %}
 const int part = line % {{ parts }}, start = part * {{ sums_plane }} + line / {{ parts }} * {{ tile.columns }};
 {% if image.summed %}
 const int row = part * {{ image.channels }} + row_tile * {{ channels }} + line / 9;

@@ -1,0 +1,64 @@
+"""Scaled dot-product attention. Queries, keys, values and the result are (batch, positions, heads, width).
+
+It and its gradients are composites, which the compiler may replace by kernels that never store the scores.
+"""
+
+from cltrain.engine.graph.composites import composite, softmax
+from cltrain.engine.graph.ops import where
+from cltrain.engine.graph.tensor import Tensor, full
+
+_UNSEEN = -1e9
+
+
+def is_attention(node: Tensor) -> bool:
+    return node.op == "composite" and node.attrs["name"] in ("attention", "attention_gradient")
+
+
+def _by_head(x: Tensor) -> Tensor:
+    """Swaps positions and heads, either way."""
+    return x.permute(0, 2, 1, 3)
+
+
+def _all_ones(x: Tensor) -> bool:
+    return x.op == "full" and x.attrs["value"] == 1
+
+
+def _weights(queries: Tensor, keys: Tensor, seen: Tensor) -> Tensor:
+    scores = (_by_head(queries) @ _by_head(keys).mT) * queries.shape[3] ** -0.5
+    return softmax(scores) if _all_ones(seen) else where(seen, softmax(where(seen, scores, _UNSEEN)), 0)
+
+
+def _scaled(x: Tensor, factors: Tensor) -> Tensor:
+    return x if _all_ones(factors) else x * factors
+
+
+def attention(
+    queries: Tensor, keys: Tensor, values: Tensor, seen: Tensor | None = None, kept: Tensor | None = None
+) -> Tensor:
+    """`seen` says which scores count, and `kept` scales the weights, as dropout does.
+
+    Both broadcast to (batch, heads, queries, keys), and have no gradient. A query that sees nothing gives 0.
+    """
+    shape = (queries.shape[0], queries.shape[2], queries.shape[1], keys.shape[1])
+    seen = full(shape, True, "bool") if seen is None else seen.broadcast_to(shape)
+    kept = full(shape, 1) if kept is None else kept.broadcast_to(shape)
+    result = _by_head(_scaled(_weights(queries, keys, seen), kept) @ _by_head(values))
+    return composite("attention", result, [queries, keys, values, seen, kept])
+
+
+def attention_gradients(g: Tensor, out: Tensor, *arguments: Tensor) -> list[Tensor]:
+    queries, keys, values, seen, kept = arguments
+    weights = _weights(queries, keys, seen)
+    # Softmax's gradient subtracts a weighted mean over the keys, which equals this far shorter sum.
+    mean = _by_head((g * out).sum(3, keepdims=True))
+    by_weights = _scaled(_by_head(g) @ _by_head(values).mT, kept)
+    by_scores = weights * (by_weights - mean) * queries.shape[3] ** -0.5
+    results = {
+        "queries": by_scores @ _by_head(keys),
+        "keys": by_scores.mT @ _by_head(queries),
+        "values": _scaled(weights, kept).mT @ _by_head(g),
+    }
+    return [
+        composite("attention_gradient", _by_head(result), [*arguments, g, mean], of=name)
+        for name, result in results.items()
+    ]

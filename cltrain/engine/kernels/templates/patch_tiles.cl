@@ -1,0 +1,2 @@
+{% import "patch_operands.cl" as operands with context %}
+{% include "warpgroups.cl" %}

@@ -1,0 +1,13 @@
+{# Stages of warpgroup_tiles: all of a's tile and then b's, for each step. #}
+{% set slices = 1 %}
+{% import "staging.cl" as staging with context %}
+{% set a_bytes, bytes_beside, pitch = 128 * tile.pass_rows, 0, 8 %}
+
+{% macro row_of(line) %}first_row + {{ line }}{% endmacro %}
+
+{% macro start_of_block(stage, beside) %}{{ stage }} + block * 8192{% endmacro %}
+
+{% macro copy(stage, stages, beside) %}
+{{ staging.copy_tile(a, "step", stage, 128, "loader", full_panels=true) }}
+{{ staging.copy_tile(b, "step", "%s + %d" % (stage, a_bytes), 128, "loader", full_panels=true) }}
+{% endmacro %}

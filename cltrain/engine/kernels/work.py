@@ -1,0 +1,98 @@
+"""Counts what a schedule has the busiest compute unit do. The cost model is linear in these counts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.kernels.contraction import Contraction
+from cltrain.engine.kernels.operands import Layout
+from cltrain.engine.kernels.schedules import DepthwiseTiles, PatchTiles, Schedule, WarpgroupTiles
+from cltrain.engine.kernels.target import Target, ceil_div
+
+Counts = dict[str, float]
+
+
+@dataclass(frozen=True)
+class _Share:
+    tiles: int
+    rounds: int
+    """Of tiles that run at once."""
+    steps: int
+    """Of one tile."""
+
+
+class Work:
+    def __init__(self, node: Tensor, product: Contraction, layouts: Sequence[Layout], target: Target):
+        self._node, self._product, self._layouts, self._target = node, product, layouts, target
+        self._depth_counts = Counter(product.depths)
+
+    def __call__(self, schedule: Schedule) -> Counts:
+        share, split, area = self._share(schedule), schedule.splits > 1, schedule.rows * schedule.columns
+        steps = share.tiles * share.steps
+        if isinstance(schedule, DepthwiseTiles):
+            counts = self._depthwise(schedule, share)
+        else:
+            counts = self._staging(schedule, share)
+        # Tiles that share a cache line of the result each fetch it.
+        ragged = schedule.columns < self._product.columns and schedule.columns % 32 > 0
+        return counts | {
+            "multiplies": steps * schedule.depth * area,
+            "results": share.tiles * area,
+            "ragged_results": ragged * share.tiles * area,
+            "partial_results": steps * area,
+            "tiles": share.tiles,
+            "steps": steps,
+            "serial_steps": share.rounds * share.steps,
+            "rounds": share.rounds,
+            "merged": split * schedule.splits * self._node.size / self._target.compute_units,
+            "merges": split,
+            "launches": 1,
+        }
+
+    def _share(self, schedule: Schedule) -> _Share:
+        product = self._product
+        tiles = ceil_div(schedule.tiles(product), self._target.compute_units)
+        all_steps = sum(ceil_div(depth, schedule.depth) * n for depth, n in self._depth_counts.items())
+        longest = ceil_div(product.depth, schedule.depth * schedule.splits)
+        steps = max(ceil_div(all_steps, schedule.splits * product.batch), ceil_div(longest, tiles))
+        return _Share(tiles, ceil_div(tiles, schedule.resident(self._target)), steps)
+
+    def _staging(self, schedule: Schedule, share: _Share) -> Counts:
+        depth, area = share.tiles * share.steps * schedule.depth, schedule.rows * schedule.columns
+        passes = schedule.rows // schedule.staged_rows
+        a_width, b_width = (min(x.width, schedule.load_width(self._target)) for x in self._layouts)
+        shared_by_taps = 100 / (9 * 64) if isinstance(schedule, PatchTiles) else 1
+        loads = shared_by_taps * schedule.rows / a_width + passes * schedule.columns / b_width
+        counts = {
+            "block_reads": depth * area * sum(1 / side for side in schedule.register_block(self._target)),
+            "loads": depth * loads,
+        }
+        if isinstance(schedule, WarpgroupTiles):
+            rows_per_turn = max(256 // schedule.columns, 1)
+            counts |= {
+                "passes": share.tiles * passes,
+                "pass_steps": share.tiles * passes * share.steps,
+                "result_turns": share.tiles * schedule.rows / 16 * ceil_div(16, rows_per_turn),
+            }
+        return counts
+
+    def _depthwise(self, schedule: DepthwiseTiles, share: _Share) -> Counts:
+        window, vectors = self._node.attrs["window"], schedule.columns // schedule.width
+        (height, width), stride = window.size, window.strides[1]
+        backward = self._node.op == "conv_input_gradient"
+        runs = share.tiles * share.steps * schedule.depth * schedule.rows / (height * width * schedule.run)
+        # Which taps reach a pixel is known when compiling only if every run starts in the same phase.
+        known = not backward or schedule.run % stride == 0
+        advance = 1 / stride if backward else stride
+        pixels = (schedule.run - 1) * advance + width if known else schedule.run * width
+        lines = max(self._target.group_size // vectors, 1)
+        turns = runs / lines * max(self._target.group_size, vectors)
+        return {
+            "loads": turns * height * pixels,
+            "loaded": turns * height * pixels * schedule.width,
+            "lines_read": runs * height * pixels * ceil_div(schedule.columns, 64),
+            "runs": turns,
+            "serial_runs": runs / lines * share.rounds / share.tiles,
+            "item_starts": share.tiles * schedule.width,
+        }

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+import cltrain.engine as e
+from cltrain.engine.compiler.plan import make_plan
+from cltrain.engine.graph.attention import attention
+from cltrain.engine.graph.random import uniform
+from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.reference.interpreter import evaluate
+from cltrain.engine.tracing import with_precision
+from tests.engine.bench_plans import H100
+from tests.engine.compare import assert_close, check, normal_arrays
+
+# name: (queries, keys, key width, value width, whether scores are masked and dropped)
+CASES = {
+    "plain": (128, 192, 64, 64, False),
+    "ragged": (37, 101, 24, 40, True),
+    "wide": (70, 33, 128, 96, True),
+}
+
+
+def case(name, attend=attention):
+    queries, keys, key_width, value_width, ruled = CASES[name]
+    arrays = normal_arrays(
+        q=(2, queries, 3, key_width),
+        k=(2, keys, 3, key_width),
+        v=(2, value_width, 3, keys),
+        dy=(2, queries, 3, value_width),
+        padding=(2, 1, 1, keys),
+    )
+
+    def function(t):
+        seen = kept = None
+        if ruled:  # The first query sees nothing.
+            seen = (t["padding"] > -1) & (e.iota(keys) < 2 * e.iota(queries)[:, None])
+            kept = e.where(uniform((2, 3, queries, keys), [7]) >= 0.2, 1.25, 0.0)
+        y = attend(t["q"], t["k"], t["v"].permute(0, 3, 2, 1), seen, kept)
+        gradients = e.grad((y * t["dy"]).sum(), [t["q"], t["k"], t["v"]])
+        return dict(zip(["y", "dq", "dk", "dv"], [y, *gradients], strict=True))
+
+    return function, arrays
+
+
+def traced(function, arrays):
+    return function({name: placeholder(name, array.shape) for name, array in arrays.items()})
+
+
+def by_the_book(q, k, v, seen, kept):
+    scores = q.permute(0, 2, 1, 3) @ k.permute(0, 2, 3, 1) / q.shape[3] ** 0.5
+    weights = e.exp(scores) if seen is None else e.where(seen, e.exp(scores), 0.0)
+    weights = weights / (weights.sum(3, keepdims=True) + 1e-30) * (1.0 if kept is None else kept)
+    return (weights @ v.permute(0, 2, 1, 3)).permute(0, 2, 1, 3)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_gradient_rule_is_that_of_the_formula(name):
+    (function, arrays), (formula, _) = case(name), case(name, by_the_book)
+    found = evaluate(traced(function, arrays), arrays, np.float64)
+    for key, wanted in evaluate(traced(formula, arrays), arrays, np.float64).items():
+        assert_close(found[key], wanted, 1e-6, key)
+
+
+@pytest.mark.parametrize(
+    ("name", "amp"), [*((name, "bf16") for name in CASES), ("ragged", "fp16"), ("ragged", "off")]
+)
+def test_attention_and_its_gradients(device, name, amp):
+    fuses = amp != "off" and device.half_target("bfloat16").nvidia_arch
+    if name != "ragged" and not fuses:
+        pytest.skip("needs an NVIDIA GPU with tensor cores")
+    program = check(device, *case(name), amp)
+    assert any("attention" in launch.name for launch in program.plan.launches) == bool(fuses)
+
+
+def test_the_scores_take_no_memory_on_tensor_cores():
+    def function(t):
+        y = attention(t["q"], t["k"], t["v"], e.iota(4096) <= e.iota(4096)[:, None])
+        return dict(zip(t, e.grad((y * y).sum(), list(t.values())), strict=True))
+
+    graph = with_precision(function({name: placeholder(name, (1, 4096, 2, 64)) for name in "qkv"}), "bf16")
+    assert sum(make_plan(graph, H100).memory.arenas) < 4096 * 4096

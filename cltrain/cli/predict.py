@@ -39,7 +39,7 @@ def predict(
     debug: Debug = False,
 ) -> None:
     """Run a trained model on new samples."""
-    from cltrain.model.prediction_files import Predictions, check_output, check_request
+    from cltrain.model.prediction.files import Predictions, check_output, check_request
     from cltrain.model.trained import Model
 
     if output is not None:

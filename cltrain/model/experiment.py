@@ -13,9 +13,9 @@ from cltrain.data.section import DataSection
 from cltrain.model.train_section import TrainSection
 from cltrain.nn import Loss, Metric
 from cltrain.nn.blocks import Block
+from cltrain.nn.building.outline import Outline
 from cltrain.nn.kept import Kept
 from cltrain.nn.layer import Layers
-from cltrain.nn.outline import Outline
 from cltrain.nn.stock import find_stock
 from cltrain.optim.optimizers import AdamW, Optimizer
 from cltrain.optim.schedulers import Constant, Scheduler

@@ -8,7 +8,7 @@ from cltrain.engine.graph.dtypes import Array, as_array
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.model.pipeline import Pipeline
-from cltrain.nn.trace import Lookup
+from cltrain.nn.building.trace import Lookup
 from cltrain.spec.problems import ConfigError, Problem
 
 _VALUES_AT_ONCE = 1 << 22

@@ -9,13 +9,13 @@ from cltrain.model.checkpoint import Checkpoint, read_checkpoint
 
 
 def _open_onnx(path: Path) -> Checkpoint:
-    from cltrain.model.imported_onnx import open_onnx
+    from cltrain.model.imported.onnx_file import open_onnx
 
     return open_onnx(path)
 
 
 def _open_netcl(path: Path) -> Checkpoint:
-    from cltrain.model.imported_netcl import open_netcl
+    from cltrain.model.imported.netcl_file import open_netcl
 
     return open_netcl(path)
 

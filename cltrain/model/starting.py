@@ -12,10 +12,10 @@ from cltrain.model.experiment import Experiment
 from cltrain.model.init_from import carried_weights, read_origin
 from cltrain.model.matching_transforms import transforms_of_origin, transforms_of_pretraining
 from cltrain.model.pipeline import Pipeline, build_pipeline
+from cltrain.nn.building.outline import Outline
 from cltrain.nn.kept import Kept
 from cltrain.nn.layers.imported import with_transforms_inside
 from cltrain.nn.network import Network
-from cltrain.nn.outline import Outline
 from cltrain.nn.pretrained import hub
 
 _log = logging.getLogger(__name__)

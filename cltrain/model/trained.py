@@ -27,12 +27,12 @@ from cltrain.model.checkpoint import Checkpoint
 from cltrain.model.class_scores import ClassCounts, ClassScores, gives_classes
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.ids import check_ids
-from cltrain.model.imported import at_size
-from cltrain.model.imported_inputs import ImportedInputs
+from cltrain.model.imported.inputs import ImportedInputs
+from cltrain.model.imported.made_up import at_size
 from cltrain.model.locate import find_checkpoint
 from cltrain.model.opening import open_model
 from cltrain.model.pipeline import build_pipeline, put_weights
-from cltrain.model.prediction import Predictor
+from cltrain.model.prediction.predictor import Predictor
 from cltrain.spec.problems import suggest
 
 _log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class Model:
 
     def taking_channels_last(self) -> Model:
         """As ONNX export wants it."""
-        from cltrain.model.imported_netcl import taking_channels_last
+        from cltrain.model.imported.netcl_file import taking_channels_last
 
         if (saved := taking_channels_last(self.path, self.checkpoint)) is self.checkpoint:
             return self
@@ -108,7 +108,7 @@ class Model:
 
     def export(self, path: str | PathLike[str] | None = None, format: str | None = None) -> Path:
         """Writes the model, as ONNX unless the suffix or `format` says otherwise, and returns the file."""
-        from cltrain.model.export import export
+        from cltrain.model.export.writing import export
 
         return export(self, format, None if path is None else Path(path))
 

@@ -14,7 +14,7 @@ from cltrain.engine.backend import Amp
 from cltrain.model.experiment import Experiment
 from cltrain.model.ids import check_dataset_ids
 from cltrain.model.pipeline import build_pipeline, put_weights
-from cltrain.model.prediction import Predictor
+from cltrain.model.prediction.predictor import Predictor
 from cltrain.model.ranks import ALONE, Ranks
 from cltrain.training.step import prepare_step
 from cltrain.training.update import FAILED_STEP

@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 from cltrain.errors import RunError
-from cltrain.model import export_check, export_onnx, export_weights
+from cltrain.model.export import onnx_check, onnx_file, weights
 from tests.exports import lively_model
 from tests.sales import config, reviews, sales, write_table
 
@@ -95,7 +95,7 @@ def test_a_corrupted_onnx_export_is_caught(cli, monkeypatch, fault):
     experiment, corrupt = FAULTS[fault]
     proto = onnx.load(lively_model(experiment())[0].export())
     corrupt(proto.graph)
-    monkeypatch.setattr(export_onnx, "onnx_bytes", lambda model: proto.SerializeToString())
+    monkeypatch.setattr(onnx_file, "onnx_bytes", lambda model: proto.SerializeToString())
     assert_refused(cli, "model.onnx")
 
 
@@ -105,7 +105,7 @@ def test_a_flipped_bit_in_the_weights_is_caught(cli, monkeypatch, format):
     content = io.BytesIO(model.export(f"sound.{format}").read_bytes())
     place = content.getvalue().index(model.checkpoint.weights["conv2d_1/bias"].tobytes())
     content.getbuffer()[place] ^= 1
-    monkeypatch.setattr(export_weights, f"{format}_bytes", lambda model: content.getvalue())
+    monkeypatch.setattr(weights, f"{format}_bytes", lambda model: content.getvalue())
     assert_refused(cli, f"a.{format}")
 
 
@@ -115,6 +115,6 @@ def test_a_model_that_magnifies_rounding_is_no_false_alarm(cli, monkeypatch):
     for name, array in model.checkpoint.weights.items():
         array *= 4 if name.endswith("kernel") else 1
     assert model.export().exists()
-    monkeypatch.setattr(export_check, "_rounding_noise", lambda *_: 0)
+    monkeypatch.setattr(onnx_check, "_rounding_noise", lambda *_: 0)
     with pytest.raises(RunError, match="where the model gives"):
         model.export()

@@ -12,7 +12,7 @@ from PIL import Image
 import cltrain
 from cltrain.errors import InputError
 from cltrain.model.checking import check_config
-from cltrain.model.prediction_files import Predictions, check_request
+from cltrain.model.prediction.files import Predictions, check_request
 from tests.arrays import LAYER_LINE, train, write
 
 RANDOM = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from PIL import Image
 from cltrain.errors import CltrainError
 from cltrain.model.experiment import parse_experiment
 from cltrain.model.pipeline import put_weights
-from cltrain.model.prediction import Predictor
+from cltrain.model.prediction.predictor import Predictor
 from cltrain.model.starting import prepare_start
 from cltrain.nn.pretrained import hub
 

@@ -15,14 +15,14 @@ from cltrain.engine import Tensor
 from cltrain.engine.graph.tensor import origin
 from cltrain.errors import ShapeError
 from cltrain.nn.blocks import Block, Pretrained
+from cltrain.nn.building.names import Names
+from cltrain.nn.building.scope import Abandoned, LayerScope
+from cltrain.nn.building.site import Site
+from cltrain.nn.building.trace import LayerRow, Trace
 from cltrain.nn.layer import Layer, Placement, show_shape
-from cltrain.nn.layer_scope import Abandoned, LayerScope
 from cltrain.nn.layers.embedding import CategoryEmbedding
-from cltrain.nn.names import Names
 from cltrain.nn.pretrained.backbone import Backbone, source_of
-from cltrain.nn.site import Site
 from cltrain.nn.stock import architectures, find_stock
-from cltrain.nn.trace import LayerRow, Trace
 from cltrain.spec import reader
 from cltrain.spec.component import split_component
 from cltrain.spec.expressions import UNKNOWN, substitute

@@ -6,7 +6,7 @@ from cltrain.data.imported import Scaling
 from cltrain.formats.netcl.files import read_model
 from cltrain.formats.netcl.layers import Linear
 from cltrain.model.checkpoint import Checkpoint
-from cltrain.model.imported import imported_checkpoint, with_scaling
+from cltrain.model.imported.made_up import imported_checkpoint, with_scaling
 from cltrain.nn.netcl import TO_CHANNELS_LAST, translate_layers, translate_weights
 
 _UNIT = Scaling(mean=(0,), std=(255,), words="scaled to 0..1, as by netcl's to_float")

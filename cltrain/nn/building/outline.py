@@ -3,10 +3,10 @@
 from typing import Any
 
 from cltrain.nn.blocks import Block
-from cltrain.nn.builder import Builder
+from cltrain.nn.building.builder import Builder
+from cltrain.nn.building.trace import Trace
 from cltrain.nn.layer import Layer
 from cltrain.nn.stock import find_stock
-from cltrain.nn.trace import Trace
 from cltrain.spec.problems import ConfigError, Place, Problem, fold
 from cltrain.spec.values import Map, as_map
 

@@ -15,8 +15,8 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.formats.atomic import replacing
 from cltrain.model.ids import check_ids
-from cltrain.model.prediction_masks import check_mask_folder, write_masks
-from cltrain.model.prediction_tables import Table, neighbours, tabulate
+from cltrain.model.prediction.masks import check_mask_folder, write_masks
+from cltrain.model.prediction.tables import Table, neighbours, tabulate
 from cltrain.model.trained import Model
 
 _log = logging.getLogger(__name__)

@@ -11,14 +11,14 @@ from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.traversal import topological
 from cltrain.errors import ShapeError
+from cltrain.nn.building.site import Site
+from cltrain.nn.building.trace import Lookup, Weight
 from cltrain.nn.initializers import Draw, Initializer
 from cltrain.nn.layer import Layer, Scope
-from cltrain.nn.site import Site
-from cltrain.nn.trace import Lookup, Weight
 from cltrain.spec.problems import Problem
 
 if TYPE_CHECKING:
-    from cltrain.nn.builder import Builder
+    from cltrain.nn.building.builder import Builder
 
 
 class Abandoned(Exception):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cltrain.engine import Tensor
-from cltrain.nn.names import Names
+from cltrain.nn.building.names import Names
 from cltrain.spec.expressions import UNKNOWN
 from cltrain.spec.problems import Place
 from cltrain.spec.values import Map, as_map

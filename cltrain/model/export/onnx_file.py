@@ -11,8 +11,8 @@ import onnx
 from cltrain.engine import Tensor
 from cltrain.errors import InputError
 from cltrain.formats.onnx import to_onnx
-from cltrain.model.export_table import add_columns
-from cltrain.model.imported_onnx import FACTS, facts_of
+from cltrain.model.export.onnx_columns import add_columns
+from cltrain.model.imported.onnx_file import FACTS, facts_of
 
 if TYPE_CHECKING:
     from cltrain.model.trained import Model

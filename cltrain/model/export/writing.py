@@ -1,4 +1,4 @@
-"""A trained model as a file for other programs."""
+"""Which format and file an export gets. The file is checked before it is named."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cltrain.errors import InputError, RunError
 from cltrain.formats.atomic import replacing
-from cltrain.model import export_weights as weights
+from cltrain.model.export import weights
 from cltrain.spec.problems import suggest
 
 if TYPE_CHECKING:
@@ -69,8 +69,8 @@ def _choose_format(format: str | None, path: Path | None) -> str:
 
 
 def _onnx() -> _Format:
-    from cltrain.model.export_check import check_onnx
-    from cltrain.model.export_onnx import onnx_bytes
+    from cltrain.model.export.onnx_check import check_onnx
+    from cltrain.model.export.onnx_file import onnx_bytes
 
     return onnx_bytes, check_onnx
 

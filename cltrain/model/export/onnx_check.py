@@ -15,7 +15,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.formats.onnx.convert import INPUT
 from cltrain.formats.onnx.evaluator import run_onnx
-from cltrain.model.export_samples import draw_columns, draw_samples
+from cltrain.model.export.samples import draw_columns, draw_samples
 
 if TYPE_CHECKING:
     from cltrain.model.trained import Model

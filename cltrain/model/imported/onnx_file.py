@@ -18,7 +18,7 @@ from cltrain.formats.onnx.importer import (
     to_skeleton,
 )
 from cltrain.model.checkpoint import Checkpoint
-from cltrain.model.imported import as_values, imported_checkpoint, made_up_experiment, network_of
+from cltrain.model.imported.made_up import as_values, imported_checkpoint, made_up_experiment, network_of
 from cltrain.model.pipeline import build_pipeline
 from cltrain.nn.kept import Kept
 from cltrain.nn.layers.imported import GRAPH

@@ -1,0 +1,1 @@
+"""From users' samples to a model's answers."""

@@ -1,0 +1,1 @@
+"""From a model as written to its graph: one walk over its layers and blocks."""

@@ -10,7 +10,7 @@ import onnxruntime
 
 import cltrain
 from cltrain.data.dataset import load_dataset
-from cltrain.data.tables.encoding import CategoryColumn, DateColumn, TextColumn
+from cltrain.data.tables.columns import CategoryColumn, DateColumn, TextColumn
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.model.checkpoint import Checkpoint, write_checkpoint

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from cltrain.data.description import DataDescription
+from cltrain.data.measuring import chunks_of
 from cltrain.data.splits import Split
-from cltrain.data.transforms import chunks_of
 from cltrain.engine.graph.dtypes import Array
 
 _UNEVEN = 10

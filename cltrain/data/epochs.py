@@ -8,9 +8,11 @@ import numpy as np
 from cltrain.data.description import DataDescription
 from cltrain.data.samplers import rows_by_class
 from cltrain.data.section import DataSection
-from cltrain.data.splits import Split, epoch_generator, epoch_order
+from cltrain.data.splits import Split
 from cltrain.data.targets import strata
 from cltrain.engine.graph.dtypes import Array
+
+_ORDER_STREAM = 2  # Each use of the seed draws from a stream of its own.
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,17 @@ class Epochs:
     """In each epoch."""
     order: Callable[[int], Array]
     """The rows of an epoch, counted from 0, of which the batches take the first. It is a pure function."""
+
+
+def epoch_generator(seed: int, epoch: int) -> np.random.Generator:
+    return np.random.default_rng([seed, _ORDER_STREAM, epoch])
+
+
+def epoch_order(samples: int, seed: int, epoch: int, shuffle: bool = True) -> Array:
+    """The rows in the order that an epoch takes them. It depends on no earlier epoch."""
+    if not shuffle:
+        return np.arange(samples, dtype=np.int32)
+    return epoch_generator(seed, epoch).permutation(samples).astype(np.int32)
 
 
 def training_epochs(section: DataSection, description: DataDescription, split: Split, seed: int) -> Epochs:

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from cltrain.data.tables.reader import Cells
+from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.values import ValueReader, infer_type
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError

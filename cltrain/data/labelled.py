@@ -8,9 +8,11 @@ import numpy as np
 from cltrain.data.description import DataDescription
 from cltrain.data.inputs import as_samples, check_finite
 from cltrain.data.splits import Split
+from cltrain.data.targets import class_names
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.formats.arrays import read_arrays
+from cltrain.spec.problems import listed
 
 _SUFFIXES = ("_test", "", "_val", "_valid", "_validation", "_train")
 _CLASSES_SHOWN = 20
@@ -28,9 +30,7 @@ def class_numbers(names: Sequence[str], classes: Sequence[str], place: object) -
 
 
 def _quoted(names: Sequence[str]) -> str:
-    return ", ".join(
-        [*(f"'{name}'" for name in names[:_CLASSES_SHOWN]), *["..."][: len(names) > _CLASSES_SHOWN]]
-    )
+    return listed([f"'{name}'" for name in names], _CLASSES_SHOWN)
 
 
 def _chosen_arrays(path: Path) -> tuple[dict[str, str], str]:
@@ -86,7 +86,7 @@ def _targets(y: Array, samples: int, description: DataDescription, place: str) -
 
 def _classes(y: Array, classes: Sequence[str], place: str) -> Array:
     values, positions = np.unique(y, return_inverse=True)
-    names = [str(value).removesuffix(".0" if y.dtype.kind == "f" else "") for value in values]
+    names = class_names(values)
     if y.dtype.kind != "U" and not any(name.lstrip("-")[:1].isdecimal() for name in classes):
         # Where classes have names, a number is a place among them.
         by_number = {str(number): name for number, name in enumerate(classes)}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cltrain.data.tables.reader import Cells
+from cltrain.data.tables.cells import Cells
 from cltrain.engine.graph.dtypes import Array
 
 

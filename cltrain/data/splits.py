@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cltrain.data.holdout import TableRows
+from cltrain.data.measuring import chunks_of
 from cltrain.data.origins import Origins
 from cltrain.data.rows import choose_rows, left_on_disk
-from cltrain.data.transforms import chunks_of
 from cltrain.engine.graph.dtypes import Array
 
-# Each use of the seed draws from a stream of its own.
-_VALIDATION_STREAM, _ORDER_STREAM = 1, 2
+_VALIDATION_STREAM = 1  # Each use of the seed draws from a stream of its own.
 
 
 @dataclass(frozen=True)
@@ -76,14 +75,3 @@ def stratified_rows(labels: Array, share: float, seed: int) -> tuple[Array, Arra
     rank_in_class = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
     held_out = rank_in_class < np.repeat(quotas, counts)
     return np.sort(by_class[~held_out]), np.sort(by_class[held_out])
-
-
-def epoch_generator(seed: int, epoch: int) -> np.random.Generator:
-    return np.random.default_rng([seed, _ORDER_STREAM, epoch])
-
-
-def epoch_order(samples: int, seed: int, epoch: int, shuffle: bool = True) -> Array:
-    """The rows in the order that an epoch takes them. It depends on no earlier epoch."""
-    if not shuffle:
-        return np.arange(samples, dtype=np.int32)
-    return epoch_generator(seed, epoch).permutation(samples).astype(np.int32)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from cltrain.data.description import DataDescription, TargetStatistics, Task
+from cltrain.data.measuring import channel_statistics, chunks_of, value_range
 from cltrain.data.splits import Split
-from cltrain.data.transforms import channel_statistics, chunks_of, value_range
 from cltrain.engine.graph.dtypes import Array
 
 _log = logging.getLogger(__name__)
-_FEW_CLASSES, _MOST_MASK_CLASSES = 20, 200
+FEW_CLASSES, _MOST_MASK_CLASSES = 20, 200
 _SUM_TOLERANCE = 0.02  # Probabilities are often saved with two or three decimals.
 
 
@@ -144,7 +144,7 @@ def _follows_positions(y: Array, x: Array) -> bool:
 def _look_like_classes(labels: Array) -> bool:
     """Few values; or integers that count up from 0 or 1 without many gaps, and recur."""
     values = np.unique(labels)
-    if len(values) <= _FEW_CLASSES:
+    if len(values) <= FEW_CLASSES:
         return True
     if labels.ndim > 2 and values[-1] <= 255 and values[-2] > _MOST_MASK_CLASSES:
         return False  # A grey image.
@@ -152,10 +152,15 @@ def _look_like_classes(labels: Array) -> bool:
     return labels.dtype.kind != "f" and counts_up and 2 * len(values) <= labels.size
 
 
+def class_names(values: Array) -> list[str]:
+    """A whole number has one name, whatever its type."""
+    return [str(value).removesuffix(".0" if values.dtype.kind == "f" else "") for value in values]
+
+
 def _classes(labels: Array) -> tuple[dict[str, Any], Array]:
     labels = labels[..., 0] if labels.ndim > 1 and labels.shape[-1] == 1 else labels
     values = np.unique(labels)
-    names = tuple(str(value).removesuffix(".0" if labels.dtype.kind == "f" else "") for value in values)
+    names = tuple(class_names(values))
     if len(names) < 2:
         raise UnfitTargets(f"every target is {names[0]}, so there is nothing to learn. Add other samples.")
     dtype = np.uint8 if labels.ndim > 1 and len(names) <= 256 else np.int32

@@ -8,15 +8,9 @@ import numpy as np
 from cltrain.data.dataset import measured_transforms
 from cltrain.data.description import DataDescription
 from cltrain.data.imported import Scaling
+from cltrain.data.measuring import value_range
 from cltrain.data.section import DataSection
-from cltrain.data.transforms import (
-    Normalize,
-    ToFloat,
-    Transform,
-    fit_transforms,
-    transformed,
-    value_range,
-)
+from cltrain.data.transforms import Normalize, ToFloat, Transform, fit_transforms, transformed
 from cltrain.engine.graph.dtypes import Array
 from cltrain.model.checkpoint import Checkpoint
 from cltrain.nn.pretrained.backbone import Backbone

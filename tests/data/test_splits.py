@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from cltrain.data.dataset import load_dataset
+from cltrain.data.epochs import epoch_order
 from cltrain.data.section import DataSection
-from cltrain.data.splits import epoch_order, stratified_rows
+from cltrain.data.splits import stratified_rows
 from cltrain.errors import InputError
 
 

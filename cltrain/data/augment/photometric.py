@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from cltrain.data.augment.base import Augmentation, Draws, Range, Samples, Share, ShareRange
 from cltrain.data.augment.sampling import box
 from cltrain.data.description import DataDescription
-from cltrain.data.transforms import value_range
+from cltrain.data.measuring import value_range
 from cltrain.engine import Tensor, clip, equal, exp, floor, maximum, minimum, sqrt, where
 from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.adjustable import adjustable

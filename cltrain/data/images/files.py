@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cltrain.errors import InputError
+from cltrain.spec.problems import listed
 
 _log = logging.getLogger(__name__)
 UNREADABLE_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".psd", ".dcm")
@@ -59,14 +60,9 @@ def split_named(folder: str) -> str | None:
     return _SPLIT_FOLDERS.get(folder.lower())
 
 
-def some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
-
-
 def warn_left_out(names: Sequence[str], what: str) -> None:
     if names:
-        _log.warning("%s (%s, left out): %s", what, f"{len(names):,}", some(names))
+        _log.warning("%s (%s, left out): %s", what, f"{len(names):,}", listed(names, _NAMES_SHOWN))
 
 
 def walk_images(root: Path) -> Iterator[ImageFile]:

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.data.images.files import ImageFile, is_image_name, is_litter, some, warn_left_out
+from cltrain.data.images.files import ImageFile, is_image_name, is_litter, warn_left_out
 from cltrain.data.images.folders import by_split, plain_name
+from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.layout import TableLayout
-from cltrain.data.tables.reader import Cells, read_table
+from cltrain.data.tables.reader import read_table
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
+from cltrain.spec.problems import listed
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx")
 _ROWS_JUDGED = 200
@@ -72,7 +74,7 @@ class LabelTable:
         for row, cell in enumerate(names):
             found = find(cell)
             if len(found) > 1:
-                choices = some([file.relative for file in found])
+                choices = listed([file.relative for file in found])
                 raise InputError(
                     f"{cells.place(row)}: '{cell}' may be any of {choices}. Give its whole path."
                 )
@@ -100,7 +102,7 @@ class LabelTable:
         if not given and len(others) != 1:
             raise InputError(
                 f"{self.cells.path}: name the column to predict, with the source's 'target' or init's "
-                f"--target. Beside the file names it has: {some(others) or 'nothing'}."
+                f"--target. Beside the file names it has: {listed(others) or 'nothing'}."
             )
         names = [self.cells.name_of(name) for name in given] or others
         if len({self.column, *names}) <= len(names):

@@ -10,12 +10,13 @@ import numpy as np
 
 from cltrain.data.images.cache import RowCache, stamp
 from cltrain.data.images.decode import COLOUR, read_mask
-from cltrain.data.images.files import ImageFile, list_images, some, warn_left_out
+from cltrain.data.images.files import ImageFile, list_images, warn_left_out
 from cltrain.data.images.loading import load_images
 from cltrain.data.origins import Origins
 from cltrain.data.splits import Split
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
+from cltrain.spec.problems import listed
 
 _log = logging.getLogger(__name__)
 MOST_CLASSES = 256
@@ -26,27 +27,27 @@ def pair(images: Path, masks: Path) -> tuple[list[ImageFile], dict[str, str]]:
     """The images that have a mask, and by each one's path its mask's."""
     if images.is_dir() and masks.is_dir() and images.samefile(masks):
         raise InputError(f"{masks}: expected the masks in a folder of their own, found the images' folder.")
-    listed, masked = _apart(images, masks), _apart(masks, images)
+    shown, masked = _apart(images, masks), _apart(masks, images)
     # Folders count only where stems alone are ambiguous.
-    plain = all(len({file.stem for file in files}) == len(files) for files in (listed, masked))
+    plain = all(len({file.stem for file in files}) == len(files) for files in (shown, masked))
     by_stem = []
-    for root, files in ((images, listed), (masks, masked)):
+    for root, files in ((images, shown), (masks, masked)):
         stems = [file.stem if plain else file.relative_stem for file in files]
         if repeated := [stem for stem, count in Counter(stems).items() if count > 1]:
-            raise InputError(f"{root}: several files have the stem {some(repeated)}. Keep one of each.")
+            raise InputError(f"{root}: several files have the stem {listed(repeated)}. Keep one of each.")
         by_stem.append(dict(zip(stems, files, strict=True)))
     pictures, answers = by_stem
     partners = {file.path: answers[stem].path for stem, file in pictures.items() if stem in answers}
     if not partners:
         raise InputError(
-            f"{masks}: expected masks named as their images are, such as {listed[0].stem}.png, "
+            f"{masks}: expected masks named as their images are, such as {shown[0].stem}.png, "
             f"found {masked[0].name}. Rename them."
         )
-    warn_left_out([file.path for file in listed if file.path not in partners], "images without a mask")
+    warn_left_out([file.path for file in shown if file.path not in partners], "images without a mask")
     warn_left_out(
         [file.path for stem, file in answers.items() if stem not in pictures], "masks without an image"
     )
-    return [file for file in listed if file.path in partners], partners
+    return [file for file in shown if file.path in partners], partners
 
 
 def _apart(root: Path, other: Path) -> list[ImageFile]:

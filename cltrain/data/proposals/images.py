@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cltrain.data.images.decode import read_mask
-from cltrain.data.images.files import ImageFile, is_image_name, list_images, some, split_named, walk_images
+from cltrain.data.images.files import ImageFile, is_image_name, list_images, split_named, walk_images
 from cltrain.data.images.folders import by_split, class_of, find_mask_folders, in_order
 from cltrain.data.images.label_table import LabelTable, file_column, names_images, tables_in
 from cltrain.data.images.loading import survey, usual_channels, usual_size
@@ -17,11 +17,13 @@ from cltrain.data.images.parallel import decode_all
 from cltrain.data.proposals import fine_tuning
 from cltrain.data.proposals.base import Proposal, Request, scalar
 from cltrain.data.proposals.networks import image_recipe, mask_recipe
-from cltrain.data.tables.reader import TABLE_SUFFIXES, Cells, table_chunks
+from cltrain.data.tables.cells import Cells
+from cltrain.data.tables.reader import TABLE_SUFFIXES, table_chunks
 from cltrain.data.tables.targets import table_targets
 from cltrain.data.tables.values import ValueReader
 from cltrain.data.targets import UnfitTargets
 from cltrain.errors import InputError
+from cltrain.spec.problems import listed
 
 _MASKS_SURVEYED = 50
 _USUAL_IGNORED = 255
@@ -55,12 +57,11 @@ def propose_for_images(request: Request) -> Proposal | None:
             f"Found {'one class' if classes else 'only loose images'}.{inner}"
         )
     counts = ", ".join(f"{len(part):,} {name}" for name, part in parts.items())
-    findings = [f"Images: {counts}", f"Classes: {len(classes):,} ({some(classes)})"]
+    findings = [f"Images: {counts}", f"Classes: {len(classes):,} ({listed(classes)})"]
     return _for_labels(request, request.data, parts["train"], [], findings)
 
 
 def _for_table_beside_images(request: Request) -> Proposal | None:
-
     if request.data.suffix.lower() not in TABLE_SUFFIXES:
         return None
     start = _start_of(request.data, request)
@@ -71,7 +72,6 @@ def _for_table_beside_images(request: Request) -> Proposal | None:
 
 def _for_folder_with_table(request: Request) -> Proposal | None:
     """Beside folders of classes, a table counts only if `--target` asks for it."""
-
     if not (tables := tables_in(request.data)):
         return None
     with _quietly():
@@ -94,7 +94,6 @@ def _for_folder_with_table(request: Request) -> Proposal | None:
 
 def _start_of(table: Path, request: Request) -> Cells | None:
     """A first look. Whoever then reads the table tells of its faults."""
-
     with _quietly(), suppress(InputError):
         return next(table_chunks(table, request.layout, request.targets))
     return None
@@ -112,7 +111,6 @@ def _quietly() -> Iterator[None]:
 
 
 def _for_table(request: Request, path: Path, root: Path) -> Proposal:
-
     table = LabelTable.read(path, list_images(root), expected=request.targets, layout=request.layout)
     names = table.targets(request.targets)
     try:
@@ -124,7 +122,7 @@ def _for_table(request: Request, path: Path, root: Path) -> Proposal:
     options += request.layout_options()
     findings = [
         f"Images with a label: {len(rows):,}, named by the column '{table.column}' of {path}",
-        f"Task: {facts['task']}, of {some(facts.get('classes') or names)}",
+        f"Task: {facts['task']}, of {listed(facts.get('classes') or names)}",
     ]
     return _for_labels(request, root, table.files, options, findings, facts["task"])
 
@@ -137,7 +135,6 @@ def _for_labels(
     findings: Sequence[str],
     task: str = "classification",
 ) -> Proposal:
-
     headers = survey(files)
     # Few images cannot teach fine detail, and their owner may have only a CPU.
     size = usual_size(headers, 64 if len(files) < 2000 else 96 if len(files) < 10_000 else 128)
@@ -159,7 +156,6 @@ def _for_labels(
 
 
 def _for_masks(request: Request, images: Path, masks: Path) -> Proposal:
-
     paired, partners = pair(images, masks)
     files = by_split(paired)["train"]
     headers = survey(files)
@@ -173,7 +169,9 @@ def _for_masks(request: Request, images: Path, masks: Path) -> Proposal:
     source = [f"images: {request.path(images)}", f"masks: {request.path(masks)}"]
     source += _shape_options(shape, "each image is stretched to this; keep it a multiple of 8")
     findings = [f"Images with masks: {len(paired):,}, in {images} and {masks}", _shape_finding(shape)]
-    findings.append(f"Values in {len(sampled)} of the masks: {some([class_name(value) for value in values])}")
+    findings.append(
+        f"Values in {len(sampled)} of the masks: {listed([*map(class_name, values)])}"
+    )
     if len(values) > 2 and values == [*range(len(values) - 1), _USUAL_IGNORED]:
         source.append(
             f"ignore: {_USUAL_IGNORED}    # usually unlabelled pixels; remove this line if it is a class"

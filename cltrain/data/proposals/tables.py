@@ -11,8 +11,9 @@ from cltrain.data.description import Task
 from cltrain.data.proposals.base import Proposal, Request, scalar
 from cltrain.data.sources.table import Table, Text
 from cltrain.data.sources.tabular import Samples
+from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.encoding import TableEncoding
-from cltrain.data.tables.reader import TABLE_SUFFIXES, Cells, read_table
+from cltrain.data.tables.reader import TABLE_SUFFIXES, read_table
 from cltrain.data.targets import UnfitTargets
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError

@@ -50,10 +50,6 @@ class ImageFolder(TableLayout, Source):
     skip_broken: bool = False
     """Whether to go on without the images that cannot be read. They are named either way."""
 
-    @classmethod
-    def option_names(cls) -> list[str]:
-        return sorted(super().option_names(), key=lambda name: name in TableLayout.model_fields)
-
     @model_validator(mode="after")
     def _table_options_need_a_table(self) -> Self:
         for option in ("column", "target", *TableLayout.model_fields):

@@ -9,17 +9,12 @@ from pydantic import Field
 from cltrain.data.description import DataDescription, Task
 from cltrain.data.sources.tabular import Samples, TabularSource
 from cltrain.data.tables.audit import Finding, audit_columns
-from cltrain.data.tables.encoding import (
-    CategoryColumn,
-    Column,
-    DateColumn,
-    NumberColumn,
-    TableEncoding,
-    TextColumn,
-)
+from cltrain.data.tables.cells import Cells
+from cltrain.data.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, TextColumn
+from cltrain.data.tables.encoding import TableEncoding
 from cltrain.data.tables.layout import Names, TableLayout
 from cltrain.data.tables.new_rows import NewRows
-from cltrain.data.tables.reader import Cells, read_table
+from cltrain.data.tables.reader import read_table
 from cltrain.data.tables.targets import table_targets
 from cltrain.data.tables.values import ColumnType, ValueReader, infer_type
 from cltrain.engine.graph.dtypes import Array
@@ -35,10 +30,6 @@ class TableFile(TableLayout, TabularSource, abstract=True):
 
     aliases: ClassVar = {"targets": "target"}
     hints: ClassVar = {"label": "target", "labels": "target", "file": "path", "sep": "delimiter"}
-
-    @classmethod
-    def option_names(cls) -> list[str]:
-        return sorted(super().option_names(), key=lambda name: name in TableLayout.model_fields)
 
     def resolve(self, cells: Cells, names: Sequence[str], option: str) -> list[str]:
         """The columns' names as the file has them."""

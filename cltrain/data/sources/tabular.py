@@ -14,10 +14,11 @@ from cltrain.data.origins import Origins
 from cltrain.data.sources.base import Source
 from cltrain.data.splits import Split
 from cltrain.data.tables.audit import Finding
-from cltrain.data.tables.encoding import Column, FileHabits, TableEncoding
+from cltrain.data.tables.cells import Cells
+from cltrain.data.tables.columns import Column
+from cltrain.data.tables.encoding import FileHabits, TableEncoding
 from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.new_rows import NewRows, cells_of
-from cltrain.data.tables.reader import Cells
 from cltrain.data.tables.targets import known_targets
 from cltrain.data.tables.values import ValueReader
 from cltrain.engine.graph.dtypes import Array

@@ -38,6 +38,11 @@ class TableLayout(Options):
     """The order of day, month and year, for dates such as 01/02/2024."""
 
     @classmethod
+    def option_names(cls) -> list[str]:
+        """A source's own come first."""
+        return sorted(super().option_names(), key=lambda name: name in TableLayout.model_fields)
+
+    @classmethod
     def from_settings(cls, settings: Iterable[str]) -> Self:
         """From `option=value` on the command line."""
         given = Map()

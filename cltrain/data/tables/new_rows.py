@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.charset import is_unicode
-from cltrain.data.tables.encoding import CategoryColumn, TableEncoding, TextColumn
+from cltrain.data.tables.columns import CategoryColumn, TextColumn
+from cltrain.data.tables.encoding import TableEncoding
 from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.numbers import number_text
-from cltrain.data.tables.reader import Cells, table_chunks
+from cltrain.data.tables.reader import table_chunks
 from cltrain.data.tables.spellings import fold_name
 from cltrain.data.tables.values import ValueReader
 from cltrain.engine.graph.dtypes import Array

@@ -7,21 +7,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
+from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.charset import is_unicode
 from cltrain.data.tables.delimited import Record, delimited_records
 from cltrain.data.tables.header import are_units, filled, find_start, is_figure
 from cltrain.data.tables.layout import TableLayout
-from cltrain.data.tables.spellings import fold_name
 from cltrain.data.tables.workbook import workbook_records
-from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
-from cltrain.spec.problems import suggest
 
 _log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -30,65 +27,6 @@ _SAMPLE_ROWS, _CHUNK_CELLS, _MOST_NOTES = 300, 1 << 17, 20
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff")
 _FOREIGN = {b"\xd0\xcf\x11\xe0": "an old or locked Excel file", b"\x1f\x8b": "gzip", b"PAR1\x15": "Parquet"}
-
-
-@dataclass(frozen=True)
-class Cells:
-    """Rows of a table, without the spaces around each cell."""
-
-    path: Path
-    names: tuple[str, ...]
-    has_header: bool
-    delimiter: str
-    """Empty for a workbook."""
-    lines: Array
-    """The line, or the sheet's row, on which each row starts."""
-    packed: tuple[str, ...]
-    """Each column as one string, which takes a tenth of the memory of a list."""
-
-    @staticmethod
-    def joined(chunks: Sequence[Cells]) -> Cells:
-        packed = tuple(map("\0".join, zip(*(chunk.packed for chunk in chunks), strict=True)))
-        return replace(chunks[0], lines=np.concatenate([chunk.lines for chunk in chunks]), packed=packed)
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def column(self, name: str) -> list[str]:
-        return self.packed[self.names.index(self.name_of(name))].split("\0")
-
-    def find(self, name: str) -> str | None:
-        """The column's own name. Case and spacing may differ; without a header, its number will do."""
-        if name in self.names:
-            return name
-        wanted = fold_name(f"column{name}" if name.isdecimal() and not self.has_header else name)
-        matches = [each for each in self.names if fold_name(each) == wanted]
-        return matches[0] if len(matches) == 1 else None
-
-    def name_of(self, name: str) -> str:
-        found = self.find(name)
-        if found is None:
-            raise InputError(f"{self.path}: {self.lacks(name)}")
-        return found
-
-    def lacks(self, name: str) -> str:
-        """The message for a column that is not there."""
-        if self.has_header:
-            advice = suggest(name, self.names[:50], "columns")
-            if len(self.names) == 1:
-                advice += " If there are more, set the source's 'delimiter'."
-            return f"there is no column '{name}'. {advice}"
-        starts = [
-            f"{each} ('{text[:20].partition(chr(0))[0]}')"
-            for each, text in zip(self.names[:12], self.packed, strict=False)
-        ]
-        return (
-            f"there is no column '{name}'. The file has no header, so its columns are {', '.join(starts)}. "
-            "If its first row holds names, set the source's 'header' to true."
-        )
-
-    def place(self, row: int) -> str:
-        return f"{self.path}:{self.lines[row]}"
 
 
 def read_table(

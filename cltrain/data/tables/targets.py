@@ -9,15 +9,15 @@ import numpy as np
 
 from cltrain.data.description import DataDescription, Task
 from cltrain.data.tables import numbers
-from cltrain.data.tables.reader import Cells
+from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.spellings import alike_spellings
 from cltrain.data.tables.values import ColumnType, ValueReader, are_gaps, infer_type
-from cltrain.data.targets import UnfitTargets
+from cltrain.data.targets import FEW_CLASSES, UnfitTargets
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
+from cltrain.spec.problems import listed
 
 _log = logging.getLogger(__name__)
-_FEW_CLASSES = 20
 _NO_CLASS = ("", "?", "#N/A")
 _SWITCHES = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), 1.0)
 _SWITCHES |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n"), 0.0)
@@ -108,7 +108,7 @@ def _look_like_classes(values: Array) -> bool:
     if (distinct != np.rint(distinct)).any() or (len(distinct) > 2 and 2 * len(distinct) > len(values)):
         return False
     counts_up = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
-    return len(distinct) <= _FEW_CLASSES or bool(counts_up and counts.max() <= 3 * counts.min())
+    return len(distinct) <= FEW_CLASSES or bool(counts_up and counts.max() <= 3 * counts.min())
 
 
 def _class_names(column: list[str], values: Array) -> list[str]:
@@ -124,7 +124,7 @@ def _classes(cells: Cells, name: str, labels: list[str], values: Array | None) -
     classes = sorted(ranks.keys() - _NO_CLASS, key=lambda label: (ranks[label], label))
     if len(classes) < 2:
         raise UnfitTargets(f"every target is {classes[0]}, so there is nothing to learn. Add other rows.")
-    if len(classes) > _FEW_CLASSES and len(classes) > 0.9 * len(rows):
+    if len(classes) > FEW_CLASSES and len(classes) > 0.9 * len(rows):
         raise UnfitTargets(
             f"the target '{name}' has {len(classes):,} different values in {len(rows):,} rows, such as "
             f"'{classes[0][:40]}', so they are no classes. Choose another column, or write plain numbers."
@@ -153,7 +153,7 @@ def _numbering(cells: Cells, column: list[str], classes: Sequence[str]) -> dict[
 
 
 def _unknown(cells: Cells, row: int, noun: str, name: str, known: Sequence[str]) -> InputError:
-    shown = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
+    shown = listed(known, 20)
     return InputError(
         f"{cells.place(row)}: the model has no {noun} '{name}'. It knows: {shown}. Correct or remove the row."
     )
@@ -196,11 +196,11 @@ def _listed_labels(cells: Cells, name: str, known: Sequence[str] | None) -> Tabl
     column = cells.column(name)
     has_commas = any("," in label for label in known or ())
     separator = "[;|]" if has_commas or re.search("[;|]", "".join(column)) else ","
-    listed = [{label.strip() for label in re.split(separator, cell)} - {""} for cell in column]
-    labels = known or sorted(set().union(*listed))
+    by_row = [{label.strip() for label in re.split(separator, cell)} - {""} for cell in column]
+    labels = known or sorted(set().union(*by_row))
     numbering = {label: number for number, label in enumerate(labels)}
     values = np.zeros((len(column), len(labels)), np.float32)
-    for row, present in enumerate(listed):
+    for row, present in enumerate(by_row):
         if unknown := present - numbering.keys():
             raise _unknown(cells, row, "label", min(unknown), labels)
         values[row, [numbering[label] for label in present]] = 1

@@ -6,15 +6,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from cltrain.data.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, TextColumn
 from cltrain.data.tables.dates import DAY
-from cltrain.data.tables.encoding import (
-    CategoryColumn,
-    Column,
-    DateColumn,
-    NumberColumn,
-    TableEncoding,
-    TextColumn,
-)
+from cltrain.data.tables.encoding import TableEncoding
 from cltrain.data.tables.tokens import PADDING, TOKEN, UNKNOWN
 from cltrain.formats.onnx.convert import INPUT
 from cltrain.formats.onnx.writer import Writer, element_type

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cltrain.data.tables.encoding import CategoryColumn, Column, DateColumn, TableEncoding, TextColumn
+from cltrain.data.tables.columns import CategoryColumn, Column, DateColumn, TextColumn
+from cltrain.data.tables.encoding import TableEncoding
 from cltrain.data.transforms import Normalize, ToFloat
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import placeholder

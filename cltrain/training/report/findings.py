@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from cltrain.data.description import DataDescription
-from cltrain.data.splits import Split, epoch_order
+from cltrain.data.epochs import epoch_order
+from cltrain.data.splits import Split
 from cltrain.engine.graph.dtypes import Array
 from cltrain.model.evaluation import Evaluator
 from cltrain.model.pipeline import Pipeline

@@ -1,0 +1,73 @@
+"""A table as text, and its columns by name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from cltrain.data.tables.spellings import fold_name
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+from cltrain.spec.problems import suggest
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Rows of a table, without the spaces around each cell."""
+
+    path: Path
+    names: tuple[str, ...]
+    has_header: bool
+    delimiter: str
+    """Empty for a workbook."""
+    lines: Array
+    """The line, or the sheet's row, on which each row starts."""
+    packed: tuple[str, ...]
+    """Each column as one string, which takes a tenth of the memory of a list."""
+
+    @staticmethod
+    def joined(chunks: Sequence[Cells]) -> Cells:
+        packed = tuple(map("\0".join, zip(*(chunk.packed for chunk in chunks), strict=True)))
+        return replace(chunks[0], lines=np.concatenate([chunk.lines for chunk in chunks]), packed=packed)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def column(self, name: str) -> list[str]:
+        return self.packed[self.names.index(self.name_of(name))].split("\0")
+
+    def find(self, name: str) -> str | None:
+        """The column's own name. Case and spacing may differ; without a header, its number will do."""
+        if name in self.names:
+            return name
+        wanted = fold_name(f"column{name}" if name.isdecimal() and not self.has_header else name)
+        matches = [each for each in self.names if fold_name(each) == wanted]
+        return matches[0] if len(matches) == 1 else None
+
+    def name_of(self, name: str) -> str:
+        found = self.find(name)
+        if found is None:
+            raise InputError(f"{self.path}: {self.lacks(name)}")
+        return found
+
+    def lacks(self, name: str) -> str:
+        """The message for a column that is not there."""
+        if self.has_header:
+            advice = suggest(name, self.names[:50], "columns")
+            if len(self.names) == 1:
+                advice += " If there are more, set the source's 'delimiter'."
+            return f"there is no column '{name}'. {advice}"
+        starts = [
+            f"{each} ('{text[:20].partition(chr(0))[0]}')"
+            for each, text in zip(self.names[:12], self.packed, strict=False)
+        ]
+        return (
+            f"there is no column '{name}'. The file has no header, so its columns are {', '.join(starts)}. "
+            "If its first row holds names, set the source's 'header' to true."
+        )
+
+    def place(self, row: int) -> str:
+        return f"{self.path}:{self.lines[row]}"

@@ -1,8 +1,8 @@
 """Mixed precision, as explicit casts that the reference runs too.
 
-Rounded to 16 bits: the operands of contractions, the results of those that feed a later one, and
-what is marked `roundable`. Arithmetic stays float32, and so do weights, their gradients, sums,
-statistics and losses.
+Rounded to 16 bits: the operands of contractions and their concatenated parts, the results of those
+that feed a later one, and what is marked `roundable`. Arithmetic stays float32, and so do weights,
+their gradients, sums, statistics and losses.
 """
 
 from collections.abc import Callable
@@ -44,7 +44,7 @@ def _activations(graph: Graph) -> set[Tensor]:
     for node in reversed(order):
         if node.op in CONTRACTIONS or node in feeds_contraction:
             feeds_contraction.update(node.inputs)
-        if node.op in CONTRACTIONS or node.op == "roundable":
+        if node.op in CONTRACTIONS or node.op == "roundable" or (node.op == "concat" and node in rounded):
             rounded.update(_behind_views(source)[-1] for source in node.inputs)
         if node.op in CONTRACTIONS and node in feeds_contraction:
             rounded.add(node)

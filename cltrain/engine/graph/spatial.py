@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cltrain.engine.graph.composites import composite
 from cltrain.engine.graph.dtypes import Shape
-from cltrain.engine.graph.ops import pad
+from cltrain.engine.graph.ops import pad, roundable
 from cltrain.engine.graph.tensor import Tensor, full
 from cltrain.errors import ShapeError
 
@@ -76,6 +76,8 @@ def max_pool(x: Tensor, size: Pair, strides: Pair, padding: Padding = NO_PADDING
     """The gradient goes to the first of equal values, as in PyTorch."""
     window = Window(size, strides, padding)
     x = x.astype("float32")
+    if size[0] > strides[0] or size[1] > strides[1]:
+        x = roundable(x)  # Windows that overlap have it stored, and rounding keeps the order of values.
     return composite("max_pool", windows(x, window, -math.inf).max(3), [x], window=window)
 
 

@@ -36,12 +36,16 @@ class Function:
             self.helpers[name] = render("half", name=name, dtype=dtype, width=width, n=suffix(width), ptx=ptx)
         return name
 
-    def aligned_load(self, node: Tensor, c_type: str, width: int, address: str) -> str:
+    def stored_type(self, dtype: DType, width: int) -> str:
+        return self.half_helpers(dtype, width) if dtype in HALVES else MEMORY_TYPES[dtype] + suffix(width)
+
+    def aligned_load(self, node: Tensor, c_type: str, width: int, address: str, masked: bool) -> str:
         size = width * ITEM_BYTES[node.dtype]
         if not self.target.nvidia_arch or size < 4 or self.parameters[buffer_of(node)].written:
             return f"*(global const {c_type} *)({address})"
-        self.helpers[f"read_{size}"] = render("read_only", bytes=size)
-        return f"as_{c_type}(read_{size}({address}))"
+        name = f"read_{size}{'_if_needed' * masked}"
+        self.helpers[name] = render("read_only", name=name, bytes=size, masked=masked)
+        return f"as_{c_type}({name}({address}))"
 
     def table(self, entries: tuple[int, ...]) -> str:
         listed = ", ".join(map(str, entries))
@@ -139,8 +143,7 @@ class Block:
         self.loaded[node, index] = None
         mask_by_lane = any(bound.value.per_lane for bound in mask)
         width = self.width if index.per_lane or mask_by_lane else 1
-        c_type = element + suffix(width)
-        packed = self.function.half_helpers(node.dtype, width) if node.dtype in HALVES else c_type
+        packed = self.function.stored_type(node.dtype, width)
         start = index.first_lane()
         if width > 1 and (start is None or mask_by_lane):
             one = f"{pointer}[{self.index(index)}]"
@@ -149,7 +152,8 @@ class Block:
         if start is None:
             text = f"{pointer}[{self.index(index)}]"
         elif start.is_multiple_of(width):
-            text = self.function.aligned_load(node, packed, width, f"{pointer} + ({self.index(start)})")
+            address = f"{pointer} + ({self.index(start)})"
+            text = self.function.aligned_load(node, packed, width, address, masked=bool(mask))
         else:
             text = f"as_{packed}(vload{width}(0, {pointer} + ({self.index(start)})))"
         return self._declare(

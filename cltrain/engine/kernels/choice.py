@@ -56,9 +56,10 @@ class Problem:
         target = self.target
         if self.product.depthwise:
             return [DepthwiseTiles]
+        # Schedules that sum over pixels in an order of their own read b a pixel at a time.
+        along_columns = not self.layouts[1].along_depth or self.node.op != "conv_kernel_gradient"
         if target.kind == "cpu":
             whole_vectors = all(layout.width >= target.vector_width for layout in self.layouts)
-            along_columns = not self.layouts[1].along_depth or self.node.op != "conv_kernel_gradient"
             suits = self.product.image and self.dtype == "float32" and whole_vectors and along_columns
             return [RegisterTiles, WinogradTiles] if suits else [RegisterTiles]
         if self.dtype not in HALVES or target.nvidia_arch < 80:
@@ -66,7 +67,7 @@ class Problem:
         whole_copies = all(layout.width >= 8 for layout in self.layouts)
         if not target.warpgroups or not whole_copies:
             return [TensorCoreTiles]
-        in_patches = target.patches and PatchTiles.suit(self.product)
+        in_patches = target.patches and along_columns and PatchTiles.suit(self.product)
         return [TensorCoreTiles, WarpgroupTiles, *([PatchTiles] if in_patches else [])]
 
     def allows(self, schedule: Schedule) -> bool:

@@ -12,7 +12,7 @@ from cltrain.engine.kernels.kernel import Body, Kernel
 from cltrain.engine.kernels.map_kernel import vector_limit
 from cltrain.engine.kernels.operands import Layout, Operand, layout_of, patch_address
 from cltrain.engine.kernels.rendering import render
-from cltrain.engine.kernels.schedules import PatchTiles, Schedule
+from cltrain.engine.kernels.schedules import PatchTiles, Schedule, WarpgroupTiles
 from cltrain.engine.kernels.target import Target, ceil_div
 
 
@@ -29,7 +29,7 @@ def _tiled_values(function: Function, node: Tensor) -> dict[str, object]:
         values["patch_address"] = patch_address(function, node)
 
     def build_epilogue(width: int) -> tuple[Epilogue, list[Expression]]:
-        epilogue = Epilogue(function, width)
+        epilogue = Epilogue(function, width, fetch_early=isinstance(schedule, WarpgroupTiles))
         return epilogue, [epilogue.step]
 
     limit = min(vector_limit(function.kernel, target, node.size), schedule.columns & -schedule.columns)

@@ -1,5 +1,7 @@
 """What a contraction does with its results before they leave the tile: elementwise work and column sums."""
 
+from collections.abc import Mapping
+
 from cltrain.engine.graph.dtypes import HALVES, DType
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import topological
@@ -21,6 +23,25 @@ def _sole_rounding(kernel: Kernel) -> DType | None:
     return users[0].dtype
 
 
+class _FetchingEarly(Expression):
+    """Leaves the loads at its own position to `early`, which keeps them in arrays by `turn`."""
+
+    def __init__(self, function: Function, width: int, known: Mapping[Tensor, Value], own: Index):
+        super().__init__(function, width, known)
+        self._own = own
+        self.early = Expression(function, width)
+        self.arrays: dict[str, str] = {}
+        """The C type of each."""
+
+    def load_raw(self, node: Tensor, index: Index, mask: Mask) -> tuple[str, int]:
+        if index != self._own or mask:
+            return super().load_raw(node, index, mask)
+        (raw, width), name = self.early.load_raw(node, index, mask), f"early{len(self.arrays)}"
+        self.arrays[name] = self.function.stored_type(node.dtype, width)
+        self.early.append(f"{name}[turn] = {raw};")
+        return f"{name}[turn]", width
+
+
 class Epilogue:
     """C for one vector of columns, number `column`, which a template runs in three parts.
 
@@ -28,7 +49,7 @@ class Epilogue:
     `finish` stores `sums`, which the template has added up over the tile's `tile_rows` rows.
     """
 
-    def __init__(self, function: Function, width: int):
+    def __init__(self, function: Function, width: int, fetch_early: bool = False):
         kernel = function.kernel
         node = kernel.roots[0]
         self._node, self._product = node, describe(node)
@@ -36,13 +57,17 @@ class Epilogue:
         self.c_type = register_type("float32", width)
         self.sums: list[str] = []
         self.start = Expression(function, width, {node: Value("first_product", "float32", width)}, "s")
-        self.step = Expression(function, width, {node: Value("product", "float32", width)})
+        (index, mask), known = self._index("row"), {node: Value("product", "float32", width)}
+        self.step = (
+            _FetchingEarly(function, width, known, index)
+            if fetch_early
+            else Expression(function, width, known)
+        )
         self.finish = Expression(function, width)
         self.shifts: list[str] = []
         self._function = function
         self.rounds_to = _sole_rounding(kernel)
 
-        index, mask = self._index("row")
         self._guard = Expression(function, width, prefix="g")
         self.inside = self._guard.condition(mask)
         summands = dict.fromkeys(root.inputs[0] for root in kernel.writes if root.op == "tile_deviation")
@@ -80,11 +105,11 @@ class Epilogue:
 
     def prefetches(self) -> str:
         """PTX that asks the L2 cache for the tensors which `step` reads at its own position."""
-        block, index = Expression(self._function, self.width), self._index("row")[0]
-        for node, position in self.step.loaded:
-            if position == index:
-                address = f"{self._function.pointer(node)} + ({block.index(index.first_lane() or index)})"
-                block.append(f'asm volatile("prefetch.global.L2 [%0];" :: "l"({address}));')
+        assert isinstance(self.step, _FetchingEarly)
+        block = Expression(self._function, self.width)
+        for node, index in self.step.early.loaded:
+            address = f"{self._function.pointer(node)} + ({block.index(index.first_lane() or index)})"
+            block.append(f'asm volatile("prefetch.global.L2 [%0];" :: "l"({address}));')
         return str(block)
 
     def half_type(self, width: int) -> str:

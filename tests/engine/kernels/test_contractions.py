@@ -8,6 +8,7 @@ from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.kernels.schedules import PatchTiles, WarpgroupTiles, WinogradTiles
 from cltrain.engine.tracing import with_precision
+from tests.engine.bench_plans import H100
 from tests.engine.compare import check, normal_arrays, on_target
 
 SAME = ((1, 1), (1, 1))
@@ -192,3 +193,10 @@ def test_variance_from_the_epilogue_survives_a_large_mean(device, target):
     program()
     assert "shift0" in program.plan.launches[0].source.text
     np.testing.assert_allclose(state["variance"], (arrays["x"] @ arrays["w"]).var(0), rtol=1e-3)
+
+
+def test_patches_are_not_used_where_the_gradient_lies_along_its_pixels():
+    x, kernel = placeholder("x", (256, 32, 32, 64)), placeholder("kernel", (3, 3, 64, 64))
+    y = e.conv2d(x, kernel, padding=SAME).permute(0, 3, 1, 2).reshape(256, -1) @ placeholder("w", (2**16, 10))
+    plan = make_plan(with_precision({"dk": e.grad((y * y).sum(), [kernel])[0]}, "bf16"), H100)
+    assert [p.node.op for p in plan.problems.values() if PatchTiles in p.kinds()] == ["conv"]

@@ -9,6 +9,8 @@
 {% set stride = tile.columns // 16 * 16 + 8 %}
 {% set lines = 16 if stride * item_bytes <= 256 else 8 %}
 {% set all_bytes = 8 * lines * stride * item_bytes %}
+{% set turns = (lines + down - 1) // down %}
+{% set at_once = turns if turns <= 6 or (turns == 8 and tile.pass_rows * tile.columns <= 16384) else 4 %}
 {% set kept = epilogue.sums + epilogue.shifts %}
 
 {% macro staged(start, line) -%}
@@ -31,6 +33,16 @@ UNROLL for (int sweep = 0; sweep < {{ sweeps }}; sweep++) {
   {% for name in kept %}
   kept_{{ name }}[sweep] = {{ name }};
   {% endfor %}
+}
+{% endmacro %}
+
+{% macro each_turn(first) %}
+UNROLL for (int turn = 0; turn < {{ at_once }}; turn++) {
+  const int line = (first_turn + turn) * {{ down }} + my_line, row = {{ operands.row_of(first ~ " + 8 * part + line") }};
+  {{ epilogue.guard }}
+  if ({{ "line < %d && " % lines if lines % (down * at_once) }}{{ "row < %d && " % product.rows if product.rows % tile.pass_rows or tile.pass_rows % 128 }}({{ epilogue.inside }})) {
+    {{ caller() }}
+  }
 }
 {% endmacro %}
 
@@ -85,19 +97,21 @@ UNROLL for (int part = 0; part < {{ 16 // lines }}; part++) {
   }
   {% endif %}
   {% call each_sweep() %}
-  {% set turns = lines // down %}
-  {% macro step(line) %}
-  const int line = {{ line }}, row = {{ operands.row_of(first ~ " + 8 * part + line") }};
-  {{ tiles.epilogue_step(staged("my_lines", "line"), ragged=product.rows % tile.pass_rows or tile.pass_rows % 128) }}
-  {% endmacro %}
-  _Pragma("unroll {{ 4 if turns % 4 == 0 else 5 }}") for (int turn = 0; turn < {{ turns }}; turn++) {
-    {{ step("turn * %d + my_line" % down) }}
+  _Pragma("unroll 1") for (int first_turn = 0; first_turn < {{ turns }}; first_turn += {{ at_once }}) {
+    {% for name, type in epilogue.step.arrays.items() %}
+    {{ type }} {{ name }}[{{ at_once }}];
+    {% endfor %}
+    {% if epilogue.step.arrays %}
+    // Several rows' loads are in flight before the first is needed.
+    {% call each_turn(first) %}
+    {{ epilogue.step.early }}
+    {% endcall %}
+    {% endif %}
+    {% call each_turn(first) %}
+    const {{ epilogue.c_type }} product = {{ staged("my_lines", "line") }};
+    {{ epilogue.step }}
+    {% endcall %}
   }
-  {% if lines % down %}
-  if (my_line < {{ lines % down }}) {
-    {{ step("%d + my_line" % (turns * down)) }}
-  }
-  {% endif %}
   {% endcall %}
 }
 {% endmacro %}

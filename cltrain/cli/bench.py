@@ -26,7 +26,7 @@ def bench(
     config: Config,
     overrides: Overrides = None,
     predict: Annotated[
-        bool, Option("--predict", help="Time what `predict` runs on the device for a batch instead.")
+        bool, Option("--predict", help="Time a batch of `predict` instead, in the config's amp.")
     ] = False,
     profile: Annotated[
         bool, Option("--profile", help="Time each kernel, and name the layers that it came from.")

@@ -1,5 +1,6 @@
 """`cltrain predict`"""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,13 @@ from typer import Argument, Option
 
 from cltrain.cli.options import Debug, DeviceChoice, Json
 from cltrain.cli.output import console, print_json
+
+
+class Precision(StrEnum):
+    off = "off"
+    auto = "auto"
+    bf16 = "bf16"
+    fp16 = "fp16"
 
 
 def predict(
@@ -34,6 +42,9 @@ def predict(
     skip_broken: Annotated[
         bool, Option("--skip-broken", help="Name the images that cannot be read, and go on without them.")
     ] = False,
+    amp: Annotated[
+        Precision, Option(help="Mixed precision, as in a config. Only off equals exported ONNX.")
+    ] = Precision.off,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
@@ -44,7 +55,7 @@ def predict(
 
     if output is not None:
         check_output(output, [*inputs, *([gallery] if gallery else [])])
-    loaded = Model.load(model, device or "auto")
+    loaded = Model.load(model, device or "auto", amp.value)
     check_request(loaded, inputs, output, gallery, top)
     predictions = Predictions(loaded, inputs, gallery, top, skip_broken)
     if output is not None:

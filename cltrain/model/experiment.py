@@ -29,6 +29,7 @@ from cltrain.spec.values import Map, plain, with_leaves
 from cltrain.spec.writer import write_text
 
 Overrides = Sequence[str] | Mapping[str, Any]
+AmpChoice = Literal["auto", "off", "bf16", "fp16"]
 
 
 def _amp_from_switch(value: Any) -> Any:
@@ -56,9 +57,7 @@ class Experiment(Options):
     """The rule that updates the weights."""
     scheduler: Scheduler = Field(default_factory=Constant)
     """How the learning rate changes over the run."""
-    amp: Annotated[Literal["auto", "off", "bf16", "fp16"], BeforeValidator(_amp_from_switch), Also(bool)] = (
-        "auto"
-    )
+    amp: Annotated[AmpChoice, BeforeValidator(_amp_from_switch), Also(bool)] = "auto"
     """Mixed precision. `auto`, or true, is bf16 where that is faster, and else `off`."""
     train: TrainSection = Field(default_factory=TrainSection)
     """How long to train, and which epoch is the best."""

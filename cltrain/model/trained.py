@@ -26,6 +26,7 @@ from cltrain.errors import InputError
 from cltrain.model.checkpoint import Checkpoint
 from cltrain.model.class_scores import ClassCounts, ClassScores, gives_classes
 from cltrain.model.evaluation import Evaluator
+from cltrain.model.experiment import AmpChoice
 from cltrain.model.ids import check_ids
 from cltrain.model.imported.inputs import ImportedInputs
 from cltrain.model.imported.made_up import at_size
@@ -52,13 +53,14 @@ class Evaluation:
 class Model:
     """`predict`, `evaluate` and `export` are promised; the rest is cltrain's own."""
 
-    def __init__(self, path: Path, device: str | int = "auto"):
+    def __init__(self, path: Path, device: str | int = "auto", amp: AmpChoice = "off"):
         self.path = path
-        self._device_choice = device
+        self._device_choice, self._amp = device, amp
         self._adopt(open_model(path))
         self._check_weights()
 
     def _adopt(self, saved: Checkpoint) -> None:
+        vars(self).pop("outputs", None)
         self.checkpoint, about = saved, saved.description
         self.pipeline = build_pipeline(saved.experiment, about, saved.transforms)
         self.source: Source | ImportedInputs = saved.experiment.data.source
@@ -75,7 +77,6 @@ class Model:
             wanted = self.source.shape_for(shape)
             if wanted != self.checkpoint.description.input_shape:
                 self._adopt(at_size(self.path, self.checkpoint, wanted))
-                vars(self).pop("outputs", None)
 
     def taking_channels_last(self) -> Model:
         """As ONNX export wants it."""
@@ -85,12 +86,14 @@ class Model:
             return self
         twin = copy(self)
         twin._adopt(saved)
-        vars(twin).pop("outputs", None)
         return twin
 
     @classmethod
-    def load(cls, model: str | PathLike[str] | None = None, device: str | int = "auto") -> Model:
-        return cls(find_checkpoint(None if model is None else Path(model)), device)
+    def load(
+        cls, model: str | PathLike[str] | None = None, device: str | int = "auto", amp: AmpChoice = "off"
+    ) -> Model:
+        """`amp` is the precision of `predict` alone."""
+        return cls(find_checkpoint(None if model is None else Path(model)), device, amp)
 
     def predict(self, inputs: Any) -> Array:
         """The model's outputs for an array of raw samples, as the training data holds them.
@@ -153,7 +156,7 @@ class Model:
     def outputs(self) -> Predictor:
         """`predict`, for samples that have been checked."""
         batch_size = self.checkpoint.experiment.data.batch_size
-        return Predictor(self._state_with_weights(), self.pipeline, batch_size)
+        return Predictor(self._state_with_weights(), self.pipeline, batch_size, self._amp)
 
     @cached_property
     def device(self) -> Device:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cltrain.data.dataset import load_dataset
 from cltrain.engine import Device, Program, State
 from cltrain.engine.backend import Amp
 from cltrain.model.experiment import Experiment
 from cltrain.model.ids import check_dataset_ids
-from cltrain.model.pipeline import build_pipeline, put_weights
+from cltrain.model.pipeline import put_weights
 from cltrain.model.prediction.predictor import Predictor
 from cltrain.model.ranks import ALONE, Ranks
+from cltrain.model.starting import prepare_start
 from cltrain.training.step import prepare_step
 from cltrain.training.update import FAILED_STEP
 
@@ -57,18 +57,17 @@ def training(experiment: Experiment, device: Device | None = None, ranks: Ranks 
     return Workload(step.state, step.compile, step.amp, step.samples_per_step, ranks)
 
 
-def prediction(experiment: Experiment, device: Device, amp: Amp = Predictor.amp) -> Workload:
-    """What `predict` runs on the device, with fresh weights and a batch of training samples."""
-    dataset = load_dataset(experiment.data, experiment.seed)
-    pipeline = build_pipeline(experiment, dataset.description, dataset.transforms)
+def prediction(experiment: Experiment, device: Device) -> Workload:
+    """What `predict` runs on the device in the config's `amp`, on the first weights and training samples."""
+    start = prepare_start(experiment)
+    dataset, pipeline = start.dataset, start.pipeline
     check_dataset_ids(pipeline, dataset)
     state, size = device.state(), experiment.data.batch_size
     put_weights(state, pipeline.network.initial_weights(experiment.seed))
     samples = np.asarray(dataset.splits["train"].inputs[:size], np.float32)
     batch = np.resize(samples, (size, *samples.shape[1:]))
-    predictor = Predictor(state, pipeline, size)
-    predictor.amp = amp
-    return Workload(state, lambda: predictor.loaded_with(batch), amp, size)
+    predictor = Predictor(state, pipeline, size, experiment.amp)
+    return Workload(state, lambda: predictor.loaded_with(batch), predictor.amp, size)
 
 
 def benchmark(experiment: Experiment, device: Device | None = None) -> BenchResult:

@@ -35,10 +35,7 @@ def cltrain_side(done, config, task, batch_size, round_seconds, cores, device, a
     experiment = load_experiment(config, [f"amp={amp}", f"data.batch_size={batch_size}"])
     with sharing(cores):
         opened = open_device(device)
-    if task == "train":
-        workload = bench.training(experiment, opened)
-    else:
-        workload = bench.prediction(experiment, opened, *([] if amp == "auto" else [amp]))
+    workload = (bench.training if task == "train" else bench.prediction)(experiment, opened)
     wait = workload.state.wait
     done(0)
     done()

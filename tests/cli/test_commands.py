@@ -134,6 +134,23 @@ def test_bench_times_prediction_without_the_backward_pass(run, device_choice):
     assert "update" not in {origin for row in prediction["profile"] for origin in row["origins"]}
 
 
+def test_prediction_is_in_16_bits_only_on_request(run, monkeypatch):
+    monkeypatch.setattr(NumpyDevice, "fastest_amp", lambda self: "bf16")
+    run("fit tiny.yaml train.epochs=1 amp=bf16 --out run")
+
+    def outputs(flags):
+        run(f"predict run x.npy -o y.npy --device numpy {flags}")
+        return np.load("y.npy")
+
+    exact, bf16, fp16 = outputs(""), outputs("--amp bf16"), outputs("--amp fp16")
+    assert (exact == outputs("--amp off")).all()
+    assert (bf16 == outputs("--amp auto")).all()
+    assert 0 < abs(fp16 - exact).max() < abs(bf16 - exact).max() < 0.05
+    assert json.loads(run("bench tiny.yaml amp=auto --predict --json").out)["amp"] == "bf16"
+    np.save("x.npy", np.full((2, 6), 1e7))
+    assert "Use --amp bf16" in run("predict run x.npy --device numpy --amp fp16", status=1).err
+
+
 def test_bench_profiles_and_writes_each_kernel(run, device, device_choice):
     if device.kind == "numpy":
         pytest.skip("NumPy has no kernels")

@@ -7,15 +7,16 @@ import numpy as np
 from cltrain.engine import Program, State, Tensor, jit
 from cltrain.engine.backend import Amp
 from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import RunError
+from cltrain.model.experiment import AmpChoice
 from cltrain.model.pipeline import Pipeline
 
 
 class Predictor:
-    """Runs in float32, as exported models do. The state holds the weights."""
+    """The state holds the weights. By default it runs in float32, as exported models do."""
 
-    amp: Amp = "off"
-
-    def __init__(self, state: State, pipeline: Pipeline, largest_batch: int):
+    def __init__(self, state: State, pipeline: Pipeline, largest_batch: int, amp: AmpChoice = "off"):
+        self.amp: Amp = state.device.fastest_amp() if amp == "auto" else amp
         self._state, self._pipeline, self._largest_batch = state, pipeline, largest_batch
         self._programs: dict[int, Program] = {}
 
@@ -30,6 +31,8 @@ class Predictor:
             batch[:count] = samples[start : start + count]
             self.loaded_with(batch)()
             outputs[start : start + count] = self._state[f"prediction/{size}/output"][:count]
+        if self.amp == "fp16" and not np.isfinite(outputs).all():
+            raise RunError("the outputs are not finite in fp16, whose range ends at 65,504. Use --amp bf16.")
         return outputs
 
     def loaded_with(self, batch: Array) -> Program:

@@ -71,7 +71,7 @@ def _further_problems(remainder: Experiment | None) -> tuple[Problem, ...]:
 
 
 def _fit_together(experiment: Experiment) -> tuple[Dataset, Pipeline]:
-    start = prepare_start(experiment)
+    start = prepare_start(experiment, download=False)
     dataset, pipeline = start.dataset, start.pipeline
     check_pretrained(pipeline.network)
     check_dataset_ids(pipeline, dataset)

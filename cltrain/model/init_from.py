@@ -19,6 +19,11 @@ _log = logging.getLogger(__name__)
 
 
 def read_origin(train: TrainSection) -> Checkpoint:
+    if train.init_from and train.init_from.suffix.lower() == ".safetensors":
+        advice = "PyTorch's weights go to a block, as in '- resnet18: {weights: FILE}'."
+        raise train.error(
+            f"expected a run folder or a model file, found weights alone. {advice}", "init_from"
+        )
     try:
         return Model.load(train.init_from, "numpy").checkpoint
     except InputError as error:
@@ -43,7 +48,10 @@ def carried_weights(
     if not carried:
         theirs, ours = (listed(_layers(names)) for names in (origin.weights, new))
         message = f"no weights match. Its layers are: {theirs}.\n  This model's are: {ours}."
-        raise train.error(f"{message}\n  Give the layers the same 'name' and size.", "init_from")
+        advice = "Give the layers the same 'name' and size."
+        if origin.description.imported and origin.experiment.kept.contents:
+            advice = "To train an ONNX file further, make it a layer: '- onnx: {path, output}'."
+        raise train.error(f"{message}\n  {advice}", "init_from")
 
     _log.info("Starting from %s: %s of %s weights.", train.init_from, len(carried), len(new))
     pretrained = tuple(each.prefix for each in network.backbones)

@@ -53,6 +53,15 @@ def transforms_of_pretraining(
     return _fitted(chosen, wanted, section, description, inputs, str(first.source))
 
 
+def pixel_statistics(transforms: Sequence[Transform]) -> tuple[list[float], list[float]] | None:
+    """The mean and deviation of colours from 0 to 1, if the transforms end by normalising those."""
+    last = transforms[-1] if any(isinstance(each, ToFloat) for each in transforms) else None
+    if not isinstance(last, Normalize) or _channels(last) not in (1, 3):
+        return None
+    mean, std = (np.resize(np.asarray(each), 3).tolist() for each in (last.mean, last.std))
+    return (mean, std) if all(0 < each < 1 for each in mean) else None
+
+
 def transforms_of_origin(
     origin: Checkpoint, section: DataSection, description: DataDescription, inputs: Array
 ) -> tuple[Transform, ...]:

@@ -138,6 +138,10 @@ class Layer(Component, Placement, kind="layer"):
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         """The output for input x, whose axis 0 is the batch. Raises ShapeError if x does not fit."""
 
+    def _own_path(self) -> str:
+        """The builder names the layer, as it does a block."""
+        return ""
+
 
 def expect_axes(x: Tensor, *axes: str) -> None:
     """Checks that x has these axes after the batch."""

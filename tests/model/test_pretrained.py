@@ -34,6 +34,7 @@ model:
   - dense: $outputs
 train: {epochs: 1}
 """
+SETTINGS = '{"pretrained_cfg": {"mean": [0.5, 0.5, 0.5], "std": [0.25, 0.25, 0.25]}}'
 RANDOM = np.random.default_rng(0)
 PIXELS = RANDOM.integers(0, 256, (16, 5, 6, 3), np.uint8)
 SHAPES = {"part.0.weight": (4, 3, 2, 3), "fc.weight": (9, 4), "fc.bias": (9,)}
@@ -104,6 +105,12 @@ def test_other_kinds_of_pixels(cli, raw, white):
     assert_sees(raw / white, raw)
 
 
+def test_bench_predicts_with_their_normalisation(cli, monkeypatch):
+    monkeypatch.setattr("cltrain.training.bench.ROUND_SECONDS", 0.001)
+    put_data(PIXELS[..., :1])
+    assert cli.json("bench", "net.yaml", "--predict")["batch_size"] == 8
+
+
 def test_inputs_that_are_normalised_already(cli):
     raw = (PIXELS / 255 - MEAN) / STD
     put_data(raw)
@@ -117,6 +124,22 @@ def test_other_statistics_are_honoured_with_a_warning(cli):
     fit(cli, "data.transforms=[to_float, normalize: {mean: 0.5, std: 0.5}]")
     assert "learned with other ones" in cli.err
     assert_sees((PIXELS / 255 - 0.5) / 0.5 * STD + MEAN, PIXELS)
+
+
+def test_the_statistics_beside_the_weights_hold_for_good(cli):
+    Path("timm").mkdir()
+    Path("w.safetensors").rename("timm/model.safetensors")
+    Path("net.yaml").write_text(CONFIG.replace("w.safetensors", "timm"))
+    for damaged in ("{", '{"mean": [1]}'):
+        Path("timm/config.json").write_text(damaged)
+        assert "config.json" in cli("check", "net.yaml", status=2).err
+    Path("timm/config.json").write_text(SETTINGS)
+    fit(cli, out="first")
+    shutil.rmtree("timm")
+    cli("fit", "net.yaml", "train.epochs=2", "--out", "first", "--resume")
+    fit(cli, "train.init_from=first")
+    assert "warning" not in cli.err.lower()
+    assert_sees((PIXELS / 255 - 0.5) / 0.25 * STD + MEAN, PIXELS)
 
 
 def test_other_channels(cli):
@@ -234,6 +257,11 @@ def test_another_kind_of_file(cli, content, message):
         ("resnet50: {weights: true}", "such as timm/resnet50.a1_in1k, found true"),
         ("resnet18: {pretrained: true}", "Did you mean 'weights'?"),
         ("vit: {weights: w.safetensors}", "The stock resnet18, resnet34, resnet50 take 'weights'"),
+        ("resnet18: net.onnx", "Write '- onnx: {path: net.onnx}'"),
+        (
+            "dense: {units: 2, use_bias: false, bias_initializer: ones}",
+            "model[0] dense.bias_initializer: with",
+        ),
         ("resnet18: w.safetensors", "100 missing: conv1.weight, bn1.weight"),
     ],
 )
@@ -246,21 +274,24 @@ def local_hub(monkeypatch, tmp_path):
     """Serves w.safetensors as us/small, and lists what it is asked for."""
     import huggingface_hub
 
-    content, asked = Path("w.safetensors").read_bytes(), []
+    files, asked = (
+        {"model.safetensors": Path("w.safetensors").read_bytes(), "config.json": SETTINGS.encode()},
+        [],
+    )
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
             asked.append(self.path)
-            found = self.path == "/us/small/resolve/main/model.safetensors"
+            found = self.content = files.get(self.path.removeprefix("/us/small/resolve/main/"), b"")
             self.send_response(200 if found else 404)
-            headers = {"ETag": "abc", "X-Repo-Commit": "0" * 40, "Content-Length": len(content)}
+            headers = {"ETag": f"a{len(found)}", "X-Repo-Commit": "0" * 40, "Content-Length": len(found)}
             for name, value in (headers if found else {"X-Error-Code": "RepoNotFound"}).items():
                 self.send_header(name, value)
             self.end_headers()
 
         def do_GET(self):
             self.do_HEAD()
-            self.wfile.write(content)
+            self.wfile.write(self.content)
 
         def log_message(self, *words):
             pass
@@ -283,6 +314,7 @@ def test_by_name_only_fit_downloads_and_only_once(cli, local_hub):
     assert "has not been checked" in cli("check", "net.yaml", "model.body.weights=us/small").err
     assert not local_hub
     assert (fit(cli, "model.body.weights=us/small")["body.part_0/kernel"] == KERNEL).all()
+    assert read_checkpoint(Path("run/last.h5")).transforms[-1].std == (0.25, 0.25, 0.25)
     local_hub.clear()
     fit(cli, "model.body.weights=us/small", out="again")
     assert "100 missing" in cli("check", "net.yaml", "model.0={resnet18: us/small}", status=2).err

@@ -54,6 +54,16 @@ def test_a_run_predicts_resumes_and_exports_without_the_file(cli, tmp_path, file
     np.testing.assert_allclose(peer_outputs(cli.json("export", "cut")["file"], pixels), expected, atol=1e-4)
 
 
+def test_guessed_transforms_are_told(cli, file):
+    cli.fit(SOURCE, "train.epochs=1", model=model())
+    assert "List those that it learned with" in cli.err
+    assert "learned with" not in cli("check", "tiny.yaml", "data.transforms=[to_float, normalize]").err
+    assert (
+        "make it a layer"
+        in cli("check", "tiny.yaml", "model.0.name=a", f"train.init_from={file}", status=2).err
+    )
+
+
 def test_a_checkpoint_never_opens_the_file_that_it_names(cli, file):
     cli.fit(SOURCE, "train.epochs=1", model=model())
     with h5py.File("run/best.h5", "a") as checkpoint:

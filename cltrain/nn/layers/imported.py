@@ -13,7 +13,7 @@ from cltrain.errors import InputError, ShapeError
 from cltrain.nn.initializers import Draw
 from cltrain.nn.kept import Kept
 from cltrain.nn.layer import Layer, Scope, show_shape
-from cltrain.spec.problems import ConfigError, Problem, closest
+from cltrain.spec.problems import closest
 
 if TYPE_CHECKING:
     from cltrain.formats.onnx.importer import Host, ImportedGraph
@@ -59,7 +59,7 @@ class Onnx(Layer):
             graph = from_skeleton(scope.keep(GRAPH, read))
         except InputError as error:
             option = "output" if isinstance(error, _NoSuchOutput) else "path"
-            raise ConfigError(Problem(str(error), self.place_of(option), f".{option}")) from None
+            raise self.error(str(error), option) from None
         weights = {
             each.name: scope.weight(each.name, each.shape, stored(each.name), each.trainable)
             for each in graph.weights.values()
@@ -105,18 +105,15 @@ class Onnx(Layer):
         return result if result.ndim > 1 else result[:, None]
 
 
-def with_transforms_inside(kept: Kept) -> list[str]:
-    """The layers that are models which cltrain exported."""
-    graphs = {
-        name.removesuffix(f"/{GRAPH}"): each
-        for name, each in kept.contents.items()
-        if name.endswith(f"/{GRAPH}")
-    }
-    if not graphs:
-        return []
-    from cltrain.formats.onnx.importer import from_skeleton
+def kept_graphs(kept: Kept) -> dict[str, ImportedGraph]:
+    """Of a network's `onnx` layers, by their names."""
+    graphs = {}
+    for name, content in kept.contents.items():
+        if name.endswith(f"/{GRAPH}"):
+            from cltrain.formats.onnx.importer import from_skeleton
 
-    return [name for name, content in graphs.items() if from_skeleton(content).is_own]
+            graphs[name.removesuffix(f"/{GRAPH}")] = from_skeleton(content)
+    return graphs
 
 
 class _NoSuchOutput(InputError):

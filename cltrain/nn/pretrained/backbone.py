@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.errors import InputError
 from cltrain.nn.blocks import Pretrained
 from cltrain.nn.pretrained import hub
 from cltrain.nn.pretrained.matching import read_matching
+from cltrain.nn.pretrained.settings import read_statistics
 from cltrain.spec.options import Options
 from cltrain.spec.problems import ConfigError, Place, Problem, describe
 
@@ -52,6 +53,20 @@ class Backbone:
     def problem(self, message: str) -> Problem:
         return Problem(message, self.place, f"{self.path}.weights")
 
+    def with_statistics(self, mean: Sequence[float], std: Sequence[float]) -> Self:
+        return replace(
+            self, pretrained=self.pretrained.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
+        )
+
+    def as_published(self) -> Self:
+        """With the mean and deviation that the settings beside its weights give, if any."""
+        try:
+            file = self._file()
+            statistics = read_statistics(file.with_name(hub.SETTINGS)) if file.name == hub.FILE else None
+        except InputError as error:
+            raise ConfigError(self.problem(str(error))) from None
+        return self.with_statistics(*statistics) if statistics else self
+
     def read(self, shapes: Mapping[str, Shape]) -> dict[str, Array]:
         """Its own among the network's weights."""
         wanted = {
@@ -69,6 +84,8 @@ class Backbone:
         if isinstance(self.source, str):
             return hub.fetch(self.source)
         path = self.source / hub.FILE if os.path.isdir(self.source) else self.source  # noqa: PTH112
+        if path.suffix.lower() == ".onnx":
+            raise InputError(f"an ONNX file is a layer of its own. Write '- onnx: {{path: {path.name}}}'.")
         if not os.path.isfile(path):  # noqa: PTH113
             raise InputError(f"{_EXPECTED.format(self.block)}, found no file {path}.")
         return path

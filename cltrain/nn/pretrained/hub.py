@@ -2,11 +2,12 @@
 
 import importlib.util
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from cltrain.errors import InputError, RunError
 
-FILE = "model.safetensors"
+FILE, SETTINGS = "model.safetensors", "config.json"
 INSTALL = "pip install 'cltrain[hub]'"
 _ASKING_SECONDS = 5
 _log = logging.getLogger(__name__)
@@ -44,15 +45,22 @@ def can_fetch(name: str) -> bool:
 
 
 def fetch(name: str) -> Path:
+    """The weights. The model's settings, if it has any, come to lie beside them."""
     if not is_installed():
         raise InputError(lacks_client(name))
     if path := cached(name):
         return path
+    _log.info("Fetching %s from the Hugging Face Hub", name)
+    with suppress(InputError):  # Before the weights, since having those means having all.
+        _download(name, SETTINGS)
+    return _download(name, FILE)
+
+
+def _download(name: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    _log.info("Fetching %s from the Hugging Face Hub", name)
     try:
-        return Path(hf_hub_download(name, FILE))
+        return Path(hf_hub_download(name, file))
     except Exception as error:  # What a failed transfer raises depends on the client's version.
         raise _explained(name, error) from error
 

@@ -27,11 +27,16 @@ def _refuse_weights(path: Path) -> Checkpoint:
     )
 
 
+def _refuse_foreign(path: Path) -> Checkpoint:
+    raise InputError(f"{path}: cltrain cannot read this library's own files. Export the model as ONNX there.")
+
+
 OPENERS: dict[str, Callable[[Path], Checkpoint]] = {
     ".onnx": _open_onnx,
     ".netcl": _open_netcl,
     ".npz": _refuse_weights,
     ".safetensors": _refuse_weights,
+    **dict.fromkeys((".pt", ".pth", ".keras", ".pb", ".tflite"), _refuse_foreign),
 }
 """By suffix. netcl's are known by their content too, and any other file is one of cltrain's checkpoints."""
 

@@ -58,6 +58,14 @@ def test_an_export_stands_alone_and_takes_any_batch(cli, model, tmp_path):
         assert "--data" in cli("eval", path, status=2).err
 
 
+def test_other_libraries_files_are_neither_read_nor_replaced(cli, model, tmp_path):
+    for name in ("net.h5", "net.pth"):
+        (tmp_path / name).write_text("the original")
+    assert "already exists" in cli("export", model, "--format", "h5", status=2).err
+    assert (tmp_path / "net.h5").read_text() == "the original"
+    assert "Export the model as ONNX" in cli("export", "net.pth", status=2).err
+
+
 def test_free_sizes_follow_the_array(cli, tmp_path):
     text = "(float[N, 3, H, W] x) => (float[N, 2, A, B] y) { y = Conv (x, kernel) }"
     path = saved(tmp_path / "free.onnx", parsed(text, kernel=(2, 3, 3, 3)))

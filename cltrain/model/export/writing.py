@@ -30,6 +30,10 @@ def export(model: Model, format: str | None = None, path: Path | None = None) ->
         path = (path or model.path.parent) / f"{stem}.{format}"
         if path.resolve() == model.path.resolve():
             path = path.with_stem(f"{stem}-exported")
+        if model.checkpoint.description.imported and path.exists():  # It may be the model's original.
+            raise InputError(
+                f"{path} already exists. To replace it, or to choose another name, give -o FILE."
+            )
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}. Make it first.")
     in_a_run = path.name in _RUN_FILES and (path.parent / "config.yaml").exists()

@@ -8,21 +8,27 @@ from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.model.experiment import Experiment
+from cltrain.model.output_checks import (
+    at_last_layer,
+    check_embedding,
+    check_final_activation,
+    check_kinds,
+    check_output_shape,
+)
 from cltrain.model.units import choose_units
 from cltrain.nn import Batch, Loss, Metric
 from cltrain.nn.input_ids import NO_IDS, InputIds
-from cltrain.nn.layer import show_shape
-from cltrain.nn.losses.classification import BinaryCrossEntropy, CrossEntropy, ScoreLoss, SoftmaxLoss
+from cltrain.nn.losses.classification import BinaryCrossEntropy, CrossEntropy, ScoreLoss
 from cltrain.nn.losses.embedding import PairLoss
 from cltrain.nn.losses.regression import MeanSquaredError
-from cltrain.nn.metrics.classification import F1, Accuracy, Iou, ScoreMetric
+from cltrain.nn.metrics.classification import F1, Accuracy, Iou
 from cltrain.nn.metrics.ranking import RecallAtK
 from cltrain.nn.metrics.regression import R2, Mae, Rmse
 from cltrain.nn.network import Network
 from cltrain.nn.objective import Objective
 from cltrain.nn.output_range import output_range
 from cltrain.nn.targets import KIND_NAMES, Targets
-from cltrain.spec.problems import ConfigError, Problem, suggest
+from cltrain.spec.problems import suggest
 
 
 def build_network(
@@ -43,7 +49,7 @@ def count_outputs(experiment: Experiment, description: DataDescription) -> int:
     targets = _describe_targets(experiment.loss or [], description)
     if targets.kind == "values":
         return description.outputs
-    return 1 if _has_two_classes(targets) and targets.one_vs_rest else len(targets.classes)
+    return 1 if targets.has_two_classes and targets.one_vs_rest else len(targets.classes)
 
 
 def _symbolic_output(network: Network) -> Tensor:
@@ -57,16 +63,16 @@ def build_objective(experiment: Experiment, network: Network, description: DataD
     losses = experiment.loss or [_default_loss(description, network)]
     embeds = all(isinstance(loss, PairLoss) for loss in losses)
     metrics = _default_metrics(description, embeds) if experiment.metrics is None else experiment.metrics
-    _check_kinds([*losses, *metrics], description, embeds)
+    check_kinds([*losses, *metrics], description, embeds)
     targets = _describe_targets(losses, description)
     if description.imported:  # It gives what it gives, in the targets' own units.
         mean = description.statistics.mean if description.statistics else targets.mean
         return Objective(losses, metrics, network.ends_in, replace(targets, mean=mean))
     if embeds:
-        _check_embedding(network)
+        check_embedding(network)
     else:
-        _check_output_shape(network, description, targets, losses)
-        _check_final_activation(network, targets, losses)
+        check_output_shape(network, description, targets, losses)
+        check_final_activation(network, targets, losses)
     if targets.kind == "values":
         targets = _with_units(targets, description, network, losses)
     if not any(weight.trainable for weight in network.weights.values()):
@@ -102,10 +108,6 @@ def _default_metrics(description: DataDescription, embeds: bool) -> list[Metric]
     return [Accuracy(), F1()] if description.task == "multi_label" else [Accuracy()]
 
 
-def _has_two_classes(targets: Targets) -> bool:
-    return targets.kind in ("classes", "soft") and len(targets.classes) == 2
-
-
 def _describe_targets(losses: Sequence[Loss], description: DataDescription) -> Targets:
     one_vs_rest = any(isinstance(loss, BinaryCrossEntropy) for loss in losses)
     targets = Targets(description.target_kind, description.classes, one_vs_rest=one_vs_rest)
@@ -128,85 +130,6 @@ def _describe_targets(losses: Sequence[Loss], description: DataDescription) -> T
     return replace(targets, classes=others, ignored=targets.classes.index(ignored))
 
 
-def _check_kinds(components: Sequence[Loss | Metric], description: DataDescription, embeds: bool) -> None:
-    kind, problems = description.target_kind, list[Problem]()
-    for each in components:
-        if kind not in each.accepts:
-            family = Loss if isinstance(each, Loss) else Metric
-            fitting = [name for name, other in family.registered().items() if kind in other.accepts]
-            message = (
-                f"it judges {' or '.join(KIND_NAMES[accepted] for accepted in each.accepts)}, but the "
-                f"targets are {description.summary()}. If they are misread, set data.task. "
-                f"Otherwise choose from: {', '.join(fitting)}."
-            )
-        elif isinstance(each, PairLoss) and description.positions:
-            message = f"it needs one class for each sample, but the targets are {description.summary()}."
-        elif isinstance(each, SoftmaxLoss) and any(isinstance(x, BinaryCrossEntropy) for x in components):
-            message = "it cannot share its outputs with binary_cross_entropy. Keep one of the two."
-        elif isinstance(each, ScoreMetric) and embeds:
-            message = "it needs class scores, but this loss trains embeddings. Use recall_at_k."
-        else:
-            continue
-        problems += each.error(message).problems
-    if problems:
-        raise ConfigError(*problems)
-
-
-def _at_last_layer(network: Network, message: str) -> ConfigError:
-    return ConfigError(Problem(message, network.layers[-1].place, network.layers[-1].path))
-
-
-def _check_embedding(network: Network) -> None:
-    if len(network.output_shape) != 1:
-        raise _at_last_layer(
-            network,
-            "expected the model's output to be (batch, features), an embedding for each sample, found "
-            f"{show_shape((1, *network.output_shape))}. Put 'flatten' or 'global_avg_pool' before the end.",
-        )
-
-
-def _check_output_shape(
-    network: Network, description: DataDescription, targets: Targets, losses: Sequence[Loss]
-) -> None:
-    found, width = network.output_shape, len(targets.classes) or description.outputs
-    needs_softmax = any(isinstance(loss, SoftmaxLoss) for loss in losses)
-    lone_score = _has_two_classes(targets) and found == (*description.positions, 1)
-    if found == (*description.positions, width) or (lone_score and not needs_softmax):
-        return
-    wanted = (*description.positions, 1 if _has_two_classes(targets) and targets.one_vs_rest else width)
-    if lone_score:
-        advice = "Give it $outputs, or use 'loss: binary_cross_entropy' with one output"
-    elif not description.positions:
-        advice = "End the model with 'dense: $outputs'"
-        advice += ", after 'flatten' or 'global_avg_pool'" if len(found) > 1 else ""
-    elif found[:-1] == wanted[:-1]:
-        advice = "Give the last layer $outputs filters or units"
-    else:
-        advice = "Undo each pooling or stride with 'upsample', or end with 'reshape'"
-    meaning = {"values": "the shape of the targets", "multi_label": "a score for each label"}
-    raise _at_last_layer(
-        network,
-        f"expected the model's output to be {show_shape((1, *wanted))}, "
-        f"{meaning.get(targets.kind, 'a score for each class')}, found {show_shape((1, *found))}. {advice}.",
-    )
-
-
-def _check_final_activation(network: Network, targets: Targets, losses: Sequence[Loss]) -> None:
-    """A loss takes the place of the activation that it has inside, but of no other."""
-    scoring = [loss for loss in losses if isinstance(loss, ScoreLoss)]
-    independent = targets.one_vs_rest or targets.kind == "multi_label" or network.output_shape[-1] == 1
-    if scoring and network.ends_in and (network.ends_in == "sigmoid") != independent:
-        reading, other = "through one softmax", "binary_cross_entropy"
-        if independent:
-            reading, other = "each through a sigmoid", "cross_entropy"
-        advice = f", or use 'loss: {other}'" if targets.kind in ("classes", "soft") else ""
-        raise _at_last_layer(
-            network,
-            f"the model ends in {network.ends_in}, but {scoring[0].type_name} reads these outputs {reading}. "
-            f"Remove the {network.ends_in}{advice}.",
-        )
-
-
 def _with_units(
     targets: Targets, description: DataDescription, network: Network, losses: Sequence[Loss]
 ) -> Targets:
@@ -217,5 +140,5 @@ def _with_units(
     except ValueError as failure:
         if squashing:
             raise squashing.error(f"it {failure} Use mse.") from None
-        raise _at_last_layer(network, f"the model {failure} Remove its last activation.") from None
+        raise at_last_layer(network, f"the model {failure} Remove its last activation.") from None
     return replace(targets, units=units, mean=description.statistics.mean)

@@ -45,3 +45,7 @@ class Targets:
     units: Units = field(default_factory=Units)
     mean: tuple[float, ...] = (0.0,)
     """Of regression targets. Sums of squares are taken around it, so that they survive a large one."""
+
+    @property
+    def has_two_classes(self) -> bool:
+        return self.kind in ("classes", "soft") and len(self.classes) == 2

@@ -12,9 +12,9 @@ from cltrain.engine.graph.spatial import Window, windows
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
-from cltrain.formats.onnx import to_onnx
-from cltrain.formats.onnx.evaluator import run_onnx
-from cltrain.formats.onnx.operators import PRIMITIVE_RULES
+from cltrain.formats.onnx.exporter import to_onnx
+from cltrain.formats.onnx.exporter.evaluator import run_onnx
+from cltrain.formats.onnx.exporter.operators import PRIMITIVE_RULES
 from cltrain.model.experiment import load_experiment
 from cltrain.model.factory import build_network
 from cltrain.nn.layer import Layer

@@ -169,9 +169,7 @@ def _for_masks(request: Request, images: Path, masks: Path) -> Proposal:
     source = [f"images: {request.path(images)}", f"masks: {request.path(masks)}"]
     source += _shape_options(shape, "each image is stretched to this; keep it a multiple of 8")
     findings = [f"Images with masks: {len(paired):,}, in {images} and {masks}", _shape_finding(shape)]
-    findings.append(
-        f"Values in {len(sampled)} of the masks: {listed([*map(class_name, values)])}"
-    )
+    findings.append(f"Values in {len(sampled)} of the masks: {listed([*map(class_name, values)])}")
     if len(values) > 2 and values == [*range(len(values) - 1), _USUAL_IGNORED]:
         source.append(
             f"ignore: {_USUAL_IGNORED}    # usually unlabelled pixels; remove this line if it is a class"

@@ -1,5 +1,1 @@
-"""ONNX, written from the engine's graphs, so that a new layer needs no exporter."""
-
-from cltrain.formats.onnx.convert import to_onnx
-
-__all__ = ["to_onnx"]
+"""ONNX, to and from the engine's graphs."""

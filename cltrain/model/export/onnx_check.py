@@ -13,8 +13,8 @@ import onnx
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
-from cltrain.formats.onnx.convert import INPUT
-from cltrain.formats.onnx.evaluator import run_onnx
+from cltrain.formats.onnx.exporter.convert import INPUT
+from cltrain.formats.onnx.exporter.evaluator import run_onnx
 from cltrain.model.export.samples import draw_columns, draw_samples
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from cltrain.data.tables.columns import CategoryColumn, Column, DateColumn, Numb
 from cltrain.data.tables.dates import DAY
 from cltrain.data.tables.encoding import TableEncoding
 from cltrain.data.tables.tokens import PADDING, TOKEN, UNKNOWN
-from cltrain.formats.onnx.convert import INPUT
-from cltrain.formats.onnx.writer import Writer, element_type
+from cltrain.formats.onnx.exporter.convert import INPUT
+from cltrain.formats.onnx.exporter.writer import Writer, element_type
 
 _ENCODED = "columns:encoded"
 _VERSIONS = {"ai.onnx.ml": 2, "com.microsoft": 1}

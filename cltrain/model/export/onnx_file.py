@@ -10,7 +10,7 @@ import onnx
 
 from cltrain.engine import Tensor
 from cltrain.errors import InputError
-from cltrain.formats.onnx import to_onnx
+from cltrain.formats.onnx.exporter import to_onnx
 from cltrain.model.export.onnx_columns import add_columns
 from cltrain.model.imported.onnx_file import FACTS, facts_of
 

@@ -6,7 +6,6 @@ checks all that needs no shapes. So one pass finds every mistake.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +14,7 @@ from cltrain.engine import Tensor
 from cltrain.engine.graph.tensor import origin
 from cltrain.errors import ShapeError
 from cltrain.nn.blocks import Block, Pretrained
+from cltrain.nn.building.limits import DEEPEST, MOST_OPTION_VALUES, GivenUp, Tally
 from cltrain.nn.building.names import Names
 from cltrain.nn.building.scope import Abandoned, LayerScope
 from cltrain.nn.building.site import Site
@@ -30,22 +30,7 @@ from cltrain.spec.problems import MOST_SHOWN, ConfigError, Place, Problem, fold,
 from cltrain.spec.values import Map, Text, as_map, extent, place_of
 from cltrain.spec.wording import missing
 
-MOST_LAYERS = 10_000
-MOST_OPTION_VALUES = 200_000
-"""In the options of all layers together, with blocks, `repeat` and variables written out."""
-MOST_WEIGHTS = 2**32
-MOST_IN_ARRAY = 2**31 - 1
-DEEPEST = 32
-
 Parsed = TypeVar("Parsed", bound=Placement)
-
-
-class _GivenUp(Exception):
-    """Ends the walk at a limit. Its arguments are the problems to add."""
-
-    @classmethod
-    def at(cls, site: Site, message: str) -> _GivenUp:
-        return cls(Problem(message, site.place, site.path))
 
 
 def _advise(option: str, block: Block) -> str:
@@ -75,7 +60,7 @@ class Builder:
         self._variables = Map().put("outputs", UNKNOWN if outputs is None else outputs, None)
         self._problems: dict[tuple[Place | str, str], Problem] = {}
         self._used: set[str] = set()
-        self._layers = self._option_values = self._weights = self._mistakes = 0
+        self._tally, self._mistakes = Tally(), 0
         self._producers: dict[Tensor, Site] = {}
         self._usual_placement = Placement()
 
@@ -83,7 +68,7 @@ class Builder:
         """The model's output, or a ConfigError with all its mistakes and those of unused blocks."""
         try:
             x = self._walk(model, x)
-        except _GivenUp as end:
+        except GivenUp as end:
             self.gave_up = True
             raise ConfigError(*self._problems.values(), *end.args) from None
         if self._problems:
@@ -122,10 +107,10 @@ class Builder:
             self._problems.setdefault((found.place or found.path, problem.path + found.message), found)
         self._mistakes += len(problems)
         if len(self._problems) > MOST_SHOWN or self._mistakes > 10 * MOST_SHOWN:
-            raise _GivenUp
+            raise GivenUp
 
     def _entry(self, entry: Any, x: Tensor | None, site: Site) -> Tensor | None:
-        self._count_values(1, site)
+        self._tally.add_values(1, site)
         if site.depth > DEEPEST:
             raise ConfigError(Problem(f"layers are nested more than {DEEPEST} deep."))
         if isinstance(entry, str) and entry.startswith("$"):
@@ -168,16 +153,10 @@ class Builder:
                 options.put(key, UNKNOWN, place)
             if not keep:
                 size, height = extent(value if options[key] is UNKNOWN else options[key], MOST_OPTION_VALUES)
-                self._count_values(size, site)
+                self._tally.add_values(size, site)
                 if height > reader.DEEPEST:
-                    raise _GivenUp.at(site, f"values are nested more than {reader.DEEPEST} deep.")
+                    raise GivenUp.at(site, f"values are nested more than {reader.DEEPEST} deep.")
         return options
-
-    def _count_values(self, count: int, site: Site) -> None:
-        self._option_values += count
-        if self._option_values > MOST_OPTION_VALUES:
-            message = f"written out, the layers have over {MOST_OPTION_VALUES:,} values in their options."
-            raise _GivenUp.at(site, f"{message} Check 'repeat', and the params that blocks pass on.")
 
     def _parse(self, kind: type[Parsed], options: Map, site: Site) -> Parsed | None:
         """None if an option is wrong, or is not known yet."""
@@ -299,9 +278,7 @@ class Builder:
             names.claim(name)
         site = site.but(from_epoch=max(site.from_epoch, placement.from_epoch))
         for copy in range(1, placement.repeat + 1):
-            self._layers += 1
-            if self._layers + placement.repeat - copy > MOST_LAYERS:
-                raise _GivenUp.at(site, f"the model has over {MOST_LAYERS:,} layers. Lower 'repeat'.")
+            self._tally.add_layer(placement.repeat - copy, site)
             own = names.claim(f"{name}_{copy}" if placement.repeat > 1 else name) if name else None
             own = own or names.number(kind)
             if not site.blocks and (name or placement.repeat == 1):
@@ -322,7 +299,7 @@ class Builder:
         except ShapeError as failure:
             self._note(site, Problem(f"{str(failure).rstrip('.')}.\n  {self._provenance(x)}"))
             return None
-        self._check_sizes(scope.size, y, site)
+        self._tally.add_sizes(scope.size, y, site)
         scope.pass_mask(x, y)
         self._producers.setdefault(y, site)
         self.trace.outputs.append(y)
@@ -330,18 +307,6 @@ class Builder:
             LayerRow(name, layer.type_name, y.shape[1:], scope.size, site.path, site.place)
         )
         return y
-
-    def _check_sizes(self, weights: int, y: Tensor, site: Site) -> None:
-        self._weights += weights
-        if weights > MOST_IN_ARRAY:
-            found = f"it has {weights:,} weights, and a layer may have {MOST_IN_ARRAY:,}"
-        elif self._weights > MOST_WEIGHTS:
-            found = f"with it the model has over {MOST_WEIGHTS:,} weights, which is the limit"
-        elif math.prod(y.shape[1:]) > MOST_IN_ARRAY:
-            found = f"its output, {show_shape(y.shape)}, has over {MOST_IN_ARRAY:,} values for each sample"
-        else:
-            return
-        raise _GivenUp.at(site, f"{found}. Make it, or its input, smaller.")
 
     def _provenance(self, x: Tensor) -> str:
         producer = self._producers.get(x)

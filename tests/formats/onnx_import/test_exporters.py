@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from cltrain import load
-from cltrain.formats.onnx.importer import run_model
 from tests.formats.onnx_import.files import assert_matches, draw, exported, parsed, peer_outputs, saved
+from tests.formats.onnx_import.running import run_model
 from tests.formats.onnx_import.torchvision_files import lively
 
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"

@@ -9,8 +9,8 @@ import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
-from cltrain.formats.onnx.importer import run_model
 from cltrain.formats.onnx.importer.rules import RULES
+from tests.formats.onnx_import.running import run_model
 
 DOCS = Path(__file__).parents[3] / "docs" / "import.md"
 TYPES = {onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL, onnx.TensorProto.INT32, onnx.TensorProto.INT64}

@@ -7,10 +7,10 @@ from cltrain import load
 from cltrain.engine import grad
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
-from cltrain.formats.onnx import to_onnx
-from cltrain.formats.onnx.importer import run_model
+from cltrain.formats.onnx.exporter import to_onnx
 from tests.catalogue.test_layers import EVERY_CASE, network_for
 from tests.formats.onnx_import.files import peer_outputs
+from tests.formats.onnx_import.running import run_model
 from tests.formats.onnx_import.test_exporters import block_file, images
 from tests.nn.networks import network_of, random_weights, run
 

@@ -5,7 +5,7 @@ from cltrain.formats.onnx.importer.graph import ImportedGraph
 from cltrain.formats.onnx.importer.layouts import takes_channels_first
 from cltrain.formats.onnx.importer.reading import UnknownOutput, read_single
 from cltrain.formats.onnx.importer.rules import Host
-from cltrain.formats.onnx.importer.running import apply_graph, run_model
+from cltrain.formats.onnx.importer.running import apply_graph
 from cltrain.formats.onnx.importer.skeleton import from_skeleton, to_skeleton
 
 __all__ = [
@@ -16,7 +16,6 @@ __all__ = [
     "from_skeleton",
     "load_model",
     "read_single",
-    "run_model",
     "takes_channels_first",
     "to_skeleton",
 ]

@@ -2,20 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-from onnx import ModelProto
-
-from cltrain.engine import Device, Tensor, jit, open_device
-from cltrain.engine.graph.dtypes import Array
+from cltrain.engine import Tensor
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
 from cltrain.errors import ShapeError
 from cltrain.formats.onnx.importer.graph import ImportedGraph
 from cltrain.formats.onnx.importer.nodes import apply_node
-from cltrain.formats.onnx.importer.reading import read_graph
 from cltrain.formats.onnx.importer.rebatching import Rebatching
 from cltrain.formats.onnx.importer.rules import Budget, Call, Host
-from cltrain.formats.onnx.importer.values import Laid, Value, lay, tensor_of
+from cltrain.formats.onnx.importer.values import Laid, Value, lay
 
 MOST_IN_VALUE = 2**31 - 1
 """For each sample."""
@@ -57,28 +52,3 @@ def _values(
     for node in graph.nodes:
         values |= apply_node(Call(node, graph.opset, budget, host, names, rebatching), values)
     return values
-
-
-def run_model(
-    model: ModelProto,
-    inputs: Mapping[str, Array],
-    outputs: Sequence[str] | None = None,
-    device: Device | None = None,
-) -> dict[str, Array]:
-    """What a runtime would give for these inputs, by default on NumPy.
-
-    An input may also name a value inside the graph, which then starts there.
-    """
-    graph = read_graph(model, outputs, {name: np.asarray(array) for name, array in inputs.items()})
-    state = (device or open_device("numpy")).state()
-    state.update({f"inputs/{name}": inputs[name] for name in graph.inputs})
-    state.update({f"weights/{name}": array for name, array in graph.arrays.items()})
-
-    def forward(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        given = [Laid.plain(tensors[f"inputs/{name}"]) for name in graph.inputs]
-        weights = {name: tensors[f"weights/{name}"] for name in graph.arrays}
-        results = apply_graph(graph, given, weights)
-        return {f"outputs/{name}": tensor_of(y) for name, y in zip(graph.outputs, results, strict=True)}
-
-    jit(forward, state)()
-    return {name: state[f"outputs/{name}"] for name in graph.outputs}

@@ -9,7 +9,7 @@ import numpy as np
 from cltrain.engine.graph.dtypes import Array
 from cltrain.formats.onnx.importer.graph import ImportedGraph, Node, Weight
 from cltrain.formats.onnx.importer.values import kernel_order
-from cltrain.formats.onnx.writer import Order, in_order
+from cltrain.formats.onnx.orders import Order, in_order
 
 _NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization")
 _WEIGHT_INPUTS = {

@@ -12,8 +12,9 @@ from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
-from cltrain.formats.onnx.operators import COMPOSITE_RULES, PRIMITIVE_RULES
-from cltrain.formats.onnx.writer import Value, Writer, element_type, in_order
+from cltrain.formats.onnx.exporter.operators import COMPOSITE_RULES, PRIMITIVE_RULES
+from cltrain.formats.onnx.exporter.writer import Value, Writer, element_type
+from cltrain.formats.onnx.orders import in_order
 
 OPSET = 18
 INPUT = "input"

@@ -9,7 +9,8 @@ import numpy as np
 from cltrain.engine.graph.primitives import ELEMENTWISE
 from cltrain.engine.graph.spatial import Window
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.formats.onnx.writer import Order, Value, Writer, in_order
+from cltrain.formats.onnx.exporter.writer import Value, Writer
+from cltrain.formats.onnx.orders import Order, in_order
 
 Rule = Callable[[Writer, Tensor], Value]
 

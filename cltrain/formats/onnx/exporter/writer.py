@@ -8,8 +8,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.tensor import Tensor
-
-Order = tuple[int, ...]
+from cltrain.formats.onnx.orders import Order, in_order
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,6 @@ class Value:
     """The tensor's axes, in the order in which the source has them."""
     shape: Shape
     """In the tensor's order, and 1 along axes that are yet to be broadcast."""
-
-
-def in_order(rank: int) -> Order:
-    return tuple(range(rank))
 
 
 def element_type(dtype: str) -> int:

@@ -10,13 +10,13 @@ from cltrain.data.dataset import Dataset, load_dataset
 from cltrain.data.section import DataSection
 from cltrain.model.checkpoint import Checkpoint
 from cltrain.model.experiment import Experiment
-from cltrain.model.init_from import carried_weights, read_origin
-from cltrain.model.matching_transforms import (
+from cltrain.model.pipeline import Pipeline, build_pipeline
+from cltrain.model.starting.init_from import carried_weights, read_origin
+from cltrain.model.starting.transforms import (
     pixel_statistics,
     transforms_of_origin,
     transforms_of_pretraining,
 )
-from cltrain.model.pipeline import Pipeline, build_pipeline
 from cltrain.nn.building.outline import Outline
 from cltrain.nn.kept import Kept
 from cltrain.nn.layers.imported import kept_graphs

@@ -124,7 +124,8 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+    """An error in prices needs no four decimals."""
+    return "  ".join(f"{name} {value:.{4 if abs(value) < 1000 else 1}f}" for name, value in metrics.items())
 
 
 def format_bytes(count: int) -> str:

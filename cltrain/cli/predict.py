@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from cltrain.cli.options import Debug, DeviceChoice, Json
 from cltrain.cli.output import console, print_json
+from cltrain.errors import InputError
 
 
 class Precision(StrEnum):
@@ -20,11 +21,11 @@ class Precision(StrEnum):
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A run folder or a model file.")],
     inputs: Annotated[
-        list[Path],
+        list[Path] | None,
         Argument(
             metavar="INPUT...", help="Images, folders, tables or .npy files, raw as the source holds them."
         ),
-    ],
+    ] = None,
     output: Annotated[
         Path | None,
         Option(
@@ -53,6 +54,11 @@ def predict(
     from cltrain.model.prediction.files import Predictions, check_output, check_request
     from cltrain.model.trained import Model
 
+    if not inputs:
+        raise InputError(
+            f"expected a model and then its inputs, found only {model}. "
+            "Give both, as in: cltrain predict runs/my-1 new/"
+        )
     if output is not None:
         check_output(output, [*inputs, *([gallery] if gallery else [])])
     loaded = Model.load(model, device or "auto", amp.value)

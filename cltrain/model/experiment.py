@@ -25,6 +25,7 @@ from cltrain.spec.overrides import Override
 from cltrain.spec.plugins import load_plugins
 from cltrain.spec.problems import ConfigError, Place, Problem, describe
 from cltrain.spec.reader import read_text
+from cltrain.spec.shipped import refuse_uncopied
 from cltrain.spec.values import Map, plain, with_leaves
 from cltrain.spec.writer import write_text
 
@@ -146,6 +147,7 @@ def load_experiment(path: str | Path, overrides: Overrides = ()) -> Experiment:
 def read_config(path: Path, overrides: Overrides, problems: list[Problem]) -> Map:
     """The config as written, over those that it extends and with the overrides applied."""
     load_plugins()
+    refuse_uncopied(path)
     config = read_extended(path, Experiment, problems)
     if "name" not in config:
         config.put("name", path.stem, None)

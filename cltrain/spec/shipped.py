@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cltrain.errors import InputError, RunError
-from cltrain.spec.problems import closest
+from cltrain.spec.problems import ConfigError, Place, Problem, closest
 from cltrain.spec.reader import read_file
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -53,6 +53,14 @@ def find_shipped(wanted: str) -> str:
         advice = f"Did you mean '{meant}'?" if meant else "`cltrain examples` lists them."
         raise InputError(f"there is no example '{wanted}'. {advice}")
     return found[0]
+
+
+def refuse_uncopied(path: Path) -> None:
+    """The docs name examples by their paths, which exist only in a checkout."""
+    name = path.as_posix().removesuffix(".yaml")
+    if not os.path.lexists(path) and name in shipped_names():
+        advice = f"there is no such file here. To copy that example, run: cltrain examples {name}"
+        raise ConfigError(Problem(advice, Place(str(path))))
 
 
 def copy_shipped(name: str, folder: Path) -> dict[Path, bool]:

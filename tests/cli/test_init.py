@@ -1,10 +1,12 @@
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 
 from cltrain.nn.pretrained import hub
 from tests.photos import class_folders, photo, save, scene
+from tests.sales import sales
 
 RANDOM = np.random.default_rng(0)
 
@@ -23,6 +25,34 @@ def test_the_path_is_relative_to_the_config_whatever_its_name(cli, name):
     cli("init", name, "-o", "my.yaml")
     for config in ("configs/my.yaml", "my.yaml"):
         assert cli.json("check", config)["data"]["classes"] == ["green", "red"]
+
+
+def test_broken_and_loose_images_are_named_before_any_training(cli):
+    class_folders(Path("photos"), count=2)
+    photo(Path("photos/loose.png"))
+    Path("photos/red/cut.png").write_bytes(Path("photos/red/0.png").read_bytes()[:-40])
+    cli("init", "photos")
+    assert "cut.png" in cli.out and "Images: 5 train" in cli.out and "loose.png" in cli.err
+    cli("check", "photos.yaml", status=2)
+    Path("photos.yaml").write_text(Path("photos.yaml").read_text().replace("# skip_broken", "skip_broken"))
+    assert sum(cli.json("check", "photos.yaml")["samples"].values()) == 4
+
+
+def test_a_workbooks_sheet_and_header_are_warned_of_once(cli):
+    rows, book = sales(30), openpyxl.Workbook()
+    for row in (["Sales of 2024"], [], list(rows[0]), *(list(row.values()) for row in rows)):
+        book.active.append(row)
+    book.create_sheet("Notes").append(["draft"])
+    book.save("sales.xlsx")
+    cli("init", "sales.xlsx", "--target", "price")
+    assert "'Notes'" in cli.err and "line 3" in cli.err
+    assert sum(cli.json("check", "sales.yaml")["samples"].values()) == 30
+    assert "'Notes'" not in cli.err and "line 3" not in cli.err
+
+
+def test_first_slips_are_answered_with_a_command(cli):
+    assert "cltrain examples configs/cnn" in cli("fit", "configs/cnn.yaml", status=2).err
+    assert "cltrain predict runs/my-1 new/" in cli("predict", "new.csv", status=2).err
 
 
 def test_three_commands(cli):

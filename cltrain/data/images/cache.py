@@ -123,7 +123,7 @@ class RowCache:
         except OSError as error:
             raise RunError(
                 f"cannot make {folder}, the cache of decoded images: {error.strerror}. "
-                "On Linux, XDG_CACHE_HOME names another place."
+                "Set CLTRAIN_CACHE_DIR to another folder."
             ) from error
         for file in folder.iterdir():
             with suppress(OSError):

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,9 +20,10 @@ class Request:
     layout: TableLayout = field(default_factory=TableLayout)
     """What `--set` says of how a table is written."""
 
-    def layout_options(self) -> list[str]:
-        """As YAML for the config."""
-        return [f"{name}: {json.dumps(value)}" for name, value in self.layout if value is not None]
+    def layout_options(self, guessed: Mapping[str, str | int]) -> list[str]:
+        """As YAML for the config. With the guesses written down, later commands need not warn of them."""
+        options = {**guessed, **self.layout.model_dump(exclude_none=True)}
+        return [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in options.items()]
 
     def path(self, path: Path | None = None) -> str:
         """As YAML for the config; by default the data's path."""

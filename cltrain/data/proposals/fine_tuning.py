@@ -24,7 +24,7 @@ def obstacle() -> str | None:
     """What keeps the weights away, as advice."""
     advice = "Fine-tuning a pretrained network usually does better on so few images"
     if not hub.is_installed():
-        return f"{advice}: run {hub.INSTALL}, and then init again."
+        return f"{advice}: run {hub.INSTALL}, remove this config, and init again."
     if not hub.can_fetch(WEIGHTS):
         return f"{advice}, but {WEIGHTS} cannot be downloaded now. Run init again with a network."
     return None

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.data.images.decode import read_mask
+from cltrain.data.images.decode import BrokenImage, read_image, read_mask
 from cltrain.data.images.files import ImageFile, is_image_name, list_images, split_named, walk_images
-from cltrain.data.images.folders import by_split, class_of, find_mask_folders, in_order
+from cltrain.data.images.folders import by_split, class_of, find_mask_folders, in_class_folders, in_order
 from cltrain.data.images.label_table import LabelTable, file_column, names_images, tables_in
 from cltrain.data.images.loading import survey, usual_channels, usual_size
 from cltrain.data.images.masks import class_name, pair
@@ -25,7 +25,7 @@ from cltrain.data.targets import UnfitTargets
 from cltrain.errors import InputError
 from cltrain.spec.problems import listed
 
-_MASKS_SURVEYED = 50
+_MASKS_SURVEYED, _MOST_DECODED = 50, 1000
 _USUAL_IGNORED = 255
 
 
@@ -56,6 +56,7 @@ def propose_for_images(request: Request) -> Proposal | None:
             "or the folders images/ and masks/; or a table of file names and labels. "
             f"Found {'one class' if classes else 'only loose images'}.{inner}"
         )
+    parts = {name: in_class_folders(part) for name, part in parts.items()}
     counts = ", ".join(f"{len(part):,} {name}" for name, part in parts.items())
     findings = [f"Images: {counts}", f"Classes: {len(classes):,} ({listed(classes)})"]
     return _for_labels(request, request.data, parts["train"], [], findings)
@@ -119,7 +120,7 @@ def _for_table(request: Request, path: Path, root: Path) -> Proposal:
         raise InputError(f"{path}: {failure}") from None
     target = scalar(names[0]) if len(names) == 1 else f"[{', '.join(map(scalar, names))}]"
     options = [f"labels: {request.path(path)}", f"column: {scalar(table.column)}", f"target: {target}"]
-    options += request.layout_options()
+    options += request.layout_options(table.cells.guessed)
     findings = [
         f"Images with a label: {len(rows):,}, named by the column '{table.column}' of {path}",
         f"Task: {facts['task']}, of {listed(facts.get('classes') or names)}",
@@ -152,7 +153,22 @@ def _for_labels(
         *options,
         *_shape_options(shape, "each image's middle is resized to this"),
     ]
+    if broken := _broken(files, shape):
+        source.append("# skip_broken: true    # goes on without the images that cannot be read")
+        remarks += [
+            f"{len(broken):,} of the images cannot be read. Before training, mend or remove them, "
+            "or take the # off the config's line 'skip_broken':",
+            *(f"  {line}" for line in broken),
+        ]
     return Proposal(_source("image_folder", source) + recipe, [*findings, _shape_finding(shape), *remarks])
+
+
+def _broken(files: Sequence[ImageFile], shape: tuple[int, ...]) -> list[str]:
+    """Only decoding finds them, so a large folder's are left for `fit` to name."""
+    if len(files) > _MOST_DECODED:
+        return []
+    results = decode_all(lambda file: read_image(file.path, shape), files)
+    return [str(result) for result in results if isinstance(result, BrokenImage)]
 
 
 def _for_masks(request: Request, images: Path, masks: Path) -> Proposal:

@@ -106,7 +106,7 @@ def _proposal(
     model: str,
 ) -> Proposal:
     about, rows = samples.description, len(samples.rows)
-    given = request.layout_options()
+    given = request.layout_options(samples.cells.guessed)
     if not samples.cells.has_header and request.layout.header is None:
         given.append(_commented("header: false", "so the columns are column1, column2...", 6))
     data = [

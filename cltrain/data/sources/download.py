@@ -1,6 +1,7 @@
 """Checked downloads into the user's cache."""
 
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,7 +17,7 @@ _CHUNK_BYTES = 2**16
 
 
 def cache_folder(name: str) -> Path:
-    return platformdirs.user_cache_path("cltrain") / "data" / name
+    return Path(os.environ.get("CLTRAIN_CACHE_DIR") or platformdirs.user_cache_dir("cltrain"), "data", name)
 
 
 def download(address: str, checksums: Mapping[str, str], folder: Path) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,8 @@ class Cells:
     """The line, or the sheet's row, on which each row starts."""
     packed: tuple[str, ...]
     """Each column as one string, which takes a tenth of the memory of a list."""
+    guessed: Mapping[str, str | int] = field(default_factory=dict)
+    """The layout's options that reading chose with a warning."""
 
     @staticmethod
     def joined(chunks: Sequence[Cells]) -> Cells:

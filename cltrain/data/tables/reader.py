@@ -45,8 +45,9 @@ def table_chunks(
     file, and counts only where this one leaves doubt.
     """
     layout = layout or TableLayout()
+    guessed: dict[str, str | int] = {}
     try:
-        delimiter, records = _records(path, layout, lenient)
+        delimiter, records = _records(path, layout, lenient, guessed)
         records = _tidy(records)
         header = None if lenient and layout.header is not False else layout.header
         sample = list(islice(records, _SAMPLE_ROWS + int(header or 0)))
@@ -59,6 +60,8 @@ def table_chunks(
                 "The source's 'header' gives another line.",
                 *(path, sample[start][0], " ".join(sample[0][1]).strip()[:40]),
             )
+            if has_header:
+                guessed["header"] = sample[start][0]
         names = _names(path, sample[start:], has_header)
         if has_header and are_units([cells for _, cells in sample[start + 1 :]]):
             _log.warning(
@@ -70,14 +73,17 @@ def table_chunks(
         while chunk := list(islice(rows, max(_CHUNK_CELLS // len(names), 64))):
             any_rows = True
             packed = tuple(map(_pack, zip(*(cells for _, cells in chunk), strict=True)))
-            yield Cells(path, names, has_header, delimiter, np.array([line for line, _ in chunk]), packed)
+            lines = np.array([line for line, _ in chunk])
+            yield Cells(path, names, has_header, delimiter, lines, packed, guessed)
         if not any_rows:
             raise InputError(f"{path}: expected rows of data, found only the header on line {sample[0][0]}.")
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
 
 
-def _records(path: Path, layout: TableLayout, lenient: bool) -> tuple[str, Iterator[Record]]:
+def _records(
+    path: Path, layout: TableLayout, lenient: bool, guessed: dict[str, str | int]
+) -> tuple[str, Iterator[Record]]:
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise InputError(f"{path}: expected a file, since a table is read twice. Save it first.")
     with path.open("rb") as file:
@@ -91,7 +97,7 @@ def _records(path: Path, layout: TableLayout, lenient: bool) -> tuple[str, Itera
             kind = "a workbook" if is_workbook else "text"
             raise layout.error(f"{path.name} is {kind}, which has no use for it. Remove it.", option)
     if is_workbook:
-        return "", workbook_records(path, layout.sheet, lenient)
+        return "", workbook_records(path, layout.sheet, lenient, guessed)
     if lenient:
         layout = TableLayout(
             delimiter="space" if layout.delimiter == "space" and b"," not in _first_line(path) else None,

@@ -27,8 +27,10 @@ _FREE_CELLS = 2_000_000
 _log = logging.getLogger(__name__)
 
 
-def workbook_records(path: Path, sheet: str | None, lenient: bool = False) -> Iterator[Record]:
-    """With `lenient`, a workbook that lacks the sheet gives its first."""
+def workbook_records(
+    path: Path, sheet: str | None, lenient: bool, guessed: dict[str, str | int]
+) -> Iterator[Record]:
+    """With `lenient`, a workbook that lacks the sheet gives its first. A guess goes in `guessed`."""
     import openpyxl
     from openpyxl.cell.read_only import EMPTY_CELL
 
@@ -38,7 +40,8 @@ def workbook_records(path: Path, sheet: str | None, lenient: bool = False) -> It
                 check_zip_members(archive.infolist(), "its parts", path.stat().st_size, MOST_RATIO)
             with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which hold no data.
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            chosen = _choose_sheet(path, book, None if lenient and sheet not in book.sheetnames else sheet)
+            name = None if lenient and sheet not in book.sheetnames else sheet
+            chosen = _choose_sheet(path, book, name, guessed)
             for number, row in _rows(path, chosen):
                 yield number, ["" if cell is EMPTY_CELL else _text(cell) for cell in row]
     except InputError:
@@ -68,7 +71,7 @@ def _rows(path: Path, sheet: Any) -> Iterator[tuple[int, Any]]:
         yield number, row
 
 
-def _choose_sheet(path: Path, book: Any, name: str | None) -> Any:
+def _choose_sheet(path: Path, book: Any, name: str | None, guessed: dict[str, str | int]) -> Any:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     for sheet in sheets.values():
         sheet.reset_dimensions()  # Some programs declare too few rows.
@@ -83,6 +86,7 @@ def _choose_sheet(path: Path, book: Any, name: str | None) -> Any:
         and any(cell.value is not None for _, row in _rows(path, sheet) for cell in row)
     ]
     if len(filled) > 1:
+        guessed["sheet"] = filled[0]
         _log.warning(
             "%s: the sheet '%s' is read, and not %s. The source's 'sheet' chooses one.",
             *(path, filled[0], ", ".join(f"'{title}'" for title in filled[1:])),

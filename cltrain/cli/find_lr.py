@@ -38,16 +38,18 @@ def find_lr(
     from cltrain.cli.host_progress import show_progress
     from cltrain.model.experiment import load_experiment
     from cltrain.model.locate import RUNS
-    from cltrain.training.lr_range import curve_page, range_test
-    from cltrain.training.report.markup import write_page
+    from cltrain.training.lr_range import range_test
+    from cltrain.training.report.files import check_page_name, replaceable, write_page
+    from cltrain.training.report.lr_curve import curve_page
 
     if not 1e-20 <= low < high <= 1e20:
         raise InputError(f"expected --min above 0 and below --max, found {low:g} and {high:g}.")
     experiment = load_experiment(config, overrides or ())
     if device is not None:
         experiment = experiment.model_copy(update={"device": device})
-    path = output or RUNS / f"{experiment.name}-lr.html"
-    _check_writable(path, may_lack_folder=output is None)
+    if output is not None:
+        check_page_name(output)
+    path = replaceable(output or RUNS / f"{experiment.name}-lr.html")
     with show_progress("Raising the rate") as report:
         curve = range_test(experiment, low, high, steps, report)
     path.parent.mkdir(exist_ok=True)
@@ -58,17 +60,6 @@ def find_lr(
     if json:
         figures = {"rates": curve.rates.tolist(), "losses": curve.losses.tolist()}
         print_json({"lr": curve.suggestion, "plot": path, "device": curve.device, **figures})
-
-
-def _check_writable(path: Path, may_lack_folder: bool) -> None:
-    from cltrain.training.report.markup import is_own_page
-
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{path}: the plot is a web page. Give a name that ends in .html.")
-    if not may_lack_folder and not path.parent.is_dir():
-        raise InputError(f"{path}: the folder {path.parent} does not exist. Create it first.")
-    if path.exists() and not is_own_page(path):
-        raise InputError(f"{path} already exists, and cltrain did not write it. Name another file with -o.")
 
 
 def _plot(curve: Curve, width: int) -> list[str]:

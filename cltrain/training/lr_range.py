@@ -8,10 +8,9 @@ import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
 from cltrain.model.experiment import Experiment
+from cltrain.optim.optimizers import Adam, RMSProp
 from cltrain.optim.schedulers import Constant
 from cltrain.training.memory import advice_if_too_large
-from cltrain.training.report.charts import Series, line_chart
-from cltrain.training.report.markup import Html, folded, note, number, page, section, table
 from cltrain.training.step import TrainingStep, prepare_step
 from cltrain.training.update import FAILED_STEP
 
@@ -19,8 +18,12 @@ EXPLODED = 4
 """The test ends when the recent loss is so many times the first steps'."""
 VALLEY_SHARE = 0.05
 """Of the loss's whole fall. Within it of the lowest, the curve is flat and its lowest point is chance."""
+BEYOND_VALLEY = 2
+"""Times the rate at the valley's start. Its end is no guide: with another seed it moves tenfold."""
 SAFETY = 10
-"""At the valley's end the rate is about to be too high, and a whole run needs one so many times lower."""
+"""A whole run needs a rate so many times below the one that undoes half of the fall."""
+HIGHEST_ADAPTIVE = 0.01
+"""Adam and RMSProp move a weight by about the rate at each step. A short run may bear more than this."""
 _RECENT = 3
 _SMOOTHING = 0.15
 """In powers of ten of the rate."""
@@ -32,14 +35,24 @@ class Curve:
     rates: Array
     losses: Array
     smoothed: Array
+    ceiling: float = math.inf
+    """The most that is suggested for this optimizer."""
 
     @property
     def fall(self) -> float:
         return float(self.smoothed[0] - self.smoothed.min())
 
+    def _rates_within(self, share: float) -> Array:
+        """Those at which the loss is above its lowest by at most this share of its fall."""
+        return self.rates[self.smoothed <= self.smoothed.min() + share * self.fall]
+
     @property
-    def valley_end(self) -> int:
-        return int(np.flatnonzero(self.smoothed <= self.smoothed.min() + VALLEY_SHARE * self.fall)[-1])
+    def valley_start(self) -> float:
+        return float(self._rates_within(VALLEY_SHARE)[0])
+
+    @property
+    def last_stable(self) -> float:
+        return float(self._rates_within(0.5)[-1])
 
     @property
     def suggestion(self) -> float | None:
@@ -48,17 +61,18 @@ class Curve:
         noise = np.median(np.abs(np.diff(early))) if len(early) > 1 else math.inf
         if not self.fall > noise:
             return None
-        return float(f"{self.rates[self.valley_end] / SAFETY:.2g}")
+        return float(f"{min(self.valley_start * BEYOND_VALLEY, self.last_stable / SAFETY, self.ceiling):.2g}")
 
     @property
     def verdict(self) -> str:
         if self.suggestion is None:
             advice = "Try a lower --min, a higher --max or more --steps."
             return f"The loss did not fall, so no rate is suggested. {advice}"
-        found = f"The loss was at its lowest up to a rate of {self.rates[self.valley_end]:.2g}"
-        if self.valley_end == len(self.rates) - 1:
+        found = f"The loss had fallen by a rate of {self.valley_start:.2g}, and stayed low up to "
+        found += f"{self.last_stable:.2g}"
+        if self.last_stable == self.rates[-1]:
             found += ", the last one tried (raise --max to see further)"
-        return f"{found}. Suggested, a tenth of that: optimizer.lr={self.suggestion:g}"
+        return f"{found}. Suggested: optimizer.lr={self.suggestion:g}"
 
     @property
     def visible(self) -> Array:
@@ -81,7 +95,8 @@ def range_test(
     if not len(losses):
         raise experiment.error("the loss is not finite before any update. `cltrain fit --debug` finds where.")
     width = max(1.0, _SMOOTHING * (steps - 1) / math.log10(high / low))
-    return Curve(step.state.device.name, rates[: len(losses)], losses, _smoothed(losses, width))
+    ceiling = HIGHEST_ADAPTIVE if isinstance(experiment.optimizer, Adam | RMSProp) else math.inf
+    return Curve(step.state.device.name, rates[: len(losses)], losses, _smoothed(losses, width), ceiling)
 
 
 def _losses(step: TrainingStep, factors: Array, report: Callable[[int, int], None]) -> list[float]:
@@ -112,16 +127,3 @@ def _smoothed(losses: Array, width: float) -> Array:
     bell = np.exp(-0.5 * (reach / width) ** 2)
     middle = slice(len(reach) // 2, len(reach) // 2 + len(losses))
     return np.convolve(capped, bell)[middle] / np.convolve(np.ones(len(losses)), bell)[middle]
-
-
-def curve_page(name: str, curve: Curve) -> Html:
-    raw = np.where(curve.losses <= np.nanmax(curve.visible), curve.losses, np.nan)
-    series = [Series("each batch", curve.rates, raw, 1), Series("smoothed", curve.rates, curve.visible)]
-    mark = None if curve.suggestion is None else (curve.suggestion, "suggested")
-    chart = line_chart("loss", series, "learning rate", log_x=True, mark=mark)
-    rows = ([number(each) for each in row] for row in zip(curve.rates, curve.losses, strict=True))
-    return page(
-        name,
-        f"Learning-rate range test: {len(curve.rates)} steps on {curve.device}",
-        section("Loss", note(curve.verdict), chart, folded("Each step", table(("rate", "loss"), rows, ()))),
-    )

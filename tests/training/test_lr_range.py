@@ -48,9 +48,26 @@ def test_the_suggested_rate_trains_far_better_than_the_default(cli):
     assert suggested < default / 4
 
 
-def test_a_flat_valley_counts_to_its_end():
-    losses = np.array([2.4, 2.4, 2.3, 1.2, 0.60, 0.62, 0.61, 0.63, 1.5, 9.0])
-    assert Curve("any", np.geomspace(1e-8, 10, 10), losses, losses).suggestion == 0.01
+@pytest.mark.parametrize(
+    ("valley", "ceiling", "suggested"),
+    [
+        ([0.60, 0.62, 0.61, 0.63], np.inf, 2e-4),
+        ([0.60, 0.90, 1.10, 0.63], np.inf, 2e-4),
+        ([0.60, 0.90, 1.10, 0.90], np.inf, 2e-4),
+        ([0.60, 2.00, 3.00, 4.00], np.inf, 1e-5),
+        ([0.60, 0.62, 0.61, 0.63], 1e-4, 1e-4),
+    ],
+)
+def test_the_suggestion_follows_the_start_of_the_valley_and_keeps_clear_of_the_rise(
+    valley, ceiling, suggested
+):
+    losses = np.array([2.4, 2.4, 2.3, 2.2, *valley, 5.0, 9.0])
+    assert Curve("any", np.geomspace(1e-8, 10, 10), losses, losses, ceiling).suggestion == suggested
+
+
+def test_adam_is_never_given_a_rate_that_only_a_short_run_bears(line):
+    curve = range_test(parse_experiment(LINE.replace("sgd", "adamw")), 1e-3, 10, 40, lambda done, total: None)
+    assert curve.valley_start > 0.1 and curve.suggestion == 0.01
 
 
 def test_no_rate_is_made_up_where_nothing_is_learnt(cli):
@@ -62,7 +79,7 @@ def test_only_its_own_plot_is_replaced(cli, line):
     for _ in range(2):
         assert "raise --max" in cli("find-lr", line, "--max", 0.1, "--steps", 20, "-o", "plot.html").out
     Path("plot.html").write_text("mine")
-    assert "already exists" in cli("find-lr", line, "-o", "plot.html", status=2).err
+    assert "would be lost" in cli("find-lr", line, "-o", "plot.html", status=2).err
 
 
 @pytest.mark.parametrize(
@@ -71,7 +88,7 @@ def test_only_its_own_plot_is_replaced(cli, line):
         ("--min 0", "expected --min above 0"),
         ("--min 1 --max 0.1", "below --max"),
         ("--max nan", "below --max"),
-        ("-o plot.png", "ends in .html"),
+        ("-o plot.png", "an .html file"),
         ("-o no/plot.html", "does not exist"),
         ("optimizer.lr=0", "cannot be 0"),
     ],

@@ -2,17 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from html import escape
 from importlib.resources import files
-from pathlib import Path
 from typing import TypeAlias
-
-from cltrain.formats.atomic import replacing
 
 _VOID = ("img", "br", "meta")
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_GENERATOR = '<meta name="generator" content="cltrain">'
+GENERATOR = '<meta name="generator" content="cltrain">'
 
 
 class Html(str):
@@ -108,7 +104,7 @@ def page(title: str, subtitle: Content, *content: Content) -> Html:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
-        Html(_GENERATOR),
+        Html(GENERATOR),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         tag("title", f"{title} · cltrain"),
@@ -116,14 +112,3 @@ def page(title: str, subtitle: Content, *content: Content) -> Html:
     )
     body = tag("body", tag("header", tag("h1", title), note(subtitle)), tag("main", *content))
     return Html(f"<!doctype html>{tag('html', head, body, lang='en')}\n")
-
-
-def is_own_page(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return _GENERATOR.encode() in file.read(200)
-    return False
-
-
-def write_page(path: Path, whole: Html) -> None:
-    with replacing(path) as file:
-        file.write(whole.encode(errors="backslashreplace"))  # A file's name may not be Unicode.

@@ -9,8 +9,9 @@ from cltrain.model.pipeline import put_weights
 from cltrain.model.trained import Model
 from cltrain.training.listener import Listener
 from cltrain.training.loop import Training
+from cltrain.training.report.files import write_page
 from cltrain.training.report.findings import measure, usual_split
-from cltrain.training.report.markup import Html, write_page
+from cltrain.training.report.markup import Html
 from cltrain.training.report.run import Run
 from cltrain.training.run_folder import REPORT
 

@@ -8,8 +8,9 @@ from cltrain.errors import CltrainError, InputError
 from cltrain.model.locate import find_checkpoint
 from cltrain.model.trained import Model
 from cltrain.training.report.comparison import comparison_page
+from cltrain.training.report.files import check_page_name, replaceable, write_page
 from cltrain.training.report.findings import measure, usual_split
-from cltrain.training.report.markup import is_own_page, notice, write_page
+from cltrain.training.report.markup import notice
 from cltrain.training.report.run import Run
 from cltrain.training.report.single import full_page, page_without_samples
 from cltrain.training.run_folder import REPORT
@@ -23,26 +24,26 @@ def report(
 ) -> tuple[Path, list[Path]]:
     """The file that was written, and the runs in it. Without `paths`, the newest run is taken."""
     if output is not None:
-        _check_output(output)
+        check_page_name(output)
     if split is not None and data is not None:
         raise InputError("--split chooses a part of the model's own data, and --data gives other. Keep one.")
     paths = list(paths) or [find_checkpoint(None).parent]
     if len(paths) == 1:
         model = Model.load(paths[0], device)
-        return _on_other(paths[0], model, output, data) if data else _on_own(
-            paths[0], model, output, split
-        ), paths
+        if data:
+            return _on_other(paths[0], model, output, data), paths
+        return _on_own(paths[0], model, output, split), paths
     if split is not None or data is not None:
         raise InputError("a comparison shows what training recorded, and has no --split or --data.")
     runs = [Run.of(path, Model.load(path)) for path in paths]
-    output = output or _by_default(COMPARISON)
+    output = output or replaceable(COMPARISON)
     write_page(output, comparison_page(runs))
     return output, paths
 
 
 def _page_of(path: Path, ending: str = "") -> Path:
     page = path / REPORT if path.is_dir() else path.with_suffix(".html")
-    return _by_default(page.with_stem(page.stem + ending))
+    return replaceable(page.with_stem(page.stem + ending))
 
 
 def _on_other(path: Path, model: Model, output: Path | None, data: Path) -> Path:
@@ -73,16 +74,3 @@ def _on_own(path: Path, model: Model, output: Path | None, split: str | None) ->
     remark = notice(f"The {name} split has changed since training, and the curves are of the earlier one.")
     write_page(target, full_page(run, found, fitted, remark if changed else None))
     return target
-
-
-def _check_output(output: Path) -> None:
-    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
-        raise InputError(f"{output}: expected the name of an .html file, such as report.html.")
-    if not output.parent.is_dir():
-        raise InputError(f"{output}: the folder {output.parent} does not exist. Make it, or choose another.")
-
-
-def _by_default(path: Path) -> Path:
-    if path.exists() and not is_own_page(path):
-        raise InputError(f"{path} is not a page of cltrain's, and would be lost. Name a file with -o.")
-    return path

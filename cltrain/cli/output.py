@@ -5,8 +5,9 @@ import io
 import json
 import math
 import os
+import stat
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any, cast
 
 from rich.cells import cell_len
@@ -38,6 +39,7 @@ class _Stream:
 
     def __init__(self, stream: IO[str] | None):
         self._stream = stream or io.StringIO()
+        self.has_reader = True
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -50,11 +52,15 @@ class _Stream:
             self._stream.write(text)
             self._stream.flush()
         except OSError as error:
-            # A closed terminal gives EIO, and a closed pipe on Windows EINVAL.
-            if error.errno not in (errno.EPIPE, errno.EIO, errno.EINVAL):
+            # A closed terminal gives EIO, as a failing disk does, and a closed pipe on Windows EINVAL.
+            if error.errno not in (errno.EPIPE, errno.EIO, errno.EINVAL) or self._is_file():
                 raise
+            self.has_reader = False
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
         return len(text)
+
+    def _is_file(self) -> bool:
+        return stat.S_ISREG(os.fstat(self._stream.fileno()).st_mode)
 
 
 def treat_as_terminal(is_terminal: bool) -> None:
@@ -118,9 +124,18 @@ def _as_json(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def print_data(parts: Iterable[str]) -> None:
+    """To standard output, as they are. Once its reader has left, no more are made."""
+    stream = _Stream(sys.stdout)
+    for part in parts:
+        stream.write(part)
+        if not stream.has_reader:
+            return
+
+
 def print_json(result: Mapping[str, Any]) -> None:
     """Paths become text, and NaN, which JSON lacks, becomes null."""
-    _Stream(sys.stdout).write(json.dumps(_as_json(result), default=str) + "\n")
+    print_data([json.dumps(_as_json(result), default=str) + "\n"])
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:

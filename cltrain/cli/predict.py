@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cltrain.cli.options import Debug, DeviceChoice, Json
-from cltrain.cli.output import console, print_json
+from cltrain.cli.output import console, print_data, print_json
 from cltrain.errors import InputError
 
 
@@ -73,5 +73,4 @@ def predict(
         records = list(predictions.records())
         print_json({"checkpoint": loaded.path, "samples": predictions.count, "predictions": records})
     else:
-        for text in predictions.csv_parts():
-            print(text, end="", flush=True)
+        print_data(predictions.csv_parts())

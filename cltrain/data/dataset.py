@@ -12,6 +12,7 @@ from cltrain.data.description import DataDescription
 from cltrain.data.epochs import Epochs, training_epochs
 from cltrain.data.holdout import TableRows
 from cltrain.data.section import DataSection
+from cltrain.data.sources.random import Random
 from cltrain.data.sources.tabular import TabularSource
 from cltrain.data.splits import Split, stratified_rows
 from cltrain.data.tables.encoding import TableEncoding
@@ -120,7 +121,7 @@ def _with_targets(section: DataSection, seed: int) -> tuple[DataDescription, dic
         description, splits = section.source.load_for(section.task, seed)
         if section.target == "input":
             return input_as_target(description, splits)
-        return read_targets(description, splits, section.task)
+        return read_targets(description, splits, section.task, is_noise=isinstance(section.source, Random))
     except UnfitTargets as failure:
         raise section.error(str(failure), "task" if section.task else "source") from None
 

@@ -21,7 +21,7 @@ class UnfitTargets(ValueError):
 
 
 def read_targets(
-    description: DataDescription, splits: Mapping[str, Split], task: Task | None
+    description: DataDescription, splits: Mapping[str, Split], task: Task | None, is_noise: bool = False
 ) -> tuple[DataDescription, dict[str, Split]]:
     """A source that names neither classes nor columns leaves the meaning of its targets to this."""
     raw = {name: split.targets for name, split in splits.items() if split.targets is not None}
@@ -36,7 +36,7 @@ def read_targets(
         )
     if description.outputs:
         if task in (None, description.task):
-            if description.target_kind == "classes" and not description.positions:
+            if description.target_kind == "classes" and not (description.positions or is_noise):
                 warn_of_unseen_classes(description.classes, raw["train"])
             return description, dict(splits)
         raw = {name: _as_numbers(description, targets, task) for name, targets in raw.items()}

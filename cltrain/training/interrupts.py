@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as a request to stop after the current step."""
+"""Ctrl-C, SIGTERM and a closed terminal as a request to stop after the current step."""
 
 import signal
 import threading
@@ -12,6 +12,12 @@ from cltrain.model.ranks import ALONE, Ranks
 def stop_signals() -> list[int]:
     """SIGBREAK is Ctrl-Break on Windows, where another process cannot send a SIGTERM that is caught."""
     return [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+
+
+def _hang_ups() -> list[int]:
+    """None on Windows, nor under nohup."""
+    number = getattr(signal, "SIGHUP", None)
+    return [number] if number and signal.getsignal(number) != signal.SIG_IGN else []
 
 
 class Stopped(Exception):
@@ -32,14 +38,17 @@ class StopRequest:
         """With several ranks, only once all know of it."""
         return self._ranks.signal if self._ranks.count > 1 else self._heard
 
-    @signal.setter
-    def signal(self, number: int | None) -> None:
-        self._heard = number
+    def ask(self, number: int) -> None:
+        """As a first signal does."""
+        self._heard = self._heard or number
+        self._ranks.ask_to_stop(number)
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             for number in stop_signals():
                 self._previous[number] = signal.signal(number, self._note)
+            for number in _hang_ups():  # The terminal sends one, and the shell another.
+                self._previous[number] = signal.signal(number, lambda number, _: self.ask(number))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -51,9 +60,7 @@ class StopRequest:
 
     def _note(self, number: int, _: FrameType | None) -> None:
         if self._heard is None:
-            self._heard = number
-            self._ranks.ask_to_stop(number)
-            return
+            return self.ask(number)
         self._restore()
         self.insisted(number)
         signal.raise_signal(number)

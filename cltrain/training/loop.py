@@ -7,7 +7,9 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
+from signal import SIGINT
 
 from cltrain.errors import RunError
 from cltrain.model.checkpoint import Epoch, RunRecord
@@ -18,13 +20,13 @@ from cltrain.model.ranks import ALONE, Ranks
 from cltrain.training.changes import fingerprints
 from cltrain.training.divergence import diagnose
 from cltrain.training.interrupts import Stopped, StopRequest
+from cltrain.training.kernel_choices import choices_of
 from cltrain.training.listener import FitResult, Listener
 from cltrain.training.lock import RunLock
 from cltrain.training.memory import advice_if_too_large, check_thawed
 from cltrain.training.ranks.replicas import Replicas, instruct
 from cltrain.training.run_folder import MetricsFile, begin, check_free, create_run
 from cltrain.training.saver import Diverged, Saver
-from cltrain.training.schedules import choices_of
 from cltrain.training.step import TrainingStep, prepare_step
 from cltrain.training.tensorboard import EventFile
 from cltrain.training.update import FAILED_STEP, LEARNING_RATE
@@ -58,7 +60,7 @@ class Training:
         self.replicas = Replicas(step.state, step.changing, step.ranks)
         self.validation_seconds = 0.0
         self._events = EventFile(train)
-        self._stop = StopRequest(lambda signal: listener.abandoned(self, signal), step.ranks)
+        self.stop = StopRequest(lambda signal: listener.abandoned(self, signal), step.ranks)
         self._next_poll = 0.0
         self._in_a_step = False
 
@@ -77,7 +79,7 @@ class Training:
 
     def run(self, lock: RunLock, started: float) -> FitResult:
         self.folder, self._lock, self._metrics_file = lock.folder, lock, MetricsFile(lock.folder)
-        with self._stop, closing(self._saver), closing(self._events):
+        with self.stop, closing(self._saver), closing(self._events):
             begin(self.folder, self.step.experiment, self._overrides)
             self._log_epochs()
             self._listener.started(self)
@@ -110,10 +112,13 @@ class Training:
             metrics=history[-1].metrics if history else {},
             best_epoch=self.record.best_epoch,
             stopped_early=self.steps < self.total_steps and self._out_of_patience(),
-            signal=self._stop.signal,
+            signal=self.stop.signal,
         )
-        if not result.signal:
-            self._listener.finished(self)
+        try:
+            if not result.signal:
+                self._listener.finished(self)
+        except KeyboardInterrupt:  # All is saved, and the user must still learn where.
+            return replace(result, signal=SIGINT)
         return result
 
     @property
@@ -140,7 +145,7 @@ class Training:
         thaws = {each for each in self.step.pipeline.network.unfreezing_epochs if each > epoch + 1}
         with ThreadPoolExecutor(1, "cltrain-order") as ahead:
             order = ahead.submit(feed.order, epoch)
-            while not self.is_finished and not self._stop.signal:
+            while not self.is_finished and not self.stop.signal:
                 self.step.update.follow(self._scores(), self.monitor.maximise)
                 feed.use_order(order.result())
                 epoch += 1
@@ -164,7 +169,7 @@ class Training:
         return stopping is not None and stopping.ends(self._scores(), self.monitor.maximise)
 
     def _take_steps(self, end: int) -> None:
-        program, stop, clock = self._program, self._stop, time.perf_counter
+        program, stop, clock = self._program, self.stop, time.perf_counter
         while self.steps < end and not stop.signal:
             self._in_a_step = True  # One of several batches may fail, and leave half a step.
             program()
@@ -201,7 +206,7 @@ class Training:
             raise Diverged(f"the loss of epoch {number} is not finite at step {self.steps}")
         if self._validate:
             began = time.perf_counter()
-            metrics |= {f"val_{name}": value for name, value in self._validate(self._stop.check).items()}
+            metrics |= {f"val_{name}": value for name, value in self._validate(self.stop.check).items()}
             self.validation_seconds += time.perf_counter() - began
         lr = float(str(self.step.state[LEARNING_RATE]))  # By way of text, so that 0.001 stays 0.001.
         epoch = Epoch(epoch=number, step=self.steps, lr=lr, metrics=metrics)

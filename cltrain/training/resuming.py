@@ -21,13 +21,13 @@ from cltrain.spec.overrides import Override
 from cltrain.spec.values import as_typed
 from cltrain.training import loop, run_folder
 from cltrain.training.changes import config_changes, data_changes
+from cltrain.training.kernel_choices import with_choices
 from cltrain.training.listener import FitResult, Listener
 from cltrain.training.lock import RunLock
 from cltrain.training.loop import Training
 from cltrain.training.memory import advice_if_too_large, check_thawed
 from cltrain.training.ranks.replicas import instruct
 from cltrain.training.saver import BEST_WHOLE_EPOCH
-from cltrain.training.schedules import with_choices
 from cltrain.training.step import TrainingStep, prepare_step
 from cltrain.training.update import STEP
 

@@ -1,5 +1,7 @@
 """Output on a real pseudo-terminal, drawn by an emulator, and into pipes."""
 
+import errno
+import io
 import os
 import re
 import subprocess
@@ -12,6 +14,7 @@ import pyte
 import pytest
 
 import cltrain
+from cltrain.cli import main
 from cltrain.cli.wrapping import wrapped
 from tests.tiny import write_tiny
 
@@ -90,6 +93,27 @@ def test_closed_pipes_cost_neither_the_run_nor_the_status():
     os.close(writer)
     assert done.returncode == 0
     assert Path("run/report.html").exists()
+
+
+@pytest.mark.parametrize("command", ["schema", "predict run x.npy --device numpy"])
+def test_a_reader_may_leave_early(cli, monkeypatch, command):
+    cli(*FIT)
+    np.save("x.npy", np.zeros((2, 6), "f4"))
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert main(command.split()) == 0
+
+
+def test_a_failing_disk_is_no_reader_that_left(monkeypatch):
+    class Failing(io.FileIO):
+        def write(self, text):
+            raise OSError(errno.EIO, "Input/output error")
+
+    with Failing("schema.json", "w") as file:
+        monkeypatch.setattr(sys, "stdout", file)
+        assert main(["schema"]) == 1
 
 
 @pytest.mark.parametrize(

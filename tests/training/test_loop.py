@@ -192,6 +192,21 @@ def test_a_signal_stops_after_the_step_and_saves_it(monkeypatch, number):
     assert signal.getsignal(number) is handler
 
 
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="Windows has none")
+@pytest.mark.parametrize(
+    ("handler", "steps"), [(lambda *_: None, 5), (signal.SIG_IGN, 15)], ids=["", "nohup"]
+)
+def test_a_closed_terminal_saves_the_run(handler, steps):
+    previous = signal.signal(signal.SIGHUP, handler)
+    try:
+        result = fit(
+            tiny(), listener=After(1, lambda run: [signal.raise_signal(signal.SIGHUP) for _ in "12"])
+        )
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+    assert arrays(result.run / "last.h5")["step"] == steps
+
+
 def test_from_python_ctrl_c_saves_and_then_raises(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "POLL_SECONDS", 0)
     monkeypatch.setattr("cltrain.training.report.reporter.Reporter", lambda: InterruptAt(2))

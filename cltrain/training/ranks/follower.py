@@ -8,12 +8,12 @@ from cltrain.model.checkpoint import Epoch
 from cltrain.model.ranks import Ranks
 from cltrain.training.divergence import diagnose
 from cltrain.training.interrupts import Stopped
+from cltrain.training.kernel_choices import with_choices
 from cltrain.training.listener import Listener
 from cltrain.training.loop import Training
 from cltrain.training.memory import advice_if_too_large, check_thawed
 from cltrain.training.ranks.replicas import instructions
 from cltrain.training.saver import Diverged
-from cltrain.training.schedules import with_choices
 from cltrain.training.step import prepare_step
 
 

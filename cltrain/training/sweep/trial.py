@@ -60,8 +60,10 @@ class TrialRun(Listener):
                 raise
             known = isinstance(error, CltrainError)
             return self._outcome("failed", str(error) if known else f"{type(error).__name__}: {error}")
+        finally:  # A trial may be pruned or fail just after a signal.
+            if self._run and (signal := self._run.stop.signal):
+                self._stop.ask(signal)
         if result.signal:
-            self._stop.signal = result.signal
             return Outcome("waiting")
         if result.best_epoch is None:
             return self._outcome("failed", "no epoch had a finite score.")

@@ -144,6 +144,15 @@ def test_a_report_that_cannot_be_written_is_only_a_warning(cli, monkeypatch):
     assert sorted(contents(Path("run"))) == ["best.h5", "config.yaml", "last.h5", "metrics.csv"]
 
 
+def test_ctrl_c_during_the_report_still_says_where_the_run_is(cli, monkeypatch):
+    def interrupt(run):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(reporter, "_page", interrupt)
+    said = cli("fit", write_tiny("."), "--out", "run", status=130).out
+    assert "after 15 steps, which are saved" in said and "--resume" in said
+
+
 def test_an_interrupted_run_waits_for_no_report_and_a_resumed_one_gets_it(cli, monkeypatch):
     class Interrupted(InterruptAt, reporter.Reporter):
         pass

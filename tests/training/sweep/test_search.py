@@ -78,6 +78,7 @@ def test_a_component_is_chosen_before_its_options(cli):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.slow
 def test_trials_that_diverge_or_do_not_fit_end_only_themselves(cli):
     config = write_search("optimizer.lr: [0.01, 1e30]", "model.4: [dense: $outputs, dense: 7]", trials=4)
     result = cli.json("sweep", config)
@@ -102,6 +103,15 @@ def test_ctrl_c_hands_the_trial_back_and_the_search_goes_on_to_the_same_result(c
     ]
     assert len(cli.json("sweep", config, "sweep.trials=4", "--device", "numpy")["trials"]) == 4
     assert cli.err.count("/4  ") == 1
+
+
+def test_ctrl_c_is_heard_though_the_trial_then_fails(cli, monkeypatch):
+    def interrupt_and_fail():
+        signal.raise_signal(signal.SIGINT)
+        raise ValueError
+
+    during_epoch(monkeypatch, "trial-1", 1, interrupt_and_fail)
+    assert "Trials: 1 failed." in cli("sweep", write_search(), status=130).out
 
 
 def test_a_full_disk_stops_the_worker_and_costs_no_trial(cli, monkeypatch):
@@ -134,6 +144,7 @@ def test_a_trial_that_keeps_killing_its_workers_is_given_up(cli, monkeypatch):
     assert "3 workers died" in result["trials"][1]["error"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_wakes_up_leaves_its_trial_to_the_new_one(cli, monkeypatch):
     def take_over():
         monkeypatch.setattr(study, "SILENCE_SECONDS", -1)

@@ -46,9 +46,10 @@ def fit(
         *([] if device is None else [f"device={dumps(device, ensure_ascii=False)}"]),
     ]
     with as_ranks(choices, debug) as ranks:
-        from cltrain.cli.progress import Bar, Lines, exit_status
+        from cltrain.cli.progress import Bar, Lines
         from cltrain.model.experiment import load_experiment
         from cltrain.training import loop, resuming
+        from cltrain.training.interrupts import exit_status
         from cltrain.training.ranks.follower import follow
 
         if not ranks.leads:

@@ -7,7 +7,6 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from signal import SIGINT
 
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
@@ -15,6 +14,7 @@ from rich.table import Column
 from cltrain.cli.output import Screen, format_metrics
 from cltrain.model.checkpoint import Epoch
 from cltrain.model.locate import BEST, LAST
+from cltrain.training.interrupts import exit_status
 from cltrain.training.listener import FitResult
 from cltrain.training.loop import Training
 from cltrain.training.report.reporter import Reporter
@@ -34,10 +34,6 @@ def _devices(names: list[str]) -> str:
     if len(names) == 1:
         return names[0]
     return f"{len(names)} ranks: " + ", ".join(f"{count} on {name}" for name, count in Counter(names).items())
-
-
-def exit_status(signal: int) -> int:
-    return 130 if signal == SIGINT else 143
 
 
 class Lines(Reporter):
@@ -94,8 +90,9 @@ class Lines(Reporter):
             self._say(f"Stopped early, after epoch {result.epochs}: train.monitor no longer improved.")
         if result.signal:
             self._say(f"Interrupted after {result.steps:,} steps, which are saved in {result.run / LAST}")
-        else:
-            self._say(f"Trained {result.steps:,} steps in {result.seconds:.1f} s.")
+        elif taken := result.steps - self._began[1]:
+            in_all = f", which makes {result.steps:,} in all" if taken < result.steps else ""
+            self._say(f"Trained {taken:,} steps in {result.seconds:.1f} s{in_all}.")
         if result.best_epoch is not None:
             self._say(f"The best epoch, {result.best_epoch}, is saved in {result.run / BEST}")
         if self.report:

@@ -34,8 +34,8 @@ def sweep(
         raise InputError("expected KEY=VALUE, found a database's URL. Put --storage before it.")
     if find_spec("optuna") is None:
         raise InputError("searching needs Optuna, the extra 'sweep'. Run: pip install optuna")
-    from cltrain.cli.progress import exit_status
     from cltrain.cli.sweep_display import SweepDisplay, as_json
+    from cltrain.training.interrupts import exit_status
     from cltrain.training.sweep import worker
 
     with SweepDisplay(console(json)) as display:

@@ -15,8 +15,9 @@ from rich.live import Live
 from rich.text import Text
 
 from cltrain.cli.output import Screen
-from cltrain.cli.progress import QUIET_SECONDS, exit_status
+from cltrain.cli.progress import QUIET_SECONDS
 from cltrain.spec.values import plain
+from cltrain.training.interrupts import exit_status
 from cltrain.training.loop import Training
 from cltrain.training.report.markup import number
 from cltrain.training.sweep.study import Row
@@ -140,7 +141,8 @@ def _ranking(result: SweepResult) -> tuple[list[str], list[list[str]]]:
         return [str(row.number), outcome.state, score, str(outcome.epochs or ""), *values]
 
     paths = list(result.rows[0].values)
-    header = ["trial", "state", result.monitor, "epochs", *(_heading(path, paths) for path in paths)]
+    own = ["trial", "state", result.monitor, "epochs"]
+    header = [*own, *(_heading(path, [*own, *paths]) for path in paths)]
     return header, list(map(cells, result.rows[:ROWS_SHOWN]))
 
 

@@ -59,7 +59,7 @@ class SearchSpace:
         self.base = validate_config(self._config)
         self.parameters = [_parameter(section, path) for path in section.parameters]
         problems = [problem for each in self.parameters for problem in self._problems_of(each)]
-        if problems:
+        if problems := problems or self._overwritten():
             raise ConfigError(*problems)
 
     @property
@@ -86,6 +86,27 @@ class SearchSpace:
                     build(self.experiment(fraction))
                 except ConfigError:
                     self.parameters[index] = replace(each, whole=True)
+
+    def outcomes(self, parameter: Parameter, others: Mapping[str, Any]) -> list[Any]:
+        """The config for each of its choices or bounds, or None where that is not valid."""
+        return [
+            None if self._tried(values) else self.experiment(values).to_config()
+            for values in ({**others, parameter.path: value} for value in parameter.extremes)
+        ]
+
+    def _overwritten(self) -> list[Problem]:
+        """One option has several paths, such as model.0.units and model.dense_1.units."""
+        return [
+            each.problem(f"{other.path} sets the same option, so these values would not be used. Keep one.")
+            for each, other in itertools.permutations(self.parameters, 2)
+            if each.setting.keys[0] == other.setting.keys[0] and not (each.holds(other) or other.holds(each))
+            if self._matters(each, {}) and self._matters(each, {other.path: other.extremes[0]}) is False
+        ]
+
+    def _matters(self, parameter: Parameter, others: Mapping[str, Any]) -> bool | None:
+        """None if that cannot be told."""
+        found = self.outcomes(parameter, others)
+        return None if None in found else any(each != found[0] for each in found)
 
     def _surroundings(self, parameter: Parameter) -> list[dict[str, Any]]:
         holders = {each.path: each.extremes for each in self.parameters if each.holds(parameter)}

@@ -14,6 +14,10 @@ def stop_signals() -> list[int]:
     return [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
 
+def exit_status(number: int) -> int:
+    return 130 if number == signal.SIGINT else 143
+
+
 def _hang_ups() -> list[int]:
     """None on Windows, nor under nohup."""
     number = getattr(signal, "SIGHUP", None)

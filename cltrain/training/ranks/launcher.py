@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO
 
 from cltrain.errors import InputError, RunError
-from cltrain.training.interrupts import stop_signals
+from cltrain.training.interrupts import exit_status, stop_signals
 from cltrain.training.ranks.joining import check_installed, install_advice, launched_rank
 from cltrain.training.ranks.placement import own_cores
 
@@ -58,7 +58,7 @@ def launch(
         if reported.exists():
             return int(reported.read_text())
     if signals:
-        return 130 if signals[0] == signal.SIGINT else 143
+        return exit_status(signals[0])
     if status not in _ABORTED:
         raise RunError(
             f"a rank died or could not start (status {status} from mpiexec), so all were stopped.\n"

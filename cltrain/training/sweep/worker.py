@@ -11,17 +11,16 @@ from pathlib import Path
 import optuna
 
 from cltrain.engine import open_device
-from cltrain.errors import InputError
 from cltrain.formats.atomic import replacing
 from cltrain.model.checking import check_search_space
 from cltrain.model.locate import RUNS
-from cltrain.model.search_space import SearchSpace, load_search_space
+from cltrain.model.search_space import SearchSpace
 from cltrain.nn.adjustable import adjustable_inputs
-from cltrain.spec.overrides import Override
 from cltrain.training.interrupts import StopRequest
 from cltrain.training.loop import Training
 from cltrain.training.sweep.database import DatabaseFailure
 from cltrain.training.sweep.joining import joined
+from cltrain.training.sweep.loading import load_sweep
 from cltrain.training.sweep.study import Outcome, Row, SharedStudy, TakenOver
 from cltrain.training.sweep.trial import TrialRun
 
@@ -73,7 +72,7 @@ def sweep(
 
     `device` is this worker's, and does not reach best.yaml.
     """
-    space, listener = _load(config, overrides), listener or SweepListener()
+    space, listener = load_sweep(config, overrides), listener or SweepListener()
     folder, device = out or RUNS / f"{space.base.name}-sweep", device or space.base.device
     dataset, monitor = check_search_space(space)
     device_name = open_device(device).name
@@ -149,21 +148,6 @@ class _Worker:
         study.end(trial, outcome)
         if outcome.state != "waiting":
             self._listener.ended(Row(number, values, outcome))
-
-
-def _load(config: Path, overrides: Sequence[str]) -> SearchSpace:
-    space = load_search_space(config, overrides)
-    if space is None:
-        raise InputError(
-            f"{config}: expected a 'sweep' section, found none. Add one, such as:\n"
-            "sweep:\n  trials: 20\n  parameters:\n    optimizer.lr: {min: 1e-4, max: 1e-1, log: true}"
-        )
-    for given in (Override.parse(text, []) for text in overrides):
-        for each in space.parameters:
-            if given.keys == each.setting.keys:
-                advice = f"To fix it, add sweep.parameters.{each.path}=null."
-                raise InputError(f"{given.place}: the sweep sets {each.path} in every trial. {advice}")
-    return space
 
 
 @contextmanager

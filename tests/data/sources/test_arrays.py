@@ -99,3 +99,11 @@ def test_unfit_files_are_explained(tmp_path):
     for name, message in (expected | {"link.h5": "link", "absent.npz": "No such file"}).items():
         with pytest.raises(InputError, match=f"{name}: .*{message}"):
             read(tmp_path / name)
+
+
+def test_noise_is_not_expected_to_show_every_class(caplog):
+    source = {"random": {"shape": [2], "classes": 9, "samples": 4}}
+    assert (
+        len(load_dataset(DataSection.parse({"source": source, "validation": 0}), 0).description.classes) == 9
+    )
+    assert not caplog.text

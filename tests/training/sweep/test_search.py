@@ -212,3 +212,14 @@ def test_without_optuna(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     cli("check", write_search())
     assert "pip install optuna" in cli("sweep", "tiny.yaml", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("sweep.parameters.optimizer.learning_rate=[0.5,0.7]", "sets the same option"),
+        ("optimizer.learning_rate=0.5", "the sweep sets optimizer.lr"),
+    ],
+)
+def test_another_path_to_a_searched_option_is_refused(cli, word, message):
+    assert message in cli("sweep", write_search(), word, status=2).err

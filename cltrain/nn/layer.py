@@ -67,7 +67,10 @@ class Placement(Options):
 
 
 class Scope(ABC):
-    """One layer's view of the network that is being built."""
+    """One layer's view of the network that is being built.
+
+    `training`, `frozen`, `weight`, `update`, `uniform` and `warn` are promised; the rest is cltrain's own.
+    """
 
     training: bool
     """Whether this is a training step."""

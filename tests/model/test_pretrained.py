@@ -169,6 +169,7 @@ def test_resuming_needs_no_file(cli, config):
     cli("eval", "run")
 
 
+@pytest.mark.slow
 def test_resuming_keeps_the_stock_that_the_run_began_with(cli, monkeypatch):
     model = "model=[fast_bn_cnn, flatten, dense: $outputs]"
     fit(cli, model, "train.epochs=2", out="unbroken")

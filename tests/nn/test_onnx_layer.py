@@ -104,6 +104,22 @@ def test_outputs_are_channels_last_however_the_file_has_them(tmp_path, output, s
     assert network_of(f"model: [onnx: {{path: {path}, output: {output}}}]", (9, 9, 3)).output_shape == shape
 
 
+@pytest.mark.parametrize(("output", "shape"), [("mixed", (4, 6, 8)), ("gate", (1, 1, 8)), ("y", (4, 6, 8))])
+def test_outputs_are_channels_last_after_reshapes_too(tmp_path, output, shape):
+    text = """(float[1, 3, 4, 6] x) => (float[1, 4, 6, 8] y)
+    <int64[3] rows = {1, 8, 24}, int64[4] image = {1, 8, 4, 6}, int64[4] point = {1, 8, 1, 1}> {
+        c = Conv (x, kernel)
+        tokens = Reshape (c, rows)
+        product = MatMul (square, tokens)
+        mixed = Reshape (product, image)
+        means = ReduceMean <axes = [2], keepdims = 0> (product)
+        gate = Reshape (means, point)
+        y = Transpose <perm = [0, 2, 3, 1]> (c)
+    }"""
+    path = saved(tmp_path / "m.onnx", parsed(text, 13, kernel=(8, 3, 1, 1), square=(8, 8)))
+    assert network_of(f"model: [onnx: {{path: {path}, output: {output}}}]", (4, 6, 3)).output_shape == shape
+
+
 def test_what_trains(tmp_path):
     text = """(float[N, 4] x) => (float[N, 4] y) {
         centred = Add (x, centre)

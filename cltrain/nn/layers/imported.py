@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from cltrain.engine import Tensor
-from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.traversal import topological
 from cltrain.errors import InputError, ShapeError
 from cltrain.nn.initializers import Draw
@@ -99,8 +100,8 @@ class Onnx(Layer):
                 f"expected '{graph.outputs[0]}' to have a row for each sample, found the shape {y.shape} "
                 f"for {x.shape[0]} samples"
             )
-        follows_convolution = self.data_format == "auto" and y.order == channels_last(y.ndim)
-        moves = y.ndim > 2 and (follows_convolution or self.data_format == "channels_first")
+        seems_first = y.order == channels_last(y.ndim) or (is_first and _ends_in_positions(y.shape, x.shape))
+        moves = y.ndim > 2 and (seems_first if self.data_format == "auto" else is_first)
         result = tensor_of(y, channels_last(y.ndim) if moves else None).astype("float32")
         return result if result.ndim > 1 else result[:, None]
 
@@ -118,6 +119,17 @@ def kept_graphs(kept: Kept) -> dict[str, ImportedGraph]:
 
 class _NoSuchOutput(InputError):
     pass
+
+
+def _ends_in_positions(output: Shape, image: Shape) -> bool:
+    """Whether its last two axes have the image's proportions, more nearly than the two before the last.
+
+    Reshapes, as around attention, hide what the convolutions said of the layout.
+    """
+    if len(output) != 4 or len(image) != 4:
+        return False
+    middle, last = (abs(math.log(output[a] * image[2] / (output[a + 1] * image[1]))) for a in (1, 2))
+    return last < middle
 
 
 def _check_input(x: Tensor, declared: Sequence[int | None]) -> None:

@@ -54,4 +54,4 @@ def test_a_channels_last_file_loses_its_transposes_and_its_pad_before_a_convolut
     graph = inference(f"[onnx: {saved(tmp_path / 'm.onnx', keras_model())}]", (9, 9, 3))
     nodes = topological(graph.values())
     assert "permute" not in [node.op for node in nodes]
-    assert [node.inputs[0].op for node in nodes if node.op == "conv"] == ["mul"]
+    assert [node.inputs[0].op for node in nodes if node.op == "conv"] == ["mul", "composite"]

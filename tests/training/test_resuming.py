@@ -231,12 +231,12 @@ def test_a_run_keeps_its_schedules_when_the_tuning_changes(device, device_choice
         pytest.skip("NumPy has no schedules")
     problems = {}
 
-    def planned(graph, target, tuned, cache):
+    def planned(graph, target, tuned, cache, free_bytes):
         plan = make_plan(graph, target, tuned)
         problems.update(plan.problems)
         return plan
 
-    monkeypatch.setattr("cltrain.engine.opencl.device.cached_plan", planned)
+    monkeypatch.setattr("cltrain.engine.opencl.device.fitting_plan", planned)
     for module in ("step", "resuming"):
         monkeypatch.setattr(f"cltrain.training.{module}.open_device", lambda _: device)
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, field_validator
 
+from cltrain.data.tables.dates import Order
+from cltrain.data.tables.numbers import Mark
 from cltrain.spec.options import Also, Options
 from cltrain.spec.problems import Place
 from cltrain.spec.values import Map, as_typed
@@ -32,9 +34,9 @@ class TableLayout(Options):
     """Such as `cp1251` or `shift_jis`. By default UTF-8 or UTF-16, and else Western European `cp1252`."""
     sheet: str | None = None
     """The name of a workbook's sheet. By default the first that holds anything."""
-    decimal: Literal["point", "comma"] | None = None
+    decimal: Mark | None = None
     """The decimal mark, for numbers such as 1,234."""
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    date_order: Order | None = None
     """The order of day, month and year, for dates such as 01/02/2024."""
 
     @classmethod

@@ -9,6 +9,7 @@ from cltrain.data.description import DataDescription
 from cltrain.data.measuring import chunks_of
 from cltrain.data.splits import Split
 from cltrain.engine.graph.dtypes import Array
+from cltrain.spec.problems import listed
 
 _UNEVEN = 10
 _NAMES_SHOWN = 10
@@ -54,11 +55,14 @@ def duplicates(description: DataDescription, splits: Mapping[str, Split]) -> Ite
     noun = "images" if description.input_kind == "image" else "inputs"
     prints = {name: _fingerprints(split.inputs) for name, split in splits.items() if len(splits) > 1}
     for first, second in combinations(prints, 2):
-        if count := int(np.isin(prints[second], prints[first]).sum()):
+        copies = np.flatnonzero(np.isin(prints[second], prints[first]))
+        if count := len(copies):
+            origins = splits[second].origins
+            names = f": {listed(origins.take(copies).names(), _NAMES_SHOWN)}" if origins else ""
             yield (
                 f"{count:,} of the {len(prints[second]):,} {second} {noun} "
                 f"{'is' if count == 1 else 'are'} also in the {first} split. "
-                "Such duplicates make scores look better than they are: remove them."
+                f"Such duplicates make scores look better than they are, so remove them{names}."
             )
 
 

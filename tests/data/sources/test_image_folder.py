@@ -108,6 +108,7 @@ def test_the_same_image_in_two_splits_is_counted(root, caplog):
         (root / f"val/red/copy{number}.png").write_bytes((root / f"train/red/{number}.png").read_bytes())
     load(root)
     assert "3 of the 7 validation images are also in the train split" in caplog.text
+    assert "remove them: red/copy0.png, red/copy1.png, red/copy2.png." in caplog.text
 
 
 def test_loose_images_suit_only_an_autoencoder(root):

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from cltrain.engine import open_device
+from cltrain.engine.checkup.checks import checks_for
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl import launch_list
@@ -27,6 +28,8 @@ model:
   - conv2d: {filters: 8, kernel_size: 3, padding: same, use_bias: false}
   - batch_norm
   - silu
+  - depthwise_conv2d: {kernel_size: 3, padding: same, use_bias: false}
+  - batch_norm
   - avg_pool: 2
   - flatten
   - dense: $outputs
@@ -40,7 +43,7 @@ def limits_of(vendor):
 
 
 def assert_within(plan, target):
-    assert max(plan.memory.arenas) <= target.max_buffer_bytes
+    assert max(plan.memory.arenas, default=0) <= target.max_buffer_bytes
     assert all(offset % target.alignment == 0 for _, offset in plan.memory.places.values())
     for source in plan.sources:
         assert source.group_size <= target.max_group_size
@@ -77,6 +80,12 @@ def test_training_matches_the_reference(device, vendor):
 def test_a_full_sized_step_keeps_to_the_limits_and_to_core_opencl(vendor, amp):
     target = Target(**limits_of(vendor))
     assert_within(make_plan(bench_graph("cnn", amp), target), target)
+
+
+def test_every_family_keeps_to_the_limits_and_to_core_opencl(device):
+    limited = device.limited(**limits_of("apple"))
+    for each in checks_for(limited):
+        assert_within(make_plan(each.graph, limited.target, each.schedules), limited.target)
 
 
 def test_a_kernel_that_needs_smaller_groups_gets_them(device, monkeypatch):

@@ -8,10 +8,12 @@ import numpy as np
 import cltrain.engine as e
 from cltrain.engine.backend import Amp
 from cltrain.engine.compiler.plan import make_plan
+from cltrain.engine.graph.attention import attention
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import Graph
 from cltrain.engine.kernels.choice import Choices
+from cltrain.engine.kernels.schedules import PatchTiles
 from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.engine.tracing import with_precision
@@ -68,11 +70,9 @@ def _reduce(rows: Tensor, long: Tensor) -> Graph:
     return {"softmax": e.softmax(rows), "maximum": rows.max(0), "variance": e.moments(long, 0)[1]}
 
 
-def _window(x: Tensor, taps: Tensor) -> Graph:
+def _window(x: Tensor) -> Graph:
     pooled = e.max_pool(x, (3, 3), (2, 2), _SAME) + e.avg_pool(x, (2, 2), (2, 2))
-    depthwise = e.conv2d(x, taps, padding=_SAME, groups=x.shape[-1])
-    by_x, by_taps = e.grad((pooled * pooled).sum() + (depthwise * x).sum(), [x, taps])
-    return {"pooled": pooled, "depthwise": depthwise, "by x": by_x, "by taps": by_taps}
+    return {"pooled": pooled, "by x": e.grad((pooled * pooled).sum(), [x])[0]}
 
 
 def _scatter(rows: Tensor) -> Graph:
@@ -87,6 +87,21 @@ def _convolution(x: Tensor, kernel: Tensor, dy: Tensor) -> Graph:
     y = e.conv2d(x, kernel, padding=_SAME)
     by_x, by_kernel = e.grad((y * dy).sum(), [x, kernel])
     return {"y": y, "variance": e.moments(y, (0, 1, 2))[1], "by x": by_x, "by kernel": by_kernel}
+
+
+def _depthwise(x: Tensor, kernel: Tensor, dy: Tensor) -> Graph:
+    y = e.conv2d(x, kernel, (1, 2), _SAME, groups=x.shape[-1])
+    by_x, by_kernel = e.grad((y * dy).sum(), [x, kernel])
+    sums = {"variance": e.moments(y, (0, 1, 2))[1], "sum of by x": by_x.sum((0, 1, 2))}
+    return {"y": y, "by x": by_x, "by kernel": by_kernel, **sums}
+
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, dy: Tensor) -> Graph:
+    seen = e.iota(keys.shape[1]) < 2 * e.iota(queries.shape[1])[:, None]  # The first query sees nothing.
+    kept = e.where(e.uniform(seen.shape, [7]) >= 0.2, 1.25, 0.0)
+    y = attention(queries, keys, values, seen, kept)
+    by_queries, by_keys, by_values = e.grad((y * dy).sum(), [queries, keys, values])
+    return {"y": y, "by queries": by_queries, "by keys": by_keys, "by values": by_values}
 
 
 def _traced(function: Callable[..., Graph], shapes: Mapping[str, Shape], amp: Amp) -> Graph:
@@ -106,19 +121,43 @@ def _with_each_schedule(
         yield Check(name, graph, shapes, TOLERANCE[amp], schedules)
 
 
+def _convolution_shapes(image: Shape, given: int, made: int) -> dict[str, Shape]:
+    return {"x": (*image, given), "kernel": (3, 3, given, made), "dy": (*image, made)}
+
+
+def _on_tensor_cores(device: OpenCLDevice, amp: Amp) -> Iterator[Check]:
+    yield from _with_each_schedule(device, _convolution, _convolution_shapes((1, 4, 6), 64, 72), amp)
+    in_blocks = _with_each_schedule(device, _convolution, _convolution_shapes((3, 8, 24), 128, 64), amp)
+    yield from (check for check in in_blocks if PatchTiles.template in check.name)
+    shapes: dict[str, Shape] = {
+        "queries": (2, 70, 3, 24),
+        "keys": (2, 101, 3, 24),
+        "values": (2, 101, 3, 40),
+        "dy": (2, 70, 3, 40),
+    }
+    graph = _traced(_attention, shapes, amp)
+    if device.target_for(graph).fused_attention:
+        # The reference rounds the scores to 16 bits, and these kernels do not.
+        yield Check(f"attention, {_TYPE_NAMES[amp]}", graph, shapes, 2 * TOLERANCE[amp], {})
+
+
 def checks_for(device: OpenCLDevice) -> Iterator[Check]:
     """Small enough for a simulator, and with sizes that leave tiles and groups partly empty."""
     families: dict[Callable[..., Graph], dict[str, Shape]] = {
         _map: {"x": (7, 48), "y": (7, 48)},
         _reduce: {"rows": (5, 301), "long": (2503, 6)},
-        _window: {"x": (2, 6, 4, 8), "taps": (3, 3, 1, 8)},
-        _scatter: {"rows": (50, 12)},
+        _window: {"x": (2, 6, 4, 8)},
+        _scatter: {"rows": (700, 12)},
     }
     for function, shapes in families.items():
         yield Check(function.__name__.lstrip("_"), _traced(function, shapes, "off"), shapes, 2e-5, {})
     yield from _with_each_schedule(device, _matmul, {"a": (19, 67), "b": (67, 13)}, "off")
+    depthwise: dict[str, Shape] = {"x": (2, 7, 11, 12), "kernel": (3, 3, 1, 12), "dy": (2, 7, 6, 12)}
     for amp in TOLERANCE:
-        wide = amp != "off" and device.half_target("bfloat16" if amp == "bf16" else "float16").nvidia_arch
-        given, made = (64, 72) if wide else (32, 32) if amp == "off" else (8, 12)
-        shapes = {"x": (1, 4, 6, given), "kernel": (3, 3, given, made), "dy": (1, 4, 6, made)}
-        yield from _with_each_schedule(device, _convolution, shapes, amp)
+        if amp != "off" and device.half_target("bfloat16" if amp == "bf16" else "float16").nvidia_arch:
+            yield from _on_tensor_cores(device, amp)
+        else:
+            shapes = _convolution_shapes((1, 4, 6), *((32, 32) if amp == "off" else (8, 12)))
+            yield from _with_each_schedule(device, _convolution, shapes, amp)
+        if amp == "off" or (amp == "bf16" and device.target.kind == "gpu"):  # Slow to compile for a CPU.
+            yield from _with_each_schedule(device, _depthwise, depthwise, amp)

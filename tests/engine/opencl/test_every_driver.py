@@ -15,7 +15,10 @@ from tests.conftest import skip_outside_ci
 from tests.engine.kernels.test_oclgrind import OWN_ARENAS
 
 ABSENT = 77
-TEMPLATES = {"cpu": ["register_tiles", "winograd_tiles"], "gpu": ["local_tiles"]}
+TEMPLATES = {
+    "cpu": ["register_tiles", "winograd_tiles", "depthwise_tiles"],
+    "gpu": ["local_tiles", "depthwise_tiles"],
+}
 
 
 def run_on(driver, work, launcher=(), **variables):

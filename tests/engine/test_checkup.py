@@ -1,0 +1,36 @@
+"""The checks of `devices --test` reach the kernels that they are named for. Planning needs no driver."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from cltrain.engine.checkup.checks import checks_for
+from cltrain.engine.compiler.plan import make_plan
+from tests.engine.bench_plans import CPU, H100, PORTABLE_GPU
+
+PASSES = ("conv", "conv_input_gradient", "conv_kernel_gradient")
+
+
+def sources(target, name):
+    device = SimpleNamespace(target=target, target_for=lambda graph: target, half_target=lambda half: target)
+    check = next(check for check in checks_for(device) if check.name.endswith(name))
+    return "\n".join(
+        launch.source.text for launch in make_plan(check.graph, target, check.schedules).launches
+    )
+
+
+@pytest.mark.parametrize("target", [CPU, PORTABLE_GPU])
+def test_depthwise_has_all_passes_and_column_sums(target):
+    text = sources(target, "depthwise_tiles, float32")
+    assert set(re.findall(r"// (\w+): .* by DepthwiseTiles", text)) == set(PASSES)
+    assert text.count("const int tile_number") == 2
+
+
+def test_patches_have_all_passes():
+    assert set(re.findall(r"// (\w+): .* by PatchTiles", sources(H100, "patch_tiles, bf16"))) == set(PASSES)
+
+
+def test_attention_has_all_three_kernels():
+    made = re.findall(r"// attention: for the (\w+)", sources(H100, "attention, fp16"))
+    assert sorted(made) == ["keys", "output", "queries"]

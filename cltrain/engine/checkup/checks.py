@@ -147,7 +147,7 @@ def checks_for(device: OpenCLDevice) -> Iterator[Check]:
         _map: {"x": (7, 48), "y": (7, 48)},
         _reduce: {"rows": (5, 301), "long": (2503, 6)},
         _window: {"x": (2, 6, 4, 8)},
-        _scatter: {"rows": (700, 12)},
+        _scatter: {"rows": (8300, 3)},
     }
     for function, shapes in families.items():
         yield Check(function.__name__.lstrip("_"), _traced(function, shapes, "off"), shapes, 2e-5, {})

@@ -100,8 +100,9 @@ def _score_rules(function: Function, rules: tuple[Tensor, ...]) -> Expression:
     mask, at = tuple(bounds), row * shape[3] + key
     block.append(f"const bool seen = ({block.condition(mask)}) & {block.vector(rules[0], at, mask)};")
     block.append(f"const float kept = {block.vector(rules[1], at, mask)};")
+    query_mask = mask[:1] if shape[2] % OWN_ROWS else ()
     for name, per_query in zip(("mean", "log_total"), rules[2:], strict=False):
-        block.append(f"const float {name} = {block.vector(per_query, row, mask[: shape[2] % OWN_ROWS > 0])};")
+        block.append(f"const float {name} = {block.vector(per_query, row, query_mask)};")
     return block
 
 

@@ -73,6 +73,7 @@ class Problem:
     def allows(self, schedule: Schedule) -> bool:
         return (
             type(schedule) in self.kinds()
+            and (schedule.splits == 1 or schedule.can_split(self.product))
             and schedule.fits_group(self.target)
             and schedule.private_bytes(self.target) <= self.target.private_bytes
             and schedule.local_bytes(self.target) <= self.target.local_bytes

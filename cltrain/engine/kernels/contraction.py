@@ -25,7 +25,10 @@ IndexMap = Callable[[Index, Index, Index, list[Bound]], Index]
 
 @dataclass(frozen=True)
 class QuadImage:
-    """A pass of a 3x3 convolution of stride 1 whose pixels pair up into 2x2 quads, as Winograd needs."""
+    """A pass of a 3x3 convolution of stride 1 whose pixels pair up into 2x2 quads.
+
+    Winograd's and the patch schedules need that, and that a lies in its own order.
+    """
 
     height: int
     width: int

@@ -88,7 +88,7 @@ class Body:
     group_size: int
     local_bytes: int = 0
     flops: int = 0
-    """Of a contraction; 0 for the other families."""
+    """Of its matrix products."""
     resident: int = 8
     """About how many of its groups fit a compute unit at once."""
     origins: tuple[str, ...] = ()

@@ -19,6 +19,7 @@ from cltrain.engine.graph.dtypes import HALVES, Array, DType
 from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, topological
+from cltrain.engine.kernels.attention_kernel import suits
 from cltrain.engine.kernels.choice import Choices
 from cltrain.engine.kernels.launch_source import LOOP_GUARD
 from cltrain.engine.kernels.target import Target
@@ -54,6 +55,7 @@ class OpenCLDevice(Device):
         self.builder = Builder(self.context, cl_device, self.cache)
         self.tuned: Choices = read_tuned(self.cache)
         self._half_targets: dict[DType, Target] = {}
+        self._attention_targets: dict[DType, Target] = {}
 
     def half_target(self, half: DType) -> Target:
         """The target of 16-bit programs: with whichever tensor-core schedules pass the self-check."""
@@ -65,7 +67,7 @@ class OpenCLDevice(Device):
         """The same device with these fields of its Target replaced, untuned, and with no self-check."""
         device = copy.copy(self)
         device.target = replace(self.target, **limits)
-        device._half_targets = dict.fromkeys(HALVES, device.target)
+        device._half_targets = device._attention_targets = dict.fromkeys(HALVES, device.target)
         device.tuned = {}
         return device
 
@@ -93,7 +95,11 @@ class OpenCLDevice(Device):
         if half is None:
             return self.target
         target = self.half_target(half)
-        return with_attention(self, half, target) if any(map(is_attention, nodes)) else target
+        if not any(is_attention(node) and suits(node, target) for node in nodes):
+            return target
+        if half not in self._attention_targets:
+            self._attention_targets[half] = with_attention(self, half, target)
+        return self._attention_targets[half]
 
     def allocate(self, size: int) -> Any:
         """Zeroed, and really held: drivers put off allocating, and its failure, until first use."""

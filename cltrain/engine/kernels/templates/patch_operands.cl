@@ -4,7 +4,6 @@
    only b, and two sets of patches beside the ring take turns: the ring is at most nine steps long, so
    a set is free by the time that its turn comes again.
    Where pixels are summed, a step is one block, and each 64 rows of the tile are one tap. #}
-{% set slices = 1 %}
 {% import "tiles.cl" as tiles with context %}
 {% import "staging.cl" as staging with context %}
 {% set image, pitch = product.image, 10 %}

@@ -37,7 +37,6 @@ for (int first = 0; first < {{ sources }}; first += {{ marks_at_once }}) {
     {{ row_of_source() }}
     bits |= (uint)(row % {{ owners }} == owner && first + bit * {{ group_size }} + item < {{ sources }}) << bit;
   }
-  barrier(CLK_LOCAL_MEM_FENCE);
   marks[item] = bits;
   barrier(CLK_LOCAL_MEM_FENCE);
   // Then each takes all marked sources, loading eight before it adds any.
@@ -61,6 +60,7 @@ for (int first = 0; first < {{ sources }}; first += {{ marks_at_once }}) {
       }
     }
   }
+  barrier(CLK_LOCAL_MEM_FENCE); // Here and not before the next marks: PoCL 3.1 gets that wrong.
 }
 {% endif %}
 if (has_column) totals[open_row * {{ across }}] += run;

@@ -37,7 +37,7 @@ ushort bits;
 UNROLL for (int lower = 0; lower < 2; lower++) {
   const float2 pair = (float2)({{ sums }}[2 * lower], {{ sums }}[2 * lower + 1]);
   const int at = ({{ line }} + lane / 4 + 8 * lower) * {{ result_stride }} + {{ position }} + lane % 4 * 2;
-  {% if epilogue.rounds_to and slices == 1 %}
+  {% if epilogue.rounds_to and tile.slices == 1 %}
   *(local {{ epilogue.half_type(2) }} *)((local ushort *)scratch + at) = pack_{{ epilogue.half_type(2) }}(pair);
   {% else %}
   *(local float2 *)((local float *)scratch + at) = pair;
@@ -46,10 +46,10 @@ UNROLL for (int lower = 0; lower < 2; lower++) {
 {% endmacro %}
 
 {% macro staged(line) -%}
-{% if epilogue.rounds_to and slices == 1 -%}
+{% if epilogue.rounds_to and tile.slices == 1 -%}
 unpack_{{ epilogue.half_type(epilogue.width) }}(((local const {{ epilogue.half_type(epilogue.width) }} *)((local ushort *)scratch + {{ line }} * {{ result_stride }}))[my_vector])
 {%- else -%}
-{% for slice in range(slices) %}{{ " + " if slice }}((local const {{ epilogue.c_type }} *)((local float *)scratch + ({{ line }} + {{ slice * tile.rows }}) * {{ result_stride }}))[my_vector]{% endfor %}
+{% for slice in range(tile.slices) %}{{ " + " if slice }}((local const {{ epilogue.c_type }} *)((local float *)scratch + ({{ line }} + {{ slice * tile.rows }}) * {{ result_stride }}))[my_vector]{% endfor %}
 {%- endif %}
 {%- endmacro %}
 

@@ -9,6 +9,7 @@
 {% set stage_bytes = operands.a_bytes + 8192 * ((tile.columns + 63) // 64) %}
 {% set one_pass = tile.rows == tile.pass_rows %}
 {% set room = tile.local_bytes(target) - 256 %}
+{# The largest tiles leave room for three stages. Patches allow nine at most. #}
 {% set stages = [(room - operands.bytes_beside - (0 if one_pass else results.all_bytes)) // stage_bytes, 9] | min %}
 {% set kind = "bf16" if dtype == "bfloat16" else "f16" %}
 {% macro each_pass() %}

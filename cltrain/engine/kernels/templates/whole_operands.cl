@@ -1,5 +1,4 @@
 {# Stages of warpgroup_tiles: all of a's tile and then b's, for each step. #}
-{% set slices = 1 %}
 {% import "staging.cl" as staging with context %}
 {% set a_bytes, bytes_beside, pitch = 128 * tile.pass_rows, 0, 8 %}
 

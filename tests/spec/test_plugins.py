@@ -28,6 +28,7 @@ def command(folder, *arguments):
     )
 
 
+@pytest.mark.slow
 def test_the_example_of_the_docs_installs_trains_and_exports(tmp_path):
     (package := tmp_path / "package").mkdir()
     page = (ROOT / "docs/python.md").read_text(encoding="utf-8")

@@ -13,7 +13,7 @@ import sysconfig
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -41,20 +41,24 @@ def launch(
         f"from {__name__} import end_rank; end_rank(main())"
     )
     threads = {"OMP_NUM_THREADS": str(max(1, len(own_cores()) // count))}  # Of NumPy's matrix products.
-    with tempfile.TemporaryDirectory(prefix="cltrain-") as folder:
+    with tempfile.TemporaryDirectory(prefix="cltrain-") as folder, ExitStack() as stack:
+        readers, writers = zip(*(_pipe(stack) for _ in outputs), strict=True)
         reported = Path(folder) / "status"
         with subprocess.Popen(
             [*launcher_command(count), sys.executable, "-c", start, *arguments],
             env={**threads, **environment, **os.environ, _STATUS_FILE: str(reported)},
             bufsize=0,
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stdout=writers[0],
+            stderr=writers[1],
+            # If we are killed, a pipe that nobody holds would make it end the ranks before they have saved.
+            pass_fds=[reader.fileno() for reader in readers if os.name == "posix"],
             start_new_session=True,
-            restore_signals=False,  # With SIGPIPE ignored, it outlives us while rank 0 saves.
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         ) as process:
-            status, signals = _attend(process, outputs)
+            for writer in writers:
+                writer.close()
+            status, signals = _attend(process, list(zip(readers, outputs, strict=True)))
         if reported.exists():
             return int(reported.read_text())
     if signals:
@@ -83,7 +87,12 @@ def launcher_command(count: int) -> list[str]:
     return [program, *options, "-n", str(count)]
 
 
-def _attend(process: subprocess.Popen[bytes], outputs: tuple[Output, Output]) -> tuple[int, list[int]]:
+def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
+    reader, writer = os.pipe()
+    return stack.enter_context(os.fdopen(reader, "rb", 0)), stack.enter_context(os.fdopen(writer, "wb", 0))
+
+
+def _attend(process: subprocess.Popen[bytes], pairs: list[tuple[IO[bytes], Output]]) -> tuple[int, list[int]]:
     signals: list[int] = []
 
     def pass_on(number: int, _: object) -> None:
@@ -94,7 +103,6 @@ def _attend(process: subprocess.Popen[bytes], outputs: tuple[Output, Output]) ->
             assert process.stdin
             process.stdin.write(b"%d\n" % number)
 
-    pairs = zip((process.stdout, process.stderr), outputs, strict=True)
     copiers = [threading.Thread(target=_copy, args=pair) for pair in pairs]
     previous = {number: signal.signal(number, pass_on) for number in stop_signals()}
     try:

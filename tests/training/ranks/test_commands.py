@@ -149,6 +149,7 @@ def test_bench():
 def test_no_process_outlives_a_run(how, tmp_path):
     folder = tmp_path / "long"
     command = [*CLTRAIN, "fit", "ranks.yaml", "train.epochs=1000000", "--out", str(folder), *TWO]
+    command += ["data.batch_size=128", "data.validation=0"]  # A line after each step, with nobody to read it.
     with Path("said").open("w") as said:
         process = subprocess.Popen(command, env=environment(), stdout=said, stderr=said, process_group=0)
     try:

@@ -106,7 +106,11 @@ def read_samples(path):
 def fit(samples):
     """Least squares in relative error. Each contraction has its own constant, for its trips to memory."""
     terms = [
-        {(schedule.template, name): x for name, x in problem.work(schedule).items() if name not in UNFITTED}
+        {
+            (problem.weights_name(schedule), name): x
+            for name, x in problem.work(schedule).items()
+            if name not in UNFITTED
+        }
         # A split sum leaves its epilogue to another kernel.
         | {("own", f"{problem.key} {schedule.splits > 1}"): 1}
         for problem, schedule, _ in samples

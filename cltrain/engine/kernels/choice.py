@@ -94,9 +94,13 @@ class Problem:
         options = [replace(shape, splits=n) for shape in shapes for n in sorted(self._splits(shape))]
         return sorted(filter(self.allows, options), key=self.estimate)
 
+    def weights_name(self, schedule: Schedule) -> str:
+        on_cpu = isinstance(schedule, DepthwiseTiles) and self.target.kind == "cpu"
+        return schedule.template + " on a cpu" * on_cpu
+
     def estimate(self, schedule: Schedule) -> float:
         """In nanoseconds, on the device that the weights were fitted on."""
-        weights = _weights()[schedule.template]
+        weights = _weights()[self.weights_name(schedule)]
         alone = sum(weights.get(name, 0) * amount for name, amount in self.work(schedule).items())
         # A small product would otherwise share a launch with its neighbours.
         own_launch = schedule.group_size(self.target) != self.target.group_size and self.product.flops < 3e8

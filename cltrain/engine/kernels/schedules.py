@@ -79,7 +79,7 @@ class RegisterTiles(Schedule):
         width = target.vector_width
         # Sums, one row of b and one broadcast value must fit 32 registers with AVX-512, else 16.
         blocks = [(6, 4), (4, 4), (8, 3), (12, 2), (16, 1)] if width == 16 else [(6, 2), (4, 3), (12, 1)]
-        depths = [product.depth] if product.depth <= 160 else [96, 112, 128, 144]
+        depths = [product.depth] if product.depth <= 160 else [64, 96, 112, 128, 144]
         for (block_rows, vectors), rows, across, depth in itertools.product(
             blocks, (48, 64, 96, 128, 144, 192), (1, 2, 4, 8, 16), depths
         ):
@@ -111,14 +111,15 @@ class WinogradTiles(RegisterTiles):
         assert image is not None
         most_rows = {4: 6, 2: 12} if width == 16 else {2: 6}
         for (vectors, most), quads, channels, columns in itertools.product(
-            most_rows.items(), (48, 96), (16, 32, 64), (32, 64, 128)
+            most_rows.items(), (48, 64, 96, 128), (16, 32, 64), (32, 64, 128)
         ):
             if image.channels % channels or columns % (vectors * width):
                 continue
             if image.summed:
                 yield cls(9 * channels, columns, 4 * quads, 1, floor_power_of_two(most), vectors)
             else:
-                yield cls(4 * quads, columns, 9 * channels, 1, most, vectors)
+                block_rows = most if quads % most == 0 else floor_power_of_two(most)
+                yield cls(4 * quads, columns, 9 * channels, 1, block_rows, vectors)
 
     def private_bytes(self, target: Target) -> int:
         """16 planes of each of a, b and the sums. One of rows and depth counts quads, the other channels."""

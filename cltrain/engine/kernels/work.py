@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import Contraction
 from cltrain.engine.kernels.operands import Layout
-from cltrain.engine.kernels.schedules import DepthwiseTiles, PatchTiles, Schedule, WarpgroupTiles
+from cltrain.engine.kernels.schedules import (
+    DepthwiseTiles,
+    PatchTiles,
+    RegisterTiles,
+    Schedule,
+    WarpgroupTiles,
+)
 from cltrain.engine.kernels.target import Target, ceil_div
 
 Counts = dict[str, float]
@@ -68,6 +74,8 @@ class Work:
             "block_reads": depth * area * sum(1 / side for side in schedule.register_block(self._target)),
             "loads": depth * loads,
         }
+        if isinstance(schedule, RegisterTiles):
+            counts |= self._packing(schedule, depth, (a_width, b_width))
         if isinstance(schedule, WarpgroupTiles):
             rows_per_turn = max(256 // schedule.columns, 1)
             counts |= {
@@ -76,6 +84,25 @@ class Work:
                 "result_turns": share.tiles * schedule.rows / 16 * ceil_div(16, rows_per_turn),
             }
         return counts
+
+    def _packing(self, schedule: RegisterTiles, depth: int, widths: tuple[int, int]) -> Counts:
+        """On a CPU whole tiles are packed, but only the blocks that hold results are multiplied."""
+        product, block_columns = self._product, schedule.block_vectors * self._target.vector_width
+        rows = product.rows / ceil_div(product.rows, schedule.rows)
+        columns = ceil_div(product.columns, block_columns) * block_columns
+        filled = depth * rows * columns / ceil_div(product.columns, schedule.columns)
+        b_loads = depth * schedule.columns / widths[1]
+        return {
+            "filled": filled,
+            "filled_reads": filled * sum(1 / side for side in schedule.register_block(self._target)),
+            "a_loads": depth * schedule.rows / widths[0],
+            "b_loads": b_loads,
+            "b_transposed": b_loads * self._layouts[1].along_depth,
+            # Short runs of memory are slow to fetch.
+            "a_runs": depth * (schedule.rows / schedule.depth if self._layouts[0].along_depth else 1),
+            "b_runs": depth * (schedule.columns / schedule.depth if self._layouts[1].along_depth else 1),
+            "out_of_cache": filled * max(schedule.private_bytes(self._target) / 2**19 - 1, 0),
+        }
 
     def _depthwise(self, schedule: DepthwiseTiles, share: _Share) -> Counts:
         window, vectors = self._node.attrs["window"], schedule.columns // schedule.width

@@ -135,6 +135,7 @@ def assemble(stages: Sequence[Sequence[Body]], places: Places, target: Target) -
         group_size=bodies[0].group_size,
         local_bytes=max(body.local_bytes for body in bodies),
         guarded=target.cuts_loops,
+        vector_bits=32 * target.vector_width if target.kind == "cpu" else 0,
         ptx=target.nvidia_arch > 0,
         last_stage=functions[-1]["waits_for"],
     )

@@ -27,6 +27,12 @@ INLINE void {{ function.name }}(
 }
 
 {% endfor %}
+{% if vector_bits %}
+#ifdef __AVX512F__
+// Otherwise LLVM cuts each vector in two for Intel's processors, and runs out of registers.
+__attribute__((min_vector_width({{ vector_bits }})))
+#endif
+{% endif %}
 kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ entry_point }}(
     {% for declaration in declarations %}
     {{ declaration }}{{ ") {" if loop.last else "," }}

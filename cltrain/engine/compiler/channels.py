@@ -1,4 +1,4 @@
-"""Pads a large convolution's channels to a multiple of 8, which tensor cores load many times faster.
+"""Pads a large convolution's channels to a multiple of 8, which are loaded many times faster.
 
 This is for the three colours of a network's first layer. Where a stride allows, neighbouring pixels
 stand in for some of the padding: each `stride` of them become one pixel with more channels.
@@ -14,6 +14,8 @@ from cltrain.engine.kernels.target import Target, ceil_div
 
 # A smaller product gains less than the padded copy costs.
 FEWEST_FLOPS = 4e8
+# A CPU packs a shorter sum with constant offsets, which is quick enough.
+MOST_UNROLLED = 100
 
 
 def _padded(node: Tensor) -> Tensor:
@@ -52,8 +54,11 @@ def pad_channels(graph: Graph, target: Target) -> Graph:
     def rule(old: Tensor, node: Tensor) -> Tensor:
         if node.op not in ("conv", "conv_kernel_gradient") or node.attrs["groups"] > 1:
             return node
-        x = node.inputs[0]
-        suits = x.dtype in HALVES and x.shape[3] % 8 and describe(node).flops >= FEWEST_FLOPS
-        return _padded(node) if suits else node
+        x, size = node.inputs[0], node.attrs["window"].size
+        if target.kind == "cpu":
+            gains = x.shape[3] <= 4 and size[0] * size[1] * x.shape[3] > MOST_UNROLLED
+        else:
+            gains = x.dtype in HALVES and target.nvidia_arch > 0
+        return _padded(node) if gains and x.shape[3] % 8 and describe(node).flops >= FEWEST_FLOPS else node
 
-    return rewrite(graph, rule) if target.nvidia_arch else graph
+    return rewrite(graph, rule)

@@ -81,12 +81,12 @@ class RegisterTiles(Schedule):
         blocks = [(6, 4), (4, 4), (8, 3), (12, 2), (16, 1)] if width == 16 else [(6, 2), (4, 3), (12, 1)]
         depths = [product.depth] if product.depth <= 160 else [64, 96, 112, 128, 144]
         for (block_rows, vectors), rows, across, depth in itertools.product(
-            blocks, (48, 64, 96, 128, 144, 192), (1, 2, 4, 8, 16), depths
+            blocks, (48, 64, 96, 128, 144, 192), (1, 2, 4, 6, 8, 16, 24), depths
         ):
             block_rows, columns = min(block_rows, product.rows), vectors * width * across
             if product.rows < 32:
                 rows = ceil_div(product.rows, block_rows) * block_rows
-            if columns <= 256 and rows % block_rows == 0:
+            if columns <= 384 and rows % block_rows == 0:
                 yield cls(rows, columns, depth, 1, block_rows, vectors)
 
     def load_width(self, target: Target) -> int:

@@ -53,7 +53,7 @@ class Work:
             "rounds": share.rounds,
             "merged": split * schedule.splits * self._node.size / self._target.compute_units,
             "merges": split,
-            "launches": 1,
+            "launches": self._target.kind == "gpu",
         }
 
     def _share(self, schedule: Schedule) -> _Share:

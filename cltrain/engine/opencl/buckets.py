@@ -24,7 +24,8 @@ class Courier:
     def __init__(self, device: OpenCLDevice, summing: Summing, largest_bytes: int):
         self._device, self._summing = device, summing
         self._queue = cl.CommandQueue(device.context)
-        self._host = pinned_bytes(self._queue, largest_bytes).view(np.float32)
+        # A CPU driver's buffers are the host's own memory, and are summed where they lie.
+        self._pinned = pinned_bytes(self._queue, largest_bytes) if device.kind == "gpu" else None
         self._thread = ThreadPoolExecutor(1)
         self._travelling = deque[Future[None]]()
 
@@ -44,11 +45,22 @@ class Courier:
     def _trip(self, buffer: Any, full: Any, before: Future[None] | None) -> None:
         if before:
             before.result()  # After a failure the ranks are out of step, so nothing more is summed.
-        host: Array = self._host[: buffer.size // 4]
         with driver_errors(self._device.name):
             full.wait()
-            cl.enqueue_copy(self._queue, host, buffer)
+            host = self._fetch(buffer)
         self._summing(host)
         with driver_errors(self._device.name):
-            cl.enqueue_copy(self._queue, buffer, host)
+            if self._pinned is None:
+                host.base.release(self._queue)  # type: ignore[union-attr]
+            else:
+                cl.enqueue_copy(self._queue, buffer, host)
             self._queue.finish()
+
+    def _fetch(self, buffer: Any) -> Array:
+        shape = (buffer.size // 4,)
+        if self._pinned is None:
+            both_ways = cl.map_flags.READ | cl.map_flags.WRITE
+            return cl.enqueue_map_buffer(self._queue, buffer, both_ways, 0, shape, np.float32)[0]
+        host = self._pinned[: buffer.size].view(np.float32)
+        cl.enqueue_copy(self._queue, host, buffer)
+        return host

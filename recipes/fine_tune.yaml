@@ -14,7 +14,7 @@ model:
   - global_avg_pool
   - dense: $outputs
 optimizer:
-  adamw: {lr: 1e-3}
+  adamw: {lr: 3e-3}
 scheduler: cosine
 train:
-  epochs: 10
+  epochs: 20

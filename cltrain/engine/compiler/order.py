@@ -52,6 +52,11 @@ class Order:
     """And before it must be back."""
 
 
+def _comes_too_early(kernel: Kernel, urgency: float) -> bool:
+    """Whether a large result that needs nothing, such as a late layer's 16-bit weights, would only wait."""
+    return not kernel.needs and urgency < 0.5 and sum(x.nbytes for x in kernel.writes) >= 2**20
+
+
 def _next_launch(
     ready_since: Mapping[Kernel, int],
     now: int,
@@ -63,6 +68,10 @@ def _next_launch(
     overdue = {k for k, since in ready_since.items() if k.needs and now - since >= MAX_WAIT}
     launch: list[Kernel] = []
     for kernel in sorted(ready_since, key=lambda k: (k not in overdue, -height[k]))[:MAX_RIDERS]:
+        if launch and _comes_too_early(
+            kernel, height[kernel] / height[launch[0]] if height[launch[0]] else 1
+        ):
+            continue
         if not launch or _can_share([bodies[k] for k in (*launch, kernel)], target):
             launch.append(kernel)
     # Groups start in order, so the slowest go first and short ones fill the gaps at the end.

@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from typing import Annotated
 
 import typer
-from rich.traceback import Traceback
 
 from cltrain import __version__
 from cltrain.cli.bench import bench
@@ -90,6 +89,10 @@ def _notices_on_stderr() -> Iterator[None]:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
+    if arguments is None:
+        # Collecting garbage among the imports, and once more at the exit, takes a fifth of a short command.
+        gc.set_threshold(30_000)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     command_line.set(arguments)
     accept_any_text()
@@ -100,8 +103,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(end.code or 0)
     except Exception as error:
         if "--debug" in arguments:
+            from rich.traceback import Traceback
+
             console(stderr=True).print(Traceback(), soft_wrap=False)
         console(stderr=True).print(explain(error), style="red")
-        atexit.register(gc.freeze)  # The last collection would take a fifth of a refusal's time.
         return 2 if isinstance(error, InputError) else 1
     return 0

@@ -221,7 +221,7 @@ def test_half_a_step_is_not_saved(monkeypatch):
 
 def test_another_device(device_choice, caplog):
     stopped(7)
-    result = resume(CONFIG, None, [f"device={device_choice}"])
+    result = resume(CONFIG, None, [f"device={device_choice}", "amp=off"])
     assert result.metrics == pytest.approx(cltrain.fit(CONFIG).metrics, abs=1e-4)
     assert ("rounding differs" in caplog.text) == (device_choice != "numpy")
 

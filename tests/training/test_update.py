@@ -77,7 +77,7 @@ def train_peer(torch, step, epochs):
 
 
 def assert_tracks_pytorch(torch, overrides, device=None):
-    step = prepare_step(tiny(*PLAIN, "scheduler=cosine", "train.epochs=4", *overrides), device)
+    step = prepare_step(tiny(*PLAIN, "scheduler=cosine", "train.epochs=4", "amp=off", *overrides), device)
     history = train_peer(torch, step, 4)
     train(step, 4)
     shares = (step.experiment.train.ema or 0.0) ** np.arange(len(history))[::-1]

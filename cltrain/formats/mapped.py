@@ -7,13 +7,12 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 import h5py
 import numpy as np
-import platformdirs
 
+from cltrain.caches import cache_root
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
 from cltrain.formats.compressed import check_zip_members
@@ -32,7 +31,7 @@ def _is_large(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
 
 def _unpacked(fill: Callable[[Callable[[Any], None]], None], shape: tuple[int, ...], dtype: Any) -> Array:
     """Of a nameless file that ends with the process. It is in the cache, since /tmp may be memory."""
-    folder = Path(os.environ.get("CLTRAIN_CACHE_DIR") or platformdirs.user_cache_dir("cltrain"))
+    folder = cache_root()
 
     def refusal(error: OSError) -> RunError:
         size = math.prod(shape) * dtype.itemsize / 2**20

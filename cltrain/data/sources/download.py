@@ -1,12 +1,10 @@
 """Checked downloads into the user's cache."""
 
 import logging
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import platformdirs
-
+from cltrain.caches import cache_root
 from cltrain.data.progress import progress
 from cltrain.errors import RunError
 
@@ -17,7 +15,7 @@ _CHUNK_BYTES = 2**16
 
 
 def cache_folder(name: str) -> Path:
-    return Path(os.environ.get("CLTRAIN_CACHE_DIR") or platformdirs.user_cache_dir("cltrain"), "data", name)
+    return cache_root() / "data" / name
 
 
 def download(address: str, checksums: Mapping[str, str], folder: Path) -> None:

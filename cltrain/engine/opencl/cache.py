@@ -1,13 +1,12 @@
 """Files that only save time: any of them may be missing, damaged or unwritable."""
 
 import hashlib
-import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import platformdirs
+from cltrain.caches import cache_root
 
 
 def _digest(data: bytes) -> bytes:
@@ -18,7 +17,7 @@ class DeviceCache:
     """Byte strings by key, for one device under one version of its driver."""
 
     def __init__(self, device: Any):
-        root = Path(os.environ.get("CLTRAIN_CACHE_DIR") or platformdirs.user_cache_dir("cltrain"))
+        root = cache_root()
         identity = "\n".join(
             [device.platform.name, device.platform.version, device.name, device.driver_version]
         )

@@ -23,8 +23,8 @@ from cltrain.training.lock import RunLock
 from cltrain.training.step import TrainingStep
 from cltrain.training.update import FAILED_STEP, STEP
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 120.0
-"""Seconds between saves."""
+SHORTEST_PAUSE, LONGEST_PAUSE = 5.0, 120.0
+"""Seconds between saves, and before the first, which would otherwise weigh on a short run."""
 PAUSE_FACTOR = 300
 """Within those, the pause is so many times what the last save took. On a CPU, writing slows the steps too."""
 DEVICE_COPY_BYTES = 64 * 2**20

@@ -109,7 +109,7 @@ def test_exports(cli, torch):
     cli("export", save_netcl(CNN), "-o", "model.h5")
     assert_close(predicted(cli, "model.h5", x), expected)
     for model in ("model.netcl", "model.h5"):
-        session = onnxruntime.InferenceSession(cli.json("export", model)["file"])
+        session = onnxruntime.InferenceSession(cli.json("export", model, "-o", f"{model}.onnx")["file"])
         assert_close(session.run(["output"], {"input": np.moveaxis(x, 1, -1).copy()})[0], expected)
     cli("export", "model.netcl", "--format", "npz")
     with np.load("model.npz") as weights:

@@ -1,7 +1,7 @@
 """Convolution and pooling of channels-last images: (batch, height, width, channels)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cltrain.engine.graph.composites import composite
 from cltrain.engine.graph.dtypes import Shape
@@ -40,6 +40,17 @@ class Window:
                 f"a {self.span(0)}x{self.span(1)} window does not fit the {shape[1]}x{shape[2]} input"
             )
         return room[0] // self.strides[0] + 1, room[1] // self.strides[1] + 1
+
+    def overhanging(self, shape: Shape) -> "Window":
+        """With the padding that lets a last window overhang, provided that it starts inside the image."""
+
+        def along(axis: int) -> Pair:
+            (before, after), length = self.padding[axis], shape[1 + axis]
+            room = before + length + after - self.span(axis)
+            overhang = -room % self.strides[axis]
+            return before, after + overhang if room + overhang < before + length else after
+
+        return replace(self, padding=(along(0), along(1)))
 
 
 def check_images(shape: Shape) -> None:

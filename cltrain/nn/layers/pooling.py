@@ -24,16 +24,7 @@ def _window(layer: "Pool | Pool1d", x: Tensor, size: Pair, strides: Pair, paddin
 
 
 def _reach(x: Tensor, window: Window, ceil_mode: bool) -> Padding:
-    """The padding, and in ceil mode what the last window overhangs, if it starts inside the input."""
-
-    def along(axis: int) -> Pair:
-        (before, after), stride = window.padding[axis], window.strides[axis]
-        room = before + x.shape[1 + axis] + after - window.size[axis]
-        overhang = -room % stride
-        counts = ceil_mode and room + overhang < before + x.shape[1 + axis]
-        return before, after + overhang if counts else after
-
-    return along(0), along(1)
+    return (window.overhanging(x.shape) if ceil_mode else window).padding
 
 
 def _largest(x: Tensor, window: Window, ceil_mode: bool) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from cltrain import engine
-from cltrain.engine import Tensor, full, pad
+from cltrain.engine import full, pad
 from cltrain.engine.graph.spatial import NO_PADDING, Window, windows
 from cltrain.formats.onnx.importer.operators.windows import (
     Sizes,
@@ -17,17 +17,6 @@ from cltrain.formats.onnx.importer.operators.windows import (
 )
 from cltrain.formats.onnx.importer.rules import Call, operator
 from cltrain.formats.onnx.importer.values import Laid, Value, channels_last, reshaped, tensor_of, transposed
-
-
-def _rounded_up(window: Window, images: Tensor) -> Window:
-    """With the padding that lets a last window overhang, provided that it starts inside the image."""
-    sides = []
-    for axis, (before, after) in enumerate(window.padding):
-        length, stride = images.shape[1 + axis], window.strides[axis]
-        room = before + length + after - window.span(axis)
-        overhang = -room % stride
-        sides.append((before, after + overhang * (room + overhang < before + length)))
-    return replace(window, padding=(sides[0], sides[1]))
 
 
 def _axis_by_axis(rule: Callable[..., Value], call: Call, x: Value, pads: Sizes, **sizes: Sizes) -> Value:
@@ -62,7 +51,7 @@ def max_pool(
         )
     images = as_images(x)
     window = auto_padded(window_of(x.ndim, kernel_shape, strides, dilations, pads), images, auto_pad)
-    window = _rounded_up(window, images) if ceil_mode and auto_pad != "VALID" else window
+    window = window.overhanging(images.shape) if ceil_mode and auto_pad != "VALID" else window
     if window.dilation != (1, 1):
         return from_images(windows(images.astype("float32"), window, -math.inf).max(3), x.ndim)
     return from_images(engine.max_pool(images, window.size, window.strides, window.padding), x.ndim)
@@ -89,7 +78,7 @@ def average_pool(
         )
     images = as_images(x)
     written = auto_padded(window_of(x.ndim, kernel_shape, strides, dilations, pads), images, auto_pad)
-    window = _rounded_up(written, images) if ceil_mode and auto_pad != "VALID" else written
+    window = written.overhanging(images.shape) if ceil_mode and auto_pad != "VALID" else written
     counted = bool(count_include_pad) and written.padding != NO_PADDING
     if window == Window((images.shape[1], images.shape[2]), window.strides):
         y = images.mean((1, 2), keepdims=True)

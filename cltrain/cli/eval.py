@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from cltrain.cli.options import Debug, DeviceChoice, Json, LabelledData, OptionalModel
+from cltrain.cli.options import Debug, DeviceChoice, Json, LabelledData, OptionalModel, refuse_split_with_data
 from cltrain.cli.output import console, format_metrics, print_json
-from cltrain.errors import InputError
 
 _CLASSES_SHOWN = 30
 
@@ -26,10 +25,7 @@ def eval(
     """Measure a trained model's loss and metrics, and its scores by class."""
     from cltrain.model.trained import Model
 
-    if data is not None and split is not None:
-        raise InputError(
-            "--split chooses a part of the model's own data, and --data gives other data. Keep one."
-        )
+    refuse_split_with_data(split, data)
     result = Model.load(model, device or "auto").evaluation(split, data)
     if json:
         print_json(asdict(result))

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from cltrain.errors import InputError
+
 Config = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config.", show_default=False)]
 Overrides = Annotated[
     list[str] | None,
@@ -40,3 +42,10 @@ Devices = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and send all else to standard error.")]
 # `main` acts on this flag, so that commands need only accept it.
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
+
+
+def refuse_split_with_data(split: str | None, data: Path | None) -> None:
+    if split is not None and data is not None:
+        raise InputError(
+            "--split chooses a part of the model's own data, and --data gives other data. Keep one."
+        )

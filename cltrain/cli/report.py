@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cltrain.cli.options import Debug, DeviceChoice, Json, LabelledData
+from cltrain.cli.options import Debug, DeviceChoice, Json, LabelledData, refuse_split_with_data
 from cltrain.cli.output import console, print_json
 
 
@@ -36,6 +36,7 @@ def report(
     """Write a page with a run's curves, scores and mistakes, or one that compares runs."""
     from cltrain.training.report import saved
 
+    refuse_split_with_data(split, data)
     written, shown = saved.report(runs or (), output, split, data, device or "auto")
     console(json).print(f"Wrote {written}")
     if json:

@@ -25,8 +25,6 @@ def report(
     """The file that was written, and the runs in it. Without `paths`, the newest run is taken."""
     if output is not None:
         check_page_name(output)
-    if split is not None and data is not None:
-        raise InputError("--split chooses a part of the model's own data, and --data gives other. Keep one.")
     paths = list(paths) or [find_checkpoint(None).parent]
     if len(paths) == 1:
         model = Model.load(paths[0], device)

@@ -1,6 +1,6 @@
 """Replaces attention and its gradients by the kernels that keep the scores in registers, where those run."""
 
-from cltrain.engine.compiler.precision import showing
+from cltrain.engine.compiler.precision import as_operand
 from cltrain.engine.graph.attention import is_attention
 from cltrain.engine.graph.dtypes import HALVES, DType
 from cltrain.engine.graph.tensor import Tensor
@@ -18,7 +18,7 @@ def _operand_type(attention: Tensor) -> DType:
 
 
 def _operand(x: Tensor, half: DType) -> Tensor:
-    x = showing(x, lambda source: source.astype(half))
+    x = as_operand(x, half)
     return x if lies_in_vectors(x) else Tensor("copy", [x], x.shape, half)
 
 

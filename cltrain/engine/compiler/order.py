@@ -52,9 +52,10 @@ class Order:
     """And before it must be back."""
 
 
-def _comes_too_early(kernel: Kernel, urgency: float) -> bool:
+def _comes_too_early(kernel: Kernel, leader: Kernel, height: Mapping[Kernel, int]) -> bool:
     """Whether a large result that needs nothing, such as a late layer's 16-bit weights, would only wait."""
-    return not kernel.needs and urgency < 0.5 and sum(x.nbytes for x in kernel.writes) >= 2**20
+    large = sum(x.nbytes for x in kernel.writes) >= 2**20
+    return large and not kernel.needs and 2 * height[kernel] < height[leader]
 
 
 def _next_launch(
@@ -68,9 +69,7 @@ def _next_launch(
     overdue = {k for k, since in ready_since.items() if k.needs and now - since >= MAX_WAIT}
     launch: list[Kernel] = []
     for kernel in sorted(ready_since, key=lambda k: (k not in overdue, -height[k]))[:MAX_RIDERS]:
-        if launch and _comes_too_early(
-            kernel, height[kernel] / height[launch[0]] if height[launch[0]] else 1
-        ):
+        if launch and _comes_too_early(kernel, launch[0], height):
             continue
         if not launch or _can_share([bodies[k] for k in (*launch, kernel)], target):
             launch.append(kernel)

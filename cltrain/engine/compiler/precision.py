@@ -22,7 +22,7 @@ def _behind_views(node: Tensor) -> list[Tensor]:
     return chain
 
 
-def showing(node: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+def _showing(node: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     """The same views, of `change(the tensor behind them)`."""
     *views, source = _behind_views(node)
     result = change(source)
@@ -30,6 +30,11 @@ def showing(node: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
         if view.op in VIEWS:
             result = Tensor(view.op, [result], view.shape, result.dtype, **view.attrs)
     return result
+
+
+def as_operand(x: Tensor, half: DType) -> Tensor:
+    """Cast behind the views, so that a tensor and its transpose share one 16-bit copy."""
+    return _showing(x, lambda source: source.astype(half))
 
 
 def _activations(graph: Graph) -> set[Tensor]:
@@ -58,12 +63,11 @@ def mix_precision(graph: Graph, half: DType) -> Graph:
 
     def rule(old: Tensor, node: Tensor) -> Tensor:
         if node.op in CONTRACTIONS:
-            # Cast behind the views, so that a tensor and its transpose share one 16-bit copy.
-            node = with_inputs(node, [showing(x, lambda source: source.astype(half)) for x in node.inputs])
+            node = with_inputs(node, [as_operand(x, half) for x in node.inputs])
         elif node.op == "equal":
             # Finding where a maximum came from needs the maximum itself.
             node = with_inputs(
-                node, [showing(x, lambda source: exact_maxima.get(source, source)) for x in node.inputs]
+                node, [_showing(x, lambda source: exact_maxima.get(source, source)) for x in node.inputs]
             )
         if old not in activations:
             return node

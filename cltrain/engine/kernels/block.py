@@ -175,9 +175,8 @@ class Block:
     def store(self, node: Tensor, index: Index, value: Value) -> None:
         """The index is that of a whole, aligned vector."""
         value = syntax.widen(value, self.width)
-        c_type, text = MEMORY_TYPES[node.dtype] + suffix(self.width), value.text
+        c_type, text = self.function.stored_type(node.dtype, self.width), value.text
         if node.dtype in HALVES:
-            c_type = self.function.half_helpers(node.dtype, self.width)
             text = value.bits or f"pack_{c_type}({text})"
         elif MEMORY_TYPES[node.dtype] == "uchar":
             text = f"convert_{c_type}({text}{' & 1' if node.dtype == 'bool' else ''})"

@@ -83,8 +83,6 @@ class Problem:
     def _splits(self, shape: Schedule) -> set[int]:
         """Counts that fill the device a whole number of times, with no split left empty."""
         steps, tiles = ceil_div(self.product.depth, shape.depth), shape.tiles(self.product)
-        if not shape.can_split(self.product):
-            return {1}
         wanted = {1, 2, 4, *(self.target.compute_units * waves // tiles for waves in (1, 2, 3, 4))}
         return {ceil_div(steps, ceil_div(steps, n)) for n in wanted if 1 <= n <= max(steps // 2, 1)}
 

@@ -13,6 +13,8 @@ from cltrain.cli import main, ranks
 from cltrain.errors import RunError
 from cltrain.training import step
 from cltrain.training.ranks.joining import launched_rank
+from tests.training.ranks.processes import wait_until
+from tests.training.runs import arrays
 
 
 def fail():
@@ -24,10 +26,17 @@ def fail_unheard():
     fail()
 
 
+def kill():
+    """Checkpoints are written in the background, so the lead may be two behind when step 9 begins."""
+    last = Path("run/last.h5")
+    wait_until(lambda: last.exists() and arrays(last)["step"] >= 7)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 MISHAPS = {
     "fail": fail,
     "unheard": fail_unheard,
-    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "kill": kill,
     "term": lambda: signal.raise_signal(signal.SIGTERM),
 }
 

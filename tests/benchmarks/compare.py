@@ -1,6 +1,6 @@
 """Times cltrain and PyTorch side by side on configs/bench/.
 
-python -m tests.benchmarks.compare [MODEL ...] [--task train predict] [--device gpu] [--out FILE]
+python -m tests.benchmarks.compare [MODEL ...] [--held-out] [--task train predict] [--device gpu] [--out FILE]
 """
 
 import argparse
@@ -20,8 +20,12 @@ from cltrain.training.bench import ROUNDS
 from tests.benchmarks.sides import TORCH_MODES
 from tests.benchmarks.stages import CORES, ROOT, Side, cores_for_each, timed
 
-CONFIGS = {path.stem: path for path in sorted((ROOT / "configs" / "bench").glob("*.yaml"))}
+BENCH = ROOT / "configs" / "bench"
+TUNED_FOR = {path.stem: path for path in sorted(BENCH.glob("*.yaml"))}
+HELD_OUT = {path.stem: path for path in sorted(BENCH.glob("held_out/*.yaml"))}
+CONFIGS = TUNED_FOR | HELD_OUT
 CPU_BATCH_SIZES = {"resnet50": 8, "mobilenet_v2": 8, "unet": 4, "transformer": 8, "resnet18_512": 64}
+CPU_BATCH_SIZES |= {"vit": 8, "vgg": 12, "resnet34": 6, "long_text": 3}
 BEST_TORCH_MODES = {"cpu": ["eager", "channels-last"], "cuda": ["compile"]}
 TASKS = ("train", "predict")
 
@@ -76,7 +80,10 @@ def describe_host():
 def parse(arguments):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
-    add("models", nargs="*", metavar="MODEL", help=f"of {', '.join(CONFIGS)}; by default all")
+    add(
+        "models", nargs="*", metavar="MODEL", help=f"of {', '.join(CONFIGS)}; by default all but the held-out"
+    )
+    add("--held-out", action="store_true", help=f"short for {' '.join(HELD_OUT)}, which nothing is tuned for")
     add("--task", nargs="+", choices=TASKS, default=TASKS, help="by default both")
     add("--device", default="auto", help="cltrain's device; PyTorch takes the same kind")
     add("--amp", default="auto", choices=["auto", "off", "bf16", "fp16"], help="for cltrain")
@@ -92,6 +99,7 @@ def parse(arguments):
     options = parser.parse_args(arguments)
     if unknown := [model for model in options.models if model not in CONFIGS]:
         parser.error(f"configs/bench/ has no {unknown[0]}.yaml; choose from {', '.join(CONFIGS)}")
+    options.models = [*options.models, *(HELD_OUT if options.held_out else ())] or list(TUNED_FOR)
     try:
         options.found = choose_device(options.device)
         options.earlier = json.loads(options.reuse.read_text())["models"] if options.reuse else []
@@ -142,7 +150,7 @@ def measure(rows, options, on_result):
 
 def main(arguments=None):
     options = parse(arguments)
-    found, pairs = options.found, dict.fromkeys(product(options.models or CONFIGS, options.task))
+    found, pairs = options.found, dict.fromkeys(product(options.models, options.task))
     rows = [new_row(model, task, options) for model, task in pairs]
 
     def setting():

@@ -57,13 +57,14 @@ class TorchStep:
     def __init__(self, config, task, batch_size, device, settings):
         import torch
 
+        from tests.peers.held_out_twins import HELD_OUT_TWINS
         from tests.peers.twins import TWINS, optimizer_for, torch_batch
 
         experiment = load_experiment(config)
         source = experiment.data.source.model_copy(update={"samples": batch_size})
         noise = source.load(experiment.seed)[1]["train"]
         self.inputs, self.labels = (each.to(device) for each in torch_batch(source, noise))
-        self.network, shape = TWINS[Path(config).stem]()
+        self.network, shape = (TWINS | HELD_OUT_TWINS)[Path(config).stem]()
         assert self.inputs.shape[1:] == shape
         self.network.to(device).train(task == "train")
         if settings.channels_last and self.inputs.ndim == 4:

@@ -10,6 +10,17 @@ QUICK = ["--device", "numpy", "--seconds", "0.01"]
 MLP_BYTES = 4 * 535_818
 
 
+def test_held_out_models_run_only_when_asked_for():
+    def models(*words):
+        return compare.parse([*words, *QUICK]).models
+
+    held_out = ["long_text", "resnet34", "vgg", "vit"]
+    assert models("--held-out") == held_out
+    assert models("mlp", "--held-out") == ["mlp", *held_out]
+    assert models("vit") == ["vit"]
+    assert set(models()) == set(compare.CONFIGS) - set(held_out)
+
+
 def test_the_ratio_is_to_pytorchs_faster_mode(torch, capfd, tmp_path):
     out = tmp_path / "out.json"
     assert compare.main(["mlp", *QUICK, "--task", "train", "--json", "--out", str(out)]) == 0

@@ -10,13 +10,15 @@ from torch import nn
 from cltrain.model.experiment import load_experiment
 from cltrain.model.pipeline import WEIGHTS
 from cltrain.training.step import prepare_step
-from tests.peers.twins import TWINS, Encoder, Parts, optimizer_for, torch_batch
+from tests.peers.held_out_twins import HELD_OUT_TWINS, ClassTokenAndPositions
+from tests.peers.twins import TWINS, Parts, SelfAttention, optimizer_for, torch_batch
 
 OUR_NAMES = {
     nn.Linear: {"weight": "kernel", "bias": "bias"},
     nn.Conv2d: {"weight": "kernel", "bias": "bias"},
     nn.ConvTranspose2d: {"weight": "kernel", "bias": "bias"},
     nn.Embedding: {"weight": "embeddings"},
+    ClassTokenAndPositions: {"token": "token", "positions": "embeddings"},
     nn.LayerNorm: {"weight": "gamma", "bias": "beta"},
     nn.BatchNorm2d: {
         "weight": "gamma",
@@ -41,12 +43,12 @@ class Link(NamedTuple):
 
     def view(self, tensor):
         """In NumPy and in our layout: (out, in) becomes (in, out), and OIHW becomes HWIO."""
-        axes = {1: (0,), 2: (0, 1) if self.name == "embeddings" else (1, 0), 4: (2, 3, 1, 0)}
+        axes = {1: (0,), 2: (0, 1) if self.name == "embeddings" else (1, 0), 3: (0, 1, 2), 4: (2, 3, 1, 0)}
         return tensor.detach().numpy()[self.rows].transpose(axes[tensor.ndim])
 
 
 def links_of(twin):
-    packed = [module.query_key_value for module in twin.modules() if isinstance(module, Encoder)]
+    packed = [module.query_key_value for module in twin.modules() if isinstance(module, SelfAttention)]
     for module in twin.modules():
         parts = [slice(None)]
         if module in packed:
@@ -85,7 +87,7 @@ class Pair:
         self._state, self._program = self._step.state, self._step.compile()
         self._batches = iter(self._step.feed.order(0)[: 10 * batch_size].reshape(-1, batch_size))
 
-        twin, _ = TWINS[config.stem](parts)
+        twin, _ = (TWINS | HELD_OUT_TWINS)[config.stem](parts)
         self._twin, self._optimizer = twin.double(), optimizer_for(twin)
         self._links = match_weights(twin, self._step.pipeline.network)
         for name, link in self._links.items():

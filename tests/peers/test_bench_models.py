@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from cltrain.model.experiment import load_experiment
+from cltrain.model.factory import build_network
 
 BENCH = Path(__file__).resolve().parents[2] / "configs" / "bench"
 SMALL = ["awkward", "cnn", "mlp", "resnet18"]
@@ -15,6 +16,9 @@ SHRUNK = {
     "unet": ["data.source.shape=[32, 32, 3]"],
     "transformer": [],
 }
+# The weights of all but resnet34 fix the size of a sample, so only their batch shrinks.
+HELD_OUT = {"vit": [], "vgg": [], "resnet34": ["data.source.shape=[64, 64, 3]"], "long_text": []}
+LARGE = SHRUNK | {f"held_out/{name}": overrides for name, overrides in HELD_OUT.items()}
 
 
 @pytest.fixture(params=SMALL)
@@ -39,6 +43,21 @@ def test_every_bench_config_has_a_twin(torch):
         assert load_experiment(BENCH / f"{name}.yaml").data.source.shape == (*positions, channels)
 
 
+def test_every_held_out_config_has_a_twin_with_the_same_weights(torch):
+    from tests.peers.held_out_twins import HELD_OUT_TWINS
+    from tests.peers.pair import match_weights
+    from tests.peers.twins import TWINS
+
+    assert {config.stem for config in BENCH.glob("held_out/*.yaml")} == set(HELD_OUT_TWINS) == set(HELD_OUT)
+    assert set(HELD_OUT).isdisjoint(TWINS)
+    for name, make_twin in HELD_OUT_TWINS.items():
+        twin, (channels, *positions) = make_twin()
+        experiment = load_experiment(BENCH / "held_out" / f"{name}.yaml")
+        source = experiment.data.source
+        assert source.shape == (*positions, channels)
+        match_weights(twin, build_network(experiment, source.shape, source.classes))
+
+
 def test_first_loss_and_gradients(make_pair):
     pair = make_pair()
     loss, expected = pair.train()
@@ -58,11 +77,11 @@ def test_ten_steps_with_silu_and_avg_pool(make_pair):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SHRUNK)
+@pytest.mark.parametrize("name", LARGE)
 def test_a_step_of_a_large_model_with_silu_and_avg_pool(name, torch, device, tmp_path):
     from tests.peers.pair import Pair
 
-    overrides = [*SHRUNK[name], "data.source.samples=4"]
+    overrides = [*LARGE[name], "data.source.samples=4"]
     pair = Pair(BENCH / f"{name}.yaml", device, tmp_path, smooth=True, batch_size=4, overrides=overrides)
     loss, expected = pair.train()
     assert loss == pytest.approx(expected, abs=1e-4)

@@ -102,30 +102,38 @@ class UNet(nn.Module):
         return self.head(x)
 
 
+class SelfAttention(nn.Module):
+    def __init__(self, width, heads, causal=False):
+        super().__init__()
+        self.heads, self.causal = heads, causal
+        self.query_key_value = nn.Linear(width, 3 * width)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, x):
+        parts = self.query_key_value(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(*parts.unbind(), is_causal=self.causal)
+        return self.output(mixed.transpose(1, 2).flatten(2))
+
+
 class Encoder(nn.Module):
     def __init__(self, width, heads):
         super().__init__()
-        self.heads = heads
-        self.norm = nn.LayerNorm(width)
-        self.query_key_value = nn.Linear(width, 3 * width)
-        self.output = nn.Linear(width, width)
+        self.attention = nn.Sequential(nn.LayerNorm(width), SelfAttention(width, heads))
         self.feedforward = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
     def forward(self, x):
-        parts = self.query_key_value(self.norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = nn.functional.scaled_dot_product_attention(*parts.unbind())
-        x = x + self.output(mixed.transpose(1, 2).flatten(2))
+        x = x + self.attention(x)
         return x + self.feedforward(x)
 
 
 class Transformer(nn.Module):
-    def __init__(self, vocabulary, length, width, heads, depth):
+    def __init__(self, vocabulary, length, width, layers):
         super().__init__()
         self.tokens = nn.Embedding(vocabulary, width)
         self.positions = nn.Embedding(length, width)
-        self.layers = nn.Sequential(*(Encoder(width, heads) for _ in range(depth)), nn.LayerNorm(width))
+        self.layers = nn.Sequential(*layers)
         self.head = nn.Linear(width, CLASSES)
 
     def forward(self, ids):
@@ -182,7 +190,8 @@ def unet(parts=USUAL):
 
 
 def transformer(parts=USUAL):
-    return Transformer(vocabulary=8192, length=256, width=384, heads=6, depth=6), (256,)
+    layers = [*(Encoder(384, heads=6) for _ in range(6)), nn.LayerNorm(384)]
+    return Transformer(vocabulary=8192, length=256, width=384, layers=layers), (256,)
 
 
 TWINS = {

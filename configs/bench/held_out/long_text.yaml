@@ -1,0 +1,26 @@
+# A four-layer causal post-norm transformer, with heads of width 128, that classifies 600 tokens.
+# Held out: tune no kernel on it.
+#   cltrain bench configs/bench/held_out/long_text.yaml
+name: bench-long_text
+data:
+  source:
+    random: {shape: [600], vocabulary: 8192, classes: 10, samples: 960}
+  batch_size: 24
+  validation: 0
+  transforms: []
+model:
+  - embedding: {input_dim: 8192, output_dim: 512}
+  - position_embedding
+  - transformer_encoder:
+      num_heads: 4
+      intermediate_dim: 2048
+      activation: relu
+      use_causal_mask: true
+      repeat: 4
+  - global_avg_pool
+  - dense: $outputs
+loss: cross_entropy
+optimizer:
+  sgd: {lr: 0.01, momentum: 0.9}
+train:
+  epochs: 1

@@ -54,7 +54,7 @@ def reads_in_place(
 
 def _steps(node: Tensor, index: Index | None) -> list[tuple[Tensor, Index | None]]:
     """The elements that one element is made of; None where that depends on data or a mask."""
-    if index is None or node.op == "gather":
+    if index is None or node.op in ("gather", "joined"):
         return [(source, None) for source in node.inputs]
     if node.op in INDEX_MAPS:
         source, mask = source_index(node, index)

@@ -2,7 +2,7 @@
 
 from cltrain.engine.compiler.precision import as_operand
 from cltrain.engine.graph.attention import is_attention
-from cltrain.engine.graph.dtypes import HALVES, DType
+from cltrain.engine.graph.dtypes import HALVES, DType, Shape
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, rewrite
 from cltrain.engine.kernels.attention_kernel import lies_in_vectors, suits
@@ -29,16 +29,18 @@ def _second_result(node: Tensor, like: Tensor) -> Tensor:
 def _fused(node: Tensor, half: DType) -> Tensor:
     queries, keys, values = operands = [_operand(x, half) for x in node.inputs[1:4]]
     rules = node.inputs[4:6]
-    forward = Tensor(
-        "attention", [*operands, *rules], (*queries.shape[:3], values.shape[3]), half, makes="output"
-    )
+
+    def kernel(makes: str, inputs: list[Tensor], shape: Shape) -> Tensor:
+        return Tensor("attention", inputs, shape, half, makes=makes, causal=node.attrs["causal"])
+
+    forward = kernel("output", [*operands, *rules], (*queries.shape[:3], values.shape[3]))
     if node.attrs["name"] == "attention":
         return forward
     g, mean = node.inputs[6:]
     inputs = [*operands, _operand(g, half), *rules, mean, _second_result(forward, mean)]
     if node.attrs["of"] == "queries":
-        return Tensor("attention", inputs, queries.shape, half, makes="queries")
-    by_keys = Tensor("attention", inputs, keys.shape, half, makes="keys")
+        return kernel("queries", inputs, queries.shape)
+    by_keys = kernel("keys", inputs, keys.shape)
     return by_keys if node.attrs["of"] == "keys" else _second_result(by_keys, values)
 
 

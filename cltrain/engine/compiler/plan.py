@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from cltrain.engine.compiler.attention import fuse_attention
 from cltrain.engine.compiler.channels import pad_channels
 from cltrain.engine.compiler.fuse import UnplacedTileSums, fuse
+from cltrain.engine.compiler.join import join_operands
 from cltrain.engine.compiler.memory import MemoryPlan, place_bucket, plan_memory
 from cltrain.engine.compiler.order import chain_launches, pack_launches
 from cltrain.engine.compiler.recompute import Stage, recomputing
@@ -94,7 +95,7 @@ def _bytes_moved(kernel: Kernel) -> int:
 
 
 def kernels_of(graph: Graph, target: Target, choose: Chooser) -> list[Kernel]:
-    graph = simplify(pad_channels(fuse_attention(graph, target), target))
+    graph = join_operands(simplify(pad_channels(fuse_attention(graph, target), target)), target)
     for node in topological(graph.values()):
         check_size(node)
     kernels = _fused(schedule_contractions(graph, choose), target)

@@ -19,6 +19,8 @@ MAX_LOADS = 24
 MAX_VIEWS = 10
 # Storing may cost a launch, so it must save some traffic.
 WORTH_A_KERNEL_BYTES = 2**16
+# The traffic that takes a GPU as long as one operation.
+GPU_OPERATION_BYTES = 0.35
 ALWAYS_STORED = frozenset({"input", "constant", "write", "member", "bucket"})
 # Drivers may compute these differently at different vector widths.
 APPROXIMATE = frozenset({"exp", "log", "log1p", "tanh", "erf", "sin", "cos", "pow"})
@@ -53,11 +55,13 @@ class _Storage:
             for source in dict.fromkeys(expression_inputs(node)):
                 self.users[source].append(node)
         self.max_loads = min(MAX_LOADS, target.max_arguments - 1)
+        self.operation_bytes = GPU_OPERATION_BYTES * (target.kind == "gpu")
         self.stored = {n for n in self.order if n.op in ALWAYS_STORED or is_anchor(n)}
         self.inlined: dict[Tensor, _Inlined] = {}
         operands = [source for node in self.order for source in operands_of(node)]
         self.in_operands = set(topological(operands, lambda x: x.inputs if x.op in OPERAND_VIEWS else ()))
-        self.stored.update(map(behind_views, operands))
+        self.stored.update(x for x in map(behind_views, operands) if x.op != "joined")
+        self.stored.update(part for node in self.order if node.op == "joined" for part in node.inputs)
         for node in self.order:
             if node.op in CONTRACTIONS:
                 self._store_epilogue(node)
@@ -174,7 +178,8 @@ class _Storage:
             return True
         most = node.size * max(inlined.cost, 1)  # Of a table that is gathered from, only part is read.
         read = sum(min(x.size, most) * ITEM_BYTES[x.dtype] for x in inlined.loads)
-        return uses * read - (read + (1 + uses) * node.nbytes) > WORTH_A_KERNEL_BYTES
+        again = max(read, self.operation_bytes * inlined.cost * node.size)
+        return (uses - 1) * again - (1 + uses) * node.nbytes > WORTH_A_KERNEL_BYTES
 
 
 def choose_stored(writes: Sequence[Tensor], target: Target) -> set[Tensor]:

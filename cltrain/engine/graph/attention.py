@@ -4,7 +4,7 @@ It and its gradients are composites, which the compiler may replace by kernels t
 """
 
 from cltrain.engine.graph.composites import composite, softmax
-from cltrain.engine.graph.ops import where
+from cltrain.engine.graph.ops import iota, where
 from cltrain.engine.graph.tensor import Tensor, full
 
 _UNSEEN = -1e9
@@ -33,17 +33,26 @@ def _scaled(x: Tensor, factors: Tensor) -> Tensor:
 
 
 def attention(
-    queries: Tensor, keys: Tensor, values: Tensor, seen: Tensor | None = None, kept: Tensor | None = None
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    seen: Tensor | None = None,
+    kept: Tensor | None = None,
+    causal: bool = False,
 ) -> Tensor:
     """`seen` says which scores count, and `kept` scales the weights, as dropout does.
 
     Both broadcast to (batch, heads, queries, keys), and have no gradient. A query that sees nothing gives 0.
+    With `causal` it sees no later key either, and kernels can skip those.
     """
     shape = (queries.shape[0], queries.shape[2], queries.shape[1], keys.shape[1])
+    if causal:
+        earlier = iota(shape[3]) <= iota(shape[2])[:, None]
+        seen = earlier if seen is None else seen & earlier
     seen = full(shape, True, "bool") if seen is None else seen.broadcast_to(shape)
     kept = full(shape, 1) if kept is None else kept.broadcast_to(shape)
     result = _by_head(_scaled(_weights(queries, keys, seen), kept) @ _by_head(values))
-    return composite("attention", result, [queries, keys, values, seen, kept])
+    return composite("attention", result, [queries, keys, values, seen, kept], causal=causal)
 
 
 def attention_gradients(g: Tensor, out: Tensor, *arguments: Tensor) -> list[Tensor]:
@@ -59,6 +68,8 @@ def attention_gradients(g: Tensor, out: Tensor, *arguments: Tensor) -> list[Tens
         "values": _scaled(weights, kept).mT @ _by_head(g),
     }
     return [
-        composite("attention_gradient", _by_head(result), [*arguments, g, mean], of=name)
+        composite(
+            "attention_gradient", _by_head(result), [*arguments, g, mean], of=name, causal=out.attrs["causal"]
+        )
         for name, result in results.items()
     ]

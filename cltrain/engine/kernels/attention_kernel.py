@@ -5,6 +5,8 @@ Inputs: queries, keys, values, [the output's gradient,] which scores are seen, t
 base-2 logarithm of each softmax's denominator; the second result of the keys' kernel is for the values.
 """
 
+from dataclasses import dataclass
+
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.expression import Expression
@@ -15,40 +17,68 @@ from cltrain.engine.kernels.syntax import Value
 from cltrain.engine.kernels.target import Target, ceil_div
 from cltrain.engine.kernels.views import behind_views, index_behind_views
 
-GROUP_SIZE = 128
-OWN_ROWS = GROUP_SIZE // 2
-"""16 for each warp."""
-STEP_LINES = 64
 # Below this the scores are too few to matter.
 FEWEST_KEYS = 32
+GROUP_SIZE = 128
+LINES = 64
+"""As in the template: a group's own rows, 16 for each warp, and the streamed lines of one stage."""
 
 
-def _local_bytes(key_width: int, value_width: int) -> int:
-    """Two stages of two operands, whose lines are padded to 16 values and then by 8."""
-    return 4 * STEP_LINES * sum(ceil_div(width, 16) * 16 + 8 for width in (key_width, value_width))
+@dataclass(frozen=True)
+class Tiling:
+    makes: str
+    widths: tuple[int, int]
+    """Of keys and values."""
+
+    @property
+    def stretch(self) -> int:
+        """How many streamed lines are multiplied at a time. The gradients have less room for scores."""
+        return 64 if self.makes == "output" else 32
+
+    @property
+    def resident(self) -> int:
+        """The groups whose registers fit a compute unit."""
+        return 2 if max(self.widths) > 64 else 4 if self.makes == "output" else 3
+
+    @property
+    def own_stride(self) -> int:
+        """Bytes for an own row of all operands. An odd number of 16 spreads the lines over all banks."""
+        blocks = [ceil_div(width, 16) for width in self.widths]
+        return 32 * (max(blocks) if self.makes == "output" else sum(blocks)) + 16
+
+    @property
+    def stage_bytes(self) -> int:
+        return 8192 * sum(ceil_div(width, 64) for width in self.widths)
+
+    @property
+    def local_bytes(self) -> int:
+        return 2 * self.stage_bytes + LINES * (self.own_stride + 16)
 
 
 def suits(composite: Tensor, target: Target) -> bool:
     keys, values = composite.inputs[2:4]
     widths = keys.shape[3], values.shape[3]
     in_registers = all(width % 8 == 0 and width <= 128 for width in widths)
-    return in_registers and keys.shape[1] >= FEWEST_KEYS and _local_bytes(*widths) <= target.local_bytes
+    fits = Tiling("keys", widths).local_bytes <= target.local_bytes
+    return in_registers and keys.shape[1] >= FEWEST_KEYS and fits
 
 
-def _element(x: Tensor, width: int) -> tuple[Index, Mask]:
-    """In the C variables `sample`, `position`, `head` and `vector`."""
+def _position(name: str, length: int, bounds: list[Bound]) -> Index:
+    return within(variable(name, ceil_div(length, LINES) * LINES), length, bounds)
+
+
+def _element(x: Tensor) -> tuple[Index, Mask]:
+    """8 features, in the C variables `sample`, `position`, `head` and `vector`."""
     bounds = list[Bound]()
-    position = within(variable("position", ceil_div(x.shape[1], OWN_ROWS) * OWN_ROWS), x.shape[1], bounds)
-    feature = within(
-        lanes(variable("vector", ceil_div(x.shape[3], 16) * 16 // width), width), x.shape[3], bounds
-    )
+    position = _position("position", x.shape[1], bounds)
+    feature = within(lanes(variable("vector", ceil_div(x.shape[3], 16) * 2), 8), x.shape[3], bounds)
     at = [variable("sample", x.shape[0]), position, variable("head", x.shape[2]), feature]
     return ravel(at, x.shape), tuple(bounds)
 
 
 def lies_in_vectors(x: Tensor) -> bool:
     """Whether each 8 features are neighbours in memory, and aligned."""
-    start = index_behind_views(x, _element(x, 8)[0]).first_lane()
+    start = index_behind_views(x, _element(x)[0]).first_lane()
     return start is not None and start.is_multiple_of(8)
 
 
@@ -57,81 +87,73 @@ class _Matrix:
 
     def __init__(self, function: Function, name: str, x: Tensor):
         self._function, self._x = function, x
+        self._index, self._mask = _element(x)
         self.name, self.positions = name, x.shape[1]
-        self.blocks = ceil_div(x.shape[3], 16)
-        self.stride = 32 * self.blocks + 16
-        """Bytes from line to line in local memory. An odd number of 16 spreads the lines over all banks."""
-
-    @property
-    def pointer(self) -> str:
-        return self._function.pointer(self._x)
+        self.blocks, self.panels = ceil_div(x.shape[3], 16), ceil_div(x.shape[3], 64)
 
     def as_address(self) -> str:
-        """Statements that declare `inside` and `source`, for 8 values."""
-        block, (index, mask) = Expression(self._function, 8), _element(self._x, 8)
-        start = index_behind_views(self._x, index).first_lane()
+        """Statements that declare `inside` and `source`."""
+        block, start = Expression(self._function, 8), index_behind_views(self._x, self._index).first_lane()
         assert start is not None
-        block.address(behind_views(self._x), start, mask)
+        block.address(behind_views(self._x), start, self._mask)
         return str(block)
 
-    def as_pair(self) -> str:
-        """Statements that set `bits` to two values as stored."""
-        block, (index, mask) = Expression(self._function, 2), _element(self._x, 2)
-        raw, _ = block.load_raw(behind_views(self._x), index_behind_views(self._x, index), mask)
-        return f"{block}\nbits = {raw};"
-
-    def store_pair(self) -> str:
-        """Statements that store `pair`."""
+    def store_bits(self) -> str:
+        """Statements that store `bits`."""
         if self._x not in self._function.kernel.writes:
             return ""
-        block, (index, mask) = Expression(self._function, 2), _element(self._x, 2)
-        block.store(self._x, index, Value("pair", "float32", 2))
-        return f"if ({block.condition(mask)}) {{\n{block}\n}}"
+        block = Expression(self._function, 8)
+        block.store(self._x, self._index, Value("", self._x.dtype, 8, bits="bits"))
+        return f"if ({block.condition(self._mask)}) {{\n{block}\n}}"
 
 
-def _score_rules(function: Function, rules: tuple[Tensor, ...]) -> Expression:
-    """Statements that declare what the score of `query` and `key` needs beside the operands."""
-    block, bounds, shape = Expression(function, 1), list[Bound](), rules[0].shape
-    query, key = (
-        within(variable(name, ceil_div(length, OWN_ROWS) * OWN_ROWS), length, bounds)
-        for name, length in zip(("query", "key"), shape[2:], strict=True)
-    )
+def _score_rules(function: Function, rules: tuple[Tensor, ...]) -> dict[str, Expression]:
+    """Statements that declare what the score of `query` and `key` needs, and what `query` alone does."""
+    by_score, by_query = Expression(function, 1), Expression(function, 1)
+    bounds, shape = list[Bound](), rules[0].shape
+    query = _position("query", shape[2], bounds)
     row = ravel([variable("sample", shape[0]), variable("head", shape[1]), query], shape[:3])
-    mask, at = tuple(bounds), row * shape[3] + key
-    block.append(f"const bool seen = ({block.condition(mask)}) & {block.vector(rules[0], at, mask)};")
-    block.append(f"const float kept = {block.vector(rules[1], at, mask)};")
-    query_mask = mask[:1] if shape[2] % OWN_ROWS else ()
     for name, per_query in zip(("mean", "log_total"), rules[2:], strict=False):
-        block.append(f"const float {name} = {block.vector(per_query, row, query_mask)};")
-    return block
+        by_query.append(f"const float {name} = {by_query.vector(per_query, row, tuple(bounds))};")
+    at, mask = row * shape[3] + _position("key", shape[3], bounds), tuple(bounds)
+    by_score.append(
+        f"const bool seen = ({by_score.condition(mask)}) & {by_score.vector(rules[0], at, mask)};"
+    )
+    by_score.append(f"const float kept = {by_score.vector(rules[1], at, mask)};")
+    return {"rules": by_score, "statistics": by_query}
 
 
 def generate_attention(kernel: Kernel, target: Target) -> Body:
     node, function = kernel.roots[0], Function(kernel, target)
     makes, operands = node.attrs["makes"], operands_of(node)
     second = next((root for root in kernel.writes if root is not node), None)
-    names = ("queries", "keys", "values", "gradient")
-    matrices = {name: _Matrix(function, name, x) for name, x in zip(names, operands, strict=False)}
     (samples, queries, heads, key_width), (_, keys, _, value_width) = operands[0].shape, operands[2].shape
-    own_blocks = ceil_div(node.shape[1], OWN_ROWS)
+    tiling, own_blocks = Tiling(makes, (key_width, value_width)), ceil_div(node.shape[1], LINES)
+    named = dict(zip(("queries", "keys", "values", "gradient"), operands, strict=False))
+    named |= {"result": node, **({"second": second} if second is not None and makes == "keys" else {})}
     code = render(
         "attention",
-        **matrices,
+        **{name: _Matrix(function, name, x) for name, x in named.items()},
+        **_score_rules(function, node.inputs[len(operands) :]),
+        log_totals=second is not None and makes == "output" and function.pointer(second),
         makes=makes,
-        result=_Matrix(function, "result", node),
-        second=None if second is None else _Matrix(function, "second", second),
-        rules=_score_rules(function, node.inputs[len(operands) :]),
+        causal=node.attrs["causal"],
+        tiling=tiling,
+        group_size=GROUP_SIZE,
+        by_warpgroups=target.warpgroups,
         scale=key_width**-0.5,
         heads=heads,
         own_blocks=own_blocks,
-        own_rows=OWN_ROWS,
-        step_lines=STEP_LINES,
-        stretch=64 if makes == "output" else 32,
-        group_size=GROUP_SIZE,
         dtype=node.dtype,
         pair_type=function.half_helpers(node.dtype, 2),
     )
-    for name in ("async_copy", "warp_matrix", "warp_softmax"):
+    for name in (
+        "async_copy",
+        "warp_matrix",
+        "warp_softmax",
+        "quick_math",
+        *["warpgroup_pipeline"] * target.warpgroups,
+    ):
         function.helpers[f"{name} {node.dtype}"] = render(name, dtype=node.dtype)
     widths = {"output": (1, 1), "queries": (2, 1), "keys": (2, 2)}[makes]
     return Body(
@@ -142,7 +164,7 @@ def generate_attention(kernel: Kernel, target: Target) -> Body:
         function.helpers,
         groups=samples * heads * own_blocks,
         group_size=GROUP_SIZE,
-        local_bytes=_local_bytes(key_width, value_width),
+        local_bytes=tiling.local_bytes,
         flops=2 * samples * heads * queries * keys * (widths[0] * key_width + widths[1] * value_width),
-        resident=3,
+        resident=tiling.resident,
     )

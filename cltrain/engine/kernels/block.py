@@ -1,6 +1,8 @@
 """A run of C statements: named values, index arithmetic, loads and stores."""
 
+import itertools
 import zlib
+from collections.abc import Sequence
 
 from cltrain.engine.graph.dtypes import HALVES, ITEM_BYTES, DType
 from cltrain.engine.graph.tensor import Tensor
@@ -28,6 +30,10 @@ class Function:
     def pointer(self, node: Tensor) -> str:
         return self.parameters[buffer_of(node)].name
 
+    def parts(self, node: Tensor) -> tuple[Tensor, ...]:
+        """The stored tensors that hold the node's elements."""
+        return node.inputs if node.op == "joined" and node not in self.kernel.reads else (node,)
+
     def half_helpers(self, dtype: DType, width: int) -> str:
         """Declares the type NAME with pack_NAME and unpack_NAME, and returns NAME."""
         name = f"{dtype}x{width}"
@@ -41,7 +47,8 @@ class Function:
 
     def aligned_load(self, node: Tensor, c_type: str, width: int, address: str, masked: bool) -> str:
         size = width * ITEM_BYTES[node.dtype]
-        if not self.target.nvidia_arch or size < 4 or self.parameters[buffer_of(node)].written:
+        written = any(self.parameters[buffer_of(part)].written for part in self.parts(node))
+        if not self.target.nvidia_arch or size < 4 or written:
             return f"*(global const {c_type} *)({address})"
         name = f"read_{size}{'_if_needed' * masked}"
         self.helpers[name] = render("read_only", name=name, bytes=size, masked=masked)
@@ -124,6 +131,27 @@ class Block:
             return self.let(self.by_lane("int", f"-({self.condition(mask)})"), "bool", self.width)
         return self.let(self.condition(mask), "bool", 1)
 
+    def pointer_to(self, node: Tensor, index: Index) -> str:
+        parts = self.function.parts(node)
+        if len(parts) == 1:
+            return f"{self.function.pointer(node)} + ({self.index(index)})"
+        row, column = index // node.shape[-1], index % node.shape[-1]
+        widths = [part.size * node.shape[-1] // node.size for part in parts]
+        ends = list(itertools.accumulate(widths))
+
+        def chosen(options: Sequence[object]) -> str:
+            if len(set(options)) == 1:
+                return str(options[0])
+            tests = (
+                f"{self.index(column)} < {end} ? {x} : " for end, x in zip(ends[:-1], options, strict=False)
+            )
+            return f"({''.join(tests)}{options[-1]})"
+
+        starts = [
+            f"{self.function.pointer(x)} - {end - n}" for x, end, n in zip(parts, ends, widths, strict=True)
+        ]
+        return f"{chosen(starts)} + (({self.index(row)}) * {chosen(widths)} + {self.index(column)})"
+
     def load(self, node: Tensor, index: Index, mask: Mask) -> Value:
         """Where the mask fails, nothing is read and the value is 0."""
         raw, width = self.load_raw(node, index, mask)
@@ -139,32 +167,33 @@ class Block:
 
     def load_raw(self, node: Tensor, index: Index, mask: Mask) -> tuple[str, int]:
         """The variable that holds the elements as they lie in memory, and how many there are."""
-        pointer, element = self.function.pointer(node), MEMORY_TYPES[node.dtype]
+        element = MEMORY_TYPES[node.dtype]
         self.loaded[node, index] = None
         mask_by_lane = any(bound.value.per_lane for bound in mask)
         width = self.width if index.per_lane or mask_by_lane else 1
         packed = self.function.stored_type(node.dtype, width)
         start = index.first_lane()
-        if width > 1 and (start is None or mask_by_lane):
-            one = f"{pointer}[{self.index(index)}]"
+        may_cross_parts = start is not None and not start.is_multiple_of(width) and node.op == "joined"
+        if width > 1 and (start is None or mask_by_lane or may_cross_parts):
+            one = f"*({self.pointer_to(node, index)})"
             text = self.by_lane(element, f"{self.condition(mask)} ? {one} : 0" if mask else one)
             return self._declare(packed, f"as_{packed}({text})"), width
         if start is None:
-            text = f"{pointer}[{self.index(index)}]"
+            text = f"*({self.pointer_to(node, index)})"
         elif start.is_multiple_of(width):
-            address = f"{pointer} + ({self.index(start)})"
+            address = self.pointer_to(node, start)
             text = self.function.aligned_load(node, packed, width, address, masked=bool(mask))
         else:
-            text = f"as_{packed}(vload{width}(0, {pointer} + ({self.index(start)})))"
+            text = f"as_{packed}(vload{width}(0, {self.pointer_to(node, start)}))"
         return self._declare(
             packed, f"{self.mask(mask).text} ? {text} : ({packed})(0)" if mask else text
         ), width
 
     def address(self, node: Tensor, start: Index, mask: Mask) -> None:
         """Declares `inside` and `source`, for a copy that bypasses the registers."""
-        offset = self.index(start)
+        source = self.pointer_to(node, start)
         self.append(f"const bool inside = {self.condition(mask)};")
-        self.append(f"global const void *source = {self.function.pointer(node)} + ({offset});")
+        self.append(f"global const void *source = {source};")
 
     def round(self, value: Value, dtype: DType) -> Value:
         """To the nearest 16-bit float."""
@@ -180,7 +209,7 @@ class Block:
             text = value.bits or f"pack_{c_type}({text})"
         elif MEMORY_TYPES[node.dtype] == "uchar":
             text = f"convert_{c_type}({text}{' & 1' if node.dtype == 'bool' else ''})"
-        address = f"{self.function.pointer(node)} + ({self.index(index.first_lane() or index)})"
+        address = self.pointer_to(node, index.first_lane() or index)
         self._stores.append(f"*(global {c_type} *)({address}) = {text};")
 
     def append(self, statement: str) -> None:

@@ -94,7 +94,8 @@ class Problem:
 
     def weights_name(self, schedule: Schedule) -> str:
         on_cpu = isinstance(schedule, DepthwiseTiles) and self.target.kind == "cpu"
-        return schedule.template + " on a cpu" * on_cpu
+        in_turns = isinstance(schedule, WarpgroupTiles) and schedule.in_turns
+        return schedule.template + " on a cpu" * on_cpu + " in turns" * in_turns
 
     def estimate(self, schedule: Schedule) -> float:
         """In nanoseconds, on the device that the weights were fitted on."""

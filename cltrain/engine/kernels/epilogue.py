@@ -47,6 +47,7 @@ class Epilogue:
 
     `start` sees `first_product`, of the tile's row `first_row`; `step` sees `product`, of `row`;
     `finish` stores `sums`, which the template has added up over the tile's `tile_rows` rows.
+    With `fetch_early`, a product that is only used rounded arrives so, and as `product_bits` too.
     """
 
     def __init__(self, function: Function, width: int, fetch_early: bool = False):
@@ -57,7 +58,10 @@ class Epilogue:
         self.c_type = register_type("float32", width)
         self.sums: list[str] = []
         self.start = Expression(function, width, {node: Value("first_product", "float32", width)}, "s")
+        self.rounds_to = _sole_rounding(kernel)
         (index, mask), known = self._index("row"), {node: Value("product", "float32", width)}
+        if fetch_early and self.rounds_to:
+            known[node] = Value("product", self.rounds_to, width, bits="product_bits")
         self.step = (
             _FetchingEarly(function, width, known, index)
             if fetch_early
@@ -66,7 +70,6 @@ class Epilogue:
         self.finish = Expression(function, width)
         self.shifts: list[str] = []
         self._function = function
-        self.rounds_to = _sole_rounding(kernel)
 
         self._guard = Expression(function, width, prefix="g")
         self.inside = self._guard.condition(mask)
@@ -108,7 +111,7 @@ class Epilogue:
         assert isinstance(self.step, _FetchingEarly)
         block = Expression(self._function, self.width)
         for node, index in self.step.early.loaded:
-            address = f"{self._function.pointer(node)} + ({block.index(index.first_lane() or index)})"
+            address = block.pointer_to(node, index.first_lane() or index)
             block.append(f'asm volatile("prefetch.global.L2 [%0];" :: "l"({address}));')
         return str(block)
 

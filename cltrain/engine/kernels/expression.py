@@ -3,18 +3,19 @@
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from cltrain.engine.graph.dtypes import HALVES, DType
+from cltrain.engine.graph.dtypes import FLOATS, HALVES, DType
 from cltrain.engine.graph.primitives import REDUCTIONS
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels import syntax
 from cltrain.engine.kernels.block import Block, Function
 from cltrain.engine.kernels.index import LANE, Index, Mask, variable
 from cltrain.engine.kernels.rendering import render
-from cltrain.engine.kernels.syntax import Value, literal, suffix, widen
+from cltrain.engine.kernels.syntax import Value, literal, register_type, widen
 from cltrain.engine.kernels.target import halvings
 from cltrain.engine.kernels.views import ALIASES, INDEX_MAPS, reduced_indices, source_index
 
 COMBINE = {"sum": "add", "max": "maximum"}
+QUICK_MATH = frozenset({"erf", "exp", "maximum", "minimum"})
 T = TypeVar("T")
 
 
@@ -32,7 +33,7 @@ class Expression(Block):
             return self._known[node]
         key = (node, index, mask)
         if key not in self._values:
-            stored = node in self.function.kernel.reads
+            stored = node in self.function.kernel.reads or node.op == "joined"
             self._values[key] = self.load(*key) if stored else self._compute(*key)
         return self._values[key]
 
@@ -67,19 +68,18 @@ class Expression(Block):
             return self._cast(operands[0], node.dtype)
         if node.op == "where":
             return self._where(*operands)
-        if node.op in ("erf", "exp") and self.function.target.nvidia_arch:
-            return self._quick(node.op, operands[0])
         if node.op in ("floordiv", "mod"):
             return self._divide(*operands)[node.op == "mod"]
         return self._apply(node.op, node.dtype, *operands)
 
-    def _quick(self, op: str, x: Value) -> Value:
-        """For 16-bit programs on tensor cores, whose epilogues would otherwise outlast their products."""
-        if op == "exp":
-            return self.let(f"native_exp({x.text})", "float32", x.width)
-        name = f"quick_erf{suffix(x.width)}"
-        self.function.helpers[name] = render("quick_erf", n=suffix(x.width))
-        return self.let(f"{name}({x.text})", "float32", x.width)
+    def _quick(self, op: str, dtype: DType, width: int, operands: tuple[Value, ...]) -> Value:
+        self.function.helpers["quick_math"] = render("quick_math")
+        by_lane = (
+            ", ".join(f"{x.text}.s{lane:x}" if x.width > 1 else x.text for x in operands)
+            for lane in range(width)
+        )
+        calls = ", ".join(f"quick_{op}({arguments})" for arguments in by_lane)
+        return self.let(f"({register_type(dtype, width)})({calls})", dtype, width)
 
     def _iota_lanes(self, index: Index) -> Value:
         if (start := index.first_lane()) is None:
@@ -89,6 +89,8 @@ class Expression(Block):
 
     def _apply(self, op: str, dtype: DType, *operands: Value) -> Value:
         width = max(x.width for x in operands)
+        if op in QUICK_MATH and dtype in FLOATS and self.function.target.nvidia_arch:
+            return self._quick(op, dtype, width, operands)
         return self.let(syntax.operation(op, [widen(x, width) for x in operands]), dtype, width)
 
     def _where(self, condition: Value, if_true: Value, if_false: Value) -> Value:
@@ -97,6 +99,8 @@ class Expression(Block):
         return self.let(text, if_true.dtype, width)
 
     def _cast(self, value: Value, dtype: DType) -> Value:
+        if dtype == value.dtype and value.bits:
+            return value
         if dtype in HALVES:
             return self.round(self._cast(value, "float32"), dtype)
         if dtype == "float32" and value.dtype in (*HALVES, "float32"):

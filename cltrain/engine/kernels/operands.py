@@ -89,8 +89,11 @@ class Operand:
         self.vectors = self.lines * self.vectors_per_line
         self._function = function
         self._source = behind_views(node.inputs[which])
-        self.pointer = function.pointer(self._source)
         self._index, self._mask = _element(node, which, layout, tile)
+
+    @property
+    def pointer(self) -> str:
+        return self._function.pointer(self._source)
 
     def _block(self) -> Expression:
         return Expression(self._function, self.width)

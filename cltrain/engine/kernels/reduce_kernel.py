@@ -84,6 +84,12 @@ def _passes(kernel: Kernel) -> dict[Tensor, int]:
     return after
 
 
+def _unrolling(passes: list[tuple[Expression, list[Total]]], elements: int) -> int:
+    """Enough turns to keep loads in flight. More would take the registers of other groups."""
+    loads = max(sum(16 * node.size >= elements for node, _ in block.loaded) for block, _ in passes)
+    return 4 if loads <= 3 else 2 if loads <= 6 else 1
+
+
 def generate_reduce(kernel: Kernel, target: Target) -> Body:
     outer, length, inner = kernel.domain
     size, after = target.group_size, _passes(kernel)
@@ -141,7 +147,7 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
             width=width,
             in_warp=in_warp,
             along_rows=inner == 1,
-            unroll=target.kind == "gpu",
+            unroll=_unrolling(passes, outer * length * inner) if target.kind == "gpu" else None,
         )
         summary = f"the middle axis of {kernel.domain}, in vectors of {width}, by teams of {team}."
         groups = ceil_div(results, size // team * per_item)

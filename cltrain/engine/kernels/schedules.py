@@ -212,6 +212,8 @@ class WarpgroupTiles(Schedule):
     """
 
     pass_rows: int
+    in_turns: bool = False
+    """Each warpgroup takes every second pass whole, so that one multiplies during the other's epilogue."""
 
     template = "warpgroup_tiles"
     helpers = ("async_copy", "warpgroup_pipeline")
@@ -223,13 +225,24 @@ class WarpgroupTiles(Schedule):
             across = ceil_div(product.columns, most)
             unit = 8 if across == 1 else 16  # Two tiles never write one 32-byte sector.
             columns = ceil_div(product.columns, unit * across) * unit
-            for pass_rows in (128, 256) if columns <= 128 else (128,):
+            for in_turns, blocks in itertools.product((False, True), (1, 2, 4)):
+                pass_rows = blocks * (64 if in_turns else 128)
+                if blocks * columns > 256 or pass_rows > 256:
+                    continue
                 down = ceil_div(product.rows, pass_rows)
                 rooms = (
                     target.compute_units * waves // (across * product.batch) for waves in (1, 2, 3, 4, 6)
                 )
-                for passes in sorted({1, *(min(ceil_div(down, room), 16) for room in rooms if room)}):
-                    yield cls(pass_rows * passes, columns, depth, 1, pass_rows)
+                for passes in sorted(
+                    {1, *(min(ceil_div(down, room), 16 << in_turns) for room in rooms if room)}
+                ):
+                    if passes > in_turns:
+                        yield cls(pass_rows * passes, columns, depth, 1, pass_rows, in_turns)
+
+    @property
+    def blocks(self) -> int:
+        """Of 64 rows, that a warpgroup multiplies at once."""
+        return ceil_div(self.pass_rows, 64 if self.in_turns else 128)
 
     @property
     def staged_rows(self) -> int:
@@ -265,7 +278,9 @@ class PatchTiles(WarpgroupTiles):
         if product.image.summed:
             yield cls(9 * 64, min(product.columns, 64), 64, 1, 9 * 64)
         else:
-            yield from (shape for shape in super().shapes(product, target) if shape.columns <= 128)
+            # A set of patches must fill whole runs of 8 lines, which a single one does not.
+            shapes = super().shapes(product, target)
+            yield from (shape for shape in shapes if shape.columns <= 128 and shape.staged_rows >= 128)
 
     def can_split(self, product: Contraction) -> bool:
         return product.image is not None and product.image.summed

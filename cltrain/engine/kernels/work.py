@@ -69,7 +69,8 @@ class Work:
         passes = schedule.rows // schedule.staged_rows
         a_width, b_width = (min(x.width, schedule.load_width(self._target)) for x in self._layouts)
         shared_by_taps = 100 / (9 * 64) if isinstance(schedule, PatchTiles) else 1
-        loads = shared_by_taps * schedule.rows / a_width + passes * schedule.columns / b_width
+        b_copies = 1 if isinstance(schedule, WarpgroupTiles) and self._keeps_b(schedule) else passes
+        loads = shared_by_taps * schedule.rows / a_width + b_copies * schedule.columns / b_width
         counts = {
             "block_reads": depth * area * sum(1 / side for side in schedule.register_block(self._target)),
             "loads": depth * loads,
@@ -78,12 +79,20 @@ class Work:
             counts |= self._packing(schedule, depth, (a_width, b_width))
         if isinstance(schedule, WarpgroupTiles):
             rows_per_turn = max(256 // schedule.columns, 1)
+            # A gradient's epilogue usually reads several tensors, which is slower in wide tiles.
+            reads_wide = self._node.op == "conv_input_gradient" and schedule.columns > 128
             counts |= {
+                "wide_results": reads_wide * share.tiles * area,
                 "passes": share.tiles * passes,
                 "pass_steps": share.tiles * passes * share.steps,
                 "result_turns": share.tiles * schedule.rows / 16 * ceil_div(16, rows_per_turn),
             }
         return counts
+
+    def _keeps_b(self, schedule: WarpgroupTiles) -> bool:
+        """About when the template finds room for all of b, beside a's stages and the results."""
+        b_bytes = 8192 * ceil_div(schedule.columns, 64) * ceil_div(self._product.depth, schedule.depth)
+        return b_bytes + 400 * schedule.pass_rows <= schedule.local_bytes(self._target) - 2**15
 
     def _packing(self, schedule: RegisterTiles, depth: int, widths: tuple[int, int]) -> Counts:
         """On a CPU whole tiles are packed, but only the blocks that hold results are multiplied."""

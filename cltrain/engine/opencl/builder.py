@@ -25,7 +25,8 @@ _GLOBAL_NAMES = re.compile(r"^(?:INLINE \w+|typedef \w+|constant int) (\w+)", re
 def for_sm_90a(ptx: bytes) -> bytes:
     ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", _HIDDEN_INSTRUCTIONS.sub(rb"\1", ptx))
     # Warps can trade registers only if the kernel says how many groups share a compute unit.
-    return re.sub(rb"\.reqntid .*", rb"\g<0>\n.minnctapersm 1", ptx)
+    groups = min(map(int, re.findall(rb"/\*groups_per_unit (\d+)\*/", ptx)), default=1)
+    return re.sub(rb"\.reqntid .*", rb"\g<0>\n.minnctapersm %d" % groups, ptx)
 
 
 def _renamed(name: str, number: int) -> str:

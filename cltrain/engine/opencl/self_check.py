@@ -45,8 +45,8 @@ def _convolution_passes(tensors: Mapping[str, Tensor]) -> Graph:
 
 
 def _attention_passes(tensors: Mapping[str, Tensor]) -> Graph:
-    inputs = [tensors[name] for name in ("queries", "keys", "values")]
-    y = attention(*inputs)
+    queries, keys, values = inputs = [tensors[name] for name in ("queries", "keys", "values")]
+    y = attention(queries, keys, values)
     return dict(zip(["y", "dq", "dk", "dv"], [y, *grad((y * tensors["dy"]).sum(), inputs)], strict=True))
 
 
@@ -99,7 +99,7 @@ def _steps(device: OpenCLDevice) -> list[Step]:
     if arch == 90:
         warpgroups = replace(roomy, warpgroups=True)
         steps.append((warpgroups, WarpgroupTiles(256, 128, 64, 1, 128)))
-        steps.append((replace(warpgroups, patches=True), PatchTiles(256, 64, 64, 1, 128)))
+        steps.append((replace(warpgroups, patches=True), PatchTiles(256, 64, 64, 1, 128, in_turns=True)))
     return steps
 
 

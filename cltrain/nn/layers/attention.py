@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from pydantic import PositiveFloat, PositiveInt
 
-from cltrain.engine import Tensor, concat, full, iota
+from cltrain.engine import Tensor, concat, full
 from cltrain.engine.graph.attention import attention
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.errors import ShapeError
@@ -85,7 +85,7 @@ class MultiHeadAttention(Layer):
         queries, keys, values = self._heads(scope, sources)
         shape = (x.shape[0], self.num_heads, queries.shape[1], keys.shape[1])
         seen, kept = self._seen(scope, shape, x, [key, value]), drop(scope, full(shape, 1), self.dropout)
-        joined = attention(queries, keys, values, seen, kept).reshape(*x.shape[:-1], -1)
+        joined = attention(queries, keys, values, seen, kept, self.use_causal_mask).reshape(*x.shape[:-1], -1)
         width = self.output_shape or x.shape[-1]
         kernel, bias = self._weights(scope, "attention_output", (self.num_heads, value_dim), (width,))
         return joined @ kernel if bias is None else joined @ kernel + bias
@@ -123,14 +123,12 @@ class MultiHeadAttention(Layer):
         return kernel.reshape(*matrix), bias
 
     def _seen(self, scope: Scope, scores: Shape, query: Tensor, memory: list[Tensor]) -> Tensor | None:
-        """Which of the scores (batch, heads, queries, keys) count; None if all do."""
+        """Which of the scores (batch, heads, queries, keys) are not of padding; None if all."""
         batch, _, queries, keys = scores
         masks = dict.fromkeys(scope.mask(x) for x in memory)
         rules = [mask.reshape(batch, 1, 1, keys) for mask in masks if mask is not None]
         if (mask := scope.mask(query)) is not None:
             rules.append(mask.reshape(batch, 1, queries, 1))
-        if self.use_causal_mask:
-            rules.append(iota(keys) <= iota(queries)[:, None])
         return functools.reduce(operator.and_, rules) if rules else None
 
 

@@ -16,6 +16,9 @@ CASES = {
     "plain": (128, 192, 64, 64, False),
     "ragged": (37, 101, 24, 40, True),
     "wide": (70, 33, 128, 96, True),
+    "long": (200, 300, 72, 8, True),
+    "causal, with more keys": (130, 260, 32, 32, False),
+    "causal, with more queries": (260, 70, 16, 64, True),
 }
 
 
@@ -34,7 +37,7 @@ def case(name, attend=attention):
         if ruled:  # The first query sees nothing.
             seen = (t["padding"] > -1) & (e.iota(keys) < 2 * e.iota(queries)[:, None])
             kept = e.where(uniform((2, 3, queries, keys), [7]) >= 0.2, 1.25, 0.0)
-        y = attend(t["q"], t["k"], t["v"].permute(0, 3, 2, 1), seen, kept)
+        y = attend(t["q"], t["k"], t["v"].permute(0, 3, 2, 1), seen, kept, "causal" in name)
         gradients = e.grad((y * t["dy"]).sum(), [t["q"], t["k"], t["v"]])
         return dict(zip(["y", "dq", "dk", "dv"], [y, *gradients], strict=True))
 
@@ -45,9 +48,10 @@ def traced(function, arrays):
     return function({name: placeholder(name, array.shape) for name, array in arrays.items()})
 
 
-def by_the_book(q, k, v, seen, kept):
+def by_the_book(q, k, v, seen, kept, causal):
     scores = q.permute(0, 2, 1, 3) @ k.permute(0, 2, 3, 1) / q.shape[3] ** 0.5
     weights = e.exp(scores) if seen is None else e.where(seen, e.exp(scores), 0.0)
+    weights = weights * e.constant(np.tri(*scores.shape[2:], dtype=np.float32)) if causal else weights
     weights = weights / (weights.sum(3, keepdims=True) + 1e-30) * (1.0 if kept is None else kept)
     return (weights @ v.permute(0, 2, 1, 3)).permute(0, 2, 1, 3)
 

@@ -100,15 +100,22 @@ def test_any_candidate_schedule_is_right(device, target, amp):
         assert program.plan.schedules == schedules
 
 
-@pytest.mark.parametrize(
-    ("rows", "columns", "pass_rows"),
-    [(128, 64, 128), (256, 128, 256), (768, 24, 256), (384, 96, 128), (256, 152, 128), (256, 256, 128)],
-)
+# (rows, columns, rows of a pass, whether in turns)
+WARPGROUP_SHAPES = [
+    *((128, 64, 128, False), (256, 128, 256, False), (768, 24, 256, False), (384, 96, 128, False)),
+    *((256, 152, 128, False), (256, 256, 128, False)),
+    *((448, 256, 64, True), (128, 152, 64, True), (384, 96, 128, True), (768, 24, 256, True)),
+]
+
+
+@pytest.mark.parametrize(("rows", "columns", "pass_rows", "in_turns"), WARPGROUP_SHAPES)
 @pytest.mark.parametrize("depth", [64, 32])
-def test_warpgroup_schedules(device, rows, columns, pass_rows, depth):
+def test_warpgroup_schedules(device, rows, columns, pass_rows, in_turns, depth):
+    """Some of the sums are short enough for b to stay in local memory."""
     if not device.half_target("bfloat16").warpgroups:
         pytest.skip("needs an NVIDIA sm_90 GPU")
-    schedule = WarpgroupTiles(rows, columns, depth, 2 if (rows, depth) == (pass_rows, 32) else 1, pass_rows)
+    splits = 2 if (rows, depth) == (pass_rows, 32) else 1
+    schedule = WarpgroupTiles(rows, columns, depth, splits, pass_rows, in_turns)
     block = normal_arrays(
         x=(5, 13, 14, 24),
         first=(3, 3, 24, 272),
@@ -124,8 +131,9 @@ def test_warpgroup_schedules(device, rows, columns, pass_rows, depth):
         assert program.plan.schedules == schedules
 
 
+@pytest.mark.parametrize("in_turns", [False, True])
 @pytest.mark.parametrize("seed", range(4))
-def test_patch_schedules(device, seed):
+def test_patch_schedules(device, seed, in_turns):
     """With ragged last tiles, uneven padding, several runs of channels, and sums in the epilogue."""
 
     def function(t):
@@ -138,10 +146,10 @@ def test_patch_schedules(device, seed):
     device = device.limited(**vars(device.half_target("bfloat16")) | {"compute_units": 2 + 3 * seed})
     channels, filters = [(64, 64), (192, 128), (128, 320), (64, 192)][seed]
     arrays = normal_arrays(x=(5, 8, 24, channels), w=(3, 3, channels, filters), dy=(5, 8, 24, filters))
-    schedules = {
-        key: random.Random(seed).choice([s for s in problem.candidates() if isinstance(s, PatchTiles)])
-        for key, problem in problems_for(device, function, arrays, "bf16").items()
-    }
+    schedules = {}
+    for key, problem in problems_for(device, function, arrays, "bf16").items():
+        options = [s for s in problem.candidates() if isinstance(s, PatchTiles)]
+        schedules[key] = random.Random(seed).choice([s for s in options if s.in_turns == in_turns] or options)
     program = check(device.with_schedules(schedules), function, arrays, "bf16", tolerance=2e-5)
     assert program.plan.schedules == schedules
 

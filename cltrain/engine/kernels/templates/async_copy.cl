@@ -1,5 +1,6 @@
 {# Copies from global to local memory that bypass the registers. #}
 #ifndef COPY_ASYNC
+#define WARP_MEETS() asm volatile("bar.warp.sync -1;" ::: "memory")
 // Writes zeros unless `inside`. `to` is a shared-memory address: a local pointer, as an integer.
 #define COPY_ASYNC(cache, bytes, to, source, inside) asm volatile("cp.async." #cache ".shared.global [%0], [%1], " #bytes ", %2;" :: "r"(to), "l"(source), "r"((inside) ? bytes : 0) : "memory")
 

@@ -45,21 +45,25 @@ UNROLL for (int patch = 0; patch < {{ patches }} && along < 10; patch++) {
 }
 {% endmacro %}
 
-{% macro copy(stage, stages, beside) %}
+{% macro copy_a(stage, beside) %}
 {% if image.summed %}
 {{ copy_patches(stage, "step", "row_tile") }}
+{% else %}
+if (step % 9u == 0) {
+  const uint first_block = same_in_warp(first_row / 64u); // Or all addresses are worked out early, and spilled.
+  {{ copy_patches("%d + %s" % (beside, my_set), "first_block", "step / 9u") }}
+}
+{% endif %}
+{% endmacro %}
+
+{% macro copy_b(start) %}
+{% if image.summed %}
 {% call tiles.each_vector(b, 128, "loader") %}
 const int side = (uint)first_column / 8 + position, k = {{ pixel_of("step * 64") }} + line / 8 * {{ image.width }} + line % 8;
 {{ b.as_address() }}
-COPY_ASYNC(cg, 16, base + {{ stage }} + {{ a_bytes }} + swizzled(line, position, 64, 8), source, inside);
+COPY_ASYNC(cg, 16, base + {{ start }} + swizzled(line, position, 64, 8), source, inside);
 {% endcall %}
 {% else %}
-if (step % 9u == 0) {
-  {{ copy_patches("%d + %s" % (beside, my_set), "first_row / 64u", "step / 9u") }}
-}
-{# If the ring is as long as the sum, b stays where it is. #}
-if ({{ "pass == 0" if 64 * stages == product.depth else "true" }}) {
-  {{ staging.copy_tile(b, "(step %% 9u * %d + step / 9u)" % (image.channels // 64), stage, 128, "loader", full_panels=true) }}
-}
+{{ staging.copy_tile(b, "(step %% 9u * %d + step / 9u)" % (image.channels // 64), start, 128, "loader", full_panels=true) }}
 {% endif %}
 {% endmacro %}

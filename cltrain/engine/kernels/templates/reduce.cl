@@ -48,7 +48,7 @@ for (int result = group * {{ per_item }}; result < min((group + 1) * {{ per_item
   {{ total.c_type(width) }} {{ total.name }}_part = {{ total.identity }};
   {% endfor %}
   if (result < {{ results }}) {
-    {{ '_Pragma("unroll 4") ' if unroll and steps > team }}for (int turn = 0; turn < {{ (steps + team - 1) // team }}; turn++) {
+    {{ '_Pragma("unroll %d") ' % unroll if unroll and steps > team }}for (int turn = 0; turn < {{ (steps + team - 1) // team }}; turn++) {
       const int step = turn * {{ team }} + member;
       {% if steps % team %}
       if (step >= {{ steps }}) break;

@@ -8,18 +8,25 @@
 {# An odd number of 8 values spreads the lines over all banks. #}
 {% set stride = tile.columns // 16 * 16 + 8 %}
 {% set lines = 16 if stride * item_bytes <= 256 else 8 %}
-{% set all_bytes = 8 * lines * stride * item_bytes %}
+{# One more line holds the tile's first row, from which deviations are measured. #}
+{% set all_bytes = (8 * lines + 1) * stride * item_bytes %}
 {% set turns = (lines + down - 1) // down %}
-{% set at_once = turns if turns <= 6 or (turns == 8 and tile.pass_rows * tile.columns <= 16384) else 4 %}
+{% set at_once = turns if turns <= 6 or (turns == 8 and epilogue.step.arrays | length <= 3) else 4 %}
+{# A warp takes its rows of a pass in pieces of `lines`. #}
+{% set pieces = tile.blocks * 16 // lines %}
+{% set hop = 2 if tile.in_turns else 1 %}
 {% set kept = epilogue.sums + epilogue.shifts %}
 
-{% macro staged(start, line) -%}
-{% if epilogue.rounds_to -%}
-unpack_{{ epilogue.half_type(epilogue.width) }}(((local const {{ epilogue.half_type(epilogue.width) }} *)({{ start }} + {{ line }} * {{ stride }}))[my_vector])
-{%- else -%}
-((local const {{ epilogue.c_type }} *)({{ start }} + {{ line }} * {{ stride }}))[my_vector]
-{%- endif %}
-{%- endmacro %}
+{# Declares a lane's vector of a line as `name`. #}
+{% macro read_line(name, start, line) %}
+{% if epilogue.rounds_to %}
+{% set packed = epilogue.half_type(epilogue.width) %}
+const {{ packed }} {{ name }}_bits = ((local const {{ packed }} *)({{ start }} + {{ line }} * {{ stride }}))[my_vector];
+const {{ epilogue.c_type }} {{ name }} = unpack_{{ packed }}({{ name }}_bits);
+{% else %}
+const {{ epilogue.c_type }} {{ name }} = ((local const {{ epilogue.c_type }} *)({{ start }} + {{ line }} * {{ stride }}))[my_vector];
+{% endif %}
+{% endmacro %}
 
 {# Runs the caller for each vector of columns that a lane keeps, with its sums in scope. #}
 {% macro each_sweep() %}
@@ -36,14 +43,25 @@ UNROLL for (int sweep = 0; sweep < {{ sweeps }}; sweep++) {
 }
 {% endmacro %}
 
-{% macro each_turn(first) %}
+{% macro first_line_of(piece) -%}
+first_line + item / 32 % 4 * 16 + {{ piece }} / {{ 16 // lines }} * 64 + {{ piece }} % {{ 16 // lines }} * 8
+{%- endmacro %}
+
+{% macro each_turn() %}
 UNROLL for (int turn = 0; turn < {{ at_once }}; turn++) {
-  const int line = (first_turn + turn) * {{ down }} + my_line, row = {{ operands.row_of(first ~ " + 8 * part + line") }};
+  const int line = (first_turn + turn) * {{ down }} + my_line, row = {{ operands.row_of(first_line_of("piece") ~ " + line") }};
   {{ epilogue.guard }}
-  if ({{ "line < %d && " % lines if lines % (down * at_once) }}{{ "row < %d && " % product.rows if product.rows % tile.pass_rows or tile.pass_rows % 128 }}({{ epilogue.inside }})) {
+  if ({{ "line < %d && " % lines if lines % (down * at_once) }}{{ "row < %d && " % product.rows if product.rows % tile.pass_rows or tile.pass_rows % (128 // hop) }}({{ epilogue.inside }})) {
     {{ caller() }}
   }
 }
+{% endmacro %}
+
+{% macro prepare(mbarrier) %}
+{% if epilogue.shifts %}
+const uint has_first_row = {{ mbarrier }};
+if (item == 0) asm volatile("mbarrier.init.shared.b64 [%0], 32;" :: "r"(has_first_row) : "memory");
+{% endif %}
 {% endmacro %}
 
 {% macro begin(offset) %}
@@ -54,46 +72,66 @@ const int my_line = lane / {{ across }};
 {% endfor %}
 {% endmacro %}
 
-{# With one group on a compute unit, nothing else would hide the epilogue's trips to memory. #}
-{% macro prefetch_inputs(first) %}
+{# With one group on a compute unit, nothing else would hide the epilogue's trips to memory.
+   Pieces are counted from this pass's first, and go on into the warp's next pass. Asking for more than
+   one piece ahead is slower. #}
+{% macro prefetch_inputs(piece) %}
 {% set prefetches = epilogue.prefetches() %}
 {% set runs = (tile.columns + 31) // 32 %}
 {% if prefetches %}
-for (int run = item; run < {{ tile.pass_rows * runs }}; run += 256) {
-  const int row = {{ operands.row_of("%s + run / %d" % (first, runs)) }}, column = (uint)(first_column + run % {{ runs }} * 32) / {{ epilogue.width }};
+UNROLL for (int turn = 0; turn < {{ (lines * runs + 31) // 32 }}; turn++) {
+  const int later = (uint)({{ piece }}) / {{ pieces }} * {{ hop }};
+  const uint run = 32 * turn + lane, line = run / {{ runs }};
+  const int row = {{ operands.row_of("later * %d + %s + line" % (tile.pass_rows, first_line_of("(uint)(%s) %% %d" % (piece, pieces)))) }};
+  const int column = (first_column + run % {{ runs }} * 32) / {{ epilogue.width }};
   {{ epilogue.guard }}
-  if (row < {{ product.rows }} && column < {{ product.columns // epilogue.width }} && ({{ epilogue.inside }})) {
+  if (pass + later < passes && line < {{ lines }} && row < {{ product.rows }} && column < {{ product.columns // epilogue.width }} && ({{ epilogue.inside }})) {
     {{ prefetches }}
   }
 }
 {% endif %}
 {% endmacro %}
 
-{# `sums` are a lane's share of the pass's 16 rows from `first` on, four values for every 8 columns. #}
-{% macro run(sums, first, is_first) %}
-UNROLL for (int part = 0; part < {{ 16 // lines }}; part++) {
+{# `sums` are a lane's share of the warp's rows: for each block, four values for every 8 columns. #}
+{% macro run() %}
+{% set pairs = tile.columns // 8 %}
+{% set pair_type = epilogue.half_type(2) if epilogue.rounds_to else "float2" %}
+{# Rounded at once, the sums leave half of their registers to the loads. #}
+{{ pair_type }} pairs[{{ 2 * tile.blocks * pairs }}];
+UNROLL for (int i = 0; i < {{ 2 * tile.blocks * pairs }}; i++) {
+  const float *pair = sums[i / {{ 2 * pairs }}] + i % {{ pairs }} * 4 + i / {{ pairs }} % 2 * 2;
+  pairs[i] = {{ "pack_" ~ pair_type if epilogue.rounds_to }}((float2)(pair[0], pair[1]));
+  {% if epilogue.rounds_to %}
+  asm volatile("" : "+r"(pairs[i]));
+  {% endif %}
+}
+{# As a loop it compiles sooner. Only rounded sums are few enough to move up after each piece. #}
+{% set rolled = epilogue.rounds_to %}
+{% set per_piece = lines // 8 * pairs %}
+{{ '_Pragma("unroll 1")' if rolled else 'UNROLL' }} for (int piece = 0; piece < {{ pieces }}; piece++) {
+  {{ prefetch_inputs("piece + 1") }}
   WARP_MEETS();
-  UNROLL for (int i = 0; i < {{ lines // 8 }}; i++) {
-    UNROLL for (int j = 0; j < {{ tile.columns // 8 }}; j++) {
-      const float2 pair = (float2)({{ sums }}[4 * j + 2 * (part + i)], {{ sums }}[4 * j + 2 * (part + i) + 1]);
-      local {{ element }} *to = my_lines + (lane / 4 + 8 * i) * {{ stride }} + 8 * j + lane % 4 * 2;
-      {% if epilogue.rounds_to %}
-      *(local {{ epilogue.half_type(2) }} *)to = pack_{{ epilogue.half_type(2) }}(pair);
-      {% else %}
-      *(local float2 *)to = pair;
-      {% endif %}
-    }
+  UNROLL for (int i = 0; i < {{ per_piece }}; i++) {
+    local {{ element }} *to = my_lines + (lane / 4 + i / {{ pairs }} * 8) * {{ stride }} + i % {{ pairs }} * 8 + lane % 4 * 2;
+    *(local {{ pair_type }} *)to = pairs[{{ "" if rolled else "piece * %d + " % per_piece }}i];
   }
+  {% if rolled %}
+  UNROLL for (int i = 0; i < {{ (pieces - 1) * per_piece }}; i++) pairs[i] = pairs[i + {{ per_piece }}];
+  {% endif %}
   WARP_MEETS();
   {% if epilogue.shifts %}
-  if ({{ is_first }} && part == 0) {
-    MULTIPLIERS_MEET();
-    const int shift_row = {{ operands.row_of("0") }};
+  if (pass < {{ hop }} && piece == 0) {
+    if (item < 32) {
+      for (int i = lane; i < {{ tile.columns }}; i += 32) all_lines[{{ 8 * lines * stride }} + i] = my_lines[i];
+      asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(has_first_row) : "memory");
+    }
+    wait_for_phase(has_first_row, 0);
+    const int shift_row = {{ operands.row_of("-pass * %d" % tile.pass_rows) }};
     {% call each_sweep() %}
     const int first_row = shift_row;
-    {{ tiles.epilogue_start(staged("all_lines", "0")) }}
+    {{ read_line("shared", "all_lines", 8 * lines) }}
+    {{ tiles.epilogue_start("shared") }}
     {% endcall %}
-    MULTIPLIERS_MEET();
   }
   {% endif %}
   {% call each_sweep() %}
@@ -103,12 +141,12 @@ UNROLL for (int part = 0; part < {{ 16 // lines }}; part++) {
     {% endfor %}
     {% if epilogue.step.arrays %}
     // Several rows' loads are in flight before the first is needed.
-    {% call each_turn(first) %}
+    {% call each_turn() %}
     {{ epilogue.step.early }}
     {% endcall %}
     {% endif %}
-    {% call each_turn(first) %}
-    const {{ epilogue.c_type }} product = {{ staged("my_lines", "line") }};
+    {% call each_turn() %}
+    {{ read_line("product", "my_lines", "line") }}
     {{ epilogue.step }}
     {% endcall %}
   }

@@ -7,10 +7,4 @@ INLINE float from_lane(const float x, const int distance) {
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(x), "r"(distance));
   return other;
 }
-
-INLINE float two_to_the(const float x) {
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
-  return power;
-}
 #endif

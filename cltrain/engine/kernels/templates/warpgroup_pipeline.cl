@@ -2,7 +2,8 @@
 // The driver's compiler refuses sm_90a instructions, so they travel through it as marked comments.
 #define SM_90A(instruction) "/*sm_90a " instruction " sm_90a*/"
 #define MULTIPLIERS_MEET() asm volatile("bar.sync 1, 256;" ::: "memory")
-#define WARP_MEETS() asm volatile("bar.warp.sync -1;" ::: "memory")
+// Limits the registers, so that this many groups fit a compute unit. Without it, one does.
+#define GROUPS_PER_UNIT(count) asm volatile("/*groups_per_unit " #count "*/")
 
 // Tells the compiler so, which then keeps what follows from x in the registers that descriptors need.
 INLINE uint same_in_warp(uint x) {

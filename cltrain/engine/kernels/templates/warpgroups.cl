@@ -1,19 +1,25 @@
 {# For NVIDIA sm_90. The last warpgroup only copies, into a ring of stages; the first two multiply
-   straight from local memory, each half of a pass's rows. They are separate because the fence that the
-   matrix unit needs would also wait for its own thread's copies in flight.
-   Local memory: the ring, what `operands` keeps beside it, each warp's lines of results, the mbarriers.
+   straight from local memory, each half of a pass's rows, or whole passes in turns. They are separate
+   because the fence that the matrix unit needs would also wait for its own thread's copies in flight.
+   Local memory: the ring, what `operands` keeps beside it, all of b if the passes can share it, each warp's
+   lines of results, the mbarriers.
    `operands` is the template that lays out a stage and numbers the rows. #}
 {% import "tiles.cl" as tiles with context %}
 {% import "warp_epilogue.cl" as results with context %}
-{% set blocks, count = (tile.pass_rows + 127) // 128, tile.columns // 2 %}
-{% set stage_bytes = operands.a_bytes + 8192 * ((tile.columns + 63) // 64) %}
+{% set blocks, count, hop = tile.blocks, tile.columns // 2, 2 if tile.in_turns else 1 %}
 {% set one_pass = tile.rows == tile.pass_rows %}
 {% set room = tile.local_bytes(target) - 256 %}
+{% set room_for_operands = room - operands.bytes_beside - (0 if one_pass else results.all_bytes) %}
+{% set b_bytes = 8192 * ((tile.columns + 63) // 64) %}
+{% set keeps_b = not one_pass and steps_per_split * b_bytes + 3 * operands.a_bytes <= room_for_operands %}
+{% set stage_bytes, kept_bytes = (operands.a_bytes, steps_per_split * b_bytes) if keeps_b else (operands.a_bytes + b_bytes, 0) %}
 {# The largest tiles leave room for three stages. Patches allow nine at most. #}
-{% set stages = [(room - operands.bytes_beside - (0 if one_pass else results.all_bytes)) // stage_bytes, 9] | min %}
+{% set stages = [(room_for_operands - kept_bytes) // stage_bytes, 9] | min if stage_bytes else 9 %}
+{% set after_ring = stages * stage_bytes %}
+{% set start_of_b = "%d + step * %d" % (after_ring + operands.bytes_beside, b_bytes) if keeps_b else "stage * %d + %d" % (stage_bytes, operands.a_bytes) %}
 {% set kind = "bf16" if dtype == "bfloat16" else "f16" %}
-{% macro each_pass() %}
-_Pragma("unroll 1") for (int pass = 0; pass < passes; pass++) {
+{% macro each_pass(first=0, hop=1) %}
+_Pragma("unroll 1") for (int pass = {{ first }}; pass < passes; pass += {{ hop }}) {
   const int first_row = row_tile * {{ tile.rows }} + pass * {{ tile.pass_rows }};
   {{ caller() }}
 }
@@ -36,11 +42,12 @@ asm volatile(SM_90A("setmaxnreg.{{ verb }}.sync.aligned.u32 {{ number }};"));
 const int passes = {{ 1 if one_pass else "min(%d, (%d - first_row) / %d)" % (tile.rows // tile.pass_rows, product.rows + tile.pass_rows - 1, tile.pass_rows) }};
 const uint base = (uint)(size_t)scratch, lane = item_number % 32;
 // Per stage, one mbarrier says that it is filled and one that it may be filled again.
-const uint filled = base + {{ room }}, drained = filled + 128;
+const uint filled = base + {{ room }}, drained = filled + 80;
 if (item < {{ stages }}) {
   asm volatile("mbarrier.init.shared.b64 [%0], 128;" :: "r"(filled + 8 * item) : "memory");
-  asm volatile("mbarrier.init.shared.b64 [%0], 8;" :: "r"(drained + 8 * item) : "memory");
+  asm volatile("mbarrier.init.shared.b64 [%0], {{ 8 // hop }};" :: "r"(drained + 8 * item) : "memory");
 }
+{{ results.prepare("drained + 80") }}
 barrier(CLK_LOCAL_MEM_FENCE);
 
 const uint warpgroup = same_in_warp(item / 128);
@@ -51,32 +58,38 @@ if (warpgroup == 2) {
   {% call each_pass() %}
   {% call each_step() %}
   wait_for_phase(drained + 8 * stage, parity ^ 1);
-  {{ operands.copy("stage * %d" % stage_bytes, stages, stages * stage_bytes) }}
+  {{ operands.copy_a("stage * %d" % stage_bytes, after_ring) }}
+  if ({{ "pass == 0" if keeps_b else "true" }}) {
+    {{ operands.copy_b(start_of_b) }}
+  }
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(filled + 8 * stage) : "memory");
   {% endcall %}
   {% endcall %}
   asm volatile("cp.async.wait_all;" ::: "memory");
 } else {
   {{ keep_registers("inc", 208) }}
-  const uint first_line = warpgroup * {{ 64 * blocks }};
-  {{ results.begin(0 if one_pass else stages * stage_bytes + operands.bytes_beside) }}
-  {% call each_pass() %}
-  {% if product.depth <= 128 and tile.pass_rows * tile.columns <= 24576 and not one_pass %}
-  {# This pass's sum is too short to wait behind, and the cache has room for two passes. #}
-  for (int ahead = pass > 0; ahead < min(2, passes - pass); ahead++) {
-    {{ results.prefetch_inputs("ahead * %d" % tile.pass_rows) }}
+  const uint first_line = {{ 0 if tile.in_turns else "warpgroup * %d" % (64 * blocks) }};
+  {{ results.begin(0 if one_pass else after_ring + operands.bytes_beside + kept_bytes) }}
+  {% call each_pass("warpgroup" if tile.in_turns else 0, hop) %}
+  if (pass < {{ hop }}) {
+    {{ results.prefetch_inputs("0") }}
   }
-  {% else %}
-  {{ results.prefetch_inputs("0") }}
+  {% if tile.in_turns %}
+  if (pass > 0) {
+    asm volatile("bar.sync %0, 256;" :: "r"(2 + warpgroup) : "memory");
+    stage += end_step - first_step; // Past the other warpgroup's.
+    parity ^= stage / {{ stages }} % 2;
+    stage %= {{ stages }};
+  }
   {% endif %}
   float sums[{{ blocks }}][{{ count }}];
   UNROLL for (int i = 0; i < {{ blocks * count }}; i++) ((float *)sums)[i] = 0.0f;
   {% call each_step() %}
-  const uint tile_b = tile_start(base + stage * {{ stage_bytes }} + {{ operands.a_bytes }});
+  const uint tile_b = tile_start(base + {{ start_of_b }});
   uint blocks_of_a[{{ blocks }}];
   UNROLL for (int i = 0; i < {{ blocks }}; i++) {
     const uint block = first_line / 64 + i;
-    blocks_of_a[i] = tile_start(base + {{ operands.start_of_block("stage * %d" % stage_bytes, stages * stage_bytes) }});
+    blocks_of_a[i] = tile_start(base + {{ operands.start_of_block("stage * %d" % stage_bytes, after_ring) }});
   }
   wait_for_phase(filled + 8 * stage, parity);
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -96,6 +109,9 @@ if (warpgroup == 2) {
   asm volatile(SM_90A("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;") ::: "memory");
   if (step > first_step && lane == 0) {{ release_previous_stage() }}
   {% endcall %}
+  {% if tile.in_turns %}
+  if (pass + 1 < passes) asm volatile("bar.arrive %0, 256;" :: "r"(3 - warpgroup) : "memory");
+  {% endif %}
   asm volatile(SM_90A("wgmma.wait_group.sync.aligned 0;") ::: "memory");
   // The compiler must not read the sums before that wait.
   UNROLL for (int i = 0; i < {{ blocks * count }}; i++) asm volatile("" : "+f"(((float *)sums)[i]) :: "memory");
@@ -104,9 +120,7 @@ if (warpgroup == 2) {
   {% else %}
   if (end_step > first_step && lane == 0) {{ release_previous_stage() }}
   {% endif %}
-  UNROLL for (int block = 0; block < {{ blocks }}; block++) {
-    {{ results.run("sums[block]", "first_line + 64 * block + item / 32 % 4 * 16", "pass == 0 && block == 0") }}
-  }
+  {{ results.run() }}
   {% endcall %}
   {{ results.end() }}
 }

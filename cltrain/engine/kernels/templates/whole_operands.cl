@@ -6,7 +6,10 @@
 
 {% macro start_of_block(stage, beside) %}{{ stage }} + block * 8192{% endmacro %}
 
-{% macro copy(stage, stages, beside) %}
+{% macro copy_a(stage, beside) %}
 {{ staging.copy_tile(a, "step", stage, 128, "loader", full_panels=true) }}
-{{ staging.copy_tile(b, "step", "%s + %d" % (stage, a_bytes), 128, "loader", full_panels=true) }}
+{% endmacro %}
+
+{% macro copy_b(start) %}
+{{ staging.copy_tile(b, "step", start, 128, "loader", full_panels=true) }}
 {% endmacro %}

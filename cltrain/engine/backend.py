@@ -119,6 +119,10 @@ class State(ABC):
         for name, value in arrays.items():
             self[name] = value
 
+    def put_rounded(self, name: str, value: Array, half: DType) -> None:
+        """Private, for an array that only programs read, and round to `half` at once: it may be kept so."""
+        self[name] = value
+
     def write_rows(self, name: str, first_row: int, rows: Any) -> None:
         """Replaces a part of an array, along axis 0."""
         self._write(name, self._as_rows(name, first_row, rows), first_row)

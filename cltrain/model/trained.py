@@ -18,7 +18,7 @@ from cltrain.data.labelled import labelled_shape
 from cltrain.data.sources import Source
 from cltrain.data.sources.tabular import TabularSource
 from cltrain.data.splits import Split
-from cltrain.engine import Device, State, open_device
+from cltrain.engine import Device, open_device
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
@@ -131,7 +131,8 @@ class Model:
     def evaluator(self, samples: Split, source: str) -> Evaluator:
         """Errors name `source`."""
         check_ids(self.pipeline, samples.inputs, source)
-        state, section = self._state_with_weights(), self.checkpoint.experiment.data
+        state, section = self.device.state(), self.checkpoint.experiment.data
+        put_weights(state, self.checkpoint.weights)
         return Evaluator(state, self.pipeline, samples, section.batch_size, stream=section.stream)
 
     def samples(self, values: Any, source: str) -> Array:
@@ -156,17 +157,12 @@ class Model:
     def outputs(self) -> Predictor:
         """`predict`, for samples that have been checked."""
         batch_size = self.checkpoint.experiment.data.batch_size
-        return Predictor(self._state_with_weights(), self.pipeline, batch_size, self._amp)
+        return Predictor(self.device, self.pipeline, self.checkpoint.weights, batch_size, self._amp)
 
     @cached_property
     def device(self) -> Device:
         """Opened at first use, since exporting needs none."""
         return open_device(self._device_choice)
-
-    def _state_with_weights(self) -> State:
-        state = self.device.state()
-        put_weights(state, self.checkpoint.weights)
-        return state
 
     def labelled(self, path: Path) -> Split:
         if not path.exists():

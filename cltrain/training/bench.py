@@ -12,7 +12,6 @@ from cltrain.engine import Device, Program, State
 from cltrain.engine.backend import Amp
 from cltrain.model.experiment import Experiment
 from cltrain.model.ids import check_dataset_ids
-from cltrain.model.pipeline import put_weights
 from cltrain.model.prediction.predictor import Predictor
 from cltrain.model.ranks import ALONE, Ranks
 from cltrain.model.starting import prepare_start
@@ -62,12 +61,11 @@ def prediction(experiment: Experiment, device: Device) -> Workload:
     start = prepare_start(experiment)
     dataset, pipeline = start.dataset, start.pipeline
     check_dataset_ids(pipeline, dataset)
-    state, size = device.state(), experiment.data.batch_size
-    put_weights(state, pipeline.network.initial_weights(experiment.seed))
+    weights, size = pipeline.network.initial_weights(experiment.seed), experiment.data.batch_size
     samples = np.asarray(dataset.splits["train"].inputs[:size], np.float32)
     batch = np.resize(samples, (size, *samples.shape[1:]))
-    predictor = Predictor(state, pipeline, size, experiment.amp)
-    return Workload(state, lambda: predictor.loaded_with(batch), predictor.amp, size)
+    predictor = Predictor(device, pipeline, weights, size, experiment.amp)
+    return Workload(predictor.state, lambda: predictor.loaded_with(batch), predictor.amp, size)
 
 
 def benchmark(experiment: Experiment, device: Device | None = None) -> BenchResult:

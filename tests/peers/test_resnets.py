@@ -6,7 +6,6 @@ from PIL import Image
 
 from cltrain.errors import CltrainError
 from cltrain.model.experiment import parse_experiment
-from cltrain.model.pipeline import put_weights
 from cltrain.model.prediction.predictor import Predictor
 from cltrain.model.starting import prepare_start
 from cltrain.nn.pretrained import hub
@@ -32,11 +31,11 @@ def both_logits(name, weights, file, size, device, torch, folder):
     twin = resnet(name).eval()
     twin.load_state_dict(load_file(file))
     text = CONFIG.format(data=folder / "images.npz", name=name, weights=weights)
-    pipeline, state = prepare_start(parse_experiment(text)).pipeline, device.state()
+    pipeline = prepare_start(parse_experiment(text)).pipeline
     with torch.no_grad():
         head = {"fc/kernel": twin.fc.weight.numpy().T.copy(), "fc/bias": twin.fc.bias.numpy()}
-        put_weights(state, pipeline.network.initial_weights(0) | head)
-        return Predictor(state, pipeline, 4)(images), twin(normalized(torch.tensor(images))).numpy()
+        predictor = Predictor(device, pipeline, pipeline.network.initial_weights(0) | head, 4)
+        return predictor(images), twin(normalized(torch.tensor(images))).numpy()
 
 
 @pytest.mark.parametrize("name", ["resnet18", pytest.param("resnet34", marks=pytest.mark.slow)])

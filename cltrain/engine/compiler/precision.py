@@ -5,10 +5,11 @@ that feed a later one, and what is marked `roundable`. Arithmetic stays float32,
 their gradients, sums, statistics and losses.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from cltrain.engine.graph.attention import is_attention
-from cltrain.engine.graph.dtypes import DType
+from cltrain.engine.graph.dtypes import HALVES, DType
 from cltrain.engine.graph.primitives import CONTRACTIONS, MARKERS, VIEWS
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, rewrite, topological, with_inputs
@@ -54,6 +55,22 @@ def _activations(graph: Graph) -> set[Tensor]:
         if node.op in CONTRACTIONS and node in feeds_contraction:
             rounded.add(node)
     return {node for node in rounded & computed if node.dtype == "float32"}
+
+
+def only_rounded(graph: Graph) -> dict[str, DType]:
+    """The arrays of the state that a mixed-precision graph rounds before any other use, and to what."""
+    seen_as: dict[Tensor, set[DType]] = defaultdict(set)
+    seen_as.update({node: {node.dtype} for node in graph.values()})
+    order = topological(graph.values())
+    for node in reversed(order):
+        moves = node.op in ("reshape", "permute", "slice", "concat", "stop_gradient")
+        for source in node.inputs:
+            seen_as[source] |= seen_as[node] if moves else {node.dtype if node.op == "cast" else "float32"}
+    inputs = [node for node in order if node.op == "input" and node.dtype == "float32"]
+    names = {x.attrs["name"]: set[DType]() for x in inputs}
+    for node in inputs:
+        names[node.attrs["name"]] |= seen_as[node]
+    return {name: half for name, types in names.items() for half in HALVES if types == {half}}
 
 
 def mix_precision(graph: Graph, half: DType) -> Graph:

@@ -35,6 +35,7 @@ from cltrain.engine.opencl.rehearsal import Rehearsal
 from cltrain.engine.opencl.self_check import checked_target, with_attention
 from cltrain.engine.opencl.staging import OpenCLStaging
 from cltrain.engine.opencl.tuned import read_tuned
+from cltrain.engine.reference.interpreter import round_to_bfloat16
 from cltrain.errors import TooLarge
 
 _log = logging.getLogger(__name__)
@@ -151,6 +152,17 @@ class OpenCLState(State):
 
     def staging(self, names: Sequence[str]) -> OpenCLStaging:
         return OpenCLStaging(self, names)
+
+    def put_rounded(self, name: str, value: Array, half: DType) -> None:
+        self.declare(name, value.shape, half)
+        with np.errstate(over="ignore"):  # To infinity, as on the device.
+            bfloat16 = half == "bfloat16"
+            bits = (
+                round_to_bfloat16(value).view(np.uint32) >> 16
+                if bfloat16
+                else value.astype(np.float16).view(np.uint16)
+            )
+        self._write(name, np.ascontiguousarray(bits, np.uint16))
 
     def wait(self) -> None:
         with driver_errors(self.device.name):

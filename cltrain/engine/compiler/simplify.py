@@ -8,8 +8,12 @@ from collections.abc import Hashable
 from cltrain.engine.graph import ops
 from cltrain.engine.graph.dtypes import HALVES
 from cltrain.engine.graph.primitives import ELEMENTWISE, MARKERS, REDUCTIONS, VIEWS
-from cltrain.engine.graph.tensor import Tensor, full
+from cltrain.engine.graph.tensor import Tensor, full, reduce
 from cltrain.engine.graph.traversal import Graph, rewrite
+
+WIDEST_VECTOR = 16
+# An extra result is worth its kernel if it is this many times smaller than the tensor that it helps with.
+FEWEST_REPEATS = 32
 
 
 def _identity(node: Tensor) -> Hashable:
@@ -65,12 +69,45 @@ def _three_axes(node: Tensor) -> Tensor:
     over = [axis for axis in over if x.shape[axis] > 1]
     before = [axis for axis in range(over[-1]) if axis not in over]
     if any(axis > over[0] and x.shape[axis] > 1 for axis in before):
+        first = [axis for axis in over if all(x.shape[kept] == 1 for kept in before if over[0] < kept < axis)]
+        length_of_first = math.prod(x.shape[axis] for axis in first)
+        if length_of_first >= max(FEWEST_REPEATS, length // length_of_first):
+            return _in_two_stages(node, first, [axis for axis in over if axis not in first])
         x = x.permute(*before, *over, *range(over[-1] + 1, x.ndim))
     inner = math.prod(node.shape[over[-1] + 1 :])
     result = Tensor(
         node.op, [x.reshape(-1, length, inner)], (node.size // inner, 1, inner), node.dtype, axes=(1,)
     )
     return result.reshape(*node.shape)
+
+
+def _in_two_stages(node: Tensor, first: list[int], rest: list[int]) -> Tensor:
+    """The first stage reads its input in order, as a reduction over scattered axes cannot."""
+
+    def over(op: str, x: Tensor, axes: list[int]) -> Tensor:
+        return _three_axes(reduce(op, x, axes, keepdims=True))
+
+    (x,) = node.inputs
+    parts = over(node.op, x, first)
+    if node.op != "deviation":
+        return over(node.op, parts, rest).reshape(*node.shape)
+    # Chan's formula: the parts' own deviations, plus those of their means.
+    count = x.size // parts.size
+    between = over("deviation", over("sum", x, first) * (1 / count), rest)
+    return (over("sum", parts, rest) + count * between).reshape(*node.shape)
+
+
+def _spread_first(old: Tensor, node: Tensor) -> Tensor:
+    """Stores values that repeat in short runs along the last axis, so that whole vectors can load them."""
+    if node.op != "broadcast" or node.ndim < 3:
+        return node
+    (x,), run = node.inputs, node.shape[-1]
+    in_short_runs = x.shape[-1] == 1 < x.shape[-2] and run % WIDEST_VECTOR and 1 < run < 4 * WIDEST_VECTOR
+    if not in_short_runs or node.size < FEWEST_REPEATS * run * x.size:
+        return node
+    row = x.shape[-2] * run
+    spread = Tensor("spread", [x.broadcast_to((*x.shape[:-1], run))], (*x.shape[:-2], row), x.dtype)
+    return spread.broadcast_to((*node.shape[:-2], row)).reshape(*node.shape)
 
 
 def _is(node: Tensor, value: float) -> bool:
@@ -127,4 +164,5 @@ def shorten(graph: Graph) -> Graph:
 def simplify(graph: Graph) -> Graph:
     """The graph in the primitives that kernels know, with every reduction over one middle axis."""
     graph = rewrite(graph, _decompose)
-    return shorten(rewrite(graph, lambda old, node: _three_axes(node) if node.op in REDUCTIONS else node))
+    graph = shorten(rewrite(graph, lambda old, node: _three_axes(node) if node.op in REDUCTIONS else node))
+    return merge_duplicates(rewrite(graph, _spread_first))

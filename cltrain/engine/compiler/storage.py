@@ -21,7 +21,7 @@ MAX_VIEWS = 10
 WORTH_A_KERNEL_BYTES = 2**16
 # The traffic that takes a GPU as long as one operation.
 GPU_OPERATION_BYTES = 0.35
-ALWAYS_STORED = frozenset({"input", "constant", "write", "member", "bucket"})
+ALWAYS_STORED = frozenset({"input", "constant", "write", "member", "bucket", "spread"})
 # Drivers may compute these differently at different vector widths.
 APPROXIMATE = frozenset({"exp", "log", "log1p", "tanh", "erf", "sin", "cos", "pow"})
 

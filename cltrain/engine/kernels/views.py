@@ -60,7 +60,7 @@ _MAPS: dict[str, Callable[[Tensor, Coordinates, list[Bound]], Coordinates]] = {
 }
 INDEX_MAPS = frozenset(_MAPS)
 # These leave both the flat index and the value as they are.
-ALIASES = frozenset({"reshape", "copy", "write", "member"})
+ALIASES = frozenset({"reshape", "copy", "write", "member", "spread"})
 # Contractions read their operands through these, which never mask an element.
 OPERAND_VIEWS = frozenset({"reshape", "permute", "broadcast", "slice"})
 

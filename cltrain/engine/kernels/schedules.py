@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from cltrain.engine.kernels.contraction import Contraction
@@ -217,6 +217,7 @@ class WarpgroupTiles(Schedule):
 
     template = "warpgroup_tiles"
     helpers = ("async_copy", "warpgroup_pipeline")
+    most_blocks: ClassVar[int] = 2
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
@@ -227,7 +228,7 @@ class WarpgroupTiles(Schedule):
             columns = ceil_div(product.columns, unit * across) * unit
             for in_turns, blocks in itertools.product((False, True), (1, 2, 4)):
                 pass_rows = blocks * (64 if in_turns else 128)
-                if blocks * columns > 256 or pass_rows > 256:
+                if blocks * columns > 256 or blocks > cls.most_blocks:
                     continue
                 down = ceil_div(product.rows, pass_rows)
                 rooms = (
@@ -249,7 +250,7 @@ class WarpgroupTiles(Schedule):
         return self.pass_rows
 
     def can_split(self, product: Contraction) -> bool:
-        return self.rows == self.pass_rows  # With passes there are more than enough tiles.
+        return self.rows <= self.pass_rows  # With passes there are more than enough tiles.
 
     def group_size(self, target: Target) -> int:
         return 384
@@ -263,24 +264,31 @@ class WarpgroupTiles(Schedule):
 
 @dataclass(frozen=True)
 class PatchTiles(WarpgroupTiles):
-    """For 3x3 convolutions: the 10x10 pixels round each 8x8 block are copied once for all nine taps."""
+    """For 3x3 convolutions: the 10x10 pixels round each 8x8 block are copied once for all nine taps.
+
+    A patch has up to 64 channels. They are the depth, or where pixels are summed a ninth of the rows.
+    """
 
     template = "patch_tiles"
+    most_blocks = 4
 
     @staticmethod
     def suit(product: Contraction) -> bool:
         image = product.image
-        return image is not None and not (image.height % 8 or image.width % 8 or image.channels % 64)
+        return image is not None and not (image.height % 8 or image.width % 8 or image.channels % 16)
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
         assert product.image is not None
+        channels = next(n for n in (64, 48, 32, 16) if product.image.channels % n == 0)
         if product.image.summed:
-            yield cls(9 * 64, min(product.columns, 64), 64, 1, 9 * 64)
-        else:
+            columns = ceil_div(product.columns, 16 * ceil_div(product.columns, 64)) * 16
+            yield cls(9 * channels, min(product.columns, columns), 64, 1, 9 * 64)
+            return
+        for shape in super().shapes(product, target):
             # A set of patches must fill whole runs of 8 lines, which a single one does not.
-            shapes = super().shapes(product, target)
-            yield from (shape for shape in shapes if shape.columns <= 128 and shape.staged_rows >= 128)
+            if shape.columns <= 128 and 128 <= shape.staged_rows <= 256:
+                yield replace(shape, depth=channels)
 
     def can_split(self, product: Contraction) -> bool:
         return product.image is not None and product.image.summed

@@ -28,13 +28,18 @@ class _Share:
     """Of one tile."""
 
 
+def _area(schedule: Schedule) -> int:
+    """Patches of few channels leave some of the rows that are multiplied unused."""
+    return max(schedule.rows, schedule.staged_rows) * schedule.columns
+
+
 class Work:
     def __init__(self, node: Tensor, product: Contraction, layouts: Sequence[Layout], target: Target):
         self._node, self._product, self._layouts, self._target = node, product, layouts, target
         self._depth_counts = Counter(product.depths)
 
     def __call__(self, schedule: Schedule) -> Counts:
-        share, split, area = self._share(schedule), schedule.splits > 1, schedule.rows * schedule.columns
+        share, split, area = self._share(schedule), schedule.splits > 1, _area(schedule)
         steps = share.tiles * share.steps
         if isinstance(schedule, DepthwiseTiles):
             counts = self._depthwise(schedule, share)
@@ -65,8 +70,8 @@ class Work:
         return _Share(tiles, ceil_div(tiles, schedule.resident(self._target)), steps)
 
     def _staging(self, schedule: Schedule, share: _Share) -> Counts:
-        depth, area = share.tiles * share.steps * schedule.depth, schedule.rows * schedule.columns
-        passes = schedule.rows // schedule.staged_rows
+        depth, area = share.tiles * share.steps * schedule.depth, _area(schedule)
+        passes = ceil_div(schedule.rows, schedule.staged_rows)
         a_width, b_width = (min(x.width, schedule.load_width(self._target)) for x in self._layouts)
         shared_by_taps = 100 / (9 * 64) if isinstance(schedule, PatchTiles) else 1
         b_copies = 1 if isinstance(schedule, WarpgroupTiles) and self._keeps_b(schedule) else passes

@@ -104,7 +104,7 @@ def test_any_candidate_schedule_is_right(device, target, amp):
 WARPGROUP_SHAPES = [
     *((128, 64, 128, False), (256, 128, 256, False), (768, 24, 256, False), (384, 96, 128, False)),
     *((256, 152, 128, False), (256, 256, 128, False)),
-    *((448, 256, 64, True), (128, 152, 64, True), (384, 96, 128, True), (768, 24, 256, True)),
+    *((448, 256, 64, True), (128, 152, 64, True), (384, 96, 128, True), (768, 24, 128, True)),
 ]
 
 
@@ -131,8 +131,11 @@ def test_warpgroup_schedules(device, rows, columns, pass_rows, in_turns, depth):
         assert program.plan.schedules == schedules
 
 
+PATCH_CHANNELS = [(64, 64), (192, 128), (128, 320), (64, 192), (48, 96), (32, 80), (160, 16)]
+
+
 @pytest.mark.parametrize("in_turns", [False, True])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(len(PATCH_CHANNELS)))
 def test_patch_schedules(device, seed, in_turns):
     """With ragged last tiles, uneven padding, several runs of channels, and sums in the epilogue."""
 
@@ -143,8 +146,8 @@ def test_patch_schedules(device, seed, in_turns):
 
     if not device.half_target("bfloat16").patches:
         pytest.skip("needs an NVIDIA sm_90 GPU")
-    device = device.limited(**vars(device.half_target("bfloat16")) | {"compute_units": 2 + 3 * seed})
-    channels, filters = [(64, 64), (192, 128), (128, 320), (64, 192)][seed]
+    device = device.limited(**vars(device.half_target("bfloat16")) | {"compute_units": 2 + seed % 4 * 3})
+    channels, filters = PATCH_CHANNELS[seed]
     arrays = normal_arrays(x=(5, 8, 24, channels), w=(3, 3, channels, filters), dy=(5, 8, 24, filters))
     schedules = {}
     for key, problem in problems_for(device, function, arrays, "bf16").items():

@@ -7,7 +7,7 @@
 {% import "tiles.cl" as tiles with context %}
 {% import "warp_epilogue.cl" as results with context %}
 {% set blocks, count, hop = tile.blocks, tile.columns // 2, 2 if tile.in_turns else 1 %}
-{% set one_pass = tile.rows == tile.pass_rows %}
+{% set one_pass = tile.rows <= tile.pass_rows %}
 {% set room = tile.local_bytes(target) - 256 %}
 {% set room_for_operands = room - operands.bytes_beside - (0 if one_pass else results.all_bytes) %}
 {% set b_bytes = 8192 * ((tile.columns + 63) // 64) %}

@@ -57,7 +57,7 @@ class CausalPostNormEncoder(nn.Module):
 
 
 def vit(parts=USUAL):
-    return VisionTransformer(224, patch_size=16, width=384, heads=6, depth=12, classes=1000), (3, 224, 224)
+    return VisionTransformer(208, patch_size=16, width=384, heads=6, depth=12, classes=1000), (3, 208, 208)
 
 
 def vgg(parts=USUAL):
@@ -80,8 +80,8 @@ def resnet34(parts=USUAL):
 
 
 def long_text(parts=USUAL):
-    layers = [CausalPostNormEncoder(512, heads=4, activation=parts.activation) for _ in range(4)]
-    return Transformer(vocabulary=8192, length=600, width=512, layers=layers), (600,)
+    layers = [CausalPostNormEncoder(480, heads=5, activation=parts.activation) for _ in range(4)]
+    return Transformer(vocabulary=8192, length=700, width=480, layers=layers), (700,)
 
 
 HELD_OUT_TWINS = {twin.__name__: twin for twin in (vit, vgg, resnet34, long_text)}

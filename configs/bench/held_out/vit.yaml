@@ -1,10 +1,10 @@
-# ViT-S/16 for 224x224 images: twelve layers of width 384 on 197 tokens.
+# ViT-S/16 for 208x208 images: twelve layers of width 384 on 170 tokens.
 # Held out: tune no kernel on it.
 #   cltrain bench configs/bench/held_out/vit.yaml
 name: bench-vit
 data:
   source:
-    random: {shape: [224, 224, 3], classes: 1000, samples: 64}
+    random: {shape: [208, 208, 3], classes: 1000, samples: 64}
   batch_size: 64
   validation: 0
   transforms: []

@@ -20,7 +20,7 @@ def vector_limit(kernel: Kernel, target: Target, elements: int) -> int:
 def _vectors_per_item(vectors: int, target: Target) -> int:
     if target.kind == "cpu":
         return min(max(floor_power_of_two(vectors / target.busy_items), 64), 1024, vectors)
-    # Several at a time keep more loads in flight, and share the per-channel values.
+    # Several at a time keep more loads in flight.
     return min(floor_power_of_two(vectors / target.busy_items), 4)
 
 
@@ -32,8 +32,14 @@ def generate_map(kernel: Kernel, target: Target) -> Body:
         vectors = elements // width
         per_item = _vectors_per_item(vectors, target)
         groups = ceil_div(vectors, per_item * size)
-        position = (variable("group", groups) * per_item + variable("step", per_item)) * size
-        position += variable("item", size)
+        group, step, item = variable("group", groups), variable("step", per_item), variable("item", size)
+        if target.kind == "gpu" and vectors % per_item == 0:
+            # Steps that are whole rows apart share the per-channel values, for any number of channels.
+            counter, end = group * size + item, vectors // per_item
+            position = step * end + counter
+        else:
+            position = counter = (group * per_item + step) * size + item
+            end = vectors
         block = Expression(function, width)
         for node in kernel.writes:
             block.write(node, lanes(position, width))
@@ -41,8 +47,8 @@ def generate_map(kernel: Kernel, target: Target) -> Body:
             "map",
             block=block,
             per_item=per_item,
-            position=block.index(position),
-            end=vectors if position.high >= vectors else None,
+            counter=block.index(counter),
+            end=end if counter.high >= end else None,
             unroll=target.kind == "gpu",
         )
         summary = f"{elements} elements in vectors of {width}, {per_item} per item."

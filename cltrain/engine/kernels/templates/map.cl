@@ -1,6 +1,6 @@
 {{ "UNROLL " if unroll }}for (int step = 0; step < {{ per_item }}; step++) {
   {% if end %}
-  if ({{ position }} >= {{ end }}) break;
+  if ({{ counter }} >= {{ end }}) break;
   {% endif %}
   {{ block }}
 }

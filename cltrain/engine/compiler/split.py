@@ -73,6 +73,8 @@ def _counts(length: int, chunk: int) -> Tensor:
 class _Splitter:
     def __init__(self, target: Target):
         self._target = target
+        self.read_twice: set[Tensor] = set()
+        """What has its deviation taken. Its sum is cut alike, and so shares the kernel."""
 
     def reduce(self, op: str, x: Tensor) -> Tensor:
         outer, length, inner = x.shape
@@ -99,7 +101,7 @@ class _Splitter:
 
     def _chunk(self, x: Tensor) -> int:
         """A near divisor of the length is preferred, since it needs no masks."""
-        length, ideal = x.shape[1], chunk_length(x.shape, self._target)
+        length, ideal = x.shape[1], chunk_length(x.shape, self._target, x in self.read_twice)
         if ideal >= length:
             return length
         fits = (n for n in range(ideal, min(2 * ideal, length)) if length % n == 0 and n % 4 == 0)
@@ -123,6 +125,7 @@ def split_reductions(
     """
     splitter = _Splitter(target)
     products: dict[Tensor, Tensor] = {}
+    deviating = {node.inputs[0] for node in topological(graph.values()) if node.op == "deviation"}
 
     def rule(old: Tensor, node: Tensor) -> Tensor:
         if node.op in CONTRACTIONS:
@@ -130,6 +133,8 @@ def split_reductions(
         if node.op not in REDUCTIONS:
             return node
         (x,) = node.inputs
+        if old.inputs[0] in deviating:
+            splitter.read_twice.add(x)
         if old not in in_epilogue or old.inputs[0] in refused:
             return splitter.reduce(node.op, x)
         product = products[in_epilogue[old]]

@@ -40,7 +40,7 @@ class Total:
         return syntax.operation(COMBINE[self.node.op], [Value(x, self.node.dtype) for x in (a, b)])
 
 
-def chunk_length(domain: Shape, target: Target) -> int:
+def chunk_length(domain: Shape, target: Target, read_twice: bool) -> int:
     """How much of a long reduction one team should take; the partial results are reduced again."""
     outer, length, inner = domain
     if target.kind == "cpu":
@@ -51,14 +51,13 @@ def chunk_length(domain: Shape, target: Target) -> int:
         return min(max(8192 // inner, 64), 256) if large else length
     size, across = target.group_size, ceil_div(inner, 4)
     enough_results = outer * across * size // min(across, 32) >= target.busy_items and length <= 256 * size
-    if (
-        length <= max(32 * size // min(across, 2), 64) // (8 if inner * length > 2**19 else 1)
-        or enough_results
-    ):
+    large = outer * length * inner > 2**19
+    if length <= max(32 * size // min(across, 2), 64) // (8 if large else 1) or enough_results:
         return length
     team = max(size // min(ceil_div(inner, 8), 32), 1)
     per_item = outer * length * ceil_div(inner, 8) // target.busy_items
-    return min(max(team * min(max(floor_power_of_two(per_item), 4), 32), 64), length)
+    most = 8 if read_twice else 32  # The second pass should find the chunks of all running groups in cache.
+    return min(max(team * min(max(floor_power_of_two(per_item), 4), most), 64), length)
 
 
 def _team_size(results: int, steps: int, across: int, target: Target) -> int:

@@ -22,6 +22,7 @@ FEWEST_KEYS = 32
 GROUP_SIZE = 128
 LINES = 64
 """As in the template: a group's own rows, 16 for each warp, and the streamed lines of one stage."""
+_HELPERS = ("async_copy", "warp_matrix", "warp_softmax", "quick_math")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Tiling:
     makes: str
     widths: tuple[int, int]
     """Of keys and values."""
+    ruled: bool = False
+    """Whether scores are masked or dropped, which takes registers."""
 
     @property
     def stretch(self) -> int:
@@ -38,7 +41,7 @@ class Tiling:
     @property
     def resident(self) -> int:
         """The groups whose registers fit a compute unit."""
-        return 2 if max(self.widths) > 64 else 4 if self.makes == "output" else 3
+        return 2 if max(self.widths) > 64 else 4 if self.makes == "output" and not self.ruled else 3
 
     @property
     def own_stride(self) -> int:
@@ -128,13 +131,14 @@ def generate_attention(kernel: Kernel, target: Target) -> Body:
     makes, operands = node.attrs["makes"], operands_of(node)
     second = next((root for root in kernel.writes if root is not node), None)
     (samples, queries, heads, key_width), (_, keys, _, value_width) = operands[0].shape, operands[2].shape
-    tiling, own_blocks = Tiling(makes, (key_width, value_width)), ceil_div(node.shape[1], LINES)
+    rules, own_blocks = node.inputs[len(operands) :], ceil_div(node.shape[1], LINES)
+    tiling = Tiling(makes, (key_width, value_width), ruled=any(rule.op != "full" for rule in rules[:2]))
     named = dict(zip(("queries", "keys", "values", "gradient"), operands, strict=False))
     named |= {"result": node, **({"second": second} if second is not None and makes == "keys" else {})}
     code = render(
         "attention",
         **{name: _Matrix(function, name, x) for name, x in named.items()},
-        **_score_rules(function, node.inputs[len(operands) :]),
+        **_score_rules(function, rules),
         log_totals=second is not None and makes == "output" and function.pointer(second),
         makes=makes,
         causal=node.attrs["causal"],
@@ -147,13 +151,7 @@ def generate_attention(kernel: Kernel, target: Target) -> Body:
         dtype=node.dtype,
         pair_type=function.half_helpers(node.dtype, 2),
     )
-    for name in (
-        "async_copy",
-        "warp_matrix",
-        "warp_softmax",
-        "quick_math",
-        *["warpgroup_pipeline"] * target.warpgroups,
-    ):
+    for name in (*_HELPERS, "warpgroup_pipeline") if target.warpgroups else _HELPERS:
         function.helpers[f"{name} {node.dtype}"] = render(name, dtype=node.dtype)
     widths = {"output": (1, 1), "queries": (2, 1), "keys": (2, 2)}[makes]
     return Body(

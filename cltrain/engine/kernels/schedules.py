@@ -228,17 +228,19 @@ class WarpgroupTiles(Schedule):
             columns = ceil_div(product.columns, unit * across) * unit
             for in_turns, blocks in itertools.product((False, True), (1, 2, 4)):
                 pass_rows = blocks * (64 if in_turns else 128)
-                if blocks * columns > 256 or blocks > cls.most_blocks:
-                    continue
-                down = ceil_div(product.rows, pass_rows)
-                rooms = (
-                    target.compute_units * waves // (across * product.batch) for waves in (1, 2, 3, 4, 6)
-                )
-                for passes in sorted(
-                    {1, *(min(ceil_div(down, room), 16 << in_turns) for room in rooms if room)}
-                ):
-                    if passes > in_turns:
-                        yield cls(pass_rows * passes, columns, depth, 1, pass_rows, in_turns)
+                if blocks * columns <= 256 and blocks <= cls.most_blocks:
+                    shape = cls(pass_rows, columns, depth, 1, pass_rows, in_turns)
+                    yield from (
+                        replace(shape, rows=n * pass_rows) for n in shape._pass_counts(product, target)
+                    )
+
+    def _pass_counts(self, product: Contraction, target: Target) -> list[int]:
+        """One, and those that fill the device a whole number of times. Turns need two at least."""
+        across, down = ceil_div(product.columns, self.columns), ceil_div(product.rows, self.pass_rows)
+        rooms = (target.compute_units * waves // (across * product.batch) for waves in (1, 2, 3, 4, 6))
+        fewest, most = (2, 32) if self.in_turns else (1, 16)
+        counts = {1, *(min(ceil_div(down, room), most) for room in rooms if room)}
+        return sorted(n for n in counts if n >= fewest)
 
     @property
     def blocks(self) -> int:

@@ -75,6 +75,18 @@ def test_attention_and_its_gradients(device, name, amp):
     assert any("attention" in launch.name for launch in program.plan.launches) == bool(fuses)
 
 
+@pytest.mark.parametrize("name", ["ragged", "wide", "causal, with more keys"])
+def test_the_instructions_of_earlier_gpus(device, name):
+    target = device.half_target("bfloat16")
+    if not target.warpgroups:
+        pytest.skip("needs an NVIDIA sm_90 GPU")
+    earlier = device.limited(
+        **vars(target) | {"warpgroups": False, "patches": False, "fused_attention": True}
+    )
+    texts = [launch.source.text for launch in check(earlier, *case(name), "bf16").plan.launches]
+    assert any("attention" in text for text in texts) and not any("wgmma" in text for text in texts)
+
+
 def test_the_scores_take_no_memory_on_tensor_cores():
     def function(t):
         y = attention(t["q"], t["k"], t["v"], e.iota(4096) <= e.iota(4096)[:, None])

@@ -94,12 +94,12 @@ UNROLL for (int turn = 0; turn < {{ (lines * runs + 31) // 32 }}; turn++) {
 
 {# `sums` are a lane's share of the warp's rows: for each block, four values for every 8 columns. #}
 {% macro run() %}
-{% set pairs = tile.columns // 8 %}
+{% set per_line = tile.columns // 8 %}
 {% set pair_type = epilogue.half_type(2) if epilogue.rounds_to else "float2" %}
 {# Rounded at once, the sums leave half of their registers to the loads. #}
-{{ pair_type }} pairs[{{ 2 * tile.blocks * pairs }}];
-UNROLL for (int i = 0; i < {{ 2 * tile.blocks * pairs }}; i++) {
-  const float *pair = sums[i / {{ 2 * pairs }}] + i % {{ pairs }} * 4 + i / {{ pairs }} % 2 * 2;
+{{ pair_type }} pairs[{{ 2 * tile.blocks * per_line }}];
+UNROLL for (int i = 0; i < {{ 2 * tile.blocks * per_line }}; i++) {
+  const float *pair = sums[i / {{ 2 * per_line }}] + i % {{ per_line }} * 4 + i / {{ per_line }} % 2 * 2;
   pairs[i] = {{ "pack_" ~ pair_type if epilogue.rounds_to }}((float2)(pair[0], pair[1]));
   {% if epilogue.rounds_to %}
   asm volatile("" : "+r"(pairs[i]));
@@ -107,12 +107,12 @@ UNROLL for (int i = 0; i < {{ 2 * tile.blocks * pairs }}; i++) {
 }
 {# As a loop it compiles sooner. Only rounded sums are few enough to move up after each piece. #}
 {% set rolled = epilogue.rounds_to %}
-{% set per_piece = lines // 8 * pairs %}
+{% set per_piece = lines // 8 * per_line %}
 {{ '_Pragma("unroll 1")' if rolled else 'UNROLL' }} for (int piece = 0; piece < {{ pieces }}; piece++) {
   {{ prefetch_inputs("piece + 1") }}
   WARP_MEETS();
   UNROLL for (int i = 0; i < {{ per_piece }}; i++) {
-    local {{ element }} *to = my_lines + (lane / 4 + i / {{ pairs }} * 8) * {{ stride }} + i % {{ pairs }} * 8 + lane % 4 * 2;
+    local {{ element }} *to = my_lines + (lane / 4 + i / {{ per_line }} * 8) * {{ stride }} + i % {{ per_line }} * 8 + lane % 4 * 2;
     *(local {{ pair_type }} *)to = pairs[{{ "" if rolled else "piece * %d + " % per_piece }}i];
   }
   {% if rolled %}

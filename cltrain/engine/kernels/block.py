@@ -31,7 +31,7 @@ class Function:
         return self.parameters[buffer_of(node)].name
 
     def parts(self, node: Tensor) -> tuple[Tensor, ...]:
-        """The stored tensors that hold the node's elements."""
+        """The stored tensors from which the node's elements are read."""
         return node.inputs if node.op == "joined" and node not in self.kernel.reads else (node,)
 
     def half_helpers(self, dtype: DType, width: int) -> str:
@@ -209,7 +209,7 @@ class Block:
             text = value.bits or f"pack_{c_type}({text})"
         elif MEMORY_TYPES[node.dtype] == "uchar":
             text = f"convert_{c_type}({text}{' & 1' if node.dtype == 'bool' else ''})"
-        address = self.pointer_to(node, index.first_lane() or index)
+        address = f"{self.function.pointer(node)} + ({self.index(index.first_lane() or index)})"
         self._stores.append(f"*(global {c_type} *)({address}) = {text};")
 
     def append(self, statement: str) -> None:

@@ -63,6 +63,17 @@ def test_operands_are_read_from_their_parts(device, function, target, amp):
     assert reads_parts(plan) or function is projected_attention
 
 
+@pytest.mark.parametrize("amp", ["off", "bf16"])
+def test_a_concatenation_that_other_readers_need_whole_is_stored(device, amp):
+    def function(t):
+        joined = e.concat([t["x"] @ t["a"], t["x"] @ t["b"]], 3)
+        repeated = joined[None].broadcast_to((3, *joined.shape))
+        return {"y": joined @ t["w"], "pooled": e.max_pool(joined, (3, 3), (1, 1)), "z": repeated @ t["v"]}
+
+    arrays = normal_arrays(x=(2, 8, 8, 8), a=(8, 8), b=(8, 8), w=(16, 8), v=(3, 2, 8, 16, 4))
+    check(on_target(device, "gpu"), function, arrays, amp)
+
+
 def test_the_gradients_of_fused_attention_are_not_copied():
     tensors = {name: placeholder(name, shape) for name, shape in CASES[projected_attention].items()}
     assert reads_parts(make_plan(with_precision(projected_attention(tensors), "bf16"), H100))

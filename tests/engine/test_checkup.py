@@ -31,6 +31,9 @@ def test_patches_have_all_passes():
     assert set(re.findall(r"// (\w+): .* by PatchTiles", sources(H100, "patch_tiles, bf16"))) == set(PASSES)
 
 
-def test_attention_has_all_three_kernels():
-    made = re.findall(r"// attention: for the (\w+)", sources(H100, "attention, fp16"))
-    assert sorted(made) == ["keys", "output", "queries"]
+@pytest.mark.parametrize(
+    ("target", "name", "kernels"),
+    [(H100, "attention, fp16", ["keys", "output", "queries"]), (CPU, "attention", ["gradients", "output"])],
+)
+def test_attention_has_all_its_kernels(target, name, kernels):
+    assert sorted(re.findall(r"// attention: for the (\w+)", sources(target, name))) == kernels

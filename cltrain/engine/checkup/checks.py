@@ -125,16 +125,17 @@ def _convolution_shapes(image: Shape, given: int, made: int) -> dict[str, Shape]
     return {"x": (*image, given), "kernel": (3, 3, given, made), "dy": (*image, made)}
 
 
+def _attention_shapes(groups: Shape, queries: int, keys: int, widths: Shape) -> dict[str, Shape]:
+    """`groups` are samples and heads, and `widths` those of keys and values."""
+    sizes = {"queries": (queries, 0), "keys": (keys, 0), "values": (keys, 1), "dy": (queries, 1)}
+    return {name: (groups[0], length, groups[1], widths[which]) for name, (length, which) in sizes.items()}
+
+
 def _on_tensor_cores(device: OpenCLDevice, amp: Amp) -> Iterator[Check]:
     yield from _with_each_schedule(device, _convolution, _convolution_shapes((1, 4, 6), 64, 72), amp)
     in_blocks = _with_each_schedule(device, _convolution, _convolution_shapes((3, 8, 24), 128, 64), amp)
     yield from (check for check in in_blocks if PatchTiles.template in check.name)
-    shapes: dict[str, Shape] = {
-        "queries": (2, 70, 3, 24),
-        "keys": (2, 101, 3, 24),
-        "values": (2, 101, 3, 40),
-        "dy": (2, 70, 3, 40),
-    }
+    shapes = _attention_shapes((2, 3), 70, 101, (24, 40))
     graph = _traced(_attention, shapes, amp)
     if device.target_for(graph).fused_attention:
         # The reference rounds the scores to 16 bits, and these kernels do not.
@@ -149,6 +150,8 @@ def checks_for(device: OpenCLDevice) -> Iterator[Check]:
         _window: {"x": (2, 6, 4, 8)},
         _scatter: {"rows": (8300, 3)},
     }
+    if device.target.kind == "cpu":
+        families[_attention] = _attention_shapes((1, 2), 70, 101, (12, 8))
     for function, shapes in families.items():
         yield Check(function.__name__.lstrip("_"), _traced(function, shapes, "off"), shapes, 2e-5, {})
     yield from _with_each_schedule(device, _matmul, {"a": (19, 67), "b": (67, 13)}, "off")

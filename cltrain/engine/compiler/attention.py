@@ -1,4 +1,4 @@
-"""Replaces attention and its gradients by the kernels that keep the scores in registers, where those run."""
+"""Replaces attention and its gradients by the kernels that never store the scores, where those run."""
 
 from cltrain.engine.compiler.precision import as_operand
 from cltrain.engine.graph.attention import is_attention
@@ -6,6 +6,7 @@ from cltrain.engine.graph.dtypes import HALVES, DType, Shape
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, rewrite
 from cltrain.engine.kernels.attention_kernel import lies_in_vectors, suits
+from cltrain.engine.kernels.cpu_attention_kernel import gradient_parts, suits_cpu
 from cltrain.engine.kernels.target import Target
 
 
@@ -22,34 +23,47 @@ def _operand(x: Tensor, half: DType) -> Tensor:
     return x if lies_in_vectors(x) else Tensor("copy", [x], x.shape, half)
 
 
-def _second_result(node: Tensor, like: Tensor) -> Tensor:
-    return Tensor("second_result", [node], like.shape, like.dtype)
+def _further(kernel: Tensor, of: str, shape: Shape, dtype: DType = "float32") -> Tensor:
+    return Tensor("further_result", [kernel], shape, dtype, of=of)
 
 
-def _fused(node: Tensor, half: DType) -> Tensor:
-    queries, keys, values = operands = [_operand(x, half) for x in node.inputs[1:4]]
-    rules = node.inputs[4:6]
+def _kernel(node: Tensor, makes: str, operands: list[Tensor]) -> Tensor:
+    """`operands` are the queries, keys and values, and for a gradient that of the output."""
+    queries, keys, values = operands[:3]
+    inputs = [*operands, *node.inputs[4:6]]
+    if makes != "output":
+        mean = node.inputs[7]
+        inputs += [mean, _further(_kernel(node, "output", operands[:3]), "log_totals", mean.shape)]
+    shape = {"output": (*queries.shape[:3], values.shape[3]), "keys": keys.shape}.get(makes, queries.shape)
+    return Tensor("attention", inputs, shape, queries.dtype, makes=makes, causal=node.attrs["causal"])
 
-    def kernel(makes: str, inputs: list[Tensor], shape: Shape) -> Tensor:
-        return Tensor("attention", inputs, shape, half, makes=makes, causal=node.attrs["causal"])
 
-    forward = kernel("output", [*operands, *rules], (*queries.shape[:3], values.shape[3]))
-    if node.attrs["name"] == "attention":
-        return forward
-    g, mean = node.inputs[6:]
-    inputs = [*operands, _operand(g, half), *rules, mean, _second_result(forward, mean)]
-    if node.attrs["of"] == "queries":
-        return kernel("queries", inputs, queries.shape)
-    by_keys = kernel("keys", inputs, keys.shape)
-    return by_keys if node.attrs["of"] == "keys" else _second_result(by_keys, values)
+def _on_tensor_cores(node: Tensor, operands: list[Tensor]) -> Tensor:
+    of = node.attrs.get("of", "output")
+    if of != "values":
+        return _kernel(node, of, operands)
+    return _further(_kernel(node, "keys", operands), of, node.shape, operands[0].dtype)
+
+
+def _on_cpu(node: Tensor, operands: list[Tensor], target: Target) -> Tensor:
+    of = node.attrs.get("of", "output")
+    kernel = _kernel(node, "output" if of == "output" else "gradients", operands)
+    if of in ("output", "queries"):
+        return kernel
+    return _further(kernel, of, (gradient_parts(operands[0], target), *node.shape)).sum(0)
 
 
 def fuse_attention(graph: Graph, target: Target) -> Graph:
     """Equal kernels are made more than once, and merged when the graph is simplified."""
 
     def rule(old: Tensor, node: Tensor) -> Tensor:
-        if is_attention(node) and (half := _operand_type(old)) in HALVES and suits(node, target):
-            return _fused(node, half).astype("float32")
+        if not is_attention(node):
+            return node
+        dtype, operands = _operand_type(old), [*node.inputs[1:4], *node.inputs[6:7]]
+        if dtype in HALVES and target.fused_attention and suits(node, target):
+            return _on_tensor_cores(node, [_operand(x, dtype) for x in operands]).astype("float32")
+        if dtype == "float32" and suits_cpu(node, target):
+            return _on_cpu(node, operands, target)
         return node
 
-    return rewrite(graph, rule) if target.fused_attention else graph
+    return rewrite(graph, rule) if target.fused_attention or target.kind == "cpu" else graph

@@ -1,8 +1,8 @@
-"""The attention family: the output, the queries' gradient, or the keys' and values' gradients.
+"""Attention on tensor cores: the output, the queries' gradient, or the keys' and values' gradients.
 
 Inputs: queries, keys, values, [the output's gradient,] which scores are seen, the weights' factors,
-[the mean of the weights' gradients, the output kernel's second result]. That second result is the
-base-2 logarithm of each softmax's denominator; the second result of the keys' kernel is for the values.
+[the mean of the weights' gradients, `log_totals`]. The last is a further result of the output's kernel: the
+base-2 logarithm of each softmax's denominator. The keys' kernel has `values` as a further result.
 """
 
 from dataclasses import dataclass
@@ -64,6 +64,10 @@ def suits(composite: Tensor, target: Target) -> bool:
     in_registers = all(width % 8 == 0 and width <= 128 for width in widths)
     fits = Tiling("keys", widths).local_bytes <= target.local_bytes
     return in_registers and keys.shape[1] >= FEWEST_KEYS and fits
+
+
+def further_results(kernel: Kernel) -> dict[str, Tensor]:
+    return {root.attrs["of"]: root for root in kernel.writes if root.op == "further_result"}
 
 
 def _position(name: str, length: int, bounds: list[Bound]) -> Index:
@@ -129,7 +133,7 @@ def _score_rules(function: Function, rules: tuple[Tensor, ...]) -> dict[str, Exp
 def generate_attention(kernel: Kernel, target: Target) -> Body:
     node, function = kernel.roots[0], Function(kernel, target)
     makes, operands = node.attrs["makes"], operands_of(node)
-    second = next((root for root in kernel.writes if root is not node), None)
+    second = next(iter(further_results(kernel).values()), None)
     (samples, queries, heads, key_width), (_, keys, _, value_width) = operands[0].shape, operands[2].shape
     rules, own_blocks = node.inputs[len(operands) :], ceil_div(node.shape[1], LINES)
     tiling = Tiling(makes, (key_width, value_width), ruled=any(rule.op != "full" for rule in rules[:2]))

@@ -9,6 +9,7 @@ import numpy as np
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.attention_kernel import generate_attention
 from cltrain.engine.kernels.contraction_kernel import generate_contraction
+from cltrain.engine.kernels.cpu_attention_kernel import generate_cpu_attention
 from cltrain.engine.kernels.kernel import Body, Buffer, Kernel, Parameter
 from cltrain.engine.kernels.map_kernel import generate_map
 from cltrain.engine.kernels.reduce_kernel import generate_reduce
@@ -57,6 +58,8 @@ class Source:
 
 
 def generate(kernel: Kernel, target: Target) -> Body:
+    if kernel.family == "attention" and target.kind == "cpu":
+        return generate_cpu_attention(kernel, target)
     return _GENERATORS[kernel.family](kernel, target)
 
 

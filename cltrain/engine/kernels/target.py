@@ -29,7 +29,7 @@ class Target:
     patches: bool = False
     """Whether those instructions may start reading at any line of a swizzled tile."""
     fused_attention: bool = False
-    """Whether attention may use its own kernels, which need tensor cores."""
+    """Whether attention may use its kernels for tensor cores."""
     chains: bool = False
     """Whether a launch's later groups may wait for its earlier ones, which OpenCL does not promise."""
     cuts_loops: bool = False

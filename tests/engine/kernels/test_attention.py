@@ -8,8 +8,8 @@ from cltrain.engine.graph.random import uniform
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.engine.tracing import with_precision
-from tests.engine.bench_plans import H100
-from tests.engine.compare import assert_close, check, normal_arrays
+from tests.engine.bench_plans import CPU, H100
+from tests.engine.compare import assert_close, check, normal_arrays, on_target
 
 # name: (queries, keys, key width, value width, whether scores are masked and dropped)
 CASES = {
@@ -17,6 +17,7 @@ CASES = {
     "ragged": (37, 101, 24, 40, True),
     "wide": (70, 33, 128, 96, True),
     "long": (200, 300, 72, 8, True),
+    "odd widths": (45, 33, 7, 21, True),
     "causal, with more keys": (130, 260, 32, 32, False),
     "causal, with more queries": (260, 70, 16, 64, True),
 }
@@ -64,15 +65,25 @@ def test_the_gradient_rule_is_that_of_the_formula(name):
         assert_close(found[key], wanted, 1e-6, key)
 
 
-@pytest.mark.parametrize(
-    ("name", "amp"), [*((name, "bf16") for name in CASES), ("ragged", "fp16"), ("ragged", "off")]
-)
-def test_attention_and_its_gradients(device, name, amp):
-    fuses = amp != "off" and device.half_target("bfloat16").nvidia_arch
-    if name != "ragged" and not fuses:
+def fuses(program):
+    return any("attention" in launch.name for launch in program.plan.launches)
+
+
+@pytest.mark.parametrize(("name", "amp"), [*((name, "bf16") for name in CASES), ("ragged", "fp16")])
+def test_attention_in_16_bits(device, name, amp):
+    tensor_cores = bool(device.half_target("bfloat16").nvidia_arch)
+    if name != "ragged" and not tensor_cores:
         pytest.skip("needs an NVIDIA GPU with tensor cores")
-    program = check(device, *case(name), amp)
-    assert any("attention" in launch.name for launch in program.plan.launches) == bool(fuses)
+    assert fuses(check(device, *case(name), amp)) == (tensor_cores and name != "odd widths")
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [*((name, "native") for name in CASES), ("ragged", "gpu"), ("causal, with more queries", "narrow cpu")],
+)
+def test_attention_in_float32(device, name, target):
+    device = on_target(device, target)
+    assert fuses(check(device, *case(name))) == (device.target.kind == "cpu")
 
 
 @pytest.mark.parametrize("name", ["ragged", "wide", "causal, with more keys"])
@@ -87,10 +98,44 @@ def test_the_instructions_of_earlier_gpus(device, name):
     assert any("attention" in text for text in texts) and not any("wgmma" in text for text in texts)
 
 
-def test_the_scores_take_no_memory_on_tensor_cores():
+@pytest.mark.parametrize("wanted", ["q", "k", "v"])
+def test_one_gradient_alone(device, wanted):
+    """As when the other projections are frozen."""
+
+    def function(t):
+        y = attention(t["q"], t["k"], t["v"], causal=True)
+        return {"gradient": e.grad((y * y).sum(), [t[wanted]])[0]}
+
+    check(device, function, normal_arrays(**dict.fromkeys("qkv", (1, 100, 2, 8))))
+
+
+def test_scores_far_apart(device):
+    """Each step of keys raises the highest score by more than a float's exponent spans."""
+    arrays = normal_arrays(**dict.fromkeys(["q", "k", "v", "dy"], (1, 200, 1, 16)))
+    arrays["q"][..., 0], arrays["k"][0, :, 0, 0] = 4, np.linspace(-150, 150, 200)
+
+    def function(t):
+        y = attention(t["q"], t["k"], t["v"])
+        return {"y": y, "dv": e.grad((y * t["dy"]).sum(), [t["v"]])[0]}
+
+    check(device, function, arrays, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("fault", [np.nan, np.inf])
+def test_a_score_that_is_not_finite_shows(device, fault):
+    arrays = normal_arrays(**dict.fromkeys("qkv", (2, 40, 1, 8)))
+    arrays["q"][..., 0], arrays["k"][1, 17, 0, 0] = 1, fault
+    state = device.state()
+    state.update(arrays)
+    e.jit(lambda t: {"y": attention(t["q"], t["k"], t["v"])}, state)()
+    assert np.isfinite(state["y"][0]).all() and np.isnan(state["y"][1]).all()
+
+
+@pytest.mark.parametrize(("target", "amp"), [(H100, "bf16"), (CPU, "off")])
+def test_the_scores_take_no_memory(target, amp):
     def function(t):
         y = attention(t["q"], t["k"], t["v"], e.iota(4096) <= e.iota(4096)[:, None])
         return dict(zip(t, e.grad((y * y).sum(), list(t.values())), strict=True))
 
-    graph = with_precision(function({name: placeholder(name, (1, 4096, 2, 64)) for name in "qkv"}), "bf16")
-    assert sum(make_plan(graph, H100).memory.arenas) < 4096 * 4096
+    graph = with_precision(function({name: placeholder(name, (1, 4096, 2, 32)) for name in "qkv"}), amp)
+    assert sum(make_plan(graph, target).memory.arenas) < 4096 * 4096

@@ -16,7 +16,7 @@ from tests.engine.kernels.test_oclgrind import OWN_ARENAS
 
 ABSENT = 77
 TEMPLATES = {
-    "cpu": ["register_tiles", "winograd_tiles", "depthwise_tiles"],
+    "cpu": ["register_tiles", "winograd_tiles", "depthwise_tiles", "attention"],
     "gpu": ["local_tiles", "depthwise_tiles"],
 }
 

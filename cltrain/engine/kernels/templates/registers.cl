@@ -1,7 +1,7 @@
 {# The parts that the CPU schedules share. #}
 {% import "tiles.cl" as tiles with context %}
-{% set width = target.vector_width %}
-{% set vector = "float%d" % width %}
+{% import "register_blocks.cl" as blocks with context %}
+{% set width, vector = blocks.width, blocks.vector %}
 {% set block_columns = tile.block_vectors * width %}
 
 {# Copies `depth` values of the sum, from `first_k` on, into `to`: [block of columns][k][column]. #}
@@ -18,16 +18,7 @@ for (int first_line = 0; first_line < {{ tile.columns }}; first_line += {{ b.wid
       {{ b.as_floats() }}
       square[i] = value;
     }
-    {% if b.width > 1 %}
-    UNROLL for (int span = 1; span < {{ b.width }}; span *= 2) {
-      float{{ b.width }} dealt[{{ b.width }}];
-      UNROLL for (int i = 0; i < {{ b.width // 2 }}; i++) {
-        dealt[i] = (float{{ b.width }})(square[2 * i].even, square[2 * i + 1].even);
-        dealt[i + {{ b.width // 2 }}] = (float{{ b.width }})(square[2 * i].odd, square[2 * i + 1].odd);
-      }
-      UNROLL for (int i = 0; i < {{ b.width }}; i++) square[i] = dealt[i];
-    }
-    {% endif %}
+    {{ blocks.transpose_square(b.width) }}
     UNROLL for (int i = 0; i < {{ b.width }}; i++) {{ at("position * %d + i" % b.width, "first_line") }} = square[i];
   }
 }
@@ -48,27 +39,10 @@ for (int line = 0; line < {{ depth }}; line++) {
 {% macro multiply(to, left, row_stride, k_stride, right, rows, columns, depth) %}
 for (int column = 0; column < {{ columns }}; column += {{ block_columns }}) {
   for (int row = 0; row < {{ rows }}; row += {{ tile.block_rows }}) {
-    #pragma OPENCL FP_CONTRACT ON
-    {{ vector }} block[{{ tile.block_rows }}][{{ tile.block_vectors }}];
-    UNROLL for (int i = 0; i < {{ tile.block_rows }}; i++) {
-      UNROLL for (int j = 0; j < {{ tile.block_vectors }}; j++) block[i][j] = 0.0f;
-    }
-    const float *factors = {{ left }} + row * {{ row_stride }};
-    const {{ vector }} *lines = (const {{ vector }} *)({{ right }} + column * {{ depth }});
-    _Pragma("unroll 2") for (int k = 0; k < {{ depth }}; k++) {
-      UNROLL for (int i = 0; i < {{ tile.block_rows }}; i++) {
-        const {{ vector }} factor = factors[i * {{ row_stride }} + k * {{ k_stride }}];
-        UNROLL for (int j = 0; j < {{ tile.block_vectors }}; j++) {
-          block[i][j] = factor * lines[k * {{ tile.block_vectors }} + j] + block[i][j];
-        }
-      }
-    }
-    UNROLL for (int i = 0; i < {{ tile.block_rows }}; i++) {
-      {{ vector }} *line = ({{ vector }} *)({{ to }} + (row + i) * {{ tile.columns }} + column);
-      UNROLL for (int j = 0; j < {{ tile.block_vectors }}; j++) {
-        line[j] = step == first_step ? block[i][j] : line[j] + block[i][j];
-      }
-    }
+    {% call blocks.product(left, row_stride, k_stride, "%s + column * %s" % (right, depth), tile.block_vectors, depth, tile.block_rows, tile.block_vectors) %}
+    {{ vector }} *line = ({{ vector }} *)({{ to }} + (row + i) * {{ tile.columns }} + column);
+    line[j] = step == first_step ? block[i][j] : line[j] + block[i][j];
+    {% endcall %}
   }
 }
 {% endmacro %}

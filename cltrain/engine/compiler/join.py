@@ -1,6 +1,7 @@
 """Lets a main loop read a concatenated operand from its parts, so that nothing copies them.
 
 A `joined` node is such a concatenation, along its last axis. Its inputs are stored, each row after row.
+The whole is stored too only for a reader that repeats it, such as overlapping windows.
 """
 
 from cltrain.engine.graph.dtypes import HALVES, DType

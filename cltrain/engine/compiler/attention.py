@@ -1,12 +1,14 @@
 """Replaces attention and its gradients by the kernels that never store the scores, where those run."""
 
+from collections.abc import Sequence
+
 from cltrain.engine.compiler.precision import as_operand
 from cltrain.engine.graph.attention import is_attention
 from cltrain.engine.graph.dtypes import HALVES, DType, Shape
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, rewrite
 from cltrain.engine.kernels.attention_kernel import lies_in_vectors, suits
-from cltrain.engine.kernels.cpu_attention_kernel import gradient_parts, suits_cpu
+from cltrain.engine.kernels.cpu_attention_kernel import CPU_STATISTICS, gradient_parts, suits_cpu
 from cltrain.engine.kernels.target import Target
 
 
@@ -27,13 +29,15 @@ def _further(kernel: Tensor, of: str, shape: Shape, dtype: DType = "float32") ->
     return Tensor("further_result", [kernel], shape, dtype, of=of)
 
 
-def _kernel(node: Tensor, makes: str, operands: list[Tensor]) -> Tensor:
+def _kernel(
+    node: Tensor, makes: str, operands: list[Tensor], saved: Sequence[str] = ("log_totals",)
+) -> Tensor:
     """`operands` are the queries, keys and values, and for a gradient that of the output."""
     queries, keys, values = operands[:3]
     inputs = [*operands, *node.inputs[4:6]]
     if makes != "output":
-        mean = node.inputs[7]
-        inputs += [mean, _further(_kernel(node, "output", operands[:3]), "log_totals", mean.shape)]
+        mean, output = node.inputs[7], _kernel(node, "output", operands[:3])
+        inputs += [mean, *(_further(output, name, mean.shape) for name in saved)]
     shape = {"output": (*queries.shape[:3], values.shape[3]), "keys": keys.shape}.get(makes, queries.shape)
     return Tensor("attention", inputs, shape, queries.dtype, makes=makes, causal=node.attrs["causal"])
 
@@ -47,10 +51,11 @@ def _on_tensor_cores(node: Tensor, operands: list[Tensor]) -> Tensor:
 
 def _on_cpu(node: Tensor, operands: list[Tensor], target: Target) -> Tensor:
     of = node.attrs.get("of", "output")
-    kernel = _kernel(node, "output" if of == "output" else "gradients", operands)
+    kernel = _kernel(node, "output" if of == "output" else "gradients", operands, CPU_STATISTICS)
     if of in ("output", "queries"):
         return kernel
-    return _further(kernel, of, (gradient_parts(operands[0], target), *node.shape)).sum(0)
+    parts = gradient_parts(operands[0], operands[1], operands[2], target)
+    return _further(kernel, of, (parts, *node.shape)).sum(0)
 
 
 def fuse_attention(graph: Graph, target: Target) -> Graph:

@@ -46,11 +46,12 @@ def attention(
     With `causal` it sees no later key either, and kernels can skip those.
     """
     shape = (queries.shape[0], queries.shape[2], queries.shape[1], keys.shape[1])
+    seen = None if seen is None else seen.astype("bool")
     if causal:
         earlier = iota(shape[3]) <= iota(shape[2])[:, None]
         seen = earlier if seen is None else seen & earlier
     seen = full(shape, True, "bool") if seen is None else seen.broadcast_to(shape)
-    kept = full(shape, 1) if kept is None else kept.broadcast_to(shape)
+    kept = full(shape, 1) if kept is None else kept.astype("float32").broadcast_to(shape)
     result = _by_head(_scaled(_weights(queries, keys, seen), kept) @ _by_head(values))
     return composite("attention", result, [queries, keys, values, seen, kept], causal=causal)
 

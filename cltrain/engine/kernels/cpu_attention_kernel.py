@@ -1,7 +1,7 @@
 """Attention on a CPU driver, in float32: the output, or all three gradients.
 
-The inputs are those of attention_kernel.py. The gradients' kernel makes the queries' gradient, and as
-further results (parts, *shape) of the keys' and the values', which are still to be summed.
+The inputs are those of attention_kernel.py, but end in CPU_STATISTICS. The gradients' kernel makes the
+queries' gradient, and as further results (parts, *shape) of the keys' and the values', still to be summed.
 """
 
 import math
@@ -17,6 +17,8 @@ from cltrain.engine.kernels.rendering import render
 from cltrain.engine.kernels.syntax import Value, register_type, widen
 from cltrain.engine.kernels.target import Target, ceil_div
 
+CPU_STATISTICS = ("peaks", "log_totals")
+"""What the output leaves for the gradients, per query. As one sum, a high peak would round the other away."""
 _EXP2_SERIES = [math.log(2) ** n / math.factorial(n) for n in range(8)]
 
 
@@ -61,11 +63,15 @@ def suits_cpu(composite: Tensor, target: Target) -> bool:
     return target.kind == "cpu" and fits and min(queries.shape[1], keys.shape[1]) >= FEWEST_KEYS
 
 
-def gradient_parts(queries: Tensor, target: Target) -> int:
+def gradient_parts(queries: Tensor, keys: Tensor, values: Tensor, target: Target) -> int:
     """Among how many groups a head's queries are shared, where the heads alone leave cores idle."""
-    samples, count, heads, _ = queries.shape
+    samples, count, heads, key_width = queries.shape
     blocks = ceil_div(count, CpuTiling.of(queries, target).queries)
-    return min(blocks, ceil_div(target.busy_items, samples * heads))
+    # The parts' sums fit a buffer, and take no more room than the scores and their gradient would.
+    room = min(
+        target.max_buffer_bytes // max(keys.nbytes, values.nbytes), 2 * count // (key_width + values.shape[3])
+    )
+    return max(1, min(blocks, room, ceil_div(target.busy_items, samples * heads)))
 
 
 class _Matrix:
@@ -107,7 +113,7 @@ def _rules(function: Function, rules: tuple[Tensor, ...], tiling: CpuTiling) -> 
     vectors = ceil_div(queries, tiling.queries) * tiling.vectors
     query = within(lanes(variable("query_vector", vectors), width), queries, query_bounds)
     row = ravel([variable("sample", samples), variable("head", heads), query], (samples, heads, queries))
-    for name, per_query in zip(("mean", "log_total"), rules[2:], strict=False):
+    for name, per_query in zip(("mean", "peak", "log_total"), rules[2:], strict=False):
         by_query.append(
             f"const float{width} {name} = {by_query.vector(per_query, row, tuple(query_bounds))};"
         )
@@ -130,13 +136,16 @@ def generate_cpu_attention(kernel: Kernel, target: Target) -> Body:
         groups, products = ceil_div(queries, tiling.queries), key_width + value_width
     else:
         results = {"by_queries": node, "by_keys": further.get("keys"), "by_values": further.get("values")}
-        groups, products = gradient_parts(operands[0], target), 3 * key_width + 2 * value_width
+        groups, products = (
+            gradient_parts(operands[0], operands[1], operands[2], target),
+            3 * key_width + 2 * value_width,
+        )
     named |= {name: x for name, x in results.items() if x is not None and x in kernel.writes}
     code = render(
         f"cpu_attention_{makes}",
         **dict.fromkeys(results) | {name: _Matrix(function, x, tiling) for name, x in named.items()},
         **_rules(function, node.inputs[len(operands) :], tiling),
-        log_totals="log_totals" in further and function.pointer(further["log_totals"]),
+        saved={name: function.pointer(further[name]) for name in CPU_STATISTICS if name in further},
         causal=node.attrs["causal"],
         target=target,
         tiling=tiling,

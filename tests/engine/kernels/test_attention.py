@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -121,6 +123,23 @@ def test_scores_far_apart(device):
     check(device, function, arrays, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("score", [1e4, 1e8])
+def test_high_scores_that_tie_share_the_gradient(device, score):
+    ones = np.ones((1, 50, 1, 1), np.float32)
+
+    def function(t):
+        return {"dv": e.grad(attention(t["q"], t["k"], t["v"]).sum(), [t["v"]])[0]}
+
+    check(device, function, {"q": ones, "k": ones * np.float32(score), "v": ones})
+
+
+def test_rules_of_any_type(device):
+    def function(t):
+        return {"y": attention(t["q"], t["k"], t["v"], e.relu(t["rule"]), t["rule"] < 1, causal=True)}
+
+    check(device, function, normal_arrays(**dict.fromkeys("qkv", (1, 40, 2, 8)), rule=(40, 40)))
+
+
 @pytest.mark.parametrize("fault", [np.nan, np.inf])
 def test_a_score_that_is_not_finite_shows(device, fault):
     arrays = normal_arrays(**dict.fromkeys("qkv", (2, 40, 1, 8)))
@@ -131,11 +150,19 @@ def test_a_score_that_is_not_finite_shows(device, fault):
     assert np.isfinite(state["y"][0]).all() and np.isnan(state["y"][1]).all()
 
 
+def planned_bytes(shape, target, amp="off"):
+    t = {name: placeholder(name, shape) for name in "qkv"}
+    y = attention(*t.values(), e.iota(shape[1]) <= e.iota(shape[1])[:, None])
+    graph = dict(zip(t, e.grad((y * y).sum(), list(t.values())), strict=True))
+    return sum(make_plan(with_precision(graph, amp), target).memory.arenas)
+
+
 @pytest.mark.parametrize(("target", "amp"), [(H100, "bf16"), (CPU, "off")])
 def test_the_scores_take_no_memory(target, amp):
-    def function(t):
-        y = attention(t["q"], t["k"], t["v"], e.iota(4096) <= e.iota(4096)[:, None])
-        return dict(zip(t, e.grad((y * y).sum(), list(t.values())), strict=True))
+    assert planned_bytes((1, 4096, 2, 32), target, amp) < 4096 * 4096
 
-    graph = with_precision(function({name: placeholder(name, (1, 4096, 2, 32)) for name in "qkv"}), amp)
-    assert sum(make_plan(graph, target).memory.arenas) < 4096 * 4096
+
+@pytest.mark.parametrize("buffer_bytes", [2**22, 2**30])
+def test_many_cores_need_no_more_memory_than_stored_scores(buffer_bytes):
+    target = replace(CPU, compute_units=64, max_buffer_bytes=buffer_bytes)
+    assert planned_bytes((1, 1024, 4, 128), target) < 2.5 * 4 * 4 * 1024 * 1024

@@ -34,7 +34,7 @@ for (int first_query = part * {{ tiling.queries }}; first_query < {{ queries.pos
   {{ parts.array("step_sums", tiling.keys, [keys.padded, values.padded] | max) }}
   {{ parts.array("query_sums", queries.features, tiling.queries, zeroed=True) }}
   {{ vector }} weights[{{ tiling.keys * tiling.vectors }}], slopes[{{ tiling.keys * tiling.vectors }}];
-  {{ vector }} means[{{ tiling.vectors }}], log_totals[{{ tiling.vectors }}];
+  {{ vector }} means[{{ tiling.vectors }}], peaks[{{ tiling.vectors }}], log_totals[{{ tiling.vectors }}];
   {{ parts.load_transposed(queries, "own_queries", parts.exponent_scale) }}
   {{ parts.load_transposed(gradient, "own_gradient", "1.0f") }}
   {{ parts.pack(queries, "packed_queries", "first_query", tiling.queries) }}
@@ -42,14 +42,14 @@ for (int first_query = part * {{ tiling.queries }}; first_query < {{ queries.pos
   for (int v = 0; v < {{ tiling.vectors }}; v++) {
     const int query_vector = (uint)first_query / {{ parts.width }} + v;
     {{ statistics }}
-    means[v] = mean, log_totals[v] = log_total;
+    means[v] = mean, peaks[v] = peak, log_totals[v] = log_total;
   }
 
   {% call parts.each_step() %}
   {{ parts.dot_products("weights", keys, "packed_keys", "own_queries") }}
   {{ parts.dot_products("slopes", values, "packed_values", "own_gradient") }}
   {% call parts.each_score() %}
-  const {{ vector }} weight = select(({{ vector }})(0.0f), small_exp2(weights[at] - log_totals[v]), seen);
+  const {{ vector }} weight = select(({{ vector }})(0.0f), small_exp2(weights[at] - peaks[v] - log_totals[v]), seen);
   slopes[at] = weight * (slopes[at] * kept - means[v]);
   weights[at] = weight * kept;
   {% endcall %}

@@ -41,10 +41,10 @@ UNROLL for (int v = 0; v < {{ tiling.vectors }}; v++) {
 {% if output %}
 {{ parts.store_transposed(output, "sums", "share[line + i]") }}
 {% endif %}
-{% if log_totals %}
-{{ parts.array("logarithms", 1, tiling.queries) }}
-UNROLL for (int v = 0; v < {{ tiling.vectors }}; v++) (({{ vector }} *)logarithms)[v] = peak[v] + log2(total[v]);
+{% for name, pointer in saved.items() %}
+{{ parts.array(name, 1, tiling.queries) }}
+UNROLL for (int v = 0; v < {{ tiling.vectors }}; v++) (({{ vector }} *){{ name }})[v] = {{ "peak[v]" if name == "peaks" else "log2(total[v])" }};
 for (int line = 0; line < min({{ tiling.queries }}, {{ queries.positions }} - first_query); line++) {
-  {{ log_totals }}[(sample * {{ heads }} + head) * {{ queries.positions }} + first_query + line] = logarithms[line];
+  {{ pointer }}[(sample * {{ heads }} + head) * {{ queries.positions }} + first_query + line] = {{ name }}[line];
 }
-{% endif %}
+{% endfor %}

@@ -136,10 +136,8 @@ def generate_cpu_attention(kernel: Kernel, target: Target) -> Body:
         groups, products = ceil_div(queries, tiling.queries), key_width + value_width
     else:
         results = {"by_queries": node, "by_keys": further.get("keys"), "by_values": further.get("values")}
-        groups, products = (
-            gradient_parts(operands[0], operands[1], operands[2], target),
-            3 * key_width + 2 * value_width,
-        )
+        groups = gradient_parts(operands[0], operands[1], operands[2], target)
+        products = 3 * key_width + 2 * value_width
     named |= {name: x for name, x in results.items() if x is not None and x in kernel.writes}
     code = render(
         f"cpu_attention_{makes}",

@@ -5,7 +5,7 @@ Inputs: queries, keys, values, [the output's gradient,] which scores are seen, t
 base-2 logarithm of each softmax's denominator. The keys' kernel has `values` as a further result.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.block import Function
@@ -68,6 +68,25 @@ def suits(composite: Tensor, target: Target) -> bool:
 
 def further_results(kernel: Kernel) -> dict[str, Tensor]:
     return {root.attrs["of"]: root for root in kernel.writes if root.op == "further_result"}
+
+
+def attention_body(
+    function: Function, code: str, groups_per_head: int, group_size: int, products: tuple[int, int]
+) -> Body:
+    """`products` counts the matrix products that are as wide as the keys, and as the values."""
+    node = function.kernel.roots[0]
+    makes, operands = node.attrs["makes"], operands_of(node)
+    (samples, queries, heads, key_width), (_, keys, _, value_width) = operands[0].shape, operands[2].shape
+    return Body(
+        "attention",
+        f"for the {makes}; {samples} x {heads} heads, {queries} queries, {keys} keys of width {key_width}.",
+        code,
+        function.parameters,
+        function.helpers,
+        groups=samples * heads * groups_per_head,
+        group_size=group_size,
+        flops=2 * samples * heads * queries * keys * (products[0] * key_width + products[1] * value_width),
+    )
 
 
 def _position(name: str, length: int, bounds: list[Bound]) -> Index:
@@ -134,7 +153,7 @@ def generate_attention(kernel: Kernel, target: Target) -> Body:
     node, function = kernel.roots[0], Function(kernel, target)
     makes, operands = node.attrs["makes"], operands_of(node)
     second = next(iter(further_results(kernel).values()), None)
-    (samples, queries, heads, key_width), (_, keys, _, value_width) = operands[0].shape, operands[2].shape
+    (heads, key_width), value_width = operands[0].shape[2:], operands[2].shape[3]
     rules, own_blocks = node.inputs[len(operands) :], ceil_div(node.shape[1], LINES)
     tiling = Tiling(makes, (key_width, value_width), ruled=any(rule.op != "full" for rule in rules[:2]))
     named = dict(zip(("queries", "keys", "values", "gradient"), operands, strict=False))
@@ -157,16 +176,6 @@ def generate_attention(kernel: Kernel, target: Target) -> Body:
     )
     for name in (*_HELPERS, "warpgroup_pipeline") if target.warpgroups else _HELPERS:
         function.helpers[f"{name} {node.dtype}"] = render(name, dtype=node.dtype)
-    widths = {"output": (1, 1), "queries": (2, 1), "keys": (2, 2)}[makes]
-    return Body(
-        "attention",
-        f"for the {makes}; {samples} x {heads} heads, {queries} queries, {keys} keys of width {key_width}.",
-        code,
-        function.parameters,
-        function.helpers,
-        groups=samples * heads * own_blocks,
-        group_size=GROUP_SIZE,
-        local_bytes=tiling.local_bytes,
-        flops=2 * samples * heads * queries * keys * (widths[0] * key_width + widths[1] * value_width),
-        resident=tiling.resident,
-    )
+    products = {"output": (1, 1), "queries": (2, 1), "keys": (2, 2)}[makes]
+    body = attention_body(function, code, own_blocks, GROUP_SIZE, products)
+    return replace(body, local_bytes=tiling.local_bytes, resident=tiling.resident)

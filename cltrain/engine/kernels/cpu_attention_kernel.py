@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.engine.kernels.attention_kernel import FEWEST_KEYS, further_results
+from cltrain.engine.kernels.attention_kernel import FEWEST_KEYS, attention_body, further_results
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.expression import Expression
 from cltrain.engine.kernels.index import Bound, lanes, ravel, variable, within
@@ -128,16 +128,15 @@ def _rules(function: Function, rules: tuple[Tensor, ...], tiling: CpuTiling) -> 
 def generate_cpu_attention(kernel: Kernel, target: Target) -> Body:
     node, function = kernel.roots[0], Function(kernel, target)
     makes, operands, further = node.attrs["makes"], operands_of(node), further_results(kernel)
-    (samples, queries, heads, key_width), (_, keys, _, value_width) = operands[0].shape, operands[2].shape
+    _, queries, heads, key_width = operands[0].shape
     tiling = CpuTiling.of(operands[0], target)
     named = dict(zip(("queries", "keys", "values", "gradient"), operands, strict=False))
     results: dict[str, Tensor | None] = {"output": node}
     if makes == "output":
-        groups, products = ceil_div(queries, tiling.queries), key_width + value_width
+        groups, products = ceil_div(queries, tiling.queries), (1, 1)
     else:
         results = {"by_queries": node, "by_keys": further.get("keys"), "by_values": further.get("values")}
-        groups = gradient_parts(operands[0], operands[1], operands[2], target)
-        products = 3 * key_width + 2 * value_width
+        groups, products = gradient_parts(operands[0], operands[1], operands[2], target), (3, 2)
     named |= {name: x for name, x in results.items() if x is not None and x in kernel.writes}
     code = render(
         f"cpu_attention_{makes}",
@@ -152,13 +151,4 @@ def generate_cpu_attention(kernel: Kernel, target: Target) -> Body:
         groups_per_head=groups,
     )
     function.helpers["small_exp2"] = render("small_exp2", width=tiling.width, terms=_EXP2_SERIES)
-    return Body(
-        "attention",
-        f"for the {makes}; {samples} x {heads} heads, {queries} queries, {keys} keys of width {key_width}.",
-        code,
-        function.parameters,
-        function.helpers,
-        groups=samples * heads * groups,
-        group_size=1,
-        flops=2 * samples * heads * queries * keys * products,
-    )
+    return attention_body(function, code, groups, group_size=1, products=products)

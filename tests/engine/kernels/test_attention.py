@@ -157,9 +157,9 @@ def planned_bytes(shape, target, amp="off"):
     return sum(make_plan(with_precision(graph, amp), target).memory.arenas)
 
 
-@pytest.mark.parametrize(("target", "amp"), [(H100, "bf16"), (CPU, "off")])
-def test_the_scores_take_no_memory(target, amp):
-    assert planned_bytes((1, 4096, 2, 32), target, amp) < 4096 * 4096
+@pytest.mark.parametrize(("target", "amp", "width"), [(H100, "bf16", 64), (CPU, "off", 32)])
+def test_the_scores_take_no_memory(target, amp, width):
+    assert planned_bytes((1, 4096, 2, width), target, amp) < 4096 * 4096
 
 
 @pytest.mark.parametrize("buffer_bytes", [2**22, 2**30])

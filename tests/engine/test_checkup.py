@@ -33,7 +33,11 @@ def test_patches_have_all_passes():
 
 @pytest.mark.parametrize(
     ("target", "name", "kernels"),
-    [(H100, "attention, fp16", ["keys", "output", "queries"]), (CPU, "attention", ["gradients", "output"])],
+    [
+        (H100, "attention, masked, fp16", ["keys", "output", "queries"]),
+        (H100, "attention, causal, bf16", ["keys", "output", "queries"]),
+        (CPU, "attention", ["gradients", "output"]),
+    ],
 )
 def test_attention_has_all_its_kernels(target, name, kernels):
     assert sorted(re.findall(r"// attention: for the (\w+)", sources(target, name))) == kernels

@@ -96,12 +96,19 @@ def _depthwise(x: Tensor, kernel: Tensor, dy: Tensor) -> Graph:
     return {"y": y, "by x": by_x, "by kernel": by_kernel, **sums}
 
 
+def _with_gradients(y: Tensor, dy: Tensor, operands: list[Tensor]) -> Graph:
+    by_queries, by_keys, by_values = e.grad((y * dy).sum(), operands)
+    return {"y": y, "by queries": by_queries, "by keys": by_keys, "by values": by_values}
+
+
 def _attention(queries: Tensor, keys: Tensor, values: Tensor, dy: Tensor) -> Graph:
     seen = e.iota(keys.shape[1]) < 2 * e.iota(queries.shape[1])[:, None]  # The first query sees nothing.
     kept = e.where(e.uniform(seen.shape, [7]) >= 0.2, 1.25, 0.0)
-    y = attention(queries, keys, values, seen, kept)
-    by_queries, by_keys, by_values = e.grad((y * dy).sum(), [queries, keys, values])
-    return {"y": y, "by queries": by_queries, "by keys": by_keys, "by values": by_values}
+    return _with_gradients(attention(queries, keys, values, seen, kept), dy, [queries, keys, values])
+
+
+def _causal_attention(queries: Tensor, keys: Tensor, values: Tensor, dy: Tensor) -> Graph:
+    return _with_gradients(attention(queries, keys, values, causal=True), dy, [queries, keys, values])
 
 
 def _traced(function: Callable[..., Graph], shapes: Mapping[str, Shape], amp: Amp) -> Graph:
@@ -136,10 +143,11 @@ def _on_tensor_cores(device: OpenCLDevice, amp: Amp) -> Iterator[Check]:
     in_blocks = _with_each_schedule(device, _convolution, _convolution_shapes((3, 8, 24), 128, 64), amp)
     yield from (check for check in in_blocks if PatchTiles.template in check.name)
     shapes = _attention_shapes((2, 3), 70, 101, (24, 40))
-    graph = _traced(_attention, shapes, amp)
-    if device.target_for(graph).fused_attention:
-        # The reference rounds the scores to 16 bits, and these kernels do not.
-        yield Check(f"attention, {_TYPE_NAMES[amp]}", graph, shapes, 2 * TOLERANCE[amp], {})
+    for name, function in {"masked": _attention, "causal": _causal_attention}.items():
+        graph = _traced(function, shapes, amp)
+        if device.target_for(graph).fused_attention:
+            # The reference rounds the scores to 16 bits, and these kernels do not.
+            yield Check(f"attention, {name}, {_TYPE_NAMES[amp]}", graph, shapes, 2 * TOLERANCE[amp], {})
 
 
 def checks_for(device: OpenCLDevice) -> Iterator[Check]:

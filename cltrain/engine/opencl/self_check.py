@@ -15,6 +15,7 @@ from cltrain.engine.compiler.simplify import merge_duplicates
 from cltrain.engine.graph.attention import attention
 from cltrain.engine.graph.dtypes import Array, DType
 from cltrain.engine.graph.gradients import grad
+from cltrain.engine.graph.ops import iota
 from cltrain.engine.graph.spatial import conv2d
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph
@@ -45,9 +46,12 @@ def _convolution_passes(tensors: Mapping[str, Tensor]) -> Graph:
 
 
 def _attention_passes(tensors: Mapping[str, Tensor]) -> Graph:
+    """Plain, and with a mask that is also causal, under which the kernels skip steps."""
     queries, keys, values = inputs = [tensors[name] for name in ("queries", "keys", "values")]
-    y = attention(queries, keys, values)
-    return dict(zip(["y", "dq", "dk", "dv"], [y, *grad((y * tensors["dy"]).sum(), inputs)], strict=True))
+    seen = iota(keys.shape[1]) % 3 > 0
+    outputs = attention(queries, keys, values), attention(queries, keys, values, seen, causal=True)
+    results = [result for y in outputs for result in (y, *grad((y * tensors["dy"]).sum(), inputs))]
+    return {f"result {number}": result for number, result in enumerate(results)}
 
 
 def _like(schedule: Schedule, problem: Problem) -> Schedule:

@@ -64,6 +64,21 @@ def test_a_fast_target_is_used_only_if_it_matches(reopen, monkeypatch, recwarn, 
     assert any("results are wrong" in str(warning.message) for warning in recwarn) == wrong
 
 
+@pytest.mark.parametrize("wrong", [False, True])
+def test_fused_attention_is_used_only_if_its_causal_form_matches(reopen, monkeypatch, recwarn, wrong):
+    device = reopen()
+    target = device.half_target("bfloat16")
+    if not target.nvidia_arch:
+        pytest.skip("needs an NVIDIA GPU with tensor cores")
+    if wrong:
+        build = device.builder._build
+        monkeypatch.setattr(
+            device.builder, "_build", lambda text: build(text.replace("own_block + 1,", "1,"))
+        )
+    assert self_check.with_attention(device, "bfloat16", target).fused_attention != wrong
+    assert any("results are wrong" in str(warning.message) for warning in recwarn) == wrong
+
+
 def test_programs_share_a_state_and_run_in_order(device):
     state = device.state()
     state["x"] = np.arange(4.0)

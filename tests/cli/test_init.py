@@ -1,9 +1,11 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pytest
 
+from cltrain.data.proposals.networks import MANY
 from cltrain.nn.pretrained import hub
 from tests.photos import class_folders, photo, save, scene
 from tests.sales import sales
@@ -95,6 +97,15 @@ def test_few_photos_are_fine_tuned(cli, monkeypatch, size, grey, expected):
     cli("init", "photos")
     assert ("weights: timm/resnet18.a1_in1k" in Path("photos.yaml").read_text()) == bool(expected)
     assert cli.json("check", "photos.yaml")["data"]["input_shape"] == (expected or [*size, 1 if grey else 3])
+
+
+def test_many_photos_are_learned_from_scratch(cli, monkeypatch):
+    monkeypatch.setattr(hub, "can_fetch", lambda name: True)
+    few_photos((32, 32))
+    for number in range(6, MANY):
+        shutil.copy(f"photos/{number % 2}/{number % 2}.png", f"photos/{number % 2}/{number}.png")
+    assert "Few images" not in cli("init", "photos").out
+    assert "weights:" not in Path("photos.yaml").read_text()
 
 
 @pytest.mark.parametrize(("installed", "advice"), [(False, "cltrain[hub]"), (True, "cannot be downloaded")])

@@ -14,10 +14,10 @@ _SMALLEST_PHOTO = {3: 32, 1: 96}
 """By channels. Small grey images are often writing."""
 
 
-def suits(headers: Sequence[Header], task: str) -> bool:
+def suits(headers: Sequence[Header], samples: int, task: str) -> bool:
     """A number often depends on where things are, which these weights learned to ignore."""
     is_photo = min(usual_size(headers)) >= _SMALLEST_PHOTO[usual_channels(headers)]
-    return is_photo and len(headers) < MANY and task != "regression"
+    return is_photo and samples < MANY and task != "regression"
 
 
 def obstacle() -> str | None:

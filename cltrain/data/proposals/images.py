@@ -141,7 +141,7 @@ def _for_labels(
     size = usual_size(headers, 64 if len(files) < 2000 else 96 if len(files) < 10_000 else 128)
     shape = (*size, usual_channels(headers))
     recipe, remarks = image_recipe(shape, len(files), task), []
-    if fine_tuning.suits(headers, task):
+    if fine_tuning.suits(headers, len(files), task):
         if advice := fine_tuning.obstacle():
             recipe, remarks = f"{recipe}# {advice}\n", [advice]
         else:

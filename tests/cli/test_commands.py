@@ -125,7 +125,7 @@ def test_a_profile_s_shares_and_rates(run, monkeypatch):
 
 
 def test_bench_times_prediction_without_the_backward_pass(run, device_choice):
-    command = f"bench tiny.yaml --device {device_choice} --profile --json"
+    command = f"bench tiny.yaml amp=off --device {device_choice} --profile --json"
     training, prediction = (json.loads(run(command + flag).out) for flag in ("", " --predict"))
     assert prediction["batch_size"] == training["batch_size"]
     assert prediction["device_bytes"] < training["device_bytes"]
@@ -154,7 +154,8 @@ def test_prediction_is_in_16_bits_only_on_request(run, monkeypatch):
 def test_bench_profiles_and_writes_each_kernel(run, device, device_choice):
     if device.kind == "numpy":
         pytest.skip("NumPy has no kernels")
-    printed = run(f"bench tiny.yaml --device {device_choice} --profile --sources kernels --json")
+    # In 16 bits, NVIDIA would chain so small a step into one launch.
+    printed = run(f"bench tiny.yaml amp=off --device {device_choice} --profile --sources kernels --json")
     report = json.loads(printed.out)
     profile = report["profile"]
     assert len(profile) == len(list(Path("kernels").glob("*.cl"))) == report["launches_per_step"]

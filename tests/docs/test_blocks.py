@@ -103,5 +103,6 @@ def test_the_changes_of_extending_work(tmp_path, device_choice):
     diff = "".join(each.text for each in blocks(read(ROOT / "docs/extending.md")) if each.language == "diff")
     for name, text in changed_files(diff).items():
         (tmp_path / name).write_text(text, encoding="utf-8")
-    paths = {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}", "CLTRAIN_CACHE_DIR": str(tmp_path / "cache")}
+    folders = filter(None, [str(tmp_path), str(ROOT), os.environ.get("PYTHONPATH")])
+    paths = {"PYTHONPATH": os.pathsep.join(folders), "CLTRAIN_CACHE_DIR": str(tmp_path / "cache")}
     subprocess.run([sys.executable, "-c", EXTENDED], cwd=tmp_path, env=os.environ | paths, check=True)

@@ -1,6 +1,6 @@
 # Classifies CIFAR-10's photos with a ResNet-9.
 #   cltrain fit recipes/cifar10.yaml && cltrain eval
-# Measured on a lossy JPEG copy of CIFAR-10: test accuracy 91.1%.
+# Measured on a lossy JPEG copy of CIFAR-10: test accuracy 90.8%.
 # Training took 9.8 s on NVIDIA H200, in bf16.
 data:
   source: cifar10                 # or {image_folder: FOLDER}, for small photos of your own

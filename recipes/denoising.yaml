@@ -1,7 +1,7 @@
 # Removes noise from Fashion-MNIST's images with a convolutional autoencoder.
 #   cltrain fit recipes/denoising.yaml && cltrain predict runs/denoising-1 noisy.npy -o clean.npy
 # Measured on Fashion-MNIST: test PSNR 21.2 dB (the noisy images 12.8 dB).
-# Training took 0.8 s on NVIDIA H200, in bf16.
+# Training took 0.7 s on NVIDIA H200, in bf16.
 data:
   source: fashion_mnist
   target: input                   # the clean image

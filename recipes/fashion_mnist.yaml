@@ -1,7 +1,7 @@
 # Classifies Fashion-MNIST's clothes with a ResNet-9.
 #   cltrain fit recipes/fashion_mnist.yaml && cltrain eval
 # Measured on Fashion-MNIST: test accuracy 95.5%.
-# Training took 14.5 s on NVIDIA H200, in bf16.
+# Training took 14.1 s on NVIDIA H200, in bf16.
 data:
   source: fashion_mnist
   batch_size: 512

@@ -1,7 +1,7 @@
 # Learns embeddings of Fashion-MNIST in which an image's nearest neighbour has its class.
 #   cltrain fit recipes/metric_learning.yaml && cltrain eval
-# Measured on Fashion-MNIST: test Recall@1 92.2% (raw pixels 80.9%).
-# Training took 6.3 s on NVIDIA H200, in bf16.
+# Measured on Fashion-MNIST: test Recall@1 92.3% (raw pixels 80.9%).
+# Training took 8.7 s on NVIDIA H200, in bf16.
 data:
   source: fashion_mnist
   batch_size: 256                 # with many classes, add `sampler: pk`, so that each batch holds pairs

@@ -1,7 +1,7 @@
 # Gives each pixel a class with a U-Net, from a folder of images and one of masks.
 #   cltrain fit recipes/segmentation.yaml data.source.images=FOLDER data.source.masks=FOLDER && cltrain eval
-# Measured on generated scenes of Fashion-MNIST's items: test mean IoU 71.0%, pixel accuracy 95.3%.
-# Training took 6.4 s on NVIDIA H200, in bf16.
+# Measured on generated scenes of Fashion-MNIST's items: test mean IoU 70.6%, pixel accuracy 95.2%.
+# Training took 6.7 s on NVIDIA H200, in bf16.
 data:
   source:
     image_masks:

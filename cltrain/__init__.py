@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cltrain.data.sources import Source
     from cltrain.data.transforms import Transform
-    from cltrain.model.trained import Model
+    from cltrain.inference.model import Model
     from cltrain.nn import Batch, Layer, Loss, Metric, Scope
     from cltrain.nn.initializers import Initializer
     from cltrain.optim.optimizers import Optimizer
@@ -66,10 +66,10 @@ def fit(
     `run`, `device`, `epochs`, `steps`, `seconds` and `metrics`, and `load` takes it. After Ctrl-C the run
     is saved, and then KeyboardInterrupt is raised; `resume` continues it.
     """
-    from cltrain.model.experiment import load_experiment
+    from cltrain.experiment.config import load_experiment
+    from cltrain.report.reporter import Reporter
     from cltrain.spec.values import plain
     from cltrain.training import loop, resuming
-    from cltrain.training.report.reporter import Reporter
 
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(plain(v), ensure_ascii=False)}" for key, v in overrides.items()]
@@ -89,7 +89,7 @@ def load(model: str | PathLike[str] | None = None, *, device: str | int = "auto"
 
     It has `predict`, `evaluate` and `export`.
     """
-    from cltrain.model.trained import Model
+    from cltrain.inference.model import Model
 
     return Model.load(model, device)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cltrain.model.experiment import load_experiment
-from cltrain.model.trained import Model
+from cltrain.experiment.config import load_experiment
+from cltrain.inference.model import Model
 from cltrain.training.loop import fit
 
 CONFIG = """\

@@ -84,5 +84,5 @@ def cli(tmp_path, monkeypatch, capsys, image_cache):
     from tests.photos import Cli
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cltrain.nn.pretrained.hub.can_fetch", lambda name: False)
+    monkeypatch.setattr("cltrain.interop.huggingface.hub.can_fetch", lambda name: False)
     return Cli(capsys)

@@ -9,12 +9,12 @@ import onnx
 import onnxruntime
 
 import cltrain
+from cltrain.checkpoint.format import Checkpoint, write_checkpoint
 from cltrain.data.dataset import load_dataset
 from cltrain.data.tables.columns import CategoryColumn, DateColumn, TextColumn
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
-from cltrain.model.checkpoint import Checkpoint, write_checkpoint
-from cltrain.model.pipeline import build_pipeline
+from cltrain.experiment.pipeline import build_pipeline
 
 DEVICE = os.environ.get("CLTRAIN_TEST_DEVICE", "numpy")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.model.experiment import parse_experiment
+from cltrain.experiment.config import parse_experiment
 
 WORDS = {"good": ["great", "Lovely", "WOW", "iPhone"], "bad": ["awful", "broken", "Über", "退屈"]}
 

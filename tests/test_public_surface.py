@@ -8,7 +8,7 @@ import typer
 
 import cltrain
 from cltrain.cli import app
-from cltrain.model.trained import Model
+from cltrain.inference.model import Model
 from cltrain.training.listener import FitResult
 
 COMMANDS = {

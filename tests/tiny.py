@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cltrain.model.experiment import parse_experiment
+from cltrain.experiment.config import parse_experiment
 
 # 80 training samples make 5 steps an epoch; 20 validation samples leave a short last batch.
 CONFIG = """\

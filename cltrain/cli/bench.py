@@ -43,7 +43,7 @@ def bench(
     choices = listed_devices(devices, device)
     with as_ranks(choices, debug) as ranks:
         from cltrain.engine import open_device
-        from cltrain.model.experiment import load_experiment
+        from cltrain.experiment.config import load_experiment
         from cltrain.training.bench import measure, prediction, training
         from cltrain.training.memory import advice_if_too_large
 

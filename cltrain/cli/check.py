@@ -19,7 +19,7 @@ _CLASSES_SHOWN, _COUNTS_SHOWN = 12, 30
 def check(config: Config, overrides: Overrides = None, json: Json = False, debug: Debug = False) -> None:
     """Show every mistake in a config, or else its layers and data. Needs no OpenCL."""
     from cltrain.data.audit import class_counts
-    from cltrain.model.checking import check_config
+    from cltrain.training.checking import check_config
 
     dataset, network = check_config(config, overrides or ())
     for warning in network.warnings:

@@ -36,7 +36,7 @@ def _refuse_config_keys(words: list[str], flags: set[str]) -> None:
 
 
 def _as_override(key: str, value: str) -> str | None:
-    from cltrain.model.keys import find_key
+    from cltrain.cli.keys import find_key
 
     if key.startswith("no_") and (found := find_key(key.removeprefix("no_"))) and found.is_switch:
         return f"{found.path}=false"

@@ -23,7 +23,7 @@ def eval(
     debug: Debug = False,
 ) -> None:
     """Measure a trained model's loss and metrics, and its scores by class."""
-    from cltrain.model.trained import Model
+    from cltrain.inference.model import Model
 
     refuse_split_with_data(split, data)
     result = Model.load(model, device or "auto").evaluation(split, data)
@@ -38,7 +38,7 @@ def eval(
 
 
 def _print_classes(scores: dict[str, dict[str, float]]) -> None:
-    from cltrain.model.class_scores import weakest
+    from cltrain.tasks.class_scores import weakest
 
     out = console()
     names = list(scores) if len(scores) <= _CLASSES_SHOWN else weakest(scores, _CLASSES_SHOWN)

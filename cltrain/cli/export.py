@@ -26,7 +26,7 @@ def export(
     debug: Debug = False,
 ) -> None:
     """Write a trained model as ONNX, as its weights, or as a checkpoint without its training state."""
-    from cltrain.model.trained import Model
+    from cltrain.inference.model import Model
 
     trained = Model.load(model)
     path = trained.export(output, format)

@@ -35,12 +35,12 @@ def find_lr(
     debug: Debug = False,
 ) -> None:
     """Suggest a learning rate, from a short run in which it keeps rising."""
+    from cltrain.checkpoint.locate import RUNS
     from cltrain.cli.host_progress import show_progress
-    from cltrain.model.experiment import load_experiment
-    from cltrain.model.locate import RUNS
+    from cltrain.experiment.config import load_experiment
+    from cltrain.report.files import check_page_name, replaceable, write_page
+    from cltrain.report.lr_curve import curve_page
     from cltrain.training.lr_range import range_test
-    from cltrain.training.report.files import check_page_name, replaceable, write_page
-    from cltrain.training.report.lr_curve import curve_page
 
     if not 1e-20 <= low < high <= 1e20:
         raise InputError(f"expected --min above 0 and below --max, found {low:g} and {high:g}.")

@@ -47,7 +47,7 @@ def fit(
     ]
     with as_ranks(choices, debug) as ranks:
         from cltrain.cli.progress import Bar, Lines
-        from cltrain.model.experiment import load_experiment
+        from cltrain.experiment.config import load_experiment
         from cltrain.training import loop, resuming
         from cltrain.training.interrupts import exit_status
         from cltrain.training.ranks.follower import follow

@@ -35,11 +35,11 @@ def init(
     debug: Debug = False,
 ) -> None:
     """Write a short config that trains on your data."""
-    from cltrain.data.proposals import Request, propose
-    from cltrain.data.proposals.starter import STARTER
     from cltrain.data.tables.layout import TableLayout
     from cltrain.data.tables.reader import TABLE_SUFFIXES
     from cltrain.formats.atomic import replacing
+    from cltrain.scaffold import Request, propose
+    from cltrain.scaffold.starter import STARTER
 
     if data is None and target:
         raise InputError("--target names a column of DATA, and no DATA was given.")

@@ -51,8 +51,8 @@ def predict(
     debug: Debug = False,
 ) -> None:
     """Run a trained model on new samples."""
-    from cltrain.model.prediction.files import Predictions, check_output, check_request
-    from cltrain.model.trained import Model
+    from cltrain.inference.model import Model
+    from cltrain.inference.prediction.files import Predictions, check_output, check_request
 
     if not inputs:
         raise InputError(

@@ -11,13 +11,13 @@ from pathlib import Path
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
+from cltrain.checkpoint.format import Epoch
+from cltrain.checkpoint.locate import BEST, LAST
 from cltrain.cli.output import Screen, format_metrics
-from cltrain.model.checkpoint import Epoch
-from cltrain.model.locate import BEST, LAST
+from cltrain.report.reporter import Reporter
 from cltrain.training.interrupts import exit_status
 from cltrain.training.listener import FitResult
 from cltrain.training.loop import Training
-from cltrain.training.report.reporter import Reporter
 
 QUIET_SECONDS = 30.0
 """Off a terminal, a longer epoch reports in between."""

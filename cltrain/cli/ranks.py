@@ -21,7 +21,7 @@ from cltrain.data.progress import display
 from cltrain.errors import InputError
 
 if TYPE_CHECKING:
-    from cltrain.model.ranks import Ranks
+    from cltrain.data.ranks import Ranks
     from cltrain.training.ranks.mpi import MpiRanks
 
 PATIENCE_SECONDS = 15.0
@@ -46,7 +46,7 @@ def listed_devices(devices: str | None, device: str | None) -> list[str]:
 def as_ranks(choices: Sequence[str], debug: bool) -> Iterator[Ranks]:
     """This process's place among the ranks. If there are several devices and no ranks yet, it starts them,
     and ends the command when they end."""
-    from cltrain.model.ranks import ALONE
+    from cltrain.data.ranks import ALONE
     from cltrain.training.ranks import joining
 
     if joining.launched_count() == 1:

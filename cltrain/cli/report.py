@@ -34,7 +34,7 @@ def report(
     debug: Debug = False,
 ) -> None:
     """Write a page with a run's curves, scores and mistakes, or one that compares runs."""
-    from cltrain.training.report import saved
+    from cltrain.report import saved
 
     refuse_split_with_data(split, data)
     written, shown = saved.report(runs or (), output, split, data, device or "auto")

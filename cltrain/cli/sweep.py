@@ -35,8 +35,8 @@ def sweep(
     if find_spec("optuna") is None:
         raise InputError("searching needs Optuna, the extra 'sweep'. Run: pip install optuna")
     from cltrain.cli.sweep_display import SweepDisplay, as_json
+    from cltrain.sweep import worker
     from cltrain.training.interrupts import exit_status
-    from cltrain.training.sweep import worker
 
     with SweepDisplay(console(json)) as display:
         result = worker.sweep(config, overrides or (), out, storage, device, display)

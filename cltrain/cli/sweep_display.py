@@ -16,12 +16,12 @@ from rich.text import Text
 
 from cltrain.cli.output import Screen
 from cltrain.cli.progress import QUIET_SECONDS
+from cltrain.report.markup import number
 from cltrain.spec.values import plain
+from cltrain.sweep.study import Row
+from cltrain.sweep.worker import BEST_CONFIG, SweepListener, SweepResult
 from cltrain.training.interrupts import exit_status
 from cltrain.training.loop import Training
-from cltrain.training.report.markup import number
-from cltrain.training.sweep.study import Row
-from cltrain.training.sweep.worker import BEST_CONFIG, SweepListener, SweepResult
 
 ROWS_SHOWN = 20
 

@@ -25,7 +25,7 @@ def tune(
 ) -> None:
     """Find this device's fastest kernels for a config, for all later runs."""
     from cltrain.engine import open_device
-    from cltrain.model.experiment import load_experiment
+    from cltrain.experiment.config import load_experiment
     from cltrain.training.tune import tune_experiment
 
     experiment, screen = load_experiment(config, overrides or ()), console(json)

@@ -10,13 +10,13 @@ from cltrain.engine.graph.dtypes import Array, DType, Shape
 from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
+from cltrain.interop.huggingface.backbone import Backbone
 from cltrain.nn.blocks import Block
 from cltrain.nn.building.builder import Builder
 from cltrain.nn.building.trace import LayerRow, Lookup, Trace, key_of
 from cltrain.nn.input_ids import NO_IDS, InputIds
 from cltrain.nn.kept import Kept
 from cltrain.nn.objective import final_activation
-from cltrain.nn.pretrained.backbone import Backbone
 from cltrain.spec.problems import ConfigError, Problem
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cltrain.data.ranks import ALONE, Ranks
 from cltrain.engine import Device, Program, State
 from cltrain.engine.backend import Amp
-from cltrain.model.experiment import Experiment
-from cltrain.model.ids import check_dataset_ids
-from cltrain.model.prediction.predictor import Predictor
-from cltrain.model.ranks import ALONE, Ranks
-from cltrain.model.starting import prepare_start
+from cltrain.experiment.config import Experiment
+from cltrain.experiment.ids import check_dataset_ids
+from cltrain.inference.prediction.predictor import Predictor
+from cltrain.training.starting import prepare_start
 from cltrain.training.step import prepare_step
 from cltrain.training.update import FAILED_STEP
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cltrain.checkpoint.format import Checkpoint, Fingerprint
 from cltrain.data.dataset import Dataset
-from cltrain.model.checkpoint import Checkpoint, Fingerprint
-from cltrain.model.experiment import Experiment, parse_experiment
+from cltrain.experiment.config import Experiment, parse_experiment
 
 _FREE = (
     *("name", "device", "amp", "sweep", "scheduler", "data.stream"),

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, cast
 
+from cltrain.checkpoint.format import KernelChoices
 from cltrain.engine import Device, State
-from cltrain.model.checkpoint import KernelChoices
 
 if TYPE_CHECKING:
     from cltrain.engine.opencl.device import OpenCLDevice, OpenCLState

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cltrain.model.checkpoint import Epoch
+from cltrain.checkpoint.format import Epoch
 
 if TYPE_CHECKING:
     from cltrain.training.loop import Training

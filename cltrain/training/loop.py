@@ -11,12 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 from signal import SIGINT
 
+from cltrain.checkpoint.format import Epoch, RunRecord
+from cltrain.checkpoint.locate import BEST, LAST
+from cltrain.data.ranks import ALONE, Ranks
 from cltrain.errors import RunError
-from cltrain.model.checkpoint import Epoch, RunRecord
-from cltrain.model.evaluation import Evaluator
-from cltrain.model.experiment import Experiment
-from cltrain.model.locate import BEST, LAST
-from cltrain.model.ranks import ALONE, Ranks
+from cltrain.experiment.config import Experiment
+from cltrain.inference.evaluation import Evaluator
 from cltrain.training.changes import fingerprints
 from cltrain.training.divergence import diagnose
 from cltrain.training.interrupts import Stopped, StopRequest

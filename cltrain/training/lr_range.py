@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
-from cltrain.model.experiment import Experiment
+from cltrain.experiment.config import Experiment
 from cltrain.optim.optimizers import Adam, RMSProp
 from cltrain.optim.schedulers import Constant
 from cltrain.training.memory import advice_if_too_large

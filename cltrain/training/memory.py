@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from cltrain.data.ranks import ALONE, Ranks
 from cltrain.engine import Device, open_device
 from cltrain.errors import InputError, TooLarge
-from cltrain.model.experiment import Experiment
-from cltrain.model.ranks import ALONE, Ranks
+from cltrain.experiment.config import Experiment
 from cltrain.training.saver import Saver
 from cltrain.training.step import TrainingStep, prepare_step
 

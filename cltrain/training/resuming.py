@@ -7,14 +7,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from cltrain.checkpoint.format import Checkpoint, RunRecord, read_checkpoint
+from cltrain.checkpoint.locate import BEST, LAST, RUNS, latest_copy
+from cltrain.data.ranks import ALONE, Ranks
 from cltrain.engine import open_device
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
-from cltrain.model.checkpoint import Checkpoint, RunRecord, read_checkpoint
-from cltrain.model.experiment import Experiment, InvalidExperiment, load_experiment
-from cltrain.model.locate import BEST, LAST, RUNS, latest_copy
-from cltrain.model.pipeline import WEIGHTS
-from cltrain.model.ranks import ALONE, Ranks
+from cltrain.experiment.config import Experiment, InvalidExperiment, load_experiment
+from cltrain.experiment.pipeline import WEIGHTS
 from cltrain.optim import loss_scale
 from cltrain.spec.merging import read_extended
 from cltrain.spec.overrides import Override

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from cltrain.checkpoint.format import Epoch
+from cltrain.checkpoint.locate import BEST, LAST, RUNS
 from cltrain.errors import InputError, RunError
+from cltrain.experiment.config import Experiment
 from cltrain.formats.atomic import is_refusal, remove_partial_files, replacing
-from cltrain.model.checkpoint import Epoch
-from cltrain.model.experiment import Experiment
-from cltrain.model.locate import BEST, LAST, RUNS
 from cltrain.spec.overrides import TypedIn
 from cltrain.spec.writer import write_text
 from cltrain.training.lock import RunLock

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
+from cltrain.checkpoint.format import Checkpoint, RunRecord, TrainingState, write_checkpoint
+from cltrain.checkpoint.locate import BEST, LAST, latest_copy, spare_name
 from cltrain.engine import Program, jit
 from cltrain.errors import RunError
+from cltrain.experiment.pipeline import WEIGHTS
 from cltrain.formats.atomic import is_refusal, replacing
-from cltrain.model.checkpoint import Checkpoint, RunRecord, TrainingState, write_checkpoint
-from cltrain.model.locate import BEST, LAST, latest_copy, spare_name
-from cltrain.model.pipeline import WEIGHTS
 from cltrain.training.lock import RunLock
 from cltrain.training.step import TrainingStep
 from cltrain.training.update import FAILED_STEP, STEP

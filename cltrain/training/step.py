@@ -6,27 +6,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cltrain.checkpoint.format import Checkpoint
 from cltrain.data.augment import apply_augmentations
 from cltrain.data.augment.base import Answer, leading
 from cltrain.data.augment.mixing import Mixing
 from cltrain.data.dataset import Dataset
 from cltrain.data.feed import Feed
+from cltrain.data.ranks import ALONE, Ranks
 from cltrain.data.shares import Share
 from cltrain.engine import Device, Program, Tensor, equal, full, grad, is_finite, jit, open_device, where
 from cltrain.engine.backend import Amp
 from cltrain.engine.graph.ranks import sum_over_ranks
 from cltrain.engine.graph.tensor import origin, placeholder
 from cltrain.engine.tracing import Step
-from cltrain.model.checkpoint import Checkpoint
-from cltrain.model.evaluation import Evaluator
-from cltrain.model.experiment import Experiment
-from cltrain.model.factory import resolve
-from cltrain.model.ids import check_dataset_ids
-from cltrain.model.pipeline import Pipeline
-from cltrain.model.ranks import ALONE, Ranks
-from cltrain.model.review import review_training
-from cltrain.model.starting import prepare_start
-from cltrain.model.totals import Totals
+from cltrain.experiment.config import Experiment
+from cltrain.experiment.factory import resolve
+from cltrain.experiment.ids import check_dataset_ids
+from cltrain.experiment.pipeline import Pipeline
+from cltrain.experiment.review import review_training
+from cltrain.inference.evaluation import Evaluator
+from cltrain.inference.totals import Totals
 from cltrain.nn.batch import Batch
 from cltrain.nn.network import Forward
 from cltrain.optim import loss_scale
@@ -34,6 +33,7 @@ from cltrain.spec.problems import Place
 from cltrain.spec.reader import read_text
 from cltrain.training import accumulation
 from cltrain.training.ranks.fitness import agreed_amp, check_shares
+from cltrain.training.starting import prepare_start
 from cltrain.training.update import STEP, Update
 
 Tensors = Mapping[str, Tensor]

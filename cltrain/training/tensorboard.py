@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from cltrain.model.checkpoint import Epoch
-from cltrain.model.train_section import TrainSection
+from cltrain.checkpoint.format import Epoch
+from cltrain.experiment.train_section import TrainSection
 
 FOLDER, _NAME = "tensorboard", "events.out.tfevents.{}.cltrain"
 _log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from cltrain.engine.opencl.tuned import write_tuned
 from cltrain.engine.opencl.tuner import Finding, problems_of, tune
 from cltrain.engine.tracing import with_precision
 from cltrain.errors import InputError, RunError
-from cltrain.model.experiment import Experiment
+from cltrain.experiment.config import Experiment
 from cltrain.training.bench import benchmark
 from cltrain.training.step import prepare_step
 

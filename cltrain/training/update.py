@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from cltrain.engine import State, Tensor, equal, is_finite, where
 from cltrain.engine.backend import Amp
-from cltrain.model.experiment import Experiment
-from cltrain.model.pipeline import WEIGHTS
+from cltrain.experiment.config import Experiment
+from cltrain.experiment.pipeline import WEIGHTS
 from cltrain.nn.network import Network
 from cltrain.optim import loss_scale
 from cltrain.optim.averages import gathered_share, log_decay

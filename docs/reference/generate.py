@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from cltrain.data.section import DataSection
-from cltrain.model.experiment import Experiment
-from cltrain.model.schema import LAYER_LISTS, stock_options
-from cltrain.model.train_section import EarlyStopping, TrainSection
+from cltrain.experiment.config import Experiment
+from cltrain.experiment.json_schema import LAYER_LISTS, stock_options
+from cltrain.experiment.train_section import EarlyStopping, TrainSection
 from cltrain.nn.blocks import Block, Pretrained
 from cltrain.nn.stock import architectures
 from cltrain.optim.groups import Group

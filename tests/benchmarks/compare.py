@@ -15,7 +15,7 @@ from pathlib import Path
 
 from cltrain.engine.devices import choose_device
 from cltrain.errors import CltrainError
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
 from cltrain.training.bench import ROUNDS
 from tests.benchmarks.sides import TORCH_MODES
 from tests.benchmarks.stages import CORES, ROOT, Side, cores_for_each, timed

@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 
 from cltrain.engine import open_device
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
 from cltrain.training.bench import seconds_per_step
 from cltrain.training.step import prepare_step
 

@@ -20,9 +20,9 @@ import torch
 from safetensors.torch import load_file
 
 import cltrain
-from cltrain.model.experiment import load_experiment
-from cltrain.model.starting import prepare_start
-from cltrain.nn.pretrained import hub
+from cltrain.experiment.config import load_experiment
+from cltrain.interop.huggingface import hub
+from cltrain.training.starting import prepare_start
 from tests.peers.resnets import normalized, resnet
 
 BATCH_SIZE, WEIGHT_DECAY = 32, 0.01

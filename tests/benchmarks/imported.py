@@ -13,7 +13,7 @@ import onnx
 from onnx import helper
 
 from cltrain.engine import open_device
-from cltrain.model.experiment import parse_experiment
+from cltrain.experiment.config import parse_experiment
 from cltrain.training import bench
 
 NATIVE = "[resnet18, global_avg_pool, dense: $outputs]"

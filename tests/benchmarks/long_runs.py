@@ -15,7 +15,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
 from cltrain.training.listener import Listener
 from cltrain.training.loop import Training
 from cltrain.training.run_folder import create_run

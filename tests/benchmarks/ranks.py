@@ -18,10 +18,10 @@ from pathlib import Path
 
 import numpy as np
 
+from cltrain.checkpoint.format import read_checkpoint
+from cltrain.data.ranks import ALONE, Ranks
 from cltrain.engine import open_device
-from cltrain.model.checkpoint import read_checkpoint
-from cltrain.model.experiment import load_experiment
-from cltrain.model.ranks import ALONE, Ranks
+from cltrain.experiment.config import load_experiment
 from cltrain.training import loop
 from cltrain.training.bench import median_seconds, seconds_for
 from cltrain.training.ranks import joining, placement

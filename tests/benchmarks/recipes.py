@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import cltrain
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
 from cltrain.training import loop
 from tests.benchmarks.recipe_trials import TRIALS, Files
 from tests.benchmarks.stages import ROOT, Side, cores_for_each, sharing, timed

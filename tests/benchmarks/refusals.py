@@ -26,7 +26,7 @@ print(status, used.ru_utime + used.ru_stime, used.ru_maxrss / (2**20 if sys.plat
 def main():
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parents[2])}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled already.
-    warm_up = [sys.executable, "-c", "import cltrain.cli, cltrain.model.checking, cltrain.model.trained"]
+    warm_up = [sys.executable, "-c", "import cltrain.cli, cltrain.training.checking, cltrain.inference.model"]
     subprocess.run(warm_up, env=environment, check=True)
     print(f"{'case':28}status  seconds  of CPU    MB")
     for name in sys.argv[1:] or CASES:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cltrain.engine import open_device
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
 from cltrain.training import bench
 from tests.benchmarks.stages import sharing
 

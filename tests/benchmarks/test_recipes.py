@@ -105,8 +105,8 @@ def test_both_sides_of_time_to_accuracy_train(data, tmp_path, monkeypatch, capsy
 
 
 def test_pytorchs_resnet9_is_the_recipes(torch):
-    from cltrain.model.experiment import load_experiment
-    from cltrain.model.factory import build_network
+    from cltrain.experiment.config import load_experiment
+    from cltrain.experiment.factory import build_network
     from tests.peers.cifar10_recipe import resnet9
     from tests.peers.pair import match_weights
 

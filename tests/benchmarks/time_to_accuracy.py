@@ -15,8 +15,8 @@ from pathlib import Path
 
 from cltrain.data.dataset import load_splits
 from cltrain.engine.devices import choose_device
-from cltrain.model.evaluation import Evaluator
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
+from cltrain.inference.evaluation import Evaluator
 from cltrain.training import loop
 from cltrain.training.bench import seconds_for
 from tests.benchmarks.recipe_trials import Files

@@ -4,8 +4,8 @@ import numpy as np
 
 from cltrain.engine import grad
 from tests.catalogue.running import assert_close, run
-from tests.formats.onnx_import.files import draw, exported
-from tests.formats.onnx_import.torchvision_files import lively
+from tests.interop.onnx_import.files import draw, exported
+from tests.interop.onnx_import.torchvision_files import lively
 from tests.nn.networks import network_of
 
 COVERS = {"layer": ["onnx"]}

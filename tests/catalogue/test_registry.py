@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-import cltrain.model.experiment  # noqa: F401  (Registers every component.)
+import cltrain.experiment.config  # noqa: F401  (Registers every component.)
 from cltrain.spec.component import _registries, all_components
 
 # A source computes nothing that a peer could; tests/data/sources reads real files with each.

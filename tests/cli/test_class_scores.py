@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cltrain
-from tests.training.report.kinds import DENSE, PIXELWISE, arrays
+from tests.report.kinds import DENSE, PIXELWISE, arrays
 
 X = np.random.default_rng(2).normal(size=(90, 4, 4, 2)).astype("f4")
 NOISY = X[..., 0] + np.sin(9 * X[..., 1])

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import cltrain
+from cltrain.checkpoint.format import read_checkpoint
 from cltrain.cli import main
 from cltrain.data.sources import Random
 from cltrain.engine.backend import KernelTime
 from cltrain.engine.reference.device import NumpyDevice, NumpyProgram
-from cltrain.model.checkpoint import read_checkpoint
 from cltrain.training import bench, loop
 from tests.tiny import write_tiny
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
 from cltrain.spec import shipped
 
 CHECKOUT = Path(__file__).parents[2]

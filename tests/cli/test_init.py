@@ -5,8 +5,8 @@ import numpy as np
 import openpyxl
 import pytest
 
-from cltrain.data.proposals.networks import MANY
-from cltrain.nn.pretrained import hub
+from cltrain.interop.huggingface import hub
+from cltrain.scaffold.networks import MANY
 from tests.photos import class_folders, photo, save, scene
 from tests.sales import sales
 

@@ -10,8 +10,8 @@ from PIL import Image
 
 import cltrain
 from cltrain.errors import InputError
-from cltrain.model.experiment import load_experiment
-from cltrain.model.starting import prepare_start
+from cltrain.experiment.config import load_experiment
+from cltrain.training.starting import prepare_start
 from tests.netcl_files import (
     CNN,
     FLATTEN,

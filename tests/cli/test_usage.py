@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 import cltrain
-from cltrain.model.experiment import parse_experiment
+from cltrain.experiment.config import parse_experiment
 from tests.tiny import CONFIG
 
 

@@ -9,8 +9,8 @@ from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.engine.tracing import with_precision
 from cltrain.errors import InputError
-from cltrain.model.evaluation import Evaluator
-from cltrain.model.experiment import load_experiment, parse_experiment
+from cltrain.experiment.config import load_experiment, parse_experiment
+from cltrain.inference.evaluation import Evaluator
 from cltrain.training.loop import fit
 from cltrain.training.step import prepare_step
 from tests.catalogue.running import run

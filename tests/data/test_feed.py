@@ -6,8 +6,8 @@ import pytest
 from cltrain.data import feed
 from cltrain.engine import open_device
 from cltrain.errors import InputError
-from cltrain.model.evaluation import Evaluator
-from cltrain.model.experiment import parse_experiment
+from cltrain.experiment.config import parse_experiment
+from cltrain.inference.evaluation import Evaluator
 from cltrain.training.loop import fit
 from cltrain.training.step import prepare_step
 from cltrain.training.update import STEP

@@ -80,7 +80,7 @@ EXTENDED = """
 from cltrain.cli import main
 from cltrain.engine import conv2d, grad, open_device
 from cltrain.engine.graph.ops import atan
-from cltrain.formats.onnx.exporter.operators import PRIMITIVE_RULES
+from cltrain.interop.onnx.exporter.operators import PRIMITIVE_RULES
 from tests.engine.compare import check, normal_arrays
 
 def passes(t):

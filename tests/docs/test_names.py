@@ -8,7 +8,7 @@ import typer
 
 from cltrain.cli import app
 from cltrain.errors import InputError
-from cltrain.model.experiment import load_experiment, parse_experiment
+from cltrain.experiment.config import load_experiment, parse_experiment
 from cltrain.spec.shipped import shipped_names
 from tests.docs.pages import PAGES, ROOT, blocks, changed_files, commands, is_override, prose, read
 

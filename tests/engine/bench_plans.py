@@ -5,7 +5,7 @@ from pathlib import Path
 from cltrain.engine import open_device
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.tracing import with_precision
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
 from cltrain.training.step import prepare_step
 
 BENCH = Path(__file__).parents[2] / "configs" / "bench"

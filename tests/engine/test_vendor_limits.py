@@ -9,7 +9,7 @@ from cltrain.engine.checkup.checks import checks_for
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl import launch_list
-from cltrain.model.experiment import parse_experiment
+from cltrain.experiment.config import parse_experiment
 from cltrain.training.step import prepare_step
 from tests.engine.bench_plans import bench_graph
 from tests.engine.compare import assert_close, check, normal_arrays

@@ -9,9 +9,9 @@ import pytest
 from cltrain.cli import main
 from cltrain.data.sources import FashionMnistSample
 from cltrain.errors import InputError
-from cltrain.model.checking import check_config
-from cltrain.model.evaluation import Evaluator
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
+from cltrain.inference.evaluation import Evaluator
+from cltrain.training.checking import check_config
 from cltrain.training.step import prepare_step
 from tests.training.runs import compiled, run_into
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from cltrain.model.experiment import load_experiment, parse_experiment
-from cltrain.model.factory import build_network
+from cltrain.experiment.config import load_experiment, parse_experiment
+from cltrain.experiment.factory import build_network
 from cltrain.spec.problems import ConfigError
 
 CONFIGS = Path(__file__).parents[2] / "configs"

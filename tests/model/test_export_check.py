@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 from cltrain.errors import RunError
-from cltrain.model.export import onnx_check, onnx_file, weights
+from cltrain.inference.export import onnx_check, onnx_file, weights
 from tests.exports import lively_model
 from tests.sales import config, reviews, sales, write_table
 

@@ -9,7 +9,7 @@ import pytest
 
 from cltrain.data.sources import Cifar10, Cifar100, mnist
 from cltrain.data.sources.base import Source
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
 from tests.data.sources.test_downloaded_sets import archive
 from tests.data.sources.test_fashion_mnist import idx
 from tests.exports import assert_onnx_matches_predict, lively_model

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import cltrain
+from cltrain.checkpoint.format import FORMAT_VERSION
 from cltrain.cli import main
-from cltrain.model.checkpoint import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "format_1"
 

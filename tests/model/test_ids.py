@@ -3,7 +3,7 @@ import pytest
 
 import cltrain
 from cltrain.errors import InputError
-from cltrain.model.checking import check_config
+from cltrain.training.checking import check_config
 
 CONFIG = """\
 device: numpy

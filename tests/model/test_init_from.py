@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cltrain
-from cltrain.model.checkpoint import read_checkpoint
+from cltrain.checkpoint.format import read_checkpoint
 from tests.training.runs import assert_same_run
 
 CONFIG = """\

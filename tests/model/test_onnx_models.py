@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import cltrain
-from tests.formats.onnx_import.files import assert_matches, backbone, draw, parsed, peer_outputs, saved
+from tests.interop.onnx_import.files import assert_matches, backbone, draw, parsed, peer_outputs, saved
 from tests.photos import class_folders, photo, scene
 
 X = draw(5, 3, 8, 8) + 2 * draw(5, 3, 1, 1)

@@ -5,10 +5,10 @@ from cltrain.engine import jit
 from cltrain.engine.compiler.precision import only_rounded
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.tracing import with_precision
-from cltrain.model.experiment import parse_experiment
-from cltrain.model.pipeline import put_weights
-from cltrain.model.prediction.predictor import Predictor
-from cltrain.model.starting import prepare_start
+from cltrain.experiment.config import parse_experiment
+from cltrain.experiment.pipeline import put_weights
+from cltrain.inference.prediction.predictor import Predictor
+from cltrain.training.starting import prepare_start
 
 CONFIG = """\
 data: {source: {random: {shape: [6, 8], classes: 3, samples: 8}}, validation: 0, transforms: []}

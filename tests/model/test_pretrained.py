@@ -14,10 +14,10 @@ import pytest
 from safetensors.numpy import save_file
 
 import cltrain
-from cltrain.model.checkpoint import read_checkpoint
+from cltrain.checkpoint.format import read_checkpoint
+from cltrain.interop.huggingface import hub
 from cltrain.nn import stock
 from cltrain.nn.blocks import Block
-from cltrain.nn.pretrained import hub
 from tests.training.runs import assert_same_run
 
 CAN_FETCH = hub.can_fetch  # The `cli` fixture replaces it.

@@ -1,7 +1,7 @@
 import pytest
 
 from cltrain.errors import InputError
-from cltrain.model.checking import check_config
+from cltrain.training.checking import check_config
 from tests.tiny import write_tiny
 
 

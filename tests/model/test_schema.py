@@ -7,8 +7,8 @@ from jsonschema import Draft7Validator
 
 from cltrain.cli import main
 from cltrain.errors import InputError
-from cltrain.model.experiment import load_experiment, parse_experiment
-from cltrain.model.schema import config_schema
+from cltrain.experiment.config import load_experiment, parse_experiment
+from cltrain.experiment.json_schema import config_schema
 from cltrain.spec.component import all_components
 from cltrain.spec.problems import Place
 from cltrain.spec.reader import read_text

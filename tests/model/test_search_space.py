@@ -5,10 +5,10 @@ import jsonschema
 import pytest
 import yaml
 
-from cltrain.model.schema import config_schema
-from cltrain.model.search_space import load_search_space
+from cltrain.experiment.json_schema import config_schema
+from cltrain.experiment.search_space import load_search_space
+from tests.sweep.studies import write_search
 from tests.tiny import CONFIG
-from tests.training.sweep.studies import write_search
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from PIL import Image
 
 import cltrain
 from cltrain.errors import InputError
-from cltrain.model.checking import check_config
-from cltrain.model.prediction.files import Predictions, check_request
+from cltrain.inference.prediction.files import Predictions, check_request
+from cltrain.training.checking import check_config
 from tests.arrays import LAYER_LINE, train, write
 
 RANDOM = np.random.default_rng(0)

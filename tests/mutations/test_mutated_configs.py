@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import cltrain
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
 from cltrain.spec.writer import write_text
 from tests.mutations.rounds import ODD, check_each, command, damaged, slots
 

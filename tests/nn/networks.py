@@ -4,8 +4,8 @@ import numpy as np
 
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
-from cltrain.model.experiment import parse_experiment
-from cltrain.model.factory import build_network
+from cltrain.experiment.config import parse_experiment
+from cltrain.experiment.factory import build_network
 
 
 def experiment_of(text):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cltrain.data.description import DataDescription
-from cltrain.model.factory import build_objective
+from cltrain.experiment.factory import build_objective
 from cltrain.spec.problems import ConfigError
 from tests.nn.networks import experiment_of, network_of, random_weights, run, samples
 

@@ -6,7 +6,7 @@ import pytest
 from cltrain.engine import grad
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
-from tests.formats.test_onnx import assert_network_exports
+from tests.interop.test_onnx_export import assert_network_exports
 from tests.nn.networks import network_of, random_weights, run
 
 IDS = np.array([[3, 1, 4, 1, 5], [2, 6, 0, 0, 0], [0, 0, 5, 3, 1], [0, 0, 0, 0, 0]], "f4")

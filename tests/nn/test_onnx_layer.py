@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import cltrain
-from cltrain.model.checkpoint import read_checkpoint
-from tests.formats.onnx_import.files import backbone, draw, parsed, peer_outputs, saved
-from tests.formats.onnx_import.test_exporters import keras_model
+from cltrain.checkpoint.format import read_checkpoint
+from tests.interop.onnx_import.files import backbone, draw, parsed, peer_outputs, saved
+from tests.interop.onnx_import.test_exporters import keras_model
 from tests.nn.networks import network_of
 from tests.photos import TINY, class_folders
 

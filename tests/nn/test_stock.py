@@ -5,8 +5,8 @@ import dataclasses
 import pytest
 
 from cltrain.errors import InputError
-from cltrain.model.experiment import parse_experiment
-from cltrain.model.factory import build_network
+from cltrain.experiment.config import parse_experiment
+from cltrain.experiment.factory import build_network
 from cltrain.nn import stock
 from cltrain.nn.blocks import Block
 from tests.nn.networks import experiment_of, network_of

@@ -1,8 +1,8 @@
 import pytest
 
 from cltrain.errors import InputError
-from cltrain.model.checking import check_config
 from cltrain.optim.optimizers import Optimizer
+from cltrain.training.checking import check_config
 from tests.tiny import CONFIG, tiny
 
 WEIGHTS = ["conv2d_1/kernel", "body.conv2d_1/kernel", "body.norm/beta", "head/kernel", "head/bias"]

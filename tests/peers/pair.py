@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from cltrain.model.experiment import load_experiment
-from cltrain.model.pipeline import WEIGHTS
+from cltrain.experiment.config import load_experiment
+from cltrain.experiment.pipeline import WEIGHTS
 from cltrain.training.step import prepare_step
 from tests.peers.held_out_twins import HELD_OUT_TWINS, ClassTokenAndPositions
 from tests.peers.twins import TWINS, Parts, SelfAttention, optimizer_for, torch_batch

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cltrain.model.experiment import load_experiment
-from cltrain.model.factory import build_network
+from cltrain.experiment.config import load_experiment
+from cltrain.experiment.factory import build_network
 
 BENCH = Path(__file__).resolve().parents[2] / "configs" / "bench"
 SMALL = ["awkward", "cnn", "mlp", "resnet18"]

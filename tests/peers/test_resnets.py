@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 
 from cltrain.errors import CltrainError
-from cltrain.model.experiment import parse_experiment
-from cltrain.model.prediction.predictor import Predictor
-from cltrain.model.starting import prepare_start
-from cltrain.nn.pretrained import hub
+from cltrain.experiment.config import parse_experiment
+from cltrain.inference.prediction.predictor import Predictor
+from cltrain.interop.huggingface import hub
+from cltrain.training.starting import prepare_start
 
 CONFIG = """
 data: {{source: {{arrays: '{data}'}}, validation: 0}}

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
-from cltrain.model.checkpoint import read_checkpoint
+from cltrain.checkpoint.format import read_checkpoint
 from cltrain.training.listener import Listener
 from cltrain.training.loop import Training
 from cltrain.training.run_folder import create_run

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from cltrain.checkpoint.format import read_checkpoint
 from cltrain.cli import main
 from cltrain.errors import RunError
-from cltrain.model.checkpoint import read_checkpoint
-from cltrain.model.experiment import parse_experiment
+from cltrain.experiment.config import parse_experiment
 from cltrain.training.listener import Listener
 from cltrain.training.loop import fit
 from tests.tiny import tiny

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import cltrain
+from cltrain.checkpoint.format import read_checkpoint
 from cltrain.errors import InputError, RunError
-from cltrain.model.checkpoint import read_checkpoint
-from cltrain.model.experiment import load_experiment
-from cltrain.model.trained import Model
+from cltrain.experiment.config import load_experiment
+from cltrain.inference.model import Model
 from cltrain.training import loop, saver
 from cltrain.training.listener import Listener
 from cltrain.training.loop import fit
@@ -209,7 +209,7 @@ def test_a_closed_terminal_saves_the_run(handler, steps):
 
 def test_from_python_ctrl_c_saves_and_then_raises(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "POLL_SECONDS", 0)
-    monkeypatch.setattr("cltrain.training.report.reporter.Reporter", lambda: InterruptAt(2))
+    monkeypatch.setattr("cltrain.report.reporter.Reporter", lambda: InterruptAt(2))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         cltrain.fit(write_tiny(tmp_path), out="run")

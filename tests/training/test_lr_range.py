@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cltrain.model.experiment import parse_experiment
+from cltrain.experiment.config import parse_experiment
 from cltrain.training.lr_range import Curve, range_test
 from tests.tiny import write_tiny
 

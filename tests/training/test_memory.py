@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from cltrain.data.ranks import Ranks
 from cltrain.errors import TooLarge
-from cltrain.model.ranks import Ranks
 from cltrain.training import loop, memory, step
 from tests.tiny import tiny
 from tests.training.runs import compiled, run_into

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import cltrain
+from cltrain.checkpoint.format import read_checkpoint
 from cltrain.cli import main
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.opencl.tuned import from_entries
 from cltrain.errors import InputError, RunError
-from cltrain.model.checkpoint import read_checkpoint
 from cltrain.training import loop, saver
 from cltrain.training.resuming import resume
 from tests.tiny import tiny, write_tiny

@@ -7,7 +7,7 @@ of a deep model far, so the portable 16-bit schedules show how far from float32 
 import numpy as np
 import pytest
 
-from cltrain.model.experiment import load_experiment
+from cltrain.experiment.config import load_experiment
 from cltrain.training import bench
 from tests.benchmarks.compare import CONFIGS
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from cltrain.engine import Tensor
 from cltrain.engine.graph.tensor import origin
 from cltrain.errors import ShapeError
+from cltrain.interop.huggingface.backbone import Backbone, source_of
 from cltrain.nn.blocks import Block, Pretrained
 from cltrain.nn.building.limits import DEEPEST, MOST_OPTION_VALUES, GivenUp, Tally
 from cltrain.nn.building.names import Names
@@ -21,7 +22,6 @@ from cltrain.nn.building.site import Site
 from cltrain.nn.building.trace import LayerRow, Trace
 from cltrain.nn.layer import Layer, Placement, show_shape
 from cltrain.nn.layers.embedding import CategoryEmbedding
-from cltrain.nn.pretrained.backbone import Backbone, source_of
 from cltrain.nn.stock import architectures, find_stock
 from cltrain.spec import reader
 from cltrain.spec.component import split_component

@@ -7,7 +7,6 @@ from cltrain.nn.layers import (  # noqa: F401
     core,
     dropout,
     embedding,
-    imported,
     joins,
     normalization,
     pooling,

@@ -2,10 +2,10 @@
 
 import logging
 
+from cltrain.data.ranks import Ranks
 from cltrain.engine import Device
 from cltrain.engine.backend import Amp
-from cltrain.model.experiment import Experiment
-from cltrain.model.ranks import Ranks
+from cltrain.experiment.config import Experiment
 from cltrain.nn.network import Network
 
 _log = logging.getLogger(__name__)

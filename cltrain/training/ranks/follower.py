@@ -3,9 +3,9 @@
 import math
 from contextlib import suppress
 
+from cltrain.checkpoint.format import Epoch
+from cltrain.data.ranks import Ranks
 from cltrain.engine import open_device
-from cltrain.model.checkpoint import Epoch
-from cltrain.model.ranks import Ranks
 from cltrain.training.divergence import diagnose
 from cltrain.training.interrupts import Stopped
 from cltrain.training.kernel_choices import with_choices

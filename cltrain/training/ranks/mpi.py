@@ -17,9 +17,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from cltrain.data.ranks import Ranks, Value
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError, RunError
-from cltrain.model.ranks import Ranks, Value
 from cltrain.training.ranks import placement
 
 _EAGER_SECONDS, _LONGEST_NAP = 3e-4, 5e-3

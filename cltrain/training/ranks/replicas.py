@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from cltrain.checkpoint.format import Checkpoint, Fingerprint, RunRecord
+from cltrain.data.ranks import Ranks
 from cltrain.engine import Device, State
 from cltrain.errors import InputError
-from cltrain.model.checkpoint import Checkpoint, Fingerprint, RunRecord
-from cltrain.model.experiment import Experiment
-from cltrain.model.ranks import Ranks
+from cltrain.experiment.config import Experiment
 from cltrain.spec.plugins import load_plugins
 
 if TYPE_CHECKING:

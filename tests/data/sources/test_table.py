@@ -6,7 +6,7 @@ from PIL import Image
 
 from cltrain.data.dataset import load_dataset
 from cltrain.errors import InputError
-from cltrain.model.pipeline import build_pipeline
+from cltrain.experiment.pipeline import build_pipeline
 from tests.sales import config, reviews, sales, write_table
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.model.experiment import parse_experiment
+from cltrain.experiment.config import parse_experiment
 from cltrain.training import loop
 from cltrain.training.ranks import follower, replicas
 

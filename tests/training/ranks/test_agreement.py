@@ -5,8 +5,8 @@ import subprocess
 import numpy as np
 import pytest
 
+from cltrain.checkpoint.format import read_checkpoint
 from cltrain.engine.devices import list_devices
-from cltrain.model.checkpoint import read_checkpoint
 from cltrain.training import loop
 from tests.training.ranks.cases import CASES, experiment
 from tests.training.ranks.processes import environment, under_mpiexec

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import cltrain
-from cltrain.model.checkpoint import read_checkpoint
+from cltrain.checkpoint.format import read_checkpoint
 from tests.training.ranks.cases import CONFIG
 from tests.training.ranks.processes import alive_with, environment, under_mpiexec, wait_until
 from tests.training.runs import arrays, assert_same_run, contents

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from cltrain.cli import main
+from cltrain.data.ranks import Ranks
 from cltrain.errors import InputError
-from cltrain.model.ranks import Ranks
 from cltrain.training.ranks import joining, placement
 from cltrain.training.step import prepare_step
 from tests.tiny import tiny, write_tiny

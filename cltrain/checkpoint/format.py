@@ -1,0 +1,158 @@
+"""Checkpoints: all that predicting and resuming need, laid out as docs/checkpoints.md says."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from cltrain.data.description import DataDescription
+from cltrain.data.transforms import Transform
+from cltrain.engine.backend import Amp
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+from cltrain.experiment.config import Experiment, parse_experiment
+from cltrain.experiment.pipeline import WEIGHTS
+from cltrain.formats.hdf5 import Entries, read_hdf5, write_hdf5
+from cltrain.nn.kept import Kept
+
+FORMAT, FORMAT_VERSION = "cltrain", 1
+_RECORD, _STATE, _KEPT = "training/record", "training/state/", "kept/"
+
+
+class Epoch(BaseModel):
+    """A row of metrics.csv."""
+
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    epoch: int
+    step: int
+    lr: float
+    metrics: dict[str, float]
+
+
+class Fingerprint(BaseModel):
+    """Tells whether a split has changed."""
+
+    model_config = ConfigDict(frozen=True)
+
+    samples: int
+    checksum: int
+
+
+class KernelChoices(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    driver: str
+    """A digest of the device's name and its driver's version."""
+    schedules: dict[str, dict[str, Any]]
+
+
+class RunRecord(BaseModel):
+    """What the host knows of a run so far."""
+
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    device: str
+    amp: Amp
+    overrides: tuple[str, ...]
+    splits: dict[str, Fingerprint]
+    steps_per_epoch: int
+    monitor: str
+    kernels: KernelChoices | None = None
+    ranks: int = 1
+    best_score: float | None = None
+    best_epoch: int | None = None
+    history: tuple[Epoch, ...] = ()
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    record: RunRecord
+    arrays: Mapping[str, Array]
+    """All that a step changes beside the weights, by its name in the step's state."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    experiment: Experiment
+    description: DataDescription
+    transforms: Sequence[Transform]
+    weights: Mapping[str, Array]
+    """By `layer/weight`."""
+    training: TrainingState | None = None
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    write_hdf5(path, *checkpoint_content(checkpoint))
+
+
+def checkpoint_content(checkpoint: Checkpoint) -> tuple[dict[str, str | int], Entries]:
+    """The file's attributes and datasets."""
+    entries: dict[str, Array | str] = {
+        "config": checkpoint.experiment.to_yaml(),
+        "data": checkpoint.description.model_dump_json(),
+        "transforms": json.dumps([transform.to_config() for transform in checkpoint.transforms]),
+        **{WEIGHTS + name: array for name, array in checkpoint.weights.items()},
+        **{
+            _KEPT + name: np.frombuffer(each, np.uint8)
+            for name, each in checkpoint.experiment.kept.contents.items()
+        },
+    }
+    if checkpoint.training:
+        entries[_RECORD] = checkpoint.training.record.model_dump_json()
+        entries |= {_STATE + name: array for name, array in checkpoint.training.arrays.items()}
+    return {"format": FORMAT, "format_version": FORMAT_VERSION}, entries
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    _, entries = read_hdf5(path, _check_format)
+    try:
+        training = None
+        if _RECORD in entries:
+            record = RunRecord.model_validate_json(_text(entries, _RECORD))
+            training = TrainingState(record, _arrays_under(entries, _STATE))
+        kept = Kept(
+            {name: each.tobytes() for name, each in _arrays_under(entries, _KEPT).items()}, sealed=True
+        )
+        return Checkpoint(
+            parse_experiment(_text(entries, "config"), f"{path}:/config").keeping(kept),
+            DataDescription.model_validate_json(_text(entries, "data")).checked(),
+            tuple(Transform.parse(entry) for entry in json.loads(_text(entries, "transforms"))),
+            _arrays_under(entries, WEIGHTS),
+            training,
+        )
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{path}: cannot use this checkpoint: {error}") from error
+
+
+def _check_format(path: Path, attributes: Mapping[str, Any]) -> None:
+    version = attributes.get("format_version")
+    if str(attributes.get("format")) != FORMAT or not isinstance(version, np.integer):
+        raise InputError(
+            f"{path}: expected a checkpoint that cltrain wrote, found another program's HDF5 file, "
+            "or a damaged one."
+        )
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: its format is version {version}, and this cltrain reads up to {FORMAT_VERSION}. "
+            "Upgrade cltrain."
+        )
+
+
+def _text(entries: Entries, name: str) -> str:
+    text = entries.get(name)
+    if not isinstance(text, str):
+        raise ValueError(f"it lacks the text /{name}.")
+    return text
+
+
+def _arrays_under(entries: Entries, prefix: str) -> dict[str, Array]:
+    return {
+        name.removeprefix(prefix): np.asarray(value)
+        for name, value in entries.items()
+        if name.startswith(prefix)
+    }

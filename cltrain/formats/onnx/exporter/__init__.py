@@ -1,5 +1,0 @@
-"""ONNX, written from the engine's graphs, so that a new layer needs no exporter."""
-
-from cltrain.formats.onnx.exporter.convert import to_onnx
-
-__all__ = ["to_onnx"]

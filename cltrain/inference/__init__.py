@@ -1,0 +1,1 @@
+"""Loading a model, and predicting, evaluating and exporting with it."""

@@ -1,0 +1,39 @@
+"""A netcl model file as a checkpoint."""
+
+from pathlib import Path
+
+from cltrain.checkpoint.format import Checkpoint
+from cltrain.data.imported import Scaling
+from cltrain.inference.imported.made_up import imported_checkpoint, with_scaling
+from cltrain.interop.netcl.files import read_model
+from cltrain.interop.netcl.layers import Linear
+from cltrain.interop.netcl.translate import TO_CHANNELS_LAST, translate_layers, translate_weights
+
+_UNIT = Scaling(mean=(0,), std=(255,), words="scaled to 0..1, as by netcl's to_float")
+_CIFAR = Scaling(
+    mean=(125.307, 122.961, 113.8575),
+    std=(51.5865, 50.847, 51.255),
+    words="scaled to 0..1 and normalised as by netcl's filters for CIFAR-10",
+)
+
+
+def open_netcl(path: Path) -> Checkpoint:
+    model = read_model(path)
+    layers, weights, shape = translate_layers(model), translate_weights(model), model.shapes.input
+    if len(shape) == 1:
+        return imported_checkpoint(path, layers, weights, shape)
+    if linear := next((layer for layer in model.layers if isinstance(layer, Linear)), None):
+        # Images of several sizes fit the weights. This refuses the others.
+        layers[layers.index("flatten")] = {"reshape": [linear.in_features]}
+    saved = imported_checkpoint(path, [TO_CHANNELS_LAST, *layers], weights, shape, True, free_axes=(1, 2))
+    return with_scaling(saved, (_CIFAR if shape == (3, 32, 32) else _UNIT) if shape[0] in (1, 3) else None)
+
+
+def taking_channels_last(path: Path, saved: Checkpoint) -> Checkpoint:
+    """A netcl model without the layer that reorders its input, and any other model as it is."""
+    about, (first, *layers) = saved.description.imported, saved.experiment.model
+    if not about or not about.channels_first or first != TO_CHANNELS_LAST:
+        return saved
+    channels, *sides = saved.description.input_shape
+    layers = layers[:-1] if about.output_shape else layers
+    return with_scaling(imported_checkpoint(path, layers, saved.weights, (*sides, channels)), about.scaling)

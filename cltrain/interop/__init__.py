@@ -1,0 +1,1 @@
+"""Other programs' models, and the layers that wrap them."""

@@ -1,0 +1,75 @@
+"""Pairs a block's weights with the tensors of a file that has PyTorch's names and layouts."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.errors import InputError
+from cltrain.interop.huggingface.safetensors_reader import read_floats, read_shapes
+from cltrain.spec.problems import listed
+
+_IN_PYTORCH = {
+    "kernel": "weight",
+    "gamma": "weight",
+    "beta": "bias",
+    "moving_mean": "running_mean",
+    "moving_variance": "running_var",
+}
+
+
+def read_matching(path: Path, wanted: Mapping[str, Shape], head: str | None) -> dict[str, Array]:
+    """`wanted` is by `layer/weight`, within the block. The file may have nothing else but its `head`."""
+    stored = read_shapes(path)
+    keys = {name: _key(name) for name in wanted}
+    wrapper = _wrapper(list(stored), list(keys.values()))
+    keys = {name: wrapper + key for name, key in keys.items()}
+    needed = {key: tuple(wanted[name][a] for a in _order(wanted[name])) for name, key in keys.items()}
+    old_head = (f"{wrapper}{head}.",) if head else ()
+    faults = {
+        "missing": [key for key in needed if key not in stored],
+        "of another shape": [
+            f"{key} is {stored[key]}, not {shape}"
+            for key, shape in needed.items()
+            if stored.get(key, shape) != shape
+        ],
+        "for no layer": [
+            key
+            for key in stored
+            if key not in needed and not key.startswith(old_head) and not key.endswith(".num_batches_tracked")
+        ],
+    }
+    _refuse(path, faults, "Check that it is for this architecture, with torchvision's or timm's names.")
+    arrays = read_floats(path, needed)
+    faults = {
+        "not finite": [key for key in needed if not np.isfinite(arrays[key]).all()],
+        "negative": [key for key in needed if key.endswith(".running_var") and (arrays[key] < 0).any()],
+    }
+    _refuse(path, faults, "The file is damaged, or its training diverged.")
+    return {name: arrays[key].transpose(np.argsort(_order(wanted[name]))) for name, key in keys.items()}
+
+
+def _key(name: str) -> str:
+    """layer2_0.bn1/gamma is layer2.0.bn1.weight."""
+    layer, _, weight = name.rpartition("/")
+    return ".".join([re.sub(r"_(?=\d+(\.|$))", ".", layer), _IN_PYTORCH.get(weight, weight)])
+
+
+def _order(shape: Shape) -> tuple[int, ...]:
+    """Our axes, (*window, inputs, outputs), in PyTorch's order: (outputs, inputs, *window)."""
+    rank = len(shape)
+    return (rank - 1, rank - 2, *range(rank - 2)) if rank > 1 else tuple(range(rank))
+
+
+def _wrapper(stored: Sequence[str], keys: Sequence[str]) -> str:
+    """What wrappers of the model have put before every name, such as DataParallel's 'module.'."""
+    found = (name.removesuffix(key) for key in keys[:3] for name in stored if name.endswith(f".{key}"))
+    return next((prefix for prefix in found if all(name.startswith(prefix) for name in stored)), "")
+
+
+def _refuse(path: Path, faults: Mapping[str, Sequence[str]], advice: str) -> None:
+    lines = [f"{len(names)} {what}: {listed(names)}" for what, names in faults.items() if names]
+    if lines:
+        raise InputError("\n  ".join([f"the tensors of {path} do not fit.", *lines, advice]))

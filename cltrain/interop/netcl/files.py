@@ -1,0 +1,117 @@
+"""netcl's two files: a layer list in JSON, and a model, which is that list and its arrays in an .npz."""
+
+import json
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+from cltrain.formats.arrays import read_arrays
+from cltrain.formats.compressed import check_zip_members
+from cltrain.formats.hdf5 import MOST_RATIO
+from cltrain.interop.netcl.layers import NetclLayer, parse_layers
+from cltrain.interop.netcl.shapes import Shapes, infer_shapes
+
+META, VERSION = "__netcl_meta__", 2
+_MOST_JSON_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class NetclModel:
+    layers: Sequence[NetclLayer]
+    shapes: Shapes
+    arrays: Mapping[str, Array]
+    """By `<layer index>:<name>`. A layer list has none."""
+
+
+def is_model(path: Path) -> bool:
+    """netcl saves under any name."""
+    if not path.is_file():  # Opening a pipe would wait.
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return f"{META}.npy" in archive.namelist()
+    except Exception:  # A damaged archive raises many kinds.
+        return False
+
+
+def read_layer_list(path: Path) -> NetclModel:
+    try:
+        with path.open("rb") as file:
+            layers = parse_layers(_json(file.read(_MOST_JSON_BYTES + 1)))
+        return NetclModel(layers, infer_shapes(layers), {})
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def read_model(path: Path) -> NetclModel:
+    if not is_model(path):
+        raise InputError(
+            f"{path}: expected a model as netcl's save_model writes it, found another file or a damaged one."
+        )
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_zip_members(archive.infolist(), "its arrays", path.stat().st_size, MOST_RATIO)
+        arrays, _ = read_arrays(path, lambda name: True)
+        layers = parse_layers(_layer_list(arrays.pop(META)))
+        shapes = infer_shapes(layers)
+        return NetclModel(layers, shapes, _checked(layers, arrays))
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _json(text: str | bytes) -> Any:
+    if len(text) > _MOST_JSON_BYTES:
+        raise ValueError("expected netcl's list of layers, found over 1 MiB.")
+    try:
+        return json.loads(text, object_pairs_hook=_each_key_once)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"expected netcl's list of layers, but its JSON cannot be read: {error}.") from error
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r:.60} is repeated. Keep one.")
+        found[key] = value
+    return found
+
+
+def _layer_list(text: Array) -> Any:
+    meta = _json(text.item()) if text.dtype.kind == "U" and text.size == 1 else None
+    if not isinstance(meta, dict) or meta.get("type") != "Sequential":
+        raise ValueError(f"expected its {META} to describe a Sequential model.")
+    if meta.get("version", VERSION) not in (1, VERSION):
+        raise ValueError(
+            f"it is version {meta['version']!r:.20} of netcl's format, and cltrain reads {VERSION}."
+        )
+    return meta.get("config")
+
+
+def _checked(layers: Sequence[NetclLayer], arrays: Mapping[str, Array]) -> dict[str, Array]:
+    expected = {
+        f"{i}:{name}": shape for i, layer in enumerate(layers) for name, shape in layer.arrays.items()
+    }
+    faults = [f"{name} belongs to no layer" for name in arrays if name not in expected]
+    for name, shape in expected.items():
+        array = arrays.get(name)
+        if array is None:
+            faults.append(f"{name} is missing")
+        elif array.shape != shape or array.dtype.kind != "f":
+            faults.append(f"{name} should be float32 {shape}, found {array.dtype} {array.shape}")
+        elif not (abs(array) <= np.finfo(np.float32).max).all():
+            faults.append(f"{name} holds values that are not finite")
+        elif name.endswith("running_var") and (array < 0).any():
+            faults.append(f"{name} holds a negative variance")
+    if faults:
+        more = f"; and {len(faults) - 10:,} more" * (len(faults) > 10)
+        raise ValueError(f"its arrays do not fit its layers: {'; '.join(faults[:10])}{more}.")
+    return {name: np.array(arrays[name], np.float32) for name in expected}

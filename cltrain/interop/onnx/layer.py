@@ -1,0 +1,149 @@
+"""A model from an ONNX file, as one layer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from cltrain.engine import Tensor
+from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.engine.graph.traversal import topological
+from cltrain.errors import InputError, ShapeError
+from cltrain.nn.initializers import Draw
+from cltrain.nn.kept import Kept
+from cltrain.nn.layer import Layer, Scope, show_shape
+from cltrain.spec.problems import closest
+
+if TYPE_CHECKING:
+    from cltrain.interop.onnx.importer import Host, ImportedGraph
+    from cltrain.interop.onnx.importer.graph import Node
+
+GRAPH = "graph"
+_CANDIDATES = 12
+
+
+class Onnx(Layer):
+    """A model from an ONNX file, or its part up to `output`. Training starts from the file's weights.
+
+    Its input and output are channels-last here, whatever they are in the file.
+    """
+
+    hints: ClassVar = {"file": "path", "weights": "path", "outputs": "output", "layer": "output"}
+
+    path: Path
+    """The .onnx file. It is read when a run starts; checkpoints do without it."""
+    output: str | None = None
+    """The name of the value, or of the node, at which to stop. By default the file's first output."""
+    data_format: Literal["auto", "channels_first", "channels_last"] = "auto"
+    """Where the file's input and output have their channels. By default its convolutions tell."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        from cltrain.interop.onnx.importer import Host, from_skeleton, to_skeleton
+
+        arrays: dict[str, Array] = {}
+
+        def read() -> bytes:
+            whole = self._read()
+            arrays.update(whole.arrays)
+            return to_skeleton(whole)
+
+        def stored(name: str) -> Draw:
+            return lambda shape, generator: arrays[name]
+
+        def indices(ids: Tensor, limit: int) -> Tensor:
+            sources = {node for node in topological([ids]) if node.op == "input"}
+            return scope.indices(ids, limit) if sources.isdisjoint(weights.values()) and sources else ids
+
+        try:
+            graph = from_skeleton(scope.keep(GRAPH, read))
+        except InputError as error:
+            option = "output" if isinstance(error, _NoSuchOutput) else "path"
+            raise self.error(str(error), option) from None
+        weights = {
+            each.name: scope.weight(each.name, each.shape, stored(each.name), each.trainable)
+            for each in graph.weights.values()
+        }
+        host = Host(
+            update=scope.update if scope.training and not scope.frozen else None,
+            uniform=scope.uniform if scope.training else None,
+            indices=indices,
+        )
+        return self._apply(graph, x, weights, host)
+
+    def _read(self) -> ImportedGraph:
+        from cltrain.interop.onnx.importer import UnknownOutput, load_model, read_single
+
+        model = load_model(self.path)
+        try:
+            return read_single(model, self.output)
+        except UnknownOutput as error:
+            raise _NoSuchOutput(f"{self.path}: {error} {_advice(str(self.output), error.nodes)}") from None
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+
+    def _apply(self, graph: ImportedGraph, x: Tensor, weights: dict[str, Tensor], host: Host) -> Tensor:
+        from cltrain.interop.onnx.importer import apply_graph, takes_channels_first
+        from cltrain.interop.onnx.importer.values import Laid, channels_last, tensor_of
+
+        is_first = self.data_format == "channels_first" or (
+            self.data_format == "auto" and takes_channels_first(graph)
+        )
+        given = Laid(x, channels_last(x.ndim)) if is_first else Laid.plain(x)
+        declared = next(iter(graph.inputs.values())).shape
+        if declared is not None:
+            _check_input(x, (declared[0], *declared[2:], declared[1]) if is_first else declared)
+        (y,) = apply_graph(graph, [given], weights, host)
+        if y.shape[:1] != x.shape[:1]:
+            raise ShapeError(
+                f"expected '{graph.outputs[0]}' to have a row for each sample, found the shape {y.shape} "
+                f"for {x.shape[0]} samples"
+            )
+        seems_first = y.order == channels_last(y.ndim) or (is_first and _ends_in_positions(y.shape, x.shape))
+        moves = y.ndim > 2 and (seems_first if self.data_format == "auto" else is_first)
+        result = tensor_of(y, channels_last(y.ndim) if moves else None).astype("float32")
+        return result if result.ndim > 1 else result[:, None]
+
+
+def kept_graphs(kept: Kept) -> dict[str, ImportedGraph]:
+    """Of a network's `onnx` layers, by their names."""
+    graphs = {}
+    for name, content in kept.contents.items():
+        if name.endswith(f"/{GRAPH}"):
+            from cltrain.interop.onnx.importer import from_skeleton
+
+            graphs[name.removesuffix(f"/{GRAPH}")] = from_skeleton(content)
+    return graphs
+
+
+class _NoSuchOutput(InputError):
+    pass
+
+
+def _ends_in_positions(output: Shape, image: Shape) -> bool:
+    """Whether its last two axes have the image's proportions, more nearly than the two before the last.
+
+    Reshapes, as around attention, hide what the convolutions said of the layout.
+    """
+    if len(output) != 4 or len(image) != 4:
+        return False
+    middle, last = (abs(math.log(output[a] * image[2] / (output[a + 1] * image[1]))) for a in (1, 2))
+    return last < middle
+
+
+def _check_input(x: Tensor, declared: Sequence[int | None]) -> None:
+    """Heights, widths and lengths may differ from the file's, as far as its operators allow."""
+    if len(declared) != x.ndim or (x.ndim > 2 and declared[-1] not in (None, x.shape[-1])):
+        expected = ", ".join(["batch", *(str(n or "any") for n in declared[1:])])
+        advice = f". Give the source 'channels: {declared[-1]}'" if len(declared) == x.ndim == 4 else ""
+        raise ShapeError(f"the file takes input ({expected}), found {show_shape(x.shape)}{advice}")
+
+
+def _advice(name: str, nodes: Sequence[Node]) -> str:
+    kinds = {node.outputs[0]: node.kind for node in nodes}
+    near, alike = closest(name, kinds), [value for value in kinds if name.lower() in str(value).lower()]
+    lines = [f"\n    {value}  ({kinds[value]})" for value in (alike if len(alike) > 1 else list(kinds))]
+    which = f"{len(lines):,} values" + (" with that in their name" if len(alike) > 1 else "")
+    guess = f"Did you mean '{near}'? " if near else ""
+    return f"{guess}The last of its {which}, and their operators:{''.join(lines[-_CANDIDATES:])}"

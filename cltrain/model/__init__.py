@@ -1,1 +1,0 @@
-"""Experiments, checkpoints, prediction, evaluation and export: all that `cltrain.load` needs."""

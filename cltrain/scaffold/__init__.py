@@ -1,0 +1,25 @@
+"""Configs that suit a user's data, for `init`: a module for each kind of data."""
+
+from cltrain.errors import InputError
+from cltrain.scaffold.arrays import propose_for_arrays
+from cltrain.scaffold.base import Proposal, Proposer, Request
+from cltrain.scaffold.images import propose_for_images
+from cltrain.scaffold.netcl import propose_for_netcl
+from cltrain.scaffold.tables import propose_for_tables
+
+PROPOSERS: tuple[Proposer, ...] = (
+    propose_for_netcl,
+    propose_for_images,
+    propose_for_arrays,
+    propose_for_tables,
+)
+"""Asked in turn."""
+
+
+def propose(request: Request) -> Proposal:
+    if not request.data.exists():
+        raise InputError(f"{request.data}: expected a folder of images or a data file, found nothing there.")
+    for proposer in PROPOSERS:
+        if proposal := proposer(request):
+            return proposal
+    raise InputError(f"{request.data}: expected a folder of images, a table, or arrays in .npz or HDF5.")

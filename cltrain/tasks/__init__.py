@@ -1,0 +1,1 @@
+"""What a model's outputs mean: a module for each task."""

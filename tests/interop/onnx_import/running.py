@@ -1,0 +1,25 @@
+"""The importer as a runtime, for models with any number of inputs and outputs."""
+
+import numpy as np
+
+from cltrain.engine import jit, open_device
+from cltrain.interop.onnx.importer import apply_graph
+from cltrain.interop.onnx.importer.reading import read_graph
+from cltrain.interop.onnx.importer.values import Laid, tensor_of
+
+
+def run_model(model, inputs, outputs=None, device=None):
+    """An input may also name a value inside the graph, which then starts there."""
+    graph = read_graph(model, outputs, {name: np.asarray(array) for name, array in inputs.items()})
+    state = (device or open_device("numpy")).state()
+    state.update({f"inputs/{name}": inputs[name] for name in graph.inputs})
+    state.update({f"weights/{name}": array for name, array in graph.arrays.items()})
+
+    def forward(tensors):
+        given = [Laid.plain(tensors[f"inputs/{name}"]) for name in graph.inputs]
+        weights = {name: tensors[f"weights/{name}"] for name in graph.arrays}
+        results = apply_graph(graph, given, weights)
+        return {f"outputs/{name}": tensor_of(y) for name, y in zip(graph.outputs, results, strict=True)}
+
+    jit(forward, state)()
+    return {name: state[f"outputs/{name}"] for name in graph.outputs}

@@ -74,8 +74,8 @@ def shared():
 @pytest.fixture
 def image_cache(tmp_path, monkeypatch):
     """Keeps decoded images out of the user's own cache."""
-    monkeypatch.setattr("cltrain.data.images.cache.cache_folder", lambda name: tmp_path / ".cache")
-    return tmp_path / ".cache"
+    monkeypatch.setattr("cltrain.data.images.cache.cache_root", lambda: tmp_path / ".cache")
+    return tmp_path / ".cache/data/images"
 
 
 @pytest.fixture

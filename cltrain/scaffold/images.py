@@ -7,13 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.data.images.decode import BrokenImage, read_image, read_mask
-from cltrain.data.images.files import ImageFile, is_image_name, list_images, split_named, walk_images
-from cltrain.data.images.folders import by_split, class_of, find_mask_folders, in_class_folders, in_order
+from cltrain.data.images.decode import BrokenImage, decode_all, read_image, read_mask
+from cltrain.data.images.files import (
+    ImageFile,
+    by_split,
+    class_of,
+    find_mask_folders,
+    in_class_folders,
+    in_order,
+    is_image_name,
+    list_images,
+    split_named,
+    walk_images,
+)
 from cltrain.data.images.label_table import LabelTable, file_column, names_images, tables_in
 from cltrain.data.images.loading import survey, usual_channels, usual_size
 from cltrain.data.images.masks import class_name, pair
-from cltrain.data.images.parallel import decode_all
 from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.reader import TABLE_SUFFIXES, table_chunks
 from cltrain.data.tables.targets import table_targets

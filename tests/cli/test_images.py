@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import cltrain
-from cltrain.data.images import inputs
+from cltrain.data.images import loading
 from tests.photos import class_folders, photo, save, scene
 
 PHOTOS, NEW = Path("photos"), Path("new")
@@ -25,7 +25,7 @@ def classifier(cli):
 
 
 def test_predict_needs_only_the_model_and_keeps_the_inputs_order(classifier, monkeypatch):
-    monkeypatch.setattr(inputs, "_MOST_ROWS", 2)
+    monkeypatch.setattr(loading, "_MOST_ROWS", 2)
     shutil.rmtree(PHOTOS)
     files = [photo(Path("z.JPG"), "blue", (30, 50)), photo(NEW / "a.png"), photo(NEW / "b/c.webp", "green")]
     (NEW / "._a.png").write_bytes(b"\0")

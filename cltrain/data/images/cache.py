@@ -18,10 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cltrain.data.images.decode import BrokenImage
-from cltrain.data.images.parallel import decode_all
+from cltrain.caches import cache_root
+from cltrain.data.images.decode import BrokenImage, decode_all
 from cltrain.data.progress import progress
-from cltrain.data.sources.download import cache_folder
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
 from cltrain.formats.atomic import replacing
@@ -58,7 +57,7 @@ class RowCache:
     @property
     def path(self) -> Path:
         name = hashlib.sha256(ascii((_VERSION, self.key, self.shape, self.dtype)).encode()).hexdigest()[:32]
-        return cache_folder("images") / f"{name}.rows"
+        return cache_root() / "data" / "images" / f"{name}.rows"
 
     @cached_property
     def _row_bytes(self) -> int:

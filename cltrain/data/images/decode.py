@@ -5,10 +5,13 @@ from __future__ import annotations
 import io
 import os
 import stat
-from collections.abc import Iterator
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -24,6 +27,11 @@ _TOO_LARGE = f"it has over {MOST_PIXELS:,} pixels, which is the limit. Scale it 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _QUARTER_TURNS = (5, 6, 7, 8)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_MOST_THREADS = 16  # Each holds a whole photo.
+_ITEMS_A_THREAD = 16
+_WORTH_A_THREAD_SECONDS = 4e-4
 
 
 class BrokenImage(Exception):
@@ -187,3 +195,27 @@ def _to_srgb(profile: bytes, mode: str) -> Any:
         return ImageCms.buildTransform(source, srgb, mode, "RGB", flags=without_shared_state)  # type: ignore[arg-type]
     except (ImageCms.PyCMSError, OSError, ImportError):
         return None
+
+
+def decode_all(decode: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result | BrokenImage]:
+    """In order, and only a few items ahead of the caller. Pillow's decoders let threads use all cores."""
+
+    def attempt(item: Item) -> tuple[Result | BrokenImage, float]:
+        began = time.thread_time()
+        try:
+            return decode(item), time.thread_time() - began
+        except BrokenImage as failure:
+            return BrokenImage(str(failure)), 0.0  # Without the traceback, which holds the pixels.
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads, threaded = min(cores, _MOST_THREADS), True
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(items), threads * _ITEMS_A_THREAD):
+            part = items[start : start + threads * _ITEMS_A_THREAD]
+            with warnings.catch_warnings():
+                # About metadata and large sizes, and without the file's name.
+                warnings.filterwarnings("ignore", module="PIL")
+                done = list(pool.map(attempt, part) if threaded else map(attempt, part))
+            # A thumbnail's time is nearly all Python's, so threads would only contend for the lock.
+            threaded = sum(seconds for _, seconds in done) > _WORTH_A_THREAD_SECONDS * len(part)
+            yield from (result for result, _ in done)

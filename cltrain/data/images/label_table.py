@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.data.images.files import ImageFile, is_image_name, is_litter, warn_left_out
-from cltrain.data.images.folders import by_split, plain_name
+from cltrain.data.images.files import ImageFile, by_split, is_image_name, is_litter, plain_name, warn_left_out
 from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.reader import read_table

@@ -1,19 +1,39 @@
-"""From lists of files to arrays at a model's size."""
+"""From lists of image files to splits for training, and to chunks for prediction."""
 
 import logging
+import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, groupby, islice
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from cltrain.data.description import DataDescription
+from cltrain.data.holdout import TableRows
 from cltrain.data.images.cache import Decoded, RowCache, stamp
-from cltrain.data.images.decode import Header, read_header, read_image
-from cltrain.data.images.files import ImageFile
-from cltrain.data.images.parallel import decode_all
+from cltrain.data.images.decode import BrokenImage, Header, decode_all, read_header, read_image
+from cltrain.data.images.files import (
+    ImageFile,
+    by_split,
+    class_of,
+    find_images,
+    in_class_folders,
+    list_images,
+)
+from cltrain.data.inputs import Chunk, npy_chunks
+from cltrain.data.labelled import class_numbers
+from cltrain.data.origins import Origins
+from cltrain.data.splits import Split
+from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 
 _log = logging.getLogger(__name__)
 LARGEST_INFERRED_SIDE = 224
 _SURVEYED = 256
+SKIP_ADVICE = ", or give the source 'skip_broken: true'"
+_CHUNK_BYTES, _MOST_ROWS = 2**24, 1024
 
 
 def survey(files: Sequence[ImageFile]) -> list[Header]:
@@ -73,3 +93,94 @@ def _unreadable(broken: Sequence[str], advice: str) -> InputError:
 
 def _lines(broken: Sequence[str]) -> str:
     return "".join(f"\n  {line}" for line in broken)
+
+
+class LabelledFiles(NamedTuple):
+    """A split before its images are decoded."""
+
+    files: Sequence[ImageFile]
+    targets: Array | None
+    labels: TableRows | None = None
+
+
+def load_splits(
+    root: Path,
+    parts: Mapping[str, LabelledFiles],
+    shape: tuple[int, ...],
+    skip: bool,
+    advice: str = "",
+    key: str = "",
+) -> dict[str, Split]:
+    """All splits are read before any broken file is reported, so that one error names them all."""
+    decoded = {name: load_images(root, (name, key), part.files, shape) for name, part in parts.items()}
+    broken = [line for each in decoded.values() for line in each.broken]
+    usable = bool(next(iter(decoded.values())).kept)
+    settle_broken(broken, skip and usable, advice if usable else "")
+    return {
+        name: Split(
+            decoded[name].rows,
+            None if targets is None else targets[decoded[name].kept],
+            labels and labels._replace(rows=labels.rows[decoded[name].kept]),
+            Origins.of_files([files[item].relative for item in decoded[name].kept]),
+        )
+        for name, (files, targets, labels) in parts.items()
+        if decoded[name].kept
+    }
+
+
+def part_to_score(root: Path, files: Sequence[ImageFile]) -> tuple[str, list[ImageFile]]:
+    """All of a plain folder; of one with splits, test or else validation."""
+    parts = by_split(files)
+    name = next(name for name in ("test", "validation", "train") if name in parts)
+    if len(parts) > 1:
+        _log.info("Scoring the %s images of %s", name, root)
+    return name, parts[name]
+
+
+def labelled_folder(root: Path, description: DataDescription, skip: bool = False) -> Split:
+    """A folder for each class, for a trained model."""
+    name, files = part_to_score(root, list_images(root))
+    targets = None
+    if not description.target_is_input:
+        if description.target_kind != "classes" or description.positions:
+            raise InputError(
+                f"{root}: folders give an image one class, but the model gives {description.summary()}."
+            )
+        if not any(file.folders for file in files):
+            raise InputError(f"{root}: expected a folder for each class, found only loose images. Sort them.")
+        files = in_class_folders(files)
+        targets = class_numbers([class_of(file) for file in files], description.classes, root)
+    return load_splits(root, {name: LabelledFiles(files, targets)}, description.input_shape, skip)[name]
+
+
+def image_chunks(paths: Sequence[Path], description: DataDescription) -> Iterator[Chunk]:
+    """A folder gives all the images under it. Arrays of pixels in .npy files may be among the paths."""
+    if absent := [str(path) for path in paths if not path.exists()]:
+        raise InputError(f"{', '.join(absent)}: expected an image or a folder, found nothing there.")
+    parts: list[Iterator[Chunk]] = []
+    for are_arrays, run in groupby(paths, lambda path: path.suffix.lower() == ".npy"):
+        if are_arrays:
+            parts += [npy_chunks(path, description) for path in run]
+        else:
+            files = [
+                find_images(path) if path.is_dir() else [ImageFile(str(path), (), path.name)] for path in run
+            ]
+            parts.append(_decoded(chain.from_iterable(files), description))
+    return chain.from_iterable(parts)
+
+
+def _decoded(files: Iterator[ImageFile], description: DataDescription) -> Iterator[Chunk]:
+    shape, crop = description.input_shape, description.crops
+    outputs = math.prod(description.positions) * description.outputs * 4
+    # A power of two, as batches are, so that few are padded.
+    step = min(_MOST_ROWS, 1 << (_CHUNK_BYTES // max(math.prod(shape), outputs // 8) or 1).bit_length() - 1)
+    while part := list(islice(files, step)):
+        results = list(decode_all(lambda file: read_image(file.path, shape, crop), part))
+        read = [(file, *each) for file, each in zip(part, results, strict=True) if isinstance(each, tuple)]
+        yield Chunk(
+            names=[file.path for file, _, _ in read],
+            inputs=np.array([pixels for _, pixels, _ in read], np.uint8),
+            stems=[file.relative_stem for file, _, _ in read],
+            sizes=[header[:2] for _, _, header in read],
+            broken=[str(each) for each in results if isinstance(each, BrokenImage)],
+        )

@@ -76,7 +76,7 @@ def class_value(name: str) -> int:
 
 
 @dataclass(frozen=True)
-class Pairs:
+class MaskPairs:
     """Decoded, with the masks' own values."""
 
     key: tuple[object, ...]
@@ -96,7 +96,7 @@ class Pairs:
         files: Sequence[ImageFile],
         partners: dict[str, str],
         shape: tuple[int, ...],
-    ) -> "Pairs":
+    ) -> "MaskPairs":
         def decode(item: int) -> Array:
             return read_mask(partners[files[item].path], shape[:2], files[item].path)
 

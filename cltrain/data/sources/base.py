@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from cltrain.data.description import DataDescription, Task
+from cltrain.data.images.loading import image_chunks, labelled_folder
 from cltrain.data.inputs import Chunk, npy_chunks
 from cltrain.data.labelled import labelled_arrays
 from cltrain.data.splits import Split
@@ -33,16 +34,12 @@ class Source(Component, kind="source"):
         `description` is the trained model's. The source's own files may be gone.
         """
         if description.takes_images:
-            from cltrain.data.images.inputs import image_chunks
-
             return image_chunks(paths, description)
         return chain.from_iterable([npy_chunks(path, description) for path in paths])
 
     def read_labelled(self, path: Path, description: DataDescription) -> Split:
         """New samples for `eval --data`, with targets in the trained model's numbering and shape."""
         if path.is_dir() and description.takes_images:
-            from cltrain.data.images.labelled import labelled_folder
-
             return labelled_folder(path, description)
         return labelled_arrays(path, description)
 

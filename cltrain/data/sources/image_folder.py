@@ -1,25 +1,32 @@
 """Images that are labelled by their folders, or by a table."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from cltrain.data.description import DataDescription, Task
 from cltrain.data.holdout import TableRows
-from cltrain.data.images.files import ImageFile, list_images, walk_images
-from cltrain.data.images.folders import by_split, class_of, in_class_folders, in_order, warn_of_empty_folders
+from cltrain.data.images.files import (
+    ImageFile,
+    by_split,
+    class_of,
+    in_class_folders,
+    in_order,
+    list_images,
+    walk_images,
+    warn_of_empty_folders,
+)
+from cltrain.data.images.label_table import LabelTable, tables_in
+from cltrain.data.images.loading import SKIP_ADVICE, LabelledFiles, input_shape, labelled_folder, load_splits
 from cltrain.data.labelled import class_numbers
 from cltrain.data.sources.base import Source
 from cltrain.data.splits import Split
 from cltrain.data.tables.layout import Names, TableLayout
+from cltrain.data.tables.reader import TABLE_SUFFIXES
+from cltrain.data.tables.targets import known_targets, table_targets
+from cltrain.data.tables.values import ValueReader
 from cltrain.errors import InputError
-
-if TYPE_CHECKING:
-    from cltrain.data.images.label_table import LabelTable
-    from cltrain.data.images.labelled import Listed
 
 Side = Annotated[int, Field(ge=1, le=8192)]
 Size = Side | tuple[Side, Side]
@@ -63,22 +70,15 @@ class ImageFolder(TableLayout, Source):
         return self.load_for(None, seed)
 
     def load_for(self, task: Task | None, seed: int) -> tuple[DataDescription, dict[str, Split]]:
-        from cltrain.data.images.labelled import SKIP_ADVICE, load_listed
-        from cltrain.data.images.loading import input_shape
-
         files = list_images(self.path)
         facts, parts = (
             self._by_folders(files) if self.labels is None else self._by_table(self.labels, files, task)
         )
         shape = input_shape(parts["train"].files, self.size, self.channels)
-        splits = load_listed(self.path, parts, shape, self.skip_broken, SKIP_ADVICE)
+        splits = load_splits(self.path, parts, shape, self.skip_broken, SKIP_ADVICE)
         return DataDescription(input_shape=shape, input_dtype="uint8", input_kind="image", **facts), splits
 
     def read_labelled(self, path: Path, description: DataDescription) -> Split:
-        from cltrain.data.images.label_table import tables_in
-        from cltrain.data.images.labelled import labelled_folder
-        from cltrain.data.tables.reader import TABLE_SUFFIXES
-
         if not path.is_dir():
             if path.suffix.lower() not in TABLE_SUFFIXES:
                 return super().read_labelled(path, description)
@@ -99,23 +99,17 @@ class ImageFolder(TableLayout, Source):
         return table.parent if next(walk_images(table.parent), None) else self.path
 
     def _table(self, path: Path, files: list[ImageFile], lenient: bool = False) -> LabelTable:
-        from cltrain.data.images.label_table import LabelTable
-
         return LabelTable.read(path, files, self.column, self.target, self, lenient)
 
     def _by_table(
         self, path: Path, files: list[ImageFile], task: Task | None
-    ) -> tuple[dict[str, Any], dict[str, Listed]]:
-        from cltrain.data.images.labelled import Listed
-        from cltrain.data.tables.targets import table_targets
-        from cltrain.data.tables.values import ValueReader
-
+    ) -> tuple[dict[str, Any], dict[str, LabelledFiles]]:
         table = self._table(path, files)
         reader = ValueReader(self.decimal, self.date_order)
         rows, facts, values = table_targets(table.cells, table.targets(self.target), reader, task)
         parts = table.splits(rows).items()
         return facts, {
-            name: Listed(
+            name: LabelledFiles(
                 [table.files[row] for row in rows[part]],
                 values[part],
                 TableRows(table.cells, rows[part], reader),
@@ -124,29 +118,24 @@ class ImageFolder(TableLayout, Source):
         }
 
     def _labelled_by(self, path: Path, folder: Path, description: DataDescription) -> Split:
-        from cltrain.data.images.labelled import Listed, load_listed
-        from cltrain.data.tables.targets import known_targets
-        from cltrain.data.tables.values import ValueReader
-
         if description.target_is_input:
             raise InputError(f"{path}: an autoencoder needs no labels. Give --data a folder of images.")
         table = self._table(path, list_images(folder), lenient=True)
         names, reader = table.targets(self.target), ValueReader(self.decimal, binding=False)
         rows, values = known_targets(table.cells, names, reader, description)
-        listed = {"test": Listed([table.files[row] for row in rows], values)}
-        return load_listed(folder, listed, description.input_shape, self.skip_broken, key=path.name)["test"]
+        listed = {"test": LabelledFiles([table.files[row] for row in rows], values)}
+        return load_splits(folder, listed, description.input_shape, self.skip_broken, key=path.name)["test"]
 
-    def _by_folders(self, files: list[ImageFile]) -> tuple[dict[str, Any], dict[str, Listed]]:
-        from cltrain.data.images.labelled import Listed
-
+    def _by_folders(self, files: list[ImageFile]) -> tuple[dict[str, Any], dict[str, LabelledFiles]]:
         warn_of_empty_folders(self.path, files)
         parts = by_split(files)
         if len({file.folders[0] for file in parts["train"] if file.folders}) < 2:
-            return {}, {name: Listed(part, None) for name, part in parts.items()}
+            return {}, {name: LabelledFiles(part, None) for name, part in parts.items()}
         parts = {name: kept for name, part in parts.items() if (kept := in_class_folders(part))}
         names = {name: [class_of(file) for file in part] for name, part in parts.items()}
         classes = in_order(each for part in names.values() for each in part)
         listed = {
-            name: Listed(part, class_numbers(names[name], classes, self.path)) for name, part in parts.items()
+            name: LabelledFiles(part, class_numbers(names[name], classes, self.path))
+            for name, part in parts.items()
         }
         return {"classes": classes}, listed

@@ -6,7 +6,9 @@ from typing import ClassVar, Literal
 from pydantic import field_validator
 
 from cltrain.data.description import DataDescription
-from cltrain.data.images.folders import by_split, find_mask_folders
+from cltrain.data.images.files import by_split, find_mask_folders
+from cltrain.data.images.loading import SKIP_ADVICE, input_shape, part_to_score, settle_broken
+from cltrain.data.images.masks import MaskPairs, check_values, class_name, class_value, pair
 from cltrain.data.labelled import class_numbers
 from cltrain.data.sources.base import Source
 from cltrain.data.sources.image_folder import IMAGE_HINTS, Size
@@ -36,8 +38,6 @@ class ImageMasks(Source):
     @field_validator("ignore")
     @classmethod
     def _a_masks_value(cls, name: str | None) -> str | None:
-        from cltrain.data.images.masks import class_name, class_value
-
         try:
             return name if name is None else class_name(class_value(name))
         except ValueError:
@@ -46,14 +46,12 @@ class ImageMasks(Source):
             ) from None
 
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
-        from cltrain.data.images.labelled import SKIP_ADVICE
-        from cltrain.data.images.loading import input_shape, settle_broken
-        from cltrain.data.images.masks import Pairs, check_values, class_name, class_value, pair
-
         files, partners = pair(self.images, self.masks)
         parts = by_split(files)
         shape = input_shape(parts["train"], self.size, self.channels)
-        pairs = {name: Pairs.load(self.images, name, part, partners, shape) for name, part in parts.items()}
+        pairs = {
+            name: MaskPairs.load(self.images, name, part, partners, shape) for name, part in parts.items()
+        }
         broken = [line for each in pairs.values() for line in each.broken]
         usable = bool(pairs["train"].rows)
         settle_broken(broken, self.skip_broken and usable, SKIP_ADVICE if usable else "")
@@ -76,10 +74,6 @@ class ImageMasks(Source):
         return description, {name: each.split(values) for name, each in pairs.items() if each.rows}
 
     def read_labelled(self, path: Path, description: DataDescription) -> Split:
-        from cltrain.data.images.labelled import part_to_score
-        from cltrain.data.images.loading import settle_broken
-        from cltrain.data.images.masks import Pairs, class_name, class_value, pair
-
         if not path.is_dir() or description.target_is_input:
             return super().read_labelled(path, description)
         folders = (path / self.images.name, path / self.masks.name)
@@ -88,7 +82,9 @@ class ImageMasks(Source):
         if not all(folder.is_dir() for folder in folders):
             raise InputError(f"{path}: expected the folders images and masks in it.")
         files, partners = pair(*folders)
-        pairs = Pairs.load(folders[0], *part_to_score(folders[0], files), partners, description.input_shape)
+        pairs = MaskPairs.load(
+            folders[0], *part_to_score(folders[0], files), partners, description.input_shape
+        )
         settle_broken(pairs.broken, self.skip_broken and bool(pairs.rows), "")
         class_numbers([class_name(value) for value in pairs.values()], description.classes, folders[1])
         return pairs.split([class_value(name) for name in description.classes])

@@ -54,7 +54,7 @@ class ImportedInputs:
 
     def read_labelled(self, path: Path, description: DataDescription) -> Split:
         if path.is_dir() and self._holds_images(path):
-            from cltrain.data.images.labelled import labelled_folder
+            from cltrain.data.images.loading import labelled_folder
 
             split = labelled_folder(path, self._pictures())
             return Split(self._scaled(split.inputs[:]), split.targets)
@@ -92,7 +92,7 @@ class ImportedInputs:
         return self._last.model_copy(update={"input_dtype": "uint8", "input_kind": "image"})
 
     def _images(self, paths: Sequence[Path]) -> Iterator[Chunk]:
-        from cltrain.data.images.inputs import image_chunks
+        from cltrain.data.images.loading import image_chunks
 
         chunks = image_chunks(paths, self._pictures())
         return (replace(each, inputs=self._scaled(each.inputs)) if each.names else each for each in chunks)

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from cltrain.data.images.decode import BrokenImage, read_header, read_image, read_mask
-from cltrain.data.images.parallel import decode_all
+from cltrain.data.images.decode import BrokenImage, decode_all, read_header, read_image, read_mask
 from tests.photos import save
 
 # Four flat quarters, so that any turn or mirror shows, and JPEG keeps them.

@@ -16,7 +16,7 @@ from cltrain.inference.imported.made_up import as_values, imported_checkpoint, m
 from cltrain.interop.onnx.importer import (
     ImportedGraph,
     load_model,
-    read_single,
+    read_graph,
     takes_channels_first,
     to_skeleton,
 )
@@ -53,14 +53,15 @@ def open_onnx(path: Path) -> Checkpoint:
             "Give its run folder, or export it with `--format h5`."
         )
     try:
-        graph = read_single(model)
+        graph = read_graph(model, [model.graph.output[0].name])
+        input_name = graph.only_input()
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if len(model.graph.output) > 1 and model.producer_name != "cltrain":
         _log.info(
             "%s has %d outputs. Its first, '%s', is used.", path, len(model.graph.output), *graph.outputs
         )
-    is_first, sizes = takes_channels_first(graph), _sample_sizes(path, graph)
+    is_first, sizes = takes_channels_first(graph, input_name), _sample_sizes(path, graph)
     names = notes.get("classes")
     saved = imported_checkpoint(
         path,

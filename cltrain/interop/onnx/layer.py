@@ -73,11 +73,13 @@ class Onnx(Layer):
         return self._apply(graph, x, weights, host)
 
     def _read(self) -> ImportedGraph:
-        from cltrain.interop.onnx.importer import UnknownOutput, load_model, read_single
+        from cltrain.interop.onnx.importer import UnknownOutput, load_model, read_graph
 
         model = load_model(self.path)
         try:
-            return read_single(model, self.output)
+            graph = read_graph(model, [model.graph.output[0].name if self.output is None else self.output])
+            graph.only_input()
+            return graph
         except UnknownOutput as error:
             raise _NoSuchOutput(f"{self.path}: {error} {_advice(str(self.output), error.nodes)}") from None
         except InputError as error:
@@ -85,12 +87,12 @@ class Onnx(Layer):
 
     def _apply(self, graph: ImportedGraph, x: Tensor, weights: dict[str, Tensor], host: Host) -> Tensor:
         from cltrain.interop.onnx.importer import apply_graph, takes_channels_first
-        from cltrain.interop.onnx.importer.values import Laid, channels_last, tensor_of
+        from cltrain.interop.onnx.importer.values import Permuted, channels_last, tensor_of
 
         is_first = self.data_format == "channels_first" or (
-            self.data_format == "auto" and takes_channels_first(graph)
+            self.data_format == "auto" and takes_channels_first(graph, graph.only_input())
         )
-        given = Laid(x, channels_last(x.ndim)) if is_first else Laid.plain(x)
+        given = Permuted(x, channels_last(x.ndim)) if is_first else Permuted.plain(x)
         declared = next(iter(graph.inputs.values())).shape
         if declared is not None:
             _check_input(x, (declared[0], *declared[2:], declared[1]) if is_first else declared)

@@ -3,9 +3,8 @@
 import numpy as np
 
 from cltrain.engine import jit, open_device
-from cltrain.interop.onnx.importer import apply_graph
-from cltrain.interop.onnx.importer.reading import read_graph
-from cltrain.interop.onnx.importer.values import Laid, tensor_of
+from cltrain.interop.onnx.importer import apply_graph, read_graph
+from cltrain.interop.onnx.importer.values import Permuted, tensor_of
 
 
 def run_model(model, inputs, outputs=None, device=None):
@@ -16,7 +15,7 @@ def run_model(model, inputs, outputs=None, device=None):
     state.update({f"weights/{name}": array for name, array in graph.arrays.items()})
 
     def forward(tensors):
-        given = [Laid.plain(tensors[f"inputs/{name}"]) for name in graph.inputs]
+        given = [Permuted.plain(tensors[f"inputs/{name}"]) for name in graph.inputs]
         weights = {name: tensors[f"weights/{name}"] for name in graph.arrays}
         results = apply_graph(graph, given, weights)
         return {f"outputs/{name}": tensor_of(y) for name, y in zip(graph.outputs, results, strict=True)}

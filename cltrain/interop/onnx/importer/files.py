@@ -1,4 +1,4 @@
-"""An .onnx file and its external data, read as data: nothing outside its folder is opened."""
+"""Loads an .onnx file and its external data. Nothing outside the file's folder is opened."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +10,8 @@ from onnx import ModelProto, TensorProto
 from cltrain.errors import InputError
 from cltrain.formats.declared import check_declared
 
-_MOST_REUSE = 2
-"""Of the external bytes that tensors ask for, to those that the files hold."""
+_MAX_REUSE = 2
+"""The largest ratio of the external bytes that tensors ask for to the bytes that the files hold."""
 
 
 def load_model(path: Path) -> ModelProto:
@@ -30,7 +30,7 @@ def load_model(path: Path) -> ModelProto:
     if not model.graph.output or not model.opset_import:
         advice = "Copy or export it again."
         if content.startswith(b"version https://git-lfs"):
-            advice = "It is a pointer of Git LFS: fetch the model with `git lfs pull`."
+            advice = "It is a Git LFS pointer: fetch the model with `git lfs pull`."
         raise InputError(f"{path}: not an ONNX model, or a damaged one. {advice}")
     try:
         _read_external(model, path)
@@ -50,13 +50,13 @@ def _read_external(model: ModelProto, path: Path) -> None:
     for tensor in _tensors(model):
         if tensor.data_location != TensorProto.EXTERNAL:
             continue
-        facts = {entry.key: str(entry.value) for entry in tensor.external_data}
-        file = _beside(path, facts.get("location", ""), tensor.name)
+        entries = {entry.key: str(entry.value) for entry in tensor.external_data}
+        file = _data_file(path, entries.get("location", ""), tensor.name)
         try:
             size = sizes.setdefault(file, file.stat().st_size)
-            offset, length = _span(facts, size, f"'{tensor.name}' in {file.name}")
+            offset, length = _span(entries, size, f"'{tensor.name}' in {file.name}")
             asked += length
-            check_declared("its external data", asked, sum(sizes.values()), _MOST_REUSE)
+            check_declared("its external data", asked, sum(sizes.values()), _MAX_REUSE)
             with file.open("rb") as source:
                 source.seek(offset)
                 tensor.raw_data = source.read(length)
@@ -66,7 +66,7 @@ def _read_external(model: ModelProto, path: Path) -> None:
         del tensor.external_data[:]
 
 
-def _beside(path: Path, location: str, name: str) -> Path:
+def _data_file(path: Path, location: str, name: str) -> Path:
     """Where the model is itself a link, as in Hugging Face's cache, its target's folder counts too."""
     try:
         file = (path.parent / location).resolve()
@@ -86,12 +86,12 @@ def _beside(path: Path, location: str, name: str) -> Path:
     return file
 
 
-def _span(facts: dict[str, str], size: int, what: str) -> tuple[int, int]:
+def _span(entries: dict[str, str], size: int, what: str) -> tuple[int, int]:
     try:
-        offset = int(facts.get("offset") or 0)
-        length = int(facts.get("length") or size - offset)
+        offset = int(entries.get("offset") or 0)
+        length = int(entries.get("length") or size - offset)
     except ValueError:
-        raise ValueError(f"the place of {what} is not a number") from None
+        raise ValueError(f"the offset or length of {what} is not a number") from None
     if min(offset, length) < 0 or offset + length > size:
         raise ValueError(f"{what} lies beyond the file's {size:,} bytes. Copy both files again")
     return offset, length

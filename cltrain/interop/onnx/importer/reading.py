@@ -1,59 +1,52 @@
-"""From a model's protobuf to the part of its graph that some outputs need, checked and folded."""
+"""Reads the part of an ONNX model that some outputs need, checks it, and folds its constants."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
-from onnx import ModelProto, ValueInfoProto
+import onnx.inliner
+from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from cltrain.engine.graph.dtypes import Array, as_array
 from cltrain.errors import InputError, ShapeError
-from cltrain.interop.onnx.importer.functions import MOST_NODES, plain_squeezes, without_functions
-from cltrain.interop.onnx.importer.graph import ImportedGraph, Input, Node
-from cltrain.interop.onnx.importer.nodes import apply_node
-from cltrain.interop.onnx.importer.rules import MOST_COMPUTED, RULES, Budget, Call, attributes_of
-from cltrain.interop.onnx.importer.tensors import array_of, engine_type
-from cltrain.interop.onnx.importer.values import known
+from cltrain.interop.onnx.importer.graph import ImportedGraph, Input, Node, array_of, engine_type
+from cltrain.interop.onnx.importer.rules import MAX_COMPUTED, RULES, Budget, Call, attributes_of
+from cltrain.interop.onnx.importer.running import apply_node
+from cltrain.interop.onnx.importer.values import as_constant
 from cltrain.interop.onnx.importer.weights import with_weights
 
 OLDEST_OPSET = 7
+MAX_NODES = 100_000
+_MAX_DEPTH = 32
 
 
 class UnknownOutput(InputError):
     def __init__(self, name: str, nodes: Sequence[Node]):
         super().__init__(f"it has no value '{name}'.")
         self.nodes = nodes
-        """Those that depend on the input, in order."""
+        """The nodes that depend on an input, in order."""
 
 
 def read_graph(
     model: ModelProto, outputs: Sequence[str] | None = None, given: Mapping[str, Array] | None = None
 ) -> ImportedGraph:
-    """`outputs` name values or nodes; by default they are the model's. `given` are examples of inputs.
+    """Reads the graph that computes `outputs`, which name values or nodes and default to all of the model's.
 
-    Raises an InputError, to which the caller adds the file's name.
+    Its inputs are those that the outputs depend on, in the file's order. `given` has example arrays for
+    values at which the graph should start. The caller adds the file's name to any InputError.
     """
     try:
-        return _read(without_functions(model), outputs, given or {})
+        return _read(_inline_functions(model), outputs, given or {})
     except (ValueError, ShapeError) as error:
         raise InputError(f"{str(error).rstrip('.')}.") from error
-
-
-def read_single(model: ModelProto, output: str | None = None) -> ImportedGraph:
-    """The graph of one output, by default the first, which must follow from one input."""
-    graph = read_graph(model, [model.graph.output[0].name if output is None else output])
-    if len(graph.inputs) != 1:
-        found = f"{len(graph.inputs)}: {', '.join(map(str, graph.inputs))}" if graph.inputs else "none"
-        raise InputError(f"expected '{graph.outputs[0]}' to follow from one input, found {found}.")
-    return graph
 
 
 def _read(model: ModelProto, outputs: Sequence[str] | None, given: Mapping[str, Array]) -> ImportedGraph:
     opset, body = opset_of(model), model.graph
     stored = {tensor.name: tensor for tensor in body.initializer}
-    # Files of before IR version 4 list their weights among the inputs.
+    # Files older than IR version 4 list their weights among the inputs.
     declared = {each.name: each for each in body.input if each.name not in stored}
-    nodes = [Node.of(proto) for proto in plain_squeezes(body.node)]
+    nodes = [Node.of(proto) for proto in _simplify_squeezes(body.node)]
     wanted = tuple(_find(name, nodes, declared) for name in outputs or ())
     wanted = wanted or tuple(each.name for each in body.output)
     nodes, sources = _needed(nodes, wanted, set(given))
@@ -65,7 +58,7 @@ def _read(model: ModelProto, outputs: Sequence[str] | None, given: Mapping[str, 
             raise ValueError("sparse weights are not supported")
         raise ValueError(f"it is damaged: nothing gives the value '{missing[0]}'")
     constants = {name: array_of(stored[name]) for name in stored if name in sources and name not in inputs}
-    nodes, from_storage = _fold(nodes, constants, opset)
+    nodes, from_storage = _fold_constants(nodes, constants, opset)
     graph = ImportedGraph(
         opset, inputs, wanted, tuple(nodes), constants, is_own=model.producer_name == "cltrain"
     )
@@ -103,9 +96,9 @@ def _find(name: str, nodes: Sequence[Node], inputs: Mapping[str, object]) -> str
 
 def _needed(nodes: Sequence[Node], outputs: Sequence[str], given: set[str]) -> tuple[list[Node], set[str]]:
     """The nodes that the outputs need, each after its inputs, and the names that no node gives."""
-    makers = {name: node for node in nodes for name in node.outputs if name and name not in given}
+    producers = {name: node for node in nodes for name in node.outputs if name and name not in given}
     order, read, done = list[Node](), set(outputs), dict[int, bool]()
-    stack = [(makers[name], False) for name in reversed(outputs) if name in makers]
+    stack = [(producers[name], False) for name in reversed(outputs) if name in producers]
     while stack:
         node, expanded = stack.pop()
         if expanded:
@@ -115,29 +108,29 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[str], given: set[str]) -> t
             done[id(node)] = False
             read.update(filter(None, node.inputs))
             stack.append((node, True))
-            stack += [(makers[name], False) for name in reversed(node.inputs) if name in makers]
+            stack += [(producers[name], False) for name in reversed(node.inputs) if name in producers]
         elif not done[id(node)]:
             raise ValueError(f"it is damaged: the node '{node.name}' depends on itself")
 
-    unread = (makers.keys() - read) | given
-    return [node.without_outputs(unread) for node in order], read - set(makers)
+    unread = (producers.keys() - read) | given
+    return [node.without_outputs(unread) for node in order], read - set(producers)
 
 
 def check_nodes(nodes: Sequence[Node], opset: int) -> None:
-    """Names all that is not supported at once."""
-    if len(nodes) > MOST_NODES:
-        raise ValueError(f"it has over {MOST_NODES:,} nodes, which is the limit")
-    lacking = Counter[str]()
+    """Raises one error that lists every unsupported operator and attribute."""
+    if len(nodes) > MAX_NODES:
+        raise ValueError(f"it has over {MAX_NODES:,} nodes, which is the limit")
+    unsupported = Counter[str]()
     for node in nodes:
         if node.kind not in RULES:
-            lacking[str(node.kind)] += 1
+            unsupported[str(node.kind)] += 1
         else:
             unknown = [
                 each.name for each in node.proto.attribute if each.name not in attributes_of(node.kind)
             ]
-            lacking.update(f"{node.kind} with '{name}'" for name in unknown)
-    if lacking:
-        listed = ", ".join(kind + f" ({n} nodes)" * (n > 1) for kind, n in sorted(lacking.items()))
+            unsupported.update(f"{node.kind} with '{name}'" for name in unknown)
+    if unsupported:
+        listed = ", ".join(kind + f" ({n} nodes)" * (n > 1) for kind, n in sorted(unsupported.items()))
         raise ValueError(
             f"these operators are not supported: {listed}.\n"
             "  Export the model without them, or use the part before them: '- onnx: {path, output}'"
@@ -167,16 +160,67 @@ def _input(declared: ValueInfoProto) -> Input:
     return Input(shape=sizes if kind.HasField("shape") else None, dtype=dtype)
 
 
-def _fold(nodes: Sequence[Node], constants: dict[str, Array], opset: int) -> tuple[list[Node], set[str]]:
-    """Adds to the constants. Gives the other nodes, and the constants that come from stored ones."""
-    budget = Budget(MOST_COMPUTED + 4 * sum(array.size for array in constants.values()))
+def _fold_constants(
+    nodes: Sequence[Node], constants: dict[str, Array], opset: int
+) -> tuple[list[Node], set[str]]:
+    """Adds to `constants`. Returns the other nodes, and the constants derived from stored ones."""
+    budget = Budget(MAX_COMPUTED + 4 * sum(array.size for array in constants.values()))
     rest, from_storage = [], set(constants)
     for node in nodes:
         if all(name in constants for name in node.inputs if name):
             results = apply_node(Call(node, opset, budget), constants)
-            constants |= {name: known(value, "result") for name, value in results.items()}
+            constants |= {name: as_constant(value, "result") for name, value in results.items()}
             if from_storage.intersection(node.inputs):
                 from_storage.update(results)
         else:
             rest.append(node)
     return rest, from_storage
+
+
+def _inline_functions(model: ModelProto) -> ModelProto:
+    """Counts the nodes first, because functions that call each other can expand without bound."""
+    if not model.functions:
+        return model
+    bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
+    counted = 0
+
+    def count(nodes: Iterable[NodeProto], depth: int) -> None:
+        nonlocal counted
+        for node in nodes:
+            counted += 1
+            if counted > MAX_NODES or depth > _MAX_DEPTH:
+                raise ValueError(f"its functions expand to over {MAX_NODES:,} nodes or {_MAX_DEPTH} levels")
+            count(bodies.get((node.domain, node.op_type, node.overload), ()), depth + 1)
+            for attribute in node.attribute:
+                for graph in (attribute.g, *attribute.graphs):
+                    count(graph.node, depth + 1)
+
+    count(model.graph.node, 0)
+    try:
+        return onnx.inliner.inline_local_functions(model)
+    except Exception as error:  # The library's C++ raises many kinds.
+        raise ValueError(f"its functions cannot be inlined: {error}") from error
+
+
+def _simplify_squeezes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """PyTorch writes `squeeze(axis)` as an If on the axis's length. A Squeeze refuses any but 1 itself."""
+    for node in nodes:
+        branches = {each.name: each.g.node for each in node.attribute} if node.op_type == "If" else {}
+        then, otherwise = branches.get("then_branch", ()), branches.get("else_branch", ())
+        kinds = [each.op_type for each in (*then, *otherwise) if each.op_type != "Constant"]
+        if (
+            kinds == ["Squeeze", "Identity"]
+            and then
+            and otherwise
+            and then[-1].input[:1] == otherwise[-1].input[:]
+        ):
+            yield from then[:-1]
+            yield NodeProto(
+                op_type="Squeeze",
+                name=node.name,
+                input=then[-1].input,
+                output=node.output,
+                attribute=then[-1].attribute,
+            )
+        else:
+            yield node

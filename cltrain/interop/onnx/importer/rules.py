@@ -1,4 +1,4 @@
-"""The table of operators, and what the rule for one may ask.
+"""The registry of operator rules, and the context that a rule is called with.
 
 A rule takes a `Call`, then the node's inputs by position and its attributes by name. So a parameter
 serves both the opsets in which it is an attribute and those in which it is an input, and an attribute
@@ -14,15 +14,15 @@ from typing import TypeVar
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.errors import ShapeError
+from cltrain.interop.onnx.importer.dynamic_batch import DynamicBatch
 from cltrain.interop.onnx.importer.graph import Node
-from cltrain.interop.onnx.importer.rebatching import Rebatching
 from cltrain.interop.onnx.importer.values import Value
 
 Rule = Callable[..., Value | list[Value]]
 AnyRule = TypeVar("AnyRule", bound=Rule)
 RULES: dict[str, Rule] = {}
-MOST_COMPUTED = 2**28
-"""Values that a graph may work out on the host, beyond a few times those that it stores."""
+MAX_COMPUTED = 2**28
+"""How many constant values a graph may compute, beyond a few times the number that it stores."""
 
 
 def operator(*kinds: str) -> Callable[[AnyRule], AnyRule]:
@@ -40,26 +40,26 @@ def attributes_of(kind: str) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Host:
-    """What the network around a graph lends it. With the defaults, the graph only infers."""
+    """Callbacks into the network around a graph. With the defaults, the graph runs in inference mode."""
 
     update: Callable[[str, Tensor], None] | None = None
     """Takes the next moving statistics, by `Weight.name`. With it, batch norm uses the batch's own."""
     uniform: Callable[[Shape], Tensor] | None = None
-    """With it, dropout drops."""
+    """Draws random numbers. Without it, dropout does nothing."""
     indices: Callable[[Tensor, int], Tensor] = lambda ids, limit: ids
     """Sees the indices that come from the data, and the length that they must stay below."""
 
 
 @dataclass
 class Budget:
-    """A few bytes can ask for any number of values."""
+    """Limits constant folding, because a file of a few bytes can ask for any number of values."""
 
-    left: int = MOST_COMPUTED
+    left: int = MAX_COMPUTED
 
     def spend(self, values: int) -> None:
         self.left -= values
         if self.left < 0:
-            raise ShapeError(f"the constants that the file computes are past the limit of {MOST_COMPUTED:,}")
+            raise ShapeError(f"the constants that the file computes are past the limit of {MAX_COMPUTED:,}")
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,9 @@ class Call:
     budget: Budget
     host: Host = field(default_factory=Host)
     weight_names: Mapping[str, str] = field(default_factory=dict)
-    rebatching: Rebatching | None = None
+    dynamic_batch: DynamicBatch | None = None
 
-    def works_along(self, x: Value, axes: range) -> None:
-        """Tells of the axes along which the operator combines the values of its first input, x."""
-        if self.rebatching:
-            self.rebatching.refuse(self.node.inputs[0], x, axes)
+    def combines_axes(self, x: Value, axes: range) -> None:
+        """Checks that the operator does not mix samples when it combines its first input along `axes`."""
+        if self.dynamic_batch:
+            self.dynamic_batch.check_unmixed(self.node.inputs[0], x, axes)

@@ -1,4 +1,4 @@
-"""Which constants of a graph are weights. ONNX does not say, so their use decides."""
+"""Decides which constants of a graph are weights. ONNX does not say, so their use decides."""
 
 import re
 from collections.abc import Collection
@@ -34,18 +34,18 @@ def with_weights(graph: ImportedGraph, from_storage: Collection[str]) -> Importe
         tied = trainable and array.min() < array.max()
         if tied and source in shared:
             return shared[source]
-        name = _unused(re.sub(r"[^\w.-]+", "_", str(source)).strip("._")[-200:] or "weight", arrays)
-        key = _unused(f"weights/{name}", taken)
+        name = _unique_name(re.sub(r"[^\w.-]+", "_", str(source)).strip("._")[-200:] or "weight", arrays)
+        key = _unique_name(f"weights/{name}", taken)
         arrays[name] = array.transpose(order)
         weights[key] = Weight(name=name, shape=arrays[name].shape, order=order, trainable=trainable)
         if tied:
             shared[source] = key
         return key
 
-    felt = _felt(graph)
+    used = _reaching_outputs(graph)
     for node in graph.nodes:
         inputs = list(node.inputs)
-        for place, name in enumerate(node.inputs if felt.intersection(node.outputs) else ()):
+        for place, name in enumerate(node.inputs if used.intersection(node.outputs) else ()):
             array = graph.constants.get(name)
             if array is None or array.dtype.kind != "f" or not array.size:
                 continue
@@ -66,17 +66,17 @@ def with_weights(graph: ImportedGraph, from_storage: Collection[str]) -> Importe
     return replace(graph, nodes=tuple(nodes), constants=constants, weights=weights, arrays=arrays)
 
 
-def _felt(graph: ImportedGraph) -> set[str]:
+def _reaching_outputs(graph: ImportedGraph) -> set[str]:
     """The values that the outputs depend on, for more than their shape."""
-    felt = set(graph.outputs)
+    used = set(graph.outputs)
     for node in reversed(graph.nodes):
-        if node.kind not in ("Shape", "Size") and felt.intersection(node.outputs):
-            felt.update(filter(None, node.inputs))
-    return felt
+        if node.kind not in ("Shape", "Size") and used.intersection(node.outputs):
+            used.update(filter(None, node.inputs))
+    return used
 
 
 def _looks_learned(node: Node, place: int, array: Array, learned: set[str], products: set[str]) -> bool:
-    """A bias, a scale, a token or a table. What comes before all other weights only prepares the input."""
+    """Whether it is a bias, a scale, a token or a table. Constants before all weights are preprocessing."""
     if not np.isfinite(array).all():
         return False
     if node.kind in ("Gather", "Expand", "Tile"):
@@ -87,14 +87,14 @@ def _looks_learned(node: Node, place: int, array: Array, learned: set[str], prod
 
 
 def _order(node: Node, place: int, rank: int) -> Order:
-    """As the built-in layers hold it, so that no step has to move it."""
+    """The axis order that the built-in layers use, so that no training step has to transpose it."""
     if node.kind in ("Conv", "ConvTranspose") and place == 1 and rank > 2:
         return kernel_order(rank)
     is_transposed = any(each.name == "transB" and each.i for each in node.proto.attribute)
     return (1, 0) if node.kind == "Gemm" and place == 1 and rank == 2 and is_transposed else in_order(rank)
 
 
-def _unused(name: str, used: Collection[str]) -> str:
+def _unique_name(name: str, used: Collection[str]) -> str:
     number = len(used)
     while name in used:
         name = f"{name}_{number}"

@@ -1,15 +1,12 @@
-"""The rules for operators, a file per family. Importing one registers its rules."""
+"""The rules for operators, with one file for each family. Importing one registers its rules."""
 
 from cltrain.interop.onnx.importer.operators import (  # noqa: F401
     activations,
-    constants,
-    convolution,
     elementwise,
     indexing,
-    matrices,
     normalization,
-    pooling,
     reductions,
     resizing,
     shapes,
+    spatial,
 )

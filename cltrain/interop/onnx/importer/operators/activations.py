@@ -9,7 +9,15 @@ from cltrain.engine import Tensor, clip, erf, exp, log1p, maximum, minimum, sigm
 from cltrain.errors import ShapeError
 from cltrain.interop.onnx.importer.operators.elementwise import pointwise
 from cltrain.interop.onnx.importer.rules import Call, operator
-from cltrain.interop.onnx.importer.values import Laid, Value, axis_of, known, lay, reshaped, tensor_of
+from cltrain.interop.onnx.importer.values import (
+    Permuted,
+    Value,
+    as_constant,
+    as_permuted,
+    axis_of,
+    reshaped,
+    tensor_of,
+)
 
 
 def _softplus(x: Tensor) -> Tensor:
@@ -88,33 +96,33 @@ def gelu(call: Call, value: Value, approximate: str = "none") -> Value:
 def clipped(
     call: Call, value: Value, min: Value | float | None = None, max: Value | float | None = None
 ) -> Value:
-    x = lay(value)
-    if x.tensor.dtype == "float32" and not isinstance(min, Laid) and not isinstance(max, Laid):
+    x = as_permuted(value)
+    if x.tensor.dtype == "float32" and not isinstance(min, Permuted) and not isinstance(max, Permuted):
         low, high = (
             edge if n is None else np.asarray(n).item() for n, edge in ((min, -np.inf), (max, np.inf))
         )
         if low <= high:
-            return x.holding(clip(x.tensor, low, high))
+            return x.like(clip(x.tensor, low, high))
     for bound, limit in ((min, maximum), (max, minimum)):
         if bound is not None:
-            x = pointwise(limit, x, bound if isinstance(bound, Laid) else np.asarray(bound))
+            x = pointwise(limit, x, bound if isinstance(bound, Permuted) else np.asarray(bound))
     return x
 
 
 @operator("Softmax", "LogSoftmax")
 def softmax(call: Call, value: Value, axis: int | None = None) -> Value:
     function = engine.softmax if call.node.kind == "Softmax" else engine.log_softmax
-    x = lay(value)
+    x = as_permuted(value)
     if call.opset >= 13:
         along = axis_of(x, -1 if axis is None else axis)
-        call.works_along(x, range(along, along + 1))
+        call.combines_axes(x, range(along, along + 1))
         order = (*(each for each in x.order if each != along), along)
-        return Laid(function(tensor_of(x, order)), order)
+        return Permuted(function(tensor_of(x, order)), order)
     # Older opsets take all the axes from `axis` on as one.
     first = axis_of(x, 1 if axis is None else axis)
-    call.works_along(x, range(first, x.ndim))
+    call.combines_axes(x, range(first, x.ndim))
     rows = tensor_of(reshaped(x, (*x.shape[:first], math.prod(x.shape[first:]))))
-    return reshaped(Laid.plain(function(rows)), x.shape)
+    return reshaped(Permuted.plain(function(rows)), x.shape)
 
 
 @operator("Dropout")
@@ -126,11 +134,11 @@ def dropout(
     seed: int = 0,
 ) -> list[Value]:
     """It drops while cltrain trains, whichever mode the file was written in."""
-    x = lay(value)
+    x = as_permuted(value)
     if call.host.uniform is None:
-        return [value, x.holding(engine.full(x.tensor.shape, True, "bool"))]
-    rate = 0.5 if ratio is None else known(ratio, "ratio").item()
+        return [value, x.like(engine.full(x.tensor.shape, True, "bool"))]
+    rate = 0.5 if ratio is None else as_constant(ratio, "ratio").item()
     if not 0 <= rate < 1:
         raise ShapeError(f"expected a ratio from 0 to below 1, found {rate:g}")
-    kept = call.host.uniform(x.tensor.shape) >= rate
-    return [x.holding(where(kept, x.tensor * (1 / (1 - rate)), 0)), x.holding(kept)]
+    mask = call.host.uniform(x.tensor.shape) >= rate
+    return [x.like(where(mask, x.tensor * (1 / (1 - rate)), 0)), x.like(mask)]

@@ -9,14 +9,14 @@ import numpy as np
 from cltrain import engine
 from cltrain.engine import Tensor, equal, floor, maximum, minimum, where
 from cltrain.engine.graph.dtypes import DType, as_array
+from cltrain.interop.onnx.importer.graph import engine_type, host_type
 from cltrain.interop.onnx.importer.rules import Call, operator
-from cltrain.interop.onnx.importer.tensors import engine_type, host_type
-from cltrain.interop.onnx.importer.values import Laid, Value, align
+from cltrain.interop.onnx.importer.values import Permuted, Value, align
 
 
-def pointwise(function: Callable[..., Tensor], *values: Value) -> Laid:
+def pointwise(function: Callable[..., Tensor], *values: Value) -> Permuted:
     order, tensors = align(*values)
-    return Laid(function(*tensors), order)
+    return Permuted(function(*tensors), order)
 
 
 def _sign(x: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ def _round(x: Tensor) -> Tensor:
     return where((x - below > 0.5) | (equal(x - below, 0.5) & is_odd), below + 1, below)
 
 
-def _over_all(join: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+def _variadic(join: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     return lambda *tensors: functools.reduce(join, tensors)
 
 
@@ -52,10 +52,10 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Ceil": lambda x: -floor(-x),
     "Round": _round,
     "Sign": _sign,
-    "Max": _over_all(maximum),
-    "Min": _over_all(minimum),
-    "Sum": _over_all(python.add),
-    "Mean": lambda *tensors: _over_all(python.add)(*tensors) * (1 / len(tensors)),
+    "Max": _variadic(maximum),
+    "Min": _variadic(minimum),
+    "Sum": _variadic(python.add),
+    "Mean": lambda *tensors: _variadic(python.add)(*tensors) * (1 / len(tensors)),
     "Equal": equal,
     "Less": python.lt,
     "LessOrEqual": python.le,
@@ -73,11 +73,11 @@ def function(call: Call, *values: Value) -> Value:
 
 @operator("Pow")
 def power(call: Call, x: Value, exponent: Value) -> Value:
-    whole = not isinstance(exponent, Laid) and exponent.size == 1 and exponent.item() in (1, 2, 3)
+    whole = not isinstance(exponent, Permuted) and exponent.size == 1 and exponent.item() in (1, 2, 3)
 
     def raised(base: Tensor, y: Tensor) -> Tensor:
         if whole:  # Products are exact and quick, and have a gradient for any base.
-            return _over_all(python.mul)(*[base] * int(y.attrs["value"]))
+            return _variadic(python.mul)(*[base] * int(y.attrs["value"]))
         return base**y if base.dtype == "float32" else _whole_power(base, y)
 
     return pointwise(raised, x, exponent)
@@ -104,9 +104,9 @@ def identity(call: Call, x: Value) -> Value:
 
 
 def _converted(x: Value, dtype: DType) -> Value:
-    if not isinstance(x, Laid):
+    if not isinstance(x, Permuted):
         return np.asarray(x, host_type(dtype))
-    return x.holding(x.tensor.astype(dtype))
+    return x.like(x.tensor.astype(dtype))
 
 
 @operator("Cast")
@@ -118,5 +118,5 @@ def cast(call: Call, x: Value, to: int, saturate: int = 1, round_mode: str = "up
 @operator("CastLike")
 def cast_like(call: Call, x: Value, like: Value, saturate: int = 1, round_mode: str = "up") -> Value:
     return _converted(
-        x, like.tensor.dtype if isinstance(like, Laid) else as_array(np.zeros(1, like.dtype))[1]
+        x, like.tensor.dtype if isinstance(like, Permuted) else as_array(np.zeros(1, like.dtype))[1]
     )

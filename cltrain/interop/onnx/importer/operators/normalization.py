@@ -5,7 +5,14 @@ from cltrain.engine.graph.spatial import Window, windows
 from cltrain.errors import ShapeError
 from cltrain.interop.onnx.importer.operators.elementwise import pointwise
 from cltrain.interop.onnx.importer.rules import Call, operator
-from cltrain.interop.onnx.importer.values import Laid, Value, axis_of, channels_last, lay, tensor_of
+from cltrain.interop.onnx.importer.values import (
+    Permuted,
+    Value,
+    as_permuted,
+    axis_of,
+    channels_last,
+    tensor_of,
+)
 
 
 def _by_channel(x: Value, *vectors: Value) -> list[Tensor]:
@@ -35,7 +42,7 @@ def batch_normalization(
         count, rate = x.size // x.shape[-1], 1 - momentum
         call.host.update(names[0], moving_mean * momentum + mean * rate)
         call.host.update(names[1], moving_variance * momentum + variance * (rate * count / max(count - 1, 1)))
-    return Laid(y, channels_last(x.ndim))
+    return Permuted(y, channels_last(x.ndim))
 
 
 @operator("InstanceNormalization")
@@ -43,7 +50,7 @@ def instance_normalization(
     call: Call, value: Value, scale: Value, bias: Value, epsilon: float = 1e-5
 ) -> Value:
     x, gamma, beta = _by_channel(value, scale, bias)
-    return Laid(standardize(x, range(1, x.ndim - 1), epsilon) * gamma + beta, channels_last(x.ndim))
+    return Permuted(standardize(x, range(1, x.ndim - 1), epsilon) * gamma + beta, channels_last(x.ndim))
 
 
 @operator("GroupNormalization")
@@ -60,11 +67,11 @@ def group_normalization(
     (x,) = _by_channel(value)
     grouped = standardize(x.reshape(x.shape[0], -1, num_groups, x.shape[-1] // num_groups), (1, 3), epsilon)
     gamma, beta = (tensor_of(each).reshape(num_groups, -1) for each in (scale, bias))
-    return Laid((grouped * gamma + beta).reshape(*x.shape), channels_last(x.ndim))
+    return Permuted((grouped * gamma + beta).reshape(*x.shape), channels_last(x.ndim))
 
 
-def _from_axis(x: Laid, axis: int) -> list[int]:
-    return [x.held(each) for each in range(axis_of(x, axis), x.ndim)]
+def _from_axis(x: Permuted, axis: int) -> list[int]:
+    return [x.tensor_axis(each) for each in range(axis_of(x, axis), x.ndim)]
 
 
 @operator("LayerNormalization")
@@ -77,21 +84,21 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> list[Value]:
-    x = lay(value)
+    x = as_permuted(value)
     axes = _from_axis(x, axis)
     y = standardize(x.tensor, axes, epsilon) * tensor_of(scale, x.order)
     mean, variance = moments(x.tensor, axes, keepdims=True)
     results = y if bias is None else y + tensor_of(bias, x.order), mean, 1 / sqrt(variance + epsilon)
-    return [x.holding(each) for each in results]
+    return [x.like(each) for each in results]
 
 
 @operator("RMSNormalization")
 def rms_normalization(
     call: Call, value: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    x = lay(value)
+    x = as_permuted(value)
     power = (x.tensor * x.tensor).mean(_from_axis(x, axis), keepdims=True)
-    return x.holding(x.tensor / sqrt(power + epsilon) * tensor_of(scale, x.order))
+    return x.like(x.tensor / sqrt(power + epsilon) * tensor_of(scale, x.order))
 
 
 @operator("LpNormalization")
@@ -100,7 +107,7 @@ def lp_normalization(call: Call, value: Value, axis: int = -1, p: int = 2) -> Va
         raise ShapeError(f"expected a p of 1 or 2, found {p}")
 
     def unit(x: Tensor) -> Tensor:
-        total = (abs(x) if p == 1 else x * x).sum(lay(value).held(axis), keepdims=True)
+        total = (abs(x) if p == 1 else x * x).sum(as_permuted(value).tensor_axis(axis), keepdims=True)
         total = where(equal(total, 0), 1.0, total)
         return x / (total if p == 1 else sqrt(total))
 
@@ -114,4 +121,4 @@ def local_response(
     (x,) = _by_channel(value)
     neighbours = Window((1, size), padding=((0, 0), ((size - 1) // 2, size // 2)))
     squares = windows((x * x).reshape(x.shape[0], -1, x.shape[-1], 1), neighbours).sum(3).reshape(*x.shape)
-    return Laid(x * (squares * (alpha / size) + bias) ** -beta, channels_last(x.ndim))
+    return Permuted(x * (squares * (alpha / size) + bias) ** -beta, channels_last(x.ndim))

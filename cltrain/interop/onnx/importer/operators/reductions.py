@@ -1,14 +1,23 @@
-"""Sums, extremes and their kin along axes."""
+"""Reductions along axes, and matrix products."""
 
 from collections.abc import Callable, Sequence
 
 from cltrain.engine import Tensor, argmax, exp, is_finite, log, pad, sqrt, stop_gradient, where
+from cltrain.errors import ShapeError
 from cltrain.interop.onnx.importer.rules import Call, operator
-from cltrain.interop.onnx.importer.values import Integers, Laid, Value, axis_of, integers, lay
+from cltrain.interop.onnx.importer.values import (
+    Integers,
+    Permuted,
+    Value,
+    as_permuted,
+    axis_of,
+    integers,
+    tensor_of,
+)
 
 
 def _product(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """By halves, since the engine has no such reduction."""
+    """Multiplies pairs repeatedly, because the engine has no product reduction."""
     for axis in axes:
         before = (slice(None),) * axis
         while x.shape[axis] > 1:
@@ -37,19 +46,19 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
 }
 
 
-def _without(x: Laid, axes: Sequence[int]) -> Laid:
+def _without(x: Permuted, axes: Sequence[int]) -> Permuted:
     kept = [axis for axis in x.order if axis not in axes]
-    return Laid(x.tensor.reshape(*(x.shape[axis] for axis in kept)), tuple(map(sorted(kept).index, kept)))
+    return Permuted(x.tensor.reshape(*(x.shape[axis] for axis in kept)), tuple(map(sorted(kept).index, kept)))
 
 
 @operator(*_REDUCTIONS)
 def reduce(
     call: Call, value: Value, axes: Integers | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    x = lay(value)
+    x = as_permuted(value)
     over = sorted({axis_of(x, axis) for axis in integers(() if axes is None else axes, "axes")})
     over = over if over or noop_with_empty_axes else list(range(x.ndim))
-    y = x.holding(_REDUCTIONS[call.node.kind](x.tensor, [x.held(axis) for axis in over]))
+    y = x.like(_REDUCTIONS[call.node.kind](x.tensor, [x.tensor_axis(axis) for axis in over]))
     return y if keepdims else _without(y, over)
 
 
@@ -57,11 +66,38 @@ def reduce(
 def arg_extreme(
     call: Call, value: Value, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
-    x = lay(value)
-    held, scores = x.held(axis), x.tensor if call.node.kind == "ArgMax" else -x.tensor
+    x = as_permuted(value)
+    held, scores = x.tensor_axis(axis), x.tensor if call.node.kind == "ArgMax" else -x.tensor
     if select_last_index:
         backwards = scores[(*[slice(None)] * held, slice(None, None, -1))]
-        y = x.holding(scores.shape[held] - 1 - argmax(backwards, held, keepdims=True))
+        y = x.like(scores.shape[held] - 1 - argmax(backwards, held, keepdims=True))
     else:
-        y = x.holding(argmax(scores, held, keepdims=True))
+        y = x.like(argmax(scores, held, keepdims=True))
     return y if keepdims else _without(y, [axis_of(x, axis)])
+
+
+@operator("MatMul")
+def matmul(call: Call, a: Value, b: Value) -> Value:
+    left, right = tensor_of(a), tensor_of(b)
+    if left.dtype != "float32":
+        raise ShapeError("products of integers are not supported")
+    return Permuted.plain((left @ right[:, None])[..., 0] if right.ndim == 1 else left @ right)
+
+
+@operator("Gemm")
+def gemm(
+    call: Call,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    left = tensor_of(a).mT if transA and a.ndim > 1 else tensor_of(a)
+    y = left @ tensor_of(b, (1, 0) if transB else (0, 1))
+    y = y if alpha == 1 else y * alpha
+    if c is not None and beta:
+        y = y + (tensor_of(c) if beta == 1 else tensor_of(c) * beta)
+    return Permuted.plain(y)

@@ -13,9 +13,9 @@ from cltrain.engine import Tensor, gather, where
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import ShapeError
 from cltrain.interop.onnx.importer.rules import Call, operator
-from cltrain.interop.onnx.importer.values import Laid, Value, axis_of, known, lay
+from cltrain.interop.onnx.importer.values import Permuted, Value, as_constant, as_permuted, axis_of
 
-_MOST_TAPS = 256
+_MAX_TAPS = 256
 _ROUNDING: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
@@ -38,8 +38,8 @@ class _Method:
     coordinates: str = "asymmetric"
     rounding: str = "floor"
     cubic: float = -0.75
-    exclude_outside: bool = False
-    antialias: bool = False
+    exclude_outside: int = 0
+    antialias: int = 0
     outside: float = 0
 
     def places(self, axis: _Axis) -> Array:
@@ -68,8 +68,8 @@ class _Method:
             return np.clip(rows, 0, axis.old - 1).astype(np.int32), np.ones(rows.shape)
         squeeze = min(axis.scale, 1) if self.antialias else 1
         reach = math.ceil({"linear": 1, "cubic": 2}[self.mode] / squeeze)
-        if 2 * reach > _MOST_TAPS:
-            raise ShapeError(f"antialiasing over more than {_MOST_TAPS} values is not supported")
+        if 2 * reach > _MAX_TAPS:
+            raise ShapeError(f"antialiasing over more than {_MAX_TAPS} values is not supported")
         call.budget.spend(2 * reach * axis.new)
         rows = np.floor(places) + np.arange(1 - reach, reach + 1)[:, None]
         d, a = abs(rows - places) * squeeze, self.cubic
@@ -89,13 +89,13 @@ def _enlarges(call: Call, method: _Method, axis: _Axis) -> bool:
     return all(np.array_equal(a, b) for a, b in zip(theirs, ours, strict=True))
 
 
-def _resized(call: Call, x: Laid, axes: dict[int, _Axis], method: _Method) -> Laid:
+def _resized(call: Call, x: Permuted, axes: dict[int, _Axis], method: _Method) -> Permuted:
     crops = method.coordinates == "tf_crop_and_resize"
-    changed = {x.held(a): each for a, each in axes.items() if each.scale != 1 or each.region != (0, 1)}
+    changed = {x.tensor_axis(a): each for a, each in axes.items() if each.scale != 1 or each.region != (0, 1)}
     y = x.tensor
     if y.ndim == 4 and {*changed} <= {1, 2} and all(_enlarges(call, method, a) for a in changed.values()):
         height, width = (changed[a].new if a in changed else y.shape[a] for a in (1, 2))
-        return x.holding(
+        return x.like(
             engine.resize(y, (height, width), "nearest" if method.mode == "nearest" else "bilinear")
         )
     inside: list[Array] = []
@@ -109,11 +109,11 @@ def _resized(call: Call, x: Laid, axes: dict[int, _Axis], method: _Method) -> La
         inside += [((places >= 0) & (places <= axis.old - 1)).reshape(spread)] if crops else []
     for mask in inside:
         y = where(engine.constant(mask), y, method.outside)
-    return x.holding(y)
+    return x.like(y)
 
 
 def _numbers(value: Value | Sequence[float] | None, what: str) -> list[float]:
-    return [] if value is None else known(value, what).reshape(-1)[:128].tolist()
+    return [] if value is None else as_constant(value, what).reshape(-1)[:128].tolist()
 
 
 def _scaled(old: int, scale: float, region: tuple[float, float] = (0, 1)) -> _Axis:
@@ -124,7 +124,9 @@ def _scaled(old: int, scale: float, region: tuple[float, float] = (0, 1)) -> _Ax
 @operator("Upsample")
 def upsample(call: Call, value: Value, scales: Value | Sequence[float], mode: str = "nearest") -> Value:
     factors = zip(value.shape, _numbers(scales, "scales"), strict=True)
-    return _resized(call, lay(value), {a: _scaled(*each) for a, each in enumerate(factors)}, _Method(mode))
+    return _resized(
+        call, as_permuted(value), {a: _scaled(*each) for a, each in enumerate(factors)}, _Method(mode)
+    )
 
 
 @operator("Resize")
@@ -149,19 +151,16 @@ def resize(
         if mode == "nearest" and min(factors) < 1:
             raise ShapeError("opset 10 does not say how to shrink by 'nearest'. Export for opset 11 or later")
         return upsample(call, value, factors, mode)
-    x, coordinates = lay(value), coordinate_transformation_mode
+    x, coordinates = as_permuted(value), coordinate_transformation_mode
     along = [axis_of(x, axis) for axis in axes or range(x.ndim)]
-    olds, factors, news = (
-        [x.shape[axis] for axis in along],
-        _numbers(scales, "scales"),
-        _numbers(sizes, "sizes"),
-    )
+    olds = [x.shape[axis] for axis in along]
+    factors, news = _numbers(scales, "scales"), _numbers(sizes, "sizes")
     corners = (
         _numbers(roi, "roi") if coordinates == "tf_crop_and_resize" else [0] * len(along) + [1] * len(along)
     )
     regions = list(zip(corners[: len(along)], corners[len(along) :], strict=True))
     if news:
-        if call.rebatching and 0 in along:
+        if call.dynamic_batch and 0 in along:
             news[along.index(0)] = x.shape[0]
         factors = [new / old for new, old in zip(news, olds, strict=True)]
         if keep_aspect_ratio_policy != "stretch":
@@ -171,12 +170,6 @@ def resize(
     else:
         found = [_scaled(*each) for each in zip(olds, factors, regions, strict=True)]
     method = _Method(
-        mode,
-        coordinates,
-        nearest_mode,
-        cubic_coeff_a,
-        bool(exclude_outside),
-        bool(antialias),
-        extrapolation_value,
+        mode, coordinates, nearest_mode, cubic_coeff_a, exclude_outside, antialias, extrapolation_value
     )
     return _resized(call, x, dict(zip(along, found, strict=True)), method)

@@ -1,17 +1,19 @@
-"""Operators that rearrange or repeat values."""
+"""Operators that create constants, read shapes, and rearrange or repeat values."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import common_shape
 from cltrain.interop.onnx.importer.rules import Call, operator
 from cltrain.interop.onnx.importer.values import (
     Integers,
-    Laid,
+    Permuted,
     Value,
     align,
+    as_constant,
     axis_of,
     integers,
     reshaped,
@@ -19,9 +21,49 @@ from cltrain.interop.onnx.importer.values import (
 )
 
 
+@operator("Constant")
+def constant(
+    call: Call,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Value:
+    (given,) = (x for x in (value, value_float, value_floats, value_int, value_ints) if x is not None)
+    if value is not None:
+        return value
+    return np.array(given, np.int64 if value_float is None and value_floats is None else np.float32)
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(call: Call, shape: Value, value: Array | None = None) -> Value:
+    sizes = integers(shape, "shape")
+    call.budget.spend(abs(math.prod(sizes)))
+    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), sizes)
+
+
+@operator("Range")
+def number_range(call: Call, start: Value, limit: Value, delta: Value, stash_type: int = 1) -> Value:
+    first, end, step = (as_constant(each, "bounds").reshape(()) for each in (start, limit, delta))
+    count = max(math.ceil((end.item() - first.item()) / step.item()), 0)
+    call.budget.spend(count)
+    return first + np.arange(count, dtype=first.dtype) * step
+
+
+@operator("Shape")
+def shape_of(call: Call, x: Value, start: int = 0, end: int | None = None) -> Value:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@operator("Size")
+def size_of(call: Call, x: Value) -> Value:
+    return np.array(math.prod(x.shape), np.int64)
+
+
 @operator("Reshape")
 def reshape(call: Call, x: Value, shape: Value, allowzero: int = 0) -> Value:
-    if call.rebatching and (rebatched := call.rebatching.reshaping(call.node, x)):
+    if call.dynamic_batch and (rebatched := call.dynamic_batch.output_shape(call.node, x)):
         return reshaped(x, rebatched)
     sizes = [x.shape[a] if n == 0 and not allowzero else n for a, n in enumerate(integers(shape, "shape"))]
     if sizes.count(-1) == 1 and math.prod(x.shape) % math.prod(sizes) == 0:
@@ -36,7 +78,7 @@ def flatten(call: Call, x: Value, axis: int = 1) -> Value:
 
 @operator("Squeeze")
 def squeeze(call: Call, x: Value, axes: Integers | None = None) -> Value:
-    if call.rebatching and (rebatched := call.rebatching.reshaping(call.node, x)):
+    if call.dynamic_batch and (rebatched := call.dynamic_batch.output_shape(call.node, x)):
         return reshaped(x, rebatched)
     if axes is None:
         return reshaped(x, [n for n in x.shape if n != 1])
@@ -60,11 +102,11 @@ def transpose(call: Call, x: Value, perm: Sequence[int] | None = None) -> Value:
 
 def expanded(call: Call, x: Value, sizes: Sequence[int]) -> Value:
     shape = common_shape(x.shape, tuple(sizes))
-    if not isinstance(x, Laid):
+    if not isinstance(x, Permuted):
         call.budget.spend(math.prod(shape))
         return np.broadcast_to(x, shape)
     order, (tensor, _) = align(x, np.zeros((1,) * len(shape)))
-    return Laid(tensor.broadcast_to(tuple(shape[axis] for axis in order)), order)
+    return Permuted(tensor.broadcast_to(tuple(shape[axis] for axis in order)), order)
 
 
 @operator("Expand")

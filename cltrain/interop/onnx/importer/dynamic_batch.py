@@ -11,31 +11,30 @@ from dataclasses import dataclass, field
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.errors import ShapeError
 from cltrain.interop.onnx.importer.graph import Node
-from cltrain.interop.onnx.importer.values import Laid, Value
+from cltrain.interop.onnx.importer.values import Permuted, Value
 
-_REFUSAL = "the file is written for a batch of {}, and this would mix samples. Export it with a dynamic batch"
+_MIXING = "the file is written for a batch of {}, and this would mix samples. Export it with a dynamic batch"
 
 
 @dataclass
-class Rebatching:
+class DynamicBatch:
     written: int
     batch: int
     shapes: Mapping[str, Shape]
-    """Of all values, at the batch size that is written."""
+    """The shape of every value at the file's own batch size."""
     _innermost: set[str] = field(default_factory=set)
     """The values in which the batch is merged into an axis as its inner part: (steps * batch, width)."""
 
     def axes(self, name: str, value: Value) -> list[int]:
-        """Those that hold the batch."""
-        pairs = zip(self.shapes[name], value.shape, strict=True) if isinstance(value, Laid) else ()
+        """The axes of this value that hold the batch."""
+        pairs = zip(self.shapes[name], value.shape, strict=True) if isinstance(value, Permuted) else ()
         return [axis for axis, (then, now) in enumerate(pairs) if then != now]
 
-    def refuse(self, name: str, value: Value, axes: range) -> None:
-        """For an operator that works along these axes."""
+    def check_unmixed(self, name: str, value: Value, axes: range) -> None:
         if set(axes).intersection(self.axes(name, value)):
-            raise ShapeError(_REFUSAL.format(self.written))
+            raise ShapeError(_MIXING.format(self.written))
 
-    def reshaping(self, node: Node, x: Value) -> Shape | None:
+    def output_shape(self, node: Node, x: Value) -> Shape | None:
         """The shape of the node's result; None if x is the same for all samples."""
         (source, *_), (result,) = node.inputs, node.outputs
         old, new, axes = self.shapes[source], self.shapes[result], self.axes(source, x)
@@ -47,19 +46,19 @@ class Rebatching:
         # The last axis holds features, so the batch joins the one before it.
         leads = [axis for axis in starts if axis in ends or axis < len(new) - 1 or outer == 1]
         if len(axes) > 1 or not (leads or ends):
-            raise ShapeError(_REFUSAL.format(self.written))
+            raise ShapeError(_MIXING.format(self.written))
         axis = (leads or ends)[0]
         if not leads:
             self._innermost.add(result)
         return (*new[:axis], new[axis] * self.batch // self.written, *new[axis + 1 :])
 
-    def follow(self, node: Node, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
+    def check_outputs(self, node: Node, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         """Checks that what came from each sample still has a part for each."""
         if not any(self.axes(name, inputs[name]) for name in node.inputs if name):
             return
         for name, value in outputs.items():
             in_step = math.prod(value.shape) * self.written == math.prod(self.shapes[name]) * self.batch
-            if isinstance(value, Laid) and not in_step:
-                raise ShapeError(_REFUSAL.format(self.written))
+            if isinstance(value, Permuted) and not in_step:
+                raise ShapeError(_MIXING.format(self.written))
             if node.kind not in ("Reshape", "Squeeze") and self._innermost.intersection(node.inputs):
                 self._innermost.add(name)

@@ -1,6 +1,6 @@
-"""An imported graph without the values of its weights, as the bytes that a checkpoint keeps.
+"""Stores an imported graph in a checkpoint. Its "skeleton" is the graph without its weights' values.
 
-They are an ONNX model whose metadata says which names are weights. That is decided once, at import,
+The bytes are an ONNX model whose metadata says which names are weights. That is decided once, at import,
 so that a later version finds the same weights in the checkpoint.
 """
 
@@ -11,12 +11,11 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 from pydantic import BaseModel
 
 from cltrain.errors import InputError
-from cltrain.interop.onnx.importer.graph import ImportedGraph, Input, Node, Weight
+from cltrain.interop.onnx.importer.graph import ImportedGraph, Input, Node, Weight, array_of
 from cltrain.interop.onnx.importer.reading import check_nodes, opset_of
-from cltrain.interop.onnx.importer.tensors import array_of
 
 
-class _Ends(BaseModel):
+class _Metadata(BaseModel):
     inputs: dict[str, Input]
     outputs: tuple[str, ...]
     unread: tuple[str, ...]
@@ -34,14 +33,14 @@ def to_skeleton(graph: ImportedGraph) -> bytes:
     constants = [numpy_helper.from_array(array, name) for name, array in graph.constants.items()]
     body = helper.make_graph(nodes, "imported", [], [], constants)
     model = helper.make_model(body, opset_imports=[helper.make_opsetid("", graph.opset)])
-    ends = _Ends(
+    metadata = _Metadata(
         inputs=dict(graph.inputs),
         outputs=graph.outputs,
         unread=tuple(unread),
         weights=dict(graph.weights),
         is_own=graph.is_own,
     )
-    helper.set_model_props(model, {"cltrain": ends.model_dump_json()})
+    helper.set_model_props(model, {"cltrain": metadata.model_dump_json()})
     return bytes(model.SerializeToString())
 
 
@@ -49,22 +48,28 @@ def to_skeleton(graph: ImportedGraph) -> bytes:
 def from_skeleton(content: bytes) -> ImportedGraph:
     try:
         model = ModelProto.FromString(content)
-        ends, opset = _Ends.model_validate_json(model.metadata_props[0].value), opset_of(model)
+        metadata, opset = _Metadata.model_validate_json(model.metadata_props[0].value), opset_of(model)
         constants = {tensor.name: array_of(tensor) for tensor in model.graph.initializer}
-        unread = set(ends.unread)
+        unread = set(metadata.unread)
         nodes = [Node.of(proto).without_outputs(unread) for proto in model.graph.node]
         check_nodes(nodes, opset)
-        given = {"", *constants, *ends.inputs, *ends.weights}
+        given = {"", *constants, *metadata.inputs, *metadata.weights}
         for node in nodes:
             if not given.issuperset(node.inputs):
                 raise ValueError(f"nothing gives the inputs of '{node.name}'")
             given.update(node.outputs)
-        if not ends.outputs or not given.issuperset(ends.outputs) or "" in ends.outputs:
+        if not metadata.outputs or not given.issuperset(metadata.outputs) or "" in metadata.outputs:
             raise ValueError("nothing gives its output")
-        if any(sorted(each.order) != list(range(len(each.shape))) for each in ends.weights.values()):
+        if any(sorted(each.order) != list(range(len(each.shape))) for each in metadata.weights.values()):
             raise ValueError("a weight's axes do not fit its shape")
     except (DecodeError, ValueError, IndexError) as error:
         raise InputError(f"its ONNX graph is damaged: {str(error).rstrip('.')}.") from error
     return ImportedGraph(
-        opset, ends.inputs, ends.outputs, tuple(nodes), constants, ends.weights, is_own=ends.is_own
+        opset,
+        metadata.inputs,
+        metadata.outputs,
+        tuple(nodes),
+        constants,
+        metadata.weights,
+        is_own=metadata.is_own,
     )

@@ -7,7 +7,7 @@ import pytest
 import typer
 
 import cltrain
-from cltrain.cli import app
+from cltrain.cli.app import app
 from cltrain.inference.model import Model
 from cltrain.training.listener import FitResult
 

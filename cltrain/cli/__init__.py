@@ -1,90 +1,12 @@
-"""The command line: a file per command, and the only place that prints.
+"""The command line, which has a file for each command and is the only part of cltrain that prints.
 
 Commands import what they compute with inside their functions, so that `--help` answers at once.
 """
 
 import atexit
 import gc
-import logging
 import sys
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Annotated
-
-import typer
-
-from cltrain import __version__
-from cltrain.cli.bench import bench
-from cltrain.cli.check import check
-from cltrain.cli.command import Command
-from cltrain.cli.devices import devices
-from cltrain.cli.eval import eval
-from cltrain.cli.examples import examples
-from cltrain.cli.export import export
-from cltrain.cli.find_lr import find_lr
-from cltrain.cli.fit import fit
-from cltrain.cli.host_progress import show_progress
-from cltrain.cli.init import init
-from cltrain.cli.output import accept_any_text, console, explain
-from cltrain.cli.predict import predict
-from cltrain.cli.ranks import command_line
-from cltrain.cli.report import report
-from cltrain.cli.schema import schema
-from cltrain.cli.sweep import sweep
-from cltrain.cli.tune import tune
-from cltrain.data.progress import display
-from cltrain.errors import InputError
-
-COMMANDS: tuple[Callable[..., None], ...] = (
-    *(init, examples, fit, eval, report, export, predict),
-    *(check, sweep, find_lr, bench, tune, devices, schema),
-)
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _command in COMMANDS:
-    app.command(cls=Command)(_command)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        console().print(f"cltrain {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _cltrain(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
-    ] = False,
-    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
-) -> None:
-    """Train neural networks from YAML on any GPU or CPU."""
-
-
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        text = f"warning: {record.getMessage()}" if warning else record.getMessage()
-        console(stderr=True).print(text, style="yellow" if warning else None)
-
-
-@contextmanager
-def _notices_on_stderr() -> Iterator[None]:
-    """The rest of the package speaks through `logging` and `warnings`; both become plain lines."""
-    logger, handler = logging.getLogger("cltrain"), _Notices()
-    level = logger.level
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    previous = display.set(show_progress)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
-            yield
-    finally:
-        display.reset(previous)
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+from collections.abc import Sequence
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -93,19 +15,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Collecting garbage among the imports, and once more at the exit, takes a fifth of a short command.
         gc.set_threshold(30_000)
         atexit.register(gc.freeze)
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    command_line.set(arguments)
-    accept_any_text()
     try:
-        with _notices_on_stderr():
-            typer.main.get_command(app)(arguments, prog_name="cltrain")
-    except SystemExit as end:
-        return int(end.code or 0)
-    except Exception as error:
-        if "--debug" in arguments:
-            from rich.traceback import Traceback
+        from cltrain.cli.app import run  # Imported here, so that Ctrl-C during start-up is caught too.
 
-            console(stderr=True).print(Traceback(), soft_wrap=False)
-        console(stderr=True).print(explain(error), style="red")
-        return 2 if isinstance(error, InputError) else 1
-    return 0
+        return run(list(sys.argv[1:] if arguments is None else arguments))
+    except KeyboardInterrupt:
+        return 130

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from cltrain.engine.backend import KernelTime
     from cltrain.training.bench import BenchResult
 
-_UNFOLDED = 160
+_PIPED_WIDTH = 160
 """The table's width in a file or a pipe."""
 
 
@@ -59,7 +59,7 @@ def bench(
         if ranks.leads and opened.kind == "numpy" and (profile or sources is not None):
             flag = "--profile" if profile else "--sources"
             raise InputError(
-                f"{flag} is about kernels, and NumPy runs none. Choose one of `cltrain devices`."
+                f"{flag} needs kernels, and NumPy runs none. Choose a device from `cltrain devices`."
             )
         if predict:
             result, program = measure(prediction(experiment, opened))
@@ -73,7 +73,7 @@ def bench(
     if profile:
         report["profile"] = _profile_rows(program.profile())
         if not screen.is_terminal:
-            screen.width = _UNFOLDED
+            screen.width = _PIPED_WIDTH
         screen.print(_profile_table(report["profile"]), soft_wrap=False)
     if sources is not None:
         sources.mkdir(parents=True, exist_ok=True)

@@ -1,15 +1,19 @@
 """`cltrain devices`"""
 
-from typing import Annotated
+import platform
+from dataclasses import asdict
+from typing import Annotated, Any
 
 from rich.table import Table
 from typer import Option
 
+from cltrain import __version__
 from cltrain.cli.options import Debug, DeviceChoice, Json
 from cltrain.cli.output import console, print_json
-from cltrain.errors import InputError
+from cltrain.errors import InputError, RunError
 
-REPORTED = ("index", "name", "kind", "driver", "driver_version", "memory_bytes", "compute_units", "fault")
+_FIELDS = ("index", "name", "kind", "driver", "driver_version", "memory_bytes", "compute_units")
+_LIMITS = ("max_group_size", "local_bytes", "max_buffer_bytes", "max_arguments", "vector_width")
 
 
 def devices(
@@ -20,9 +24,7 @@ def devices(
 ) -> None:
     """List the OpenCL devices, best first, and whether each can run a kernel."""
     if test:
-        from cltrain.cli.device_report import report_on_devices
-
-        report_on_devices(device, json)
+        _test(device, json)
     elif device is not None:
         raise InputError("--device chooses what --test checks. Add --test, or leave --device out.")
     else:
@@ -35,7 +37,7 @@ def _list(json: bool) -> None:
     found, out = list_devices(), console(json)
     default = next((device for device in found if device.fault is None), None)
     if json:
-        print_json({"devices": [{field: getattr(device, field) for field in REPORTED} for device in found]})
+        print_json({"devices": [{key: getattr(each, key) for key in (*_FIELDS, "fault")} for each in found]})
     elif found:
         table = Table(box=None, pad_edge=False)
         for heading in ("index", "name", "kind", "driver", "memory", "status"):
@@ -50,3 +52,46 @@ def _list(json: bool) -> None:
             out.print(f"Device {device.index} cannot run kernels: {device.fault}")
     if default is None:
         out.print(f"No working OpenCL device was found, so cltrain will run on NumPy. {driver_advice()}")
+
+
+def _test(choice: str | None, json: bool) -> None:
+    """Prints everything that a bug report needs."""
+    from importlib.metadata import version
+
+    from cltrain.engine.devices import driver_advice, list_devices, matching_devices
+
+    found, out = list_devices() if choice is None else matching_devices(choice), console(json)
+    system = {"cltrain": __version__, **{name: version(name) for name in ("pyopencl", "numpy")}}
+    system |= {"python": platform.python_version(), "os": platform.platform()}
+    out.print(", ".join(f"{name} {value}" for name, value in system.items()))
+    reports = [_test_one(device, json) for device in found]
+    failed = [str(report["index"]) for report in reports if not report["passed"]]
+    if json:
+        print_json({"system": system, "devices": reports, "passed": bool(reports) and not failed})
+    if not reports:
+        raise RunError(f"there is no OpenCL device to test. {driver_advice()}")
+    if failed:
+        raise RunError(
+            f"checks failed on device {', '.join(failed)}. Update its driver or train on another device, "
+            "and include all of this output in a bug report."
+        )
+    out.print("\nAll checks passed.")
+
+
+def _test_one(device: Any, json: bool) -> dict[str, Any]:
+    from cltrain.engine.checkup.process import examine
+    from cltrain.engine.opencl.limits import target_of
+
+    out, target = console(json), target_of(device.cl_device)
+    limits = {name: getattr(target, name) for name in _LIMITS}
+    report = {name: getattr(device, name) for name in _FIELDS}
+    report |= {"opencl": device.cl_device.version.strip(), "limits": limits}
+    out.print(f"\nDevice {device.index}: {device.name} ({device.kind})")
+    out.print(f"  {device.driver} {device.driver_version}, {report['opencl']}")
+    sizes = {"memory_bytes": device.memory_bytes, "compute_units": device.compute_units, **limits}
+    out.print("  " + ", ".join(f"{name} {value}" for name, value in sizes.items()))
+    outcomes = examine(device.index)
+    for outcome in outcomes:
+        verdict, detail = ("FAIL", outcome.fault) if outcome.fault else ("ok", f"error {outcome.error:.0e}")
+        out.print(f"  {verdict:4}  {outcome.name:52}  {detail}", style="red" if outcome.fault else None)
+    return report | {"checks": list(map(asdict, outcomes)), "passed": not any(x.fault for x in outcomes)}

@@ -14,7 +14,7 @@ from cltrain.errors import InputError
 
 def examples(
     name: Annotated[
-        str | None, Argument(metavar="[NAME]", help="The one to copy, such as cnn.", show_default=False)
+        str | None, Argument(metavar="[NAME]", help="The example to copy, such as cnn.", show_default=False)
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="DIR", help="Where to copy it; by default here.")
@@ -29,14 +29,14 @@ def examples(
     if name is not None:
         files = copy_shipped(find_shipped(name), output or Path())
         for path, is_new in files.items():
-            screen.print(f"Wrote {path}" if is_new else f"{path} is there already")
+            screen.print(f"Wrote {path}" if is_new else f"{path} already exists")
         config = next(iter(files))
         screen.print(f"Next: cltrain {command_for(config)} {shlex.quote(str(config))}")
         if json:
             print_json({"config": config, "files": list(files)})
         return
     if output:
-        raise InputError("-o says where to copy an example, and none was named. Give its name too.")
+        raise InputError("-o needs the name of an example to copy. Give its name too.")
     summaries = {each: summary(each) for each in shipped_names()}
     table = Table(Column(no_wrap=True), Column(overflow="fold"), box=None, pad_edge=False, show_header=False)
     for row in summaries.items():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from cltrain.cli.options import Config, Debug, DeviceChoice, Json, Overrides
-from cltrain.cli.output import console, print_json
+from cltrain.cli.output import console, print_json, show_progress
 from cltrain.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,10 +21,12 @@ _HEIGHT, _WIDEST, _MARGIN = 12, 72, 10
 def find_lr(
     config: Config,
     overrides: Overrides = None,
-    low: Annotated[float, Option("--min", metavar="RATE", help="The first step's rate.")] = 1e-6,
-    high: Annotated[float, Option("--max", metavar="RATE", help="The last step's rate.")] = 10,
+    low: Annotated[
+        float, Option("--min", metavar="RATE", help="The learning rate of the first step.")
+    ] = 1e-6,
+    high: Annotated[float, Option("--max", metavar="RATE", help="The learning rate of the last step.")] = 10,
     steps: Annotated[
-        int, Option(min=10, max=100_000, metavar="N", help="Steps from one to the other.")
+        int, Option(min=10, max=100_000, metavar="N", help="The number of steps from --min to --max.")
     ] = 150,
     output: Annotated[
         Path | None,
@@ -36,7 +38,6 @@ def find_lr(
 ) -> None:
     """Suggest a learning rate, from a short run in which it keeps rising."""
     from cltrain.checkpoint.locate import RUNS
-    from cltrain.cli.host_progress import show_progress
     from cltrain.experiment.config import load_experiment
     from cltrain.report.files import check_page_name, replaceable, write_page
     from cltrain.report.lr_curve import curve_page
@@ -63,7 +64,7 @@ def find_lr(
 
 
 def _plot(curve: Curve, width: int) -> list[str]:
-    """In ASCII, which every terminal and log has."""
+    """Draws the curve in ASCII, which every terminal and log can show."""
     import numpy as np
 
     powers, width = np.log10(curve.rates), max(width, 20)

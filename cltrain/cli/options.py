@@ -10,7 +10,7 @@ from cltrain.errors import InputError
 Config = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config.", show_default=False)]
 Overrides = Annotated[
     list[str] | None,
-    Argument(metavar="[KEY=VALUE]...", help="Changes to it, such as train.epochs=3.", show_default=False),
+    Argument(metavar="[KEY=VALUE]...", help="Config overrides, such as train.epochs=3.", show_default=False),
 ]
 OptionalModel = Annotated[
     Path | None,
@@ -39,7 +39,7 @@ Devices = Annotated[
         show_default=False,
     ),
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON object, and send all else to standard error.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object, and send the rest to standard error.")]
 # `main` acts on this flag, so that commands need only accept it.
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
 

@@ -1,26 +1,33 @@
-"""Where and how commands print."""
+"""How commands print: text that fits the terminal, tables, JSON and progress bars."""
 
 import errno
 import io
 import json
 import math
 import os
+import re
 import stat
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import IO, Any, cast
 
 from rich.cells import cell_len
 from rich.console import Console
 
-from cltrain.cli.wrapping import printable, wrapped
 from cltrain.errors import CltrainError
 
 _UNBOUNDED = 1000
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FIELD = re.compile(r" *(?:[^ ]| (?! ))+")
+# A command that ends a line stays whole, so that it can be copied.
+_WORD = re.compile(r" *(?:(?<=: )cltrain [a-z].*|[^ ]+)")
+BAR_AFTER_SECONDS, LINE_EVERY_SECONDS = 0.3, 5.0
 
 
-def accept_any_text() -> None:
-    """No name may stop a run because the output's encoding lacks one of its letters.
+def configure_encoding() -> None:
+    """Keeps a run from failing because the output's encoding lacks a letter of some name.
 
     Pipes and files get UTF-8, as our own files do; on Windows they would get a legacy code page.
     """
@@ -32,7 +39,7 @@ def accept_any_text() -> None:
                 stream.reconfigure(errors="backslashreplace")
 
 
-class _Stream:
+class Stream:
     """Standard output or error. Once its reader has left, as `head` does, what is written is dropped."""
 
     is_terminal: bool | None = None
@@ -64,8 +71,8 @@ class _Stream:
 
 
 def treat_as_terminal(is_terminal: bool) -> None:
-    """Behind an MPI launcher, our streams say nothing of where the text ends up."""
-    _Stream.is_terminal = is_terminal
+    """Overrides `isatty`, because behind an MPI launcher the streams are pipes wherever the text ends up."""
+    Stream.is_terminal = is_terminal
 
 
 class Screen(Console):
@@ -99,7 +106,7 @@ def console(stderr: bool = False) -> Screen:
 
     Markup and emoji codes are off because names come from users.
     """
-    stream = cast(IO[str], _Stream(sys.stderr if stderr else sys.stdout))
+    stream = cast(IO[str], Stream(sys.stderr if stderr else sys.stdout))
     screen = Screen(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not screen.is_terminal and "COLUMNS" not in os.environ:
         screen.width = _UNBOUNDED
@@ -125,8 +132,8 @@ def _as_json(value: Any) -> Any:
 
 
 def print_data(parts: Iterable[str]) -> None:
-    """To standard output, as they are. Once its reader has left, no more are made."""
-    stream = _Stream(sys.stdout)
+    """Writes the parts to standard output unchanged, and stops early if the pipe is closed."""
+    stream = Stream(sys.stdout)
     for part in parts:
         stream.write(part)
         if not stream.has_reader:
@@ -145,3 +152,55 @@ def format_metrics(metrics: Mapping[str, float]) -> str:
 
 def format_bytes(count: int) -> str:
     return f"{count / 2**20:,.1f} MiB"
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that users' data cannot move the cursor or change the colours."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def wrapped(text: str, width: int) -> str:
+    """Breaks lines at double spaces, or else between words. A long path stays whole."""
+    return "\n".join(part for line in text.split("\n") for part in _wrap_line(line, width))
+
+
+def _wrap_line(line: str, width: int) -> Iterator[str]:
+    if cell_len(line) <= width:
+        yield line
+        return
+    indent, part = " " * (len(line) - len(line.lstrip(" ")) + 2), ""
+    for field in _FIELD.findall(line):
+        for piece in [field] if cell_len(indent + field.lstrip()) <= width else _WORD.findall(field):
+            if part and cell_len(part + piece) > width:
+                yield part
+                part, piece = indent, piece.lstrip()
+            part += piece
+    yield part
+
+
+@contextmanager
+def show_progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Shows slow work, such as a download, as a bar on a terminal, and elsewhere as occasional lines."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    screen, shown = console(stderr=True), time.monotonic()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bar = Progress(*columns, TimeRemainingColumn(), console=screen, transient=True, redirect_stdout=False)
+    task = bar.add_task(label, total=None)
+
+    def report(done: int, total: int) -> None:
+        nonlocal shown
+        waited = time.monotonic() - shown
+        if screen.is_interactive:
+            bar.update(task, completed=done, total=total or None)
+            if waited >= BAR_AFTER_SECONDS:
+                bar.start()
+        elif waited >= LINE_EVERY_SECONDS:
+            screen.print(f"{label}: {done / total:.0%}" if total else f"{label}: {done:,}")
+            shown = time.monotonic()
+
+    try:
+        yield report
+    finally:
+        if bar.live.is_started:
+            bar.stop()

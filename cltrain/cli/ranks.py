@@ -1,4 +1,4 @@
-"""A command as several ranks: starting them, and being one."""
+"""Runs a command as several MPI ranks."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from cltrain.training.ranks.mpi import MpiRanks
 
 PATIENCE_SECONDS = 15.0
-"""For the other ranks to hear of a failure and stop in order. Then they are killed."""
+"""How long the other ranks get to stop after a failure, before they are killed."""
 _ON_TERMINAL = "CLTRAIN_LAUNCHED_ON_TERMINAL"
 command_line: ContextVar[Sequence[str]] = ContextVar("command_line")
 """The arguments, which the ranks are started with."""
@@ -38,14 +38,16 @@ def listed_devices(devices: str | None, device: str | None) -> list[str]:
         raise InputError("--device and --devices both choose where to train. Keep one.")
     choices = [choice.strip() for choice in devices.split(",")]
     if not all(choices):
-        raise InputError(f"--devices: expected devices with commas between, such as 0,1, found '{devices}'.")
+        raise InputError(f"--devices: expected devices separated by commas, such as 0,1, found '{devices}'.")
     return choices
 
 
 @contextmanager
 def as_ranks(choices: Sequence[str], debug: bool) -> Iterator[Ranks]:
-    """This process's place among the ranks. If there are several devices and no ranks yet, it starts them,
-    and ends the command when they end."""
+    """Yields this process's place among the ranks.
+
+    With several devices and no ranks yet, it launches them instead, and exits when they end.
+    """
     from cltrain.data.ranks import ALONE
     from cltrain.training.ranks import joining
 
@@ -64,7 +66,7 @@ def as_ranks(choices: Sequence[str], debug: bool) -> Iterator[Ranks]:
             raise
         time.sleep(PATIENCE_SECONDS / 5)  # Rank 0 most likely says the same, and the launcher then ends us.
         raise Exit(2) from error
-    with _leading() if ranks.leads else _following(ranks), _failing_together(ranks, debug):
+    with _as_rank_zero() if ranks.leads else _as_other_rank(ranks), _failing_together(ranks, debug):
         yield ranks
 
 
@@ -88,7 +90,7 @@ def _launch(choices: Sequence[str]) -> int:
 
 
 @contextmanager
-def _leading() -> Iterator[None]:
+def _as_rank_zero() -> Iterator[None]:
     from cltrain.training.ranks.launcher import listen_to_launcher
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
@@ -98,8 +100,8 @@ def _leading() -> Iterator[None]:
 
 
 @contextmanager
-def _following(ranks: Ranks) -> Iterator[None]:
-    """Silent, and with the status 0: on any other, a launcher may kill the lead before it has spoken."""
+def _as_other_rank(ranks: Ranks) -> Iterator[None]:
+    """Prints nothing and exits with 0, or else a launcher may kill rank 0 before it reports the error."""
     from cltrain.training.interrupts import stop_signals
 
     for number in stop_signals():

@@ -33,7 +33,7 @@ def sweep(
     if any(_DATABASE_URL.match(word) for word in overrides or ()):
         raise InputError("expected KEY=VALUE, found a database's URL. Put --storage before it.")
     if find_spec("optuna") is None:
-        raise InputError("searching needs Optuna, the extra 'sweep'. Run: pip install optuna")
+        raise InputError("a sweep needs Optuna, from the extra 'sweep'. Run: pip install optuna")
     from cltrain.cli.sweep_display import SweepDisplay, as_json
     from cltrain.sweep import worker
     from cltrain.training.interrupts import exit_status
@@ -46,4 +46,4 @@ def sweep(
     if result.signal:
         raise Exit(exit_status(result.signal))
     if result.best is None:
-        raise RunError("every trial failed. Mend the cause, and start a new study with --out DIR.")
+        raise RunError("every trial failed. Fix the cause, and start a new study with --out DIR.")

@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 def tune(
     config: Config,
     overrides: Overrides = None,
-    candidates: Annotated[int, Option(min=2, help="Schedules to try for each shape.")] = 12,
-    timeout: Annotated[float, Option(min=1, help="Seconds after which a candidate counts as hung.")] = 60,
+    candidates: Annotated[int, Option(min=2, metavar="N", help="Schedules to try for each shape.")] = 12,
+    timeout: Annotated[float, Option(min=1, metavar="SECONDS", help="When a candidate counts as hung.")] = 60,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Find this device's fastest kernels for a config, for all later runs."""
+    """Find this device's fastest kernels for a config, and save them for later runs."""
     from cltrain.engine import open_device
     from cltrain.experiment.config import load_experiment
     from cltrain.training.tune import tune_experiment

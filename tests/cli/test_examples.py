@@ -44,7 +44,7 @@ def test_the_next_command_suits_the_example(cli):
 def test_what_it_extends_comes_along(cli, with_a_base):
     assert cli.json("examples")["examples"]["recipes/long"] == "Trains for longer."
     cli("examples", "base.yaml")
-    assert "configs/base.yaml is there already" in cli("examples", "recipes/long").out
+    assert "configs/base.yaml already exists" in cli("examples", "recipes/long").out
     assert files() == ["configs/base.yaml", "configs/long.yaml", "recipes/long.yaml"]
 
 
@@ -62,7 +62,7 @@ def test_an_edited_file_stops_the_whole_copy(cli, with_a_base):
         (["long"], "configs/long or recipes/long"),
         (["bsae"], "Did you mean 'base'?"),
         (["../../pyproject"], "there is no example"),
-        (["-o", "here"], "none was named"),
+        (["-o", "here"], "needs the name of an example"),
         (["base", "-o", "file"], "expected a folder, found a file"),
     ],
 )

@@ -15,7 +15,7 @@ import pytest
 
 import cltrain
 from cltrain.cli import main
-from cltrain.cli.wrapping import wrapped
+from cltrain.cli.output import wrapped
 from tests.tiny import write_tiny
 
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*[349][0-8][;m]")

@@ -1,12 +1,18 @@
 import importlib.metadata
+import os
 import re
 import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 import cltrain
 from cltrain.experiment.config import parse_experiment
 from tests.tiny import CONFIG
+
+ROOT = Path(cltrain.__file__).parents[1]
 
 
 @pytest.mark.parametrize(
@@ -42,3 +48,32 @@ def test_the_usage_line(cli, usage):
 def test_the_version_needs_no_installation(cli, monkeypatch):
     monkeypatch.setattr(importlib.metadata.Distribution, "discover", lambda **_: iter(()))
     assert cli("--version").out == f"cltrain {cltrain.__version__}\n"
+
+
+@pytest.mark.parametrize("command", [[], ["fit"], ["predict"]])
+def test_help_shows_no_value_after_a_switch(cli, command):
+    text = cli(*command, "--help").out
+    assert "--debug" in text
+    assert "bool" not in text.lower()
+
+
+@pytest.mark.parametrize("command", [[], ["fit"]])
+def test_help_into_a_closed_pipe_is_no_error(command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as closed:
+        words = [sys.executable, "-m", "cltrain", *command, "--help"]
+        done = subprocess.run(words, stdout=closed, stderr=subprocess.PIPE, cwd=ROOT)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("module", ["typer", "numpy"])
+def test_ctrl_c_during_the_imports_shows_no_traceback(module):
+    script = f"""
+import runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "{module}" and signal.raise_signal(2))
+runpy.run_module("cltrain", run_name="__main__")
+"""
+    done = subprocess.run([sys.executable, "-c", script, "schema"], capture_output=True, cwd=ROOT)
+    assert (done.returncode, done.stderr.strip()) == (130, b"")

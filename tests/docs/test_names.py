@@ -6,7 +6,7 @@ import re
 import pytest
 import typer
 
-from cltrain.cli import app
+from cltrain.cli.app import app
 from cltrain.errors import InputError
 from cltrain.experiment.config import load_experiment, parse_experiment
 from cltrain.spec.shipped import shipped_names

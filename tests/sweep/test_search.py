@@ -199,7 +199,7 @@ def test_a_folder_keeps_to_one_study(cli):
         (["postgresql://me:secret@localhost/db"], 2, "Put --storage before it"),
         (["sweep.storage=postgresql://me:secret@localhost/db"], 2, "Put --storage before it"),
         (["optimizer.lr=0.1"], 2, "the sweep sets optimizer.lr"),
-        (["--resume"], 2, "goes on by itself"),
+        (["--resume"], 2, "resumes by itself"),
         (["sweep=null"], 2, "expected a 'sweep' section"),
     ],
 )

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cltrain.cli import host_progress
+from cltrain.cli import output
 from cltrain.data import progress
 from cltrain.data.sources import Cifar10, Cifar100, Mnist, cifar, download, mnist
 from cltrain.errors import InputError, RunError
@@ -121,8 +121,8 @@ def test_without_a_network_it_says_where_the_files_go(server, tmp_path, monkeypa
 
 
 def test_progress_is_shown(server, monkeypatch, capsys):
-    monkeypatch.setattr(host_progress, "LINE_EVERY_SECONDS", 0)
-    shown = progress.display.set(host_progress.show_progress)
+    monkeypatch.setattr(output, "LINE_EVERY_SECONDS", 0)
+    shown = progress.display.set(output.show_progress)
     try:
         Cifar10().load(0)
     finally:

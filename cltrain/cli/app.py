@@ -1,0 +1,98 @@
+"""The Typer application, and how a command's logs and errors reach the user."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from cltrain import __version__
+from cltrain.cli.bench import bench
+from cltrain.cli.check import check
+from cltrain.cli.command import Command, Group
+from cltrain.cli.devices import devices
+from cltrain.cli.eval import eval
+from cltrain.cli.examples import examples
+from cltrain.cli.export import export
+from cltrain.cli.find_lr import find_lr
+from cltrain.cli.fit import fit
+from cltrain.cli.init import init
+from cltrain.cli.output import configure_encoding, console, explain, show_progress
+from cltrain.cli.predict import predict
+from cltrain.cli.ranks import command_line
+from cltrain.cli.report import report
+from cltrain.cli.schema import schema
+from cltrain.cli.sweep import sweep
+from cltrain.cli.tune import tune
+from cltrain.data.progress import display
+from cltrain.errors import InputError
+
+COMMANDS: tuple[Callable[..., None], ...] = (
+    *(init, examples, fit, eval, report, export, predict),
+    *(check, sweep, find_lr, bench, tune, devices, schema),
+)
+
+app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _command in COMMANDS:
+    app.command(cls=Command)(_command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        console().print(f"cltrain {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _cltrain(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
+) -> None:
+    """Train neural networks from YAML on any GPU or CPU."""
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        text = f"warning: {record.getMessage()}" if warning else record.getMessage()
+        console(stderr=True).print(text, style="yellow" if warning else None)
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """The rest of the package reports through `logging` and `warnings`. Both are printed as plain lines."""
+    logger, handler = logging.getLogger("cltrain"), _LogHandler()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    previous = display.set(show_progress)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
+            yield
+    finally:
+        display.reset(previous)
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def run(arguments: list[str]) -> int:
+    command_line.set(arguments)
+    configure_encoding()
+    try:
+        with _logging_to_stderr():
+            typer.main.get_command(app)(arguments, prog_name="cltrain")
+    except SystemExit as end:
+        return int(end.code or 0)
+    except Exception as error:
+        if "--debug" in arguments:
+            from rich.traceback import Traceback
+
+            console(stderr=True).print(Traceback(), soft_wrap=False)
+        console(stderr=True).print(explain(error), style="red")
+        return 2 if isinstance(error, InputError) else 1
+    return 0

@@ -131,13 +131,13 @@ def before_zeros(start, compress=gzip.compress, mebibytes=100):
     return compress(start) + compress(bytes(2**20)) * mebibytes
 
 
-def idx_of(images):
+def idx_of(images, mebibytes=100):
     for name in mnist.CHECKSUMS:
-        Path(name).write_bytes(before_zeros(struct.pack(">4I", 0x803, images, 28, 28)))
+        Path(name).write_bytes(before_zeros(struct.pack(">4I", 0x803, images, 28, 28), mebibytes=mebibytes))
     return source("{mnist: .}")
 
 
-CASES["idx_declared"] = lambda: idx_of(10**9), "its shape, (1000000000, 28, 28), would take"
+CASES["idx_declared"] = lambda: idx_of(10**9, 1), "for the shape (1000000000, 28, 28), found 1,048,576"
 CASES["idx_undeclared"] = lambda: idx_of(10), "its content would take"
 
 
@@ -147,18 +147,21 @@ def tar_header(size, kind=tarfile.REGTYPE, **extended):
     return member.tobuf(tarfile.PAX_FORMAT)
 
 
-def cifar_of(start, compress=gzip.compress):
-    Path("a.tar.gz").write_bytes(before_zeros(start, compress))
+def cifar_of(start, compress=gzip.compress, mebibytes=100):
+    Path("a.tar.gz").write_bytes(before_zeros(start, compress, mebibytes))
     return source("{cifar10: a.tar.gz}")
 
 
 _SPARSE = {"GNU.sparse.map": "0,0", "GNU.sparse.size": str(2**40)}
-CASES["cifar_member"] = lambda: cifar_of(tar_header(2**32)), "its files would take 4,096 MiB"
-CASES["cifar_bzip2"] = lambda: cifar_of(tar_header(2**32), bz2.compress), "its files would take 4,096 MiB"
-CASES["cifar_sparse"] = lambda: cifar_of(tar_header(0, **_SPARSE)), "its files would take 1,048,576 MiB"
+CASES["cifar_member"] = lambda: cifar_of(tar_header(2**32), mebibytes=1), "its files would take 4,096 MiB"
+CASES["cifar_bzip2"] = lambda: cifar_of(tar_header(2**32), bz2.compress), "the archive is damaged"
+CASES["cifar_sparse"] = (
+    lambda: cifar_of(tar_header(0, **_SPARSE), mebibytes=1),
+    "its files would take 1,048,576 MiB",
+)
 CASES["cifar_header"] = lambda: cifar_of(tar_header(2**32, tarfile.XHDTYPE)), "its content would take"
 CASES["cifar_padding"] = lambda: cifar_of(tar_header(0)), "its content would take"
-CASES["cifar_many_files"] = lambda: cifar_of(tar_header(0) * 5000), "over 1,000 files"
+CASES["cifar_many_files"] = lambda: cifar_of(tar_header(0) * 5000, mebibytes=1), "over 1,000 files"
 
 
 def sparse(file, name, dtype="f4"):

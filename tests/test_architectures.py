@@ -9,7 +9,7 @@ import pytest
 
 import cltrain
 from cltrain.cli import main
-from cltrain.data.sources.fashion_mnist import FashionMnistSample
+from cltrain.data.sources.mnist import FashionMnistSample
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 NAMES = ("unet", "mobilenet_v2", "vit")

@@ -37,7 +37,7 @@ def init(
     """Write a short config that trains on your data."""
     from cltrain.data.tables.layout import TableLayout
     from cltrain.data.tables.reader import TABLE_SUFFIXES
-    from cltrain.formats.atomic import replacing
+    from cltrain.files import replacing
     from cltrain.scaffold import Request, propose
     from cltrain.scaffold.starter import STARTER
 

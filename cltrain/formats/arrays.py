@@ -9,7 +9,7 @@ import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError, RunError
-from cltrain.formats.hdf5_heaps import open_hdf5
+from cltrain.formats.hdf5 import open_hdf5
 from cltrain.formats.mapped import check_hdf5_size, map_hdf5_dataset, map_npz_member
 
 Wanted = Callable[[str], bool]

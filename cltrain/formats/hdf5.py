@@ -3,19 +3,19 @@
 import io
 import math
 import os
+import struct
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
-from cltrain.formats.atomic import replacing
-from cltrain.formats.declared import check_declared
-from cltrain.formats.hdf5_heaps import open_hdf5
+from cltrain.files import replacing
+from cltrain.formats.limits import check_declared
 
 Entries = Mapping[str, Array | str]
 Check = Callable[[Path, Mapping[str, Any]], None]
@@ -23,6 +23,8 @@ Check = Callable[[Path, Mapping[str, Any]], None]
 MOST_RATIO = 20
 """Of all arrays to their file. Weights hardly compress."""
 _FILTERS = (h5py.h5z.FILTER_FLETCHER32, h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE)
+_HEAP = b"GCOL\x01"
+_ITEM = struct.Struct("<H6xQ")  # A heap item's number and size. The heap's own header is as long.
 
 
 class _Refused(Exception):
@@ -60,6 +62,42 @@ def _stored(value: Array | str) -> Array:
         return value
     content = value.encode()
     return np.array(content, h5py.string_dtype("utf-8", len(content) or 1))
+
+
+class _HeapChecker(io.RawIOBase):
+    """Texts of variable length lie in heaps with no checksum. One wrong size there hangs HDF5 2.0."""
+
+    def __init__(self, file: BinaryIO):
+        self._file = file
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        start, view = self._file.tell(), memoryview(buffer).cast("B")
+        count: int = self._file.readinto(view)  # type: ignore[attr-defined]
+        if bytes(view[: len(_HEAP)]) == _HEAP and count >= _ITEM.size:
+            self._check_heap(start, _ITEM.unpack_from(view)[1])
+            self._file.seek(start + count)
+        return count
+
+    def _check_heap(self, start: int, size: int) -> None:
+        if start + size > self._file.seek(0, os.SEEK_END):
+            raise OSError("its texts reach past its end")
+        self._file.seek(start)
+        heap, at = self._file.read(size), _ITEM.size
+        while at + _ITEM.size <= size:
+            number, length = _ITEM.unpack_from(heap, at)
+            # Item 0 is the free space, whose size counts its header. Others are padded to 8 bytes.
+            step = _ITEM.size + -(-length // 8) * 8 if number else length
+            if step < _ITEM.size or at + step > size:
+                raise OSError("the sizes of its texts do not add up")
+            at += step
+
+
+def open_hdf5(file: BinaryIO) -> Any:
+    """For reading. Given an open file, the library takes no lock."""
+    return h5py.File(_HeapChecker(file), "r")
 
 
 def _datasets(root: Any) -> dict[str, Any]:

@@ -12,11 +12,10 @@ from typing import IO, Any, BinaryIO
 import h5py
 import numpy as np
 
-from cltrain.caches import cache_root
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
-from cltrain.formats.compressed import check_zip_members
-from cltrain.formats.declared import check_declared
+from cltrain.files import cache_root
+from cltrain.formats.limits import check_declared, check_zip_members
 
 LARGE_BYTES = 2**26
 MOST_RATIO = 2000

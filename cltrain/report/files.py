@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cltrain.errors import InputError
-from cltrain.formats.atomic import replacing
+from cltrain.files import replacing
 from cltrain.report.markup import GENERATOR, Html
 
 

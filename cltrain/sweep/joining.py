@@ -15,7 +15,7 @@ from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import parse_experiment
 from cltrain.experiment.search_space import SearchSpace
 from cltrain.experiment.train_section import Monitor
-from cltrain.formats.atomic import replacing
+from cltrain.files import replacing
 from cltrain.spec.values import plain
 from cltrain.sweep.database import Database, file_url, parse_url, shown
 from cltrain.sweep.study import SharedStudy

@@ -13,7 +13,7 @@ import optuna
 from cltrain.checkpoint.locate import RUNS
 from cltrain.engine import open_device
 from cltrain.experiment.search_space import SearchSpace
-from cltrain.formats.atomic import replacing
+from cltrain.files import replacing
 from cltrain.nn.adjustable import adjustable_inputs
 from cltrain.sweep.database import DatabaseFailure
 from cltrain.sweep.joining import joined

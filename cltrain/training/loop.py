@@ -78,7 +78,7 @@ class Training:
         self._saver = Saver(self.step)
 
     def run(self, lock: RunLock, started: float) -> FitResult:
-        self.folder, self._lock, self._metrics_file = lock.folder, lock, MetricsFile(lock.folder)
+        self.folder, self._metrics_file = lock.folder, MetricsFile(lock.folder)
         with self.stop, closing(self._saver), closing(self._events):
             begin(self.folder, self.step.experiment, self._overrides)
             self._log_epochs()
@@ -221,7 +221,6 @@ class Training:
     def _keep_epoch(self, epoch: Epoch, is_best: bool) -> None:
         self._saver.epoch_done(self.record, is_best)
         self._save()
-        self._lock.check()
         self._log_epochs()
         self._listener.epoch_done(self, epoch)
 

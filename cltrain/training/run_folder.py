@@ -15,7 +15,7 @@ from cltrain.checkpoint.format import Epoch
 from cltrain.checkpoint.locate import BEST, LAST, RUNS
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import Experiment
-from cltrain.formats.atomic import is_refusal, remove_partial_files, replacing
+from cltrain.files import is_refusal, remove_partial_files, replacing
 from cltrain.spec.overrides import TypedIn
 from cltrain.spec.writer import write_text
 from cltrain.training.lock import RunLock

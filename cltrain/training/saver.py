@@ -18,7 +18,7 @@ from cltrain.checkpoint.locate import BEST, LAST, latest_copy, spare_name
 from cltrain.engine import Program, jit
 from cltrain.errors import RunError
 from cltrain.experiment.pipeline import WEIGHTS
-from cltrain.formats.atomic import is_refusal, replacing
+from cltrain.files import is_refusal, replacing
 from cltrain.training.lock import RunLock
 from cltrain.training.step import TrainingStep
 from cltrain.training.update import FAILED_STEP, STEP
@@ -119,7 +119,6 @@ class Saver:
         for name, checkpoint in files.items():
             if checkpoint:
                 _refuse_non_finite(checkpoint)
-                self._lock.check()
                 self._write_one(self._lock.folder / name, checkpoint)
         now = time.monotonic()
         self._due = now + min(max(PAUSE_FACTOR * (now - started), SHORTEST_PAUSE), LONGEST_PAUSE)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cltrain.data.sources.fashion_mnist import FashionMnist
+from cltrain.data.sources.mnist import FashionMnist
 
 SIDE = 64
 ITEMS = 3

@@ -8,7 +8,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from cltrain.data.sources.fashion_mnist import CHECKSUMS, FashionMnistSample
+from cltrain.data.sources.mnist import FASHION_CHECKSUMS, FashionMnistSample
 from cltrain.data.splits import Split
 from tests.benchmarks import recipes, time_to_accuracy
 from tests.benchmarks.recipe_trials import TRIALS, recall_at_1
@@ -30,7 +30,7 @@ def data(tmp_path_factory, torch):
     parts = splits["train"].take(np.arange(200)), splits["test"].take(np.arange(20))
     arrays = [array for part in parts for array in (part.inputs[..., 0], part.targets.astype(np.uint8))]
     (folder / "fashion-mnist").mkdir()
-    for name, array in zip(CHECKSUMS, arrays, strict=True):
+    for name, array in zip(FASHION_CHECKSUMS, arrays, strict=True):
         (folder / "fashion-mnist" / name).write_bytes(gzip.compress(idx(array)))
     for split, count in (("train", 20), ("test", 2)):
         for number in range(count):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from cltrain import files
 from cltrain.errors import RunError
-from cltrain.formats import atomic
 from cltrain.training.interrupts import StopRequest
 from tests.tiny import write_tiny
 
@@ -40,9 +40,9 @@ def test_a_file_that_another_program_has_open(tmp_path, monkeypatch, refusals, k
         return replace(source, target)
 
     monkeypatch.setattr(Path, "replace", busy)
-    monkeypatch.setattr(atomic.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr(files.time, "sleep", lambda seconds: None)
     try:
-        with atomic.replacing(path) as file:
+        with files.replacing(path) as file:
             file.write(b"new")
     except RunError as error:
         assert kept == b"old" and "Access is denied" in str(error)

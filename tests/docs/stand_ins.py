@@ -10,7 +10,7 @@ import openpyxl
 
 from cltrain.data.sources import mnist
 from cltrain.data.sources.download import cache_folder
-from cltrain.data.sources.fashion_mnist import FashionMnistSample
+from cltrain.data.sources.mnist import FashionMnistSample
 from tests import netcl_files
 from tests.photos import class_folders, photo, scene
 from tests.sales import sales, write_table

@@ -69,7 +69,7 @@ def progressed(self, run, metrics):
 loop.POLL_SECONDS = 0
 cltrain.cli.progress.Lines.progressed = progressed
 os.fsync = noting("flush", os.fsync)
-cltrain.formats.atomic._replace = noting("rename", cltrain.formats.atomic._replace)
+cltrain.files._replace = noting("rename", cltrain.files._replace)
 sys.exit(cltrain.cli.main(sys.argv[1:]))
 """
 

@@ -2,12 +2,11 @@ import errno
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from cltrain.errors import InputError, RunError
+from cltrain.errors import InputError
 from cltrain.training import lock
 from cltrain.training.listener import Listener
 from cltrain.training.lock import RunLock
@@ -18,22 +17,27 @@ from tests.tiny import tiny, write_tiny
 HOLDER = """\
 import pathlib, sys
 from cltrain.training import lock
-lock.BEAT_SECONDS = 0.01
+from tests.training.test_lock import LEASE_SECONDS, refuse
+lock.LEASE_SECONDS = LEASE_SECONDS
+if sys.argv[2] == "no locks":
+    sys.modules["fcntl"].flock = refuse
 held = lock.RunLock(pathlib.Path(sys.argv[1]))
 print("held", flush=True)
 sys.stdin.read()
 """
+LEASE_SECONDS = 1.0
 
 
-def refuse(file):
+def refuse(*_):
     raise OSError(errno.ENOLCK, "No locks available")
 
 
-@pytest.fixture(params=["locks", "no locks", "every lock granted"])
+@pytest.fixture(params=["locks", "no locks"])
 def file_system(request, monkeypatch):
-    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.01)
-    if request.param != "locks":
-        monkeypatch.setattr(lock, "_lock", refuse if request.param == "no locks" else lambda file: None)
+    if request.param == "no locks":
+        monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+        monkeypatch.setattr(lock, "LEASE_SECONDS", LEASE_SECONDS)
+    return request.param
 
 
 def test_a_second_writer_is_refused_while_the_first_trains_on(tmp_path, file_system):
@@ -52,7 +56,7 @@ def test_a_second_writer_is_refused_while_the_first_trains_on(tmp_path, file_sys
 
 
 def test_a_killed_writer_leaves_no_lock(tmp_path, file_system):
-    command, pipes = [sys.executable, "-c", HOLDER, tmp_path], {"stdin": -1, "stdout": -1}
+    command, pipes = [sys.executable, "-c", HOLDER, tmp_path, file_system], {"stdin": -1, "stdout": -1}
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as holder:
         assert holder.stdout.readline().strip() == b"held"
         with pytest.raises(InputError, match="in use"):
@@ -70,21 +74,3 @@ def test_of_writers_that_start_together_at_most_one_wins(tmp_path, file_system):
         each.close()
     assert len(held) <= 1
     RunLock(tmp_path).close()
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="removes an open file")
-def test_a_writer_that_slept_on_another_computer_does_not_write_when_it_wakes(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "_lock", refuse)
-    monkeypatch.setattr(lock, "SILENCE_SECONDS", 0.05)
-
-    class Sleeps(Listener):
-        def started(self, run):
-            run._lock._closed.set()
-            run._lock._heart.join()
-            monkeypatch.setattr(lock, "_computer", lambda: "elsewhere")
-            with closing(RunLock(tmp_path)):
-                pass
-
-    with pytest.raises(RunError, match="took it over"):
-        fit(tiny(), tmp_path, listener=Sleeps())
-    assert [file.name for file in tmp_path.iterdir()] == ["config.yaml"]

@@ -9,8 +9,8 @@ import h5py
 import pytest
 
 import cltrain
+from cltrain import files
 from cltrain.errors import RunError
-from cltrain.formats import atomic
 from cltrain.training import loop, saver
 from cltrain.training.listener import Listener
 from cltrain.training.loop import fit
@@ -118,7 +118,7 @@ def test_files_that_windows_keeps_for_a_viewer(monkeypatch, caplog):
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", busy)
-        patch.setattr(atomic, "_PAUSES", ())
+        patch.setattr(files, "_PAUSES", ())
         resume(CONFIG, RUN, (), InterruptAt(12))
     assert "last.new.h5 stands in" in caplog.text
     assert (arrays(RUN / "last.h5")["step"], arrays(RUN / "last.new.h5")["step"]) == (7, 12)

@@ -18,12 +18,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cltrain.caches import cache_root
 from cltrain.data.images.decode import BrokenImage, decode_all
 from cltrain.data.progress import progress
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
-from cltrain.formats.atomic import replacing
+from cltrain.files import cache_root, replacing
 
 _VERSION = 1  # Raise it when the same file decodes to other pixels.
 _ENTRY = np.dtype([("stamp", "<u8"), ("checksum", "<u4")])

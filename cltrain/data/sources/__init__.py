@@ -3,10 +3,9 @@
 from cltrain.data.sources.arrays import Arrays
 from cltrain.data.sources.base import Source
 from cltrain.data.sources.cifar import Cifar10, Cifar100
-from cltrain.data.sources.fashion_mnist import FashionMnist, FashionMnistSample
 from cltrain.data.sources.image_folder import ImageFolder
 from cltrain.data.sources.image_masks import ImageMasks
-from cltrain.data.sources.mnist import Mnist
+from cltrain.data.sources.mnist import FashionMnist, FashionMnistSample, Mnist
 from cltrain.data.sources.random import Random
 from cltrain.data.sources.table import Penguins, Table, Text
 

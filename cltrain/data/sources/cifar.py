@@ -1,5 +1,6 @@
 """CIFAR-10 and CIFAR-100, by Alex Krizhevsky, Vinod Nair and Geoffrey Hinton."""
 
+import io
 import tarfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,8 +15,7 @@ from cltrain.data.sources.base import Source
 from cltrain.data.sources.download import cache_folder, download
 from cltrain.data.splits import Split
 from cltrain.errors import InputError
-from cltrain.formats.compressed import Damaged, Unpacked, unpacking
-from cltrain.formats.declared import OverLimit
+from cltrain.formats.limits import check_declared, read_unpacked
 from cltrain.formats.pickles import read_plain_pickle
 
 MOST_RATIO = 20
@@ -117,28 +117,25 @@ def _read_pickles(path: Path, layout: _Layout) -> dict[str, dict[str, Any]]:
             "found neither. Add them, or leave out `path` to have them fetched."
         )
     try:
-        with unpacking(archive, MOST_RATIO) as content:
-            return _read_archive(content, archive, layout)
-    except OverLimit as error:
+        return _read_archive(archive, layout)
+    except tarfile.TarError as error:
+        raise InputError(f"{archive}: the archive is damaged ({error}). Download it again.") from error
+    except (OSError, ValueError) as error:
         raise InputError(f"{archive}: {error}") from error
-    except (tarfile.TarError, OSError, Damaged) as error:
-        reason = str(error).partition("\n")[0].rstrip(":")
-        raise InputError(f"{archive}: the archive is damaged ({reason}). Download it again.") from error
 
 
-def _read_archive(content: Unpacked, archive: Path, layout: _Layout) -> dict[str, dict[str, Any]]:
+def _read_archive(archive: Path, layout: _Layout) -> dict[str, dict[str, Any]]:
     """In memory: nothing is unpacked to the disk."""
     pickles, declared = {}, 0
-    with tarfile.TarFile(fileobj=content) as members:  # type: ignore[arg-type]
+    with tarfile.TarFile(fileobj=io.BytesIO(read_unpacked(archive, MOST_RATIO))) as members:
         for count, member in enumerate(members, 1):
             if count > MOST_MEMBERS:
-                raise OverLimit(f"it holds over {MOST_MEMBERS:,} files. Unpack it, and name the folder.")
+                raise ValueError(f"it holds over {MOST_MEMBERS:,} files. Unpack it, and name the folder.")
             declared += member.size  # That of a sparse member is more than it takes in the archive.
-            content.check("its files", declared)
+            check_declared("its files", declared, archive.stat().st_size, MOST_RATIO)
             name = member.name.rpartition("/")[2]
             if name in layout.files and member.isfile() and (file := members.extractfile(member)):
                 pickles[name] = _unpickled(file, archive / name)
-    content.skip_rest()
     return pickles
 
 

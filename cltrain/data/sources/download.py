@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from cltrain.caches import cache_root
-from cltrain.data.progress import progress
+from cltrain.data.progress import Report, progress
 from cltrain.errors import RunError
+from cltrain.files import cache_root
 
 _log = logging.getLogger(__name__)
 RETRIES = 2
-_TIMEOUT_SECONDS = 30
-_CHUNK_BYTES = 2**16
 
 
 def cache_folder(name: str) -> Path:
@@ -37,23 +36,34 @@ def download(address: str, checksums: Mapping[str, str], folder: Path) -> None:
             ) from error
 
 
-def _transfer(address: str, path: str, _: object) -> None:
-    """The bytes as published: a server may label a .gz file as compressed in transit."""
-    import requests
-    import urllib3
+class _Bar:
+    """What pooch expects of a progress bar."""
+
+    def __init__(self, report: Report):
+        self._report, self.done, self.total = report, 0, 0
+
+    def update(self, count: int) -> None:
+        self.done += count
+        self._report(min(self.done, self.total or self.done), self.total)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    close = reset
+
+
+def _as_published(response: Any, **_: Any) -> None:
+    """A server may label a .gz file as compressed in transit, and it would then be unpacked."""
+    response.raw.headers.discard("Content-Encoding")
+
+
+def _transfer(address: str, path: str, files: object) -> None:
+    from pooch import HTTPDownloader
 
     _log.info("Fetching %s", address)
-    plain = {"Accept-Encoding": "identity"}
-    with requests.get(address, headers=plain, stream=True, timeout=_TIMEOUT_SECONDS) as response:
-        response.raise_for_status()
-        length = response.headers.get("Content-Length", "")
-        with Path(path).open("wb") as file, progress(f"Downloading {address.rpartition('/')[2]}") as report:
-            try:
-                for chunk in response.raw.stream(_CHUNK_BYTES, decode_content=False):
-                    file.write(chunk)
-                    report(file.tell(), int(length) if length.isdecimal() else 0)
-            except urllib3.exceptions.HTTPError as error:
-                raise requests.exceptions.ChunkedEncodingError("the transfer broke off") from error
+    plain = {"headers": {"Accept-Encoding": "identity"}, "hooks": {"response": _as_published}}
+    with progress(f"Downloading {address.rpartition('/')[2]}") as report:
+        HTTPDownloader(_Bar(report), chunk_size=2**16, timeout=30, **plain)(address, path, files)
 
 
 def _reason(error: Exception) -> str:
@@ -61,6 +71,8 @@ def _reason(error: Exception) -> str:
 
     if type(error) is ValueError:
         return "its checksum is wrong"
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        return "the transfer broke off"
     if isinstance(error, requests.exceptions.SSLError):
         return "the server's certificate cannot be verified"
     if isinstance(error, requests.ConnectionError | requests.Timeout):

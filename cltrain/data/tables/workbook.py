@@ -14,7 +14,7 @@ from typing import Any
 from cltrain.data.tables.delimited import Record
 from cltrain.data.tables.numbers import number_text
 from cltrain.errors import InputError
-from cltrain.formats.compressed import check_zip_members
+from cltrain.formats.limits import check_zip_members
 from cltrain.spec.problems import suggest
 
 MOST_ROWS = 2**20

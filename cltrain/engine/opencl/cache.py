@@ -1,12 +1,12 @@
 """Files that only save time: any of them may be missing, damaged or unwritable."""
 
 import hashlib
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cltrain.caches import cache_root
+from cltrain.errors import RunError
+from cltrain.files import cache_root, replacing
 
 
 def _digest(data: bytes) -> bytes:
@@ -38,9 +38,8 @@ class DeviceCache:
         """Returns whether it could be written."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
+            with replacing(self.path(key), durable=False) as file:
                 file.write(_digest(value) + value)
-            Path(file.name).replace(self.path(key))
-        except OSError:
+        except (OSError, RunError):
             return False
         return True

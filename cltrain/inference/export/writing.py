@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cltrain.errors import InputError, RunError
-from cltrain.formats.atomic import replacing
+from cltrain.files import replacing
 from cltrain.inference.export import weights
 from cltrain.spec.problems import suggest
 

@@ -14,7 +14,7 @@ from cltrain.data.inputs import Chunk, read_npy
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.experiment.ids import check_ids
-from cltrain.formats.atomic import replacing
+from cltrain.files import replacing
 from cltrain.inference.model import Model
 from cltrain.inference.prediction.masks import check_mask_folder, write_masks
 from cltrain.inference.prediction.tables import Table, neighbours, tabulate

@@ -12,7 +12,7 @@ from cltrain.data.inputs import Chunk
 from cltrain.data.sources import ImageMasks
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError, RunError
-from cltrain.formats.atomic import replacing
+from cltrain.files import replacing
 from cltrain.inference.model import Model
 
 

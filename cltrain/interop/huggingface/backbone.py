@@ -10,8 +10,7 @@ from typing import Any, Self
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.errors import InputError
 from cltrain.interop.huggingface import hub
-from cltrain.interop.huggingface.matching import read_matching
-from cltrain.interop.huggingface.settings import read_statistics
+from cltrain.interop.huggingface.weights import read_matching
 from cltrain.nn.blocks import Pretrained
 from cltrain.spec.options import Options
 from cltrain.spec.problems import ConfigError, Place, Problem, describe
@@ -62,7 +61,7 @@ class Backbone:
         """With the mean and deviation that the settings beside its weights give, if any."""
         try:
             file = self._file()
-            statistics = read_statistics(file.with_name(hub.SETTINGS)) if file.name == hub.FILE else None
+            statistics = hub.read_statistics(file.with_name(hub.SETTINGS)) if file.name == hub.FILE else None
         except InputError as error:
             raise ConfigError(self.problem(str(error))) from None
         return self.with_statistics(*statistics) if statistics else self

@@ -12,8 +12,8 @@ import numpy as np
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.formats.arrays import read_arrays
-from cltrain.formats.compressed import check_zip_members
 from cltrain.formats.hdf5 import MOST_RATIO
+from cltrain.formats.limits import check_zip_members
 from cltrain.interop.netcl.layers import NetclLayer, parse_layers
 from cltrain.interop.netcl.shapes import Shapes, infer_shapes
 

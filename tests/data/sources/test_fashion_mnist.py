@@ -8,11 +8,11 @@ import threading
 import numpy as np
 import pytest
 
-from cltrain.data.sources import FashionMnist, FashionMnistSample, download, fashion_mnist
+from cltrain.data.sources import FashionMnist, FashionMnistSample, download, mnist
 from cltrain.errors import InputError, RunError
 
-NAMES = list(fashion_mnist.CHECKSUMS)
-INSTALLED = fashion_mnist.SYSTEM_COPY
+NAMES = list(mnist.FASHION_CHECKSUMS)
+INSTALLED = mnist.FASHION_SYSTEM_COPY
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 28, 28), np.uint8)
 LABELS = np.uint8([9, 0, 3, 3, 1])
 
@@ -51,10 +51,10 @@ def server(tmp_path, monkeypatch):
     checksums = {name: hashlib.sha256((served / name).read_bytes()).hexdigest() for name in NAMES}
     with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=served)) as running:
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(fashion_mnist, "ADDRESS", f"http://127.0.0.1:{running.server_port}/")
-        monkeypatch.setattr(fashion_mnist, "CHECKSUMS", checksums)
-        monkeypatch.setattr(fashion_mnist, "SYSTEM_COPY", tmp_path / "system")
-        monkeypatch.setattr(fashion_mnist, "cache_folder", lambda name: tmp_path / "cache")
+        monkeypatch.setattr(mnist, "FASHION_ADDRESS", f"http://127.0.0.1:{running.server_port}/")
+        monkeypatch.setattr(mnist, "FASHION_CHECKSUMS", checksums)
+        monkeypatch.setattr(mnist, "FASHION_SYSTEM_COPY", tmp_path / "system")
+        monkeypatch.setattr(mnist, "cache_folder", lambda name: tmp_path / "cache")
         monkeypatch.setattr(download, "RETRIES", 0)
         threading.Thread(target=running.serve_forever, args=(0.01,)).start()
         yield requests

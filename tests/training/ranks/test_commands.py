@@ -154,7 +154,7 @@ def test_no_process_outlives_a_run(how, tmp_path):
         process = subprocess.Popen(command, env=environment(), stdout=said, stderr=said, process_group=0)
     try:
         wait_until((folder / "last.h5").exists)
-        writer = int(next(folder.glob(".writer-*")).name.split("-")[2])
+        writer = int((folder / ".writer").read_text().split()[1])
         if how == "Ctrl-C":
             os.killpg(process.pid, signal.SIGINT)
         else:
@@ -168,7 +168,7 @@ def test_no_process_outlives_a_run(how, tmp_path):
         assert process.returncode == 130 and f"Interrupted after {steps:,} steps" in text
         assert "--resume --devices numpy,numpy" in text
     elif "launcher" in how:
-        assert not list(folder.glob(".writer-*"))  # Rank 0 has ended in order.
+        assert not list(folder.glob(".writer*"))  # Rank 0 has ended in order.
     else:
         assert process.returncode == 1 and "a rank died" in text
 

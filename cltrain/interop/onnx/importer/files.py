@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from cltrain.errors import InputError
-from cltrain.formats.declared import check_declared
+from cltrain.formats.limits import check_declared
 
 _MAX_REUSE = 2
 """The largest ratio of the external bytes that tensors ask for to the bytes that the files hold."""

@@ -1,14 +1,15 @@
-"""Pairs a block's weights with the tensors of a file that has PyTorch's names and layouts."""
+"""Reads a block's weights from a safetensors file that has PyTorch's names and layouts."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.errors import InputError
-from cltrain.interop.huggingface.safetensors_reader import read_floats, read_shapes
 from cltrain.spec.problems import listed
 
 _IN_PYTORCH = {
@@ -18,11 +19,23 @@ _IN_PYTORCH = {
     "moving_mean": "running_mean",
     "moving_variance": "running_var",
 }
+_PICKLE = (
+    "an archive or a pickle, such as PyTorch's .pth, which can run code. "
+    "In Python, safetensors.torch.save_file(model.state_dict(), 'weights.safetensors') converts one"
+)
+_BY_START = {
+    b"PK\x03\x04": _PICKLE,
+    b"\x80\x02\x8a\x0a": _PICKLE,
+    b"\x89HDF": "an HDF5 file. To start from a checkpoint of cltrain, use train.init_from",
+    b"version https://git-lfs": "a Git LFS pointer. 'git lfs pull' fetches the file itself",
+    b"<!doctype": "a web page. Download the file itself",
+}
 
 
 def read_matching(path: Path, wanted: Mapping[str, Shape], head: str | None) -> dict[str, Array]:
     """`wanted` is by `layer/weight`, within the block. The file may have nothing else but its `head`."""
-    stored = read_shapes(path)
+    with _opened(path) as file:
+        stored = {key: tuple(file.get_slice(key).get_shape()) for key in file.keys()}  # noqa: SIM118
     keys = {name: _key(name) for name in wanted}
     wrapper = _wrapper(list(stored), list(keys.values()))
     keys = {name: wrapper + key for name, key in keys.items()}
@@ -42,13 +55,35 @@ def read_matching(path: Path, wanted: Mapping[str, Shape], head: str | None) -> 
         ],
     }
     _refuse(path, faults, "Check that it is for this architecture, with torchvision's or timm's names.")
-    arrays = read_floats(path, needed)
+    with _opened(path) as file, np.errstate(over="ignore"):
+        for key in needed:
+            if (dtype := file.get_slice(key).get_dtype()) not in ("BF16", "F16", "F32", "F64"):
+                raise InputError(f"{path}: expected {key} as floats of 16 to 64 bits, found {dtype}.")
+        arrays = {key: file.get_tensor(key).astype(np.float32, copy=False) for key in needed}
     faults = {
         "not finite": [key for key in needed if not np.isfinite(arrays[key]).all()],
         "negative": [key for key in needed if key.endswith(".running_var") and (arrays[key] < 0).any()],
     }
     _refuse(path, faults, "The file is damaged, or its training diverged.")
     return {name: arrays[key].transpose(np.argsort(_order(wanted[name]))) for name, key in keys.items()}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import ml_dtypes  # noqa: F401  (It gives NumPy the type bfloat16.)
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with path.open("rb") as file:
+            start = file.read(32).lower()
+        with safe_open(path, "np") as tensors:
+            yield tensors
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror or error}.") from None
+    except SafetensorError as error:
+        known = (what for magic, what in _BY_START.items() if start.startswith(magic.lower()))
+        found = next(known, f"another kind of file, or one that is cut short ({error})")
+        raise InputError(f"{path}: expected a safetensors file, found {found}.") from None
 
 
 def _key(name: str) -> str:

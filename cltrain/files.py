@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Where the cache lies, and files that appear whole or not at all."""
 
 import os
 import secrets
@@ -8,9 +8,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import platformdirs
+
 from cltrain.errors import RunError
 
 _PAUSES = (0.05, 0.1, 0.25, 0.5, 1.0)
+
+
+def cache_root() -> Path:
+    """The folder for everything that can be made again."""
+    return Path(os.environ.get("CLTRAIN_CACHE_DIR") or platformdirs.user_cache_dir("cltrain"))
 
 
 def _replace(partial: Path, path: Path) -> None:
@@ -36,14 +43,15 @@ def remove_partial_files(folder: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete and on the disk."""
+def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete and, if `durable`, on the disk."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("x+b") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         _replace(partial, path)
     except OSError as error:
         raise RunError(f"cannot write {path}: {error.strerror or error}") from error

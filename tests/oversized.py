@@ -71,7 +71,7 @@ _CONFIGS = {
     "repeated_mistakes": (chain(1, "[@: {repeat: 9000}]", "[" + "rleu," * 999 + "]"), "unknown layer"),
     "doubling_params": (passing_on("[$p, $p, $p]"), "over 200,000 values"),
     "deep_params": (passing_on("[" * 80 + "$p" + "]" * 80), "nested more than 100"),
-    "long_expression": (DATA + "model: [dense: " + "1+" * 100_000 + "1]", "cannot work out"),
+    "long_expression": (DATA + "model: [dense: " + "1+" * 100_000 + "1]", "cannot evaluate"),
     "huge_layer": (DATA + "model: [dense: 1000000000000]", "a layer may have"),
     "huge_model": (DATA + "model: [dense: {units: 40000, repeat: 9}]", "with it the model has over"),
     "huge_output": (DATA + "model: [reshape: [2, 2, 1], upsample: 100000]", "values for each sample"),

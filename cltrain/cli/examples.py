@@ -23,11 +23,11 @@ def examples(
     debug: Debug = False,
 ) -> None:
     """List the configs and recipes that come with cltrain, or copy one."""
-    from cltrain.spec.shipped import command_for, copy_shipped, find_shipped, shipped_names, summary
+    from cltrain.spec.examples import command_for, copy_example, example_names, find_example, summary
 
     screen = console(json)
     if name is not None:
-        files = copy_shipped(find_shipped(name), output or Path())
+        files = copy_example(find_example(name), output or Path())
         for path, is_new in files.items():
             screen.print(f"Wrote {path}" if is_new else f"{path} already exists")
         config = next(iter(files))
@@ -37,7 +37,7 @@ def examples(
         return
     if output:
         raise InputError("-o needs the name of an example to copy. Give its name too.")
-    summaries = {each: summary(each) for each in shipped_names()}
+    summaries = {each: summary(each) for each in example_names()}
     table = Table(Column(no_wrap=True), Column(overflow="fold"), box=None, pad_edge=False, show_header=False)
     for row in summaries.items():
         table.add_row(*row)

@@ -49,9 +49,9 @@ def as_ranks(choices: Sequence[str], debug: bool) -> Iterator[Ranks]:
     With several devices and no ranks yet, it launches them instead, and exits when they end.
     """
     from cltrain.data.ranks import ALONE
-    from cltrain.training.ranks import joining
+    from cltrain.training.ranks import environment
 
-    if joining.launched_count() == 1:
+    if environment.launched_count() == 1:
         if len(choices) > 1:
             raise Exit(_launch(choices))
         yield ALONE
@@ -60,9 +60,9 @@ def as_ranks(choices: Sequence[str], debug: bool) -> Iterator[Ranks]:
 
     treat_as_terminal(_ON_TERMINAL in os.environ)
     try:
-        ranks = MpiRanks(joining.load_mpi(), choices)
+        ranks = MpiRanks(environment.load_mpi(), choices)
     except InputError as error:
-        if joining.launched_rank() == 0:
+        if environment.launched_rank() == 0:
             raise
         time.sleep(PATIENCE_SECONDS / 5)  # Rank 0 most likely says the same, and the launcher then ends us.
         raise Exit(2) from error

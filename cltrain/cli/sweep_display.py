@@ -18,7 +18,7 @@ from cltrain.cli.output import Screen
 from cltrain.cli.progress import QUIET_SECONDS
 from cltrain.report.markup import number
 from cltrain.spec.values import plain
-from cltrain.sweep.study import Row
+from cltrain.sweep.study import TrialRecord
 from cltrain.sweep.worker import BEST_CONFIG, SweepListener, SweepResult
 from cltrain.training.interrupts import exit_status
 from cltrain.training.loop import Training
@@ -26,7 +26,7 @@ from cltrain.training.loop import Training
 ROWS_SHOWN = 20
 
 
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False).replace('"', "")
@@ -41,19 +41,19 @@ class SweepDisplay(SweepListener):
 
     def __enter__(self) -> Self:
         for handler in logging.getLogger("cltrain").handlers:
-            handler.addFilter(self._is_news)
+            handler.addFilter(self._is_new)
         return self
 
     def __exit__(self, *_: object) -> None:
         for handler in logging.getLogger("cltrain").handlers:
-            handler.removeFilter(self._is_news)
+            handler.removeFilter(self._is_new)
         with suppress(OSError):
             self._status.stop()
 
     def joined(self, so_far: SweepResult, device: str) -> None:
         self._total, self._monitor = so_far.total, so_far.monitor
-        before = f" So far: {_tally(so_far.rows)}." if so_far.rows else ""
-        self._say(
+        before = f" So far: {_count_states(so_far.rows)}." if so_far.rows else ""
+        self._print(
             f"{so_far.total} trials for the best {so_far.monitor}, on {device}, in {so_far.folder}.{before}"
         )
 
@@ -65,62 +65,62 @@ class SweepDisplay(SweepListener):
                 self._status.start()
                 self._status.update(Text(text), refresh=True)
         elif time.monotonic() - self._printed >= QUIET_SECONDS:
-            self._say(text)
+            self._print(text)
 
-    def ended(self, row: Row) -> None:
+    def ended(self, row: TrialRecord) -> None:
         outcome = row.outcome
-        values = " ".join(f"{path}={_shown(value)}" for path, value in row.values.items())
+        values = " ".join(f"{path}={_format_value(value)}" for path, value in row.values.items())
         score = "" if outcome.score is None else f"  {self._monitor} {number(outcome.score)}"
         when = f" after epoch {outcome.epochs}" * (outcome.state == "pruned")
         error = f"\n  {outcome.error.splitlines()[0]}" if outcome.error else ""
-        self._say(f"{self._trial(row.number)}  {outcome.state}{when}{score}  {values}{error}")
+        self._print(f"{self._trial(row.number)}  {outcome.state}{when}{score}  {values}{error}")
 
-    def waiting(self, rows: Sequence[Row]) -> None:
+    def waiting(self, rows: Sequence[TrialRecord]) -> None:
         if not self._waits:
             numbers = ", ".join(str(row.number) for row in rows)
-            self._say(f"Waiting for the trials that other workers hold: {numbers}.")
+            self._print(f"Waiting for the trials that other workers hold: {numbers}.")
         self._waits = True
 
     def abandoned(self, signal: int) -> None:
         try:
             self._screen.show_cursor()
-            print("\nLeft at once. The same command goes on.", file=self._screen.file, flush=True)
+            print("\nStopped at once. Run the same command to resume.", file=self._screen.file, flush=True)
         finally:
             os._exit(exit_status(signal))
 
     def summarise(self, result: SweepResult) -> None:
         if result.rows:
-            self._say("")
+            self._print("")
             with suppress(OSError):
                 self._screen.table(*_ranking(result), text_columns=2)
-            more = f" The table shows the first {ROWS_SHOWN}, and --json all." * (
+            more = f" The table shows the first {ROWS_SHOWN}, and --json has all." * (
                 len(result.rows) > ROWS_SHOWN
             )
-            self._say(f"\nTrials: {_tally(result.rows)}.{more}")
+            self._print(f"\nTrials: {_count_states(result.rows)}.{more}")
         if best := result.best:
             if (run := result.folder / str(best.outcome.run)).is_dir():
-                self._say(f"The best, trial {best.number}, is the run {run}")
-            self._say(f"To train it again: cltrain fit {shlex.quote(str(result.folder / BEST_CONFIG))}")
+                self._print(f"The best, trial {best.number}, is the run {run}")
+            self._print(f"To train it again: cltrain fit {shlex.quote(str(result.folder / BEST_CONFIG))}")
         if result.signal:
-            self._say("Interrupted. The same command goes on.")
+            self._print("Interrupted. Run the same command to resume.")
 
     def _trial(self, trial: int) -> str:
         return f"trial {trial:>{len(str(self._total))}}/{self._total}"
 
-    def _say(self, text: str) -> None:
+    def _print(self, text: str) -> None:
         with suppress(OSError):  # A log on a full disk must not cost the search.
             self._status.stop()
             self._screen.print(text)
         self._printed = time.monotonic()
 
-    def _is_news(self, record: logging.LogRecord) -> bool:
+    def _is_new(self, record: logging.LogRecord) -> bool:
         """Each trial would repeat the config's warnings."""
         repeated = record.levelno >= logging.WARNING and record.getMessage() in self._warnings
         self._warnings.add(record.getMessage())
         return not repeated
 
 
-def _tally(rows: Sequence[Row]) -> str:
+def _count_states(rows: Sequence[TrialRecord]) -> str:
     return ", ".join(
         f"{count} {state}" for state, count in Counter(row.outcome.state for row in rows).items()
     )
@@ -134,10 +134,10 @@ def _heading(path: str, paths: Sequence[str]) -> str:
 
 
 def _ranking(result: SweepResult) -> tuple[list[str], list[list[str]]]:
-    def cells(row: Row) -> list[str]:
+    def cells(row: TrialRecord) -> list[str]:
         outcome = row.outcome
         score = number(outcome.score)
-        values = map(_shown, row.values.values())
+        values = map(_format_value, row.values.values())
         return [str(row.number), outcome.state, score, str(outcome.epochs or ""), *values]
 
     paths = list(result.rows[0].values)
@@ -147,7 +147,7 @@ def _ranking(result: SweepResult) -> tuple[list[str], list[list[str]]]:
 
 
 def as_json(result: SweepResult) -> dict[str, Any]:
-    def trial(row: Row) -> dict[str, Any]:
+    def trial(row: TrialRecord) -> dict[str, Any]:
         run = row.outcome.run and result.folder / row.outcome.run
         return {"trial": row.number, "parameters": plain(row.values), **asdict(row.outcome), "run": run}
 

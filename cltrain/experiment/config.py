@@ -20,13 +20,13 @@ from cltrain.nn.layer import Layers
 from cltrain.nn.stock import find_stock
 from cltrain.optim.optimizers import AdamW, Optimizer
 from cltrain.optim.schedulers import Constant, Scheduler
+from cltrain.spec.examples import refuse_uncopied_example
 from cltrain.spec.merging import as_config, read_extended
 from cltrain.spec.options import Also, Options
 from cltrain.spec.overrides import Override
 from cltrain.spec.plugins import load_plugins
 from cltrain.spec.problems import ConfigError, Place, Problem, describe
 from cltrain.spec.reader import read_text
-from cltrain.spec.shipped import refuse_uncopied
 from cltrain.spec.values import Map, plain, with_leaves
 from cltrain.spec.writer import write_text
 
@@ -148,7 +148,7 @@ def load_experiment(path: str | Path, overrides: Overrides = ()) -> Experiment:
 def read_config(path: Path, overrides: Overrides, problems: list[Problem]) -> Map:
     """The config as written, over those that it extends and with the overrides applied."""
     load_plugins()
-    refuse_uncopied(path)
+    refuse_uncopied_example(path)
     config = read_extended(path, Experiment, problems)
     if "name" not in config:
         config.put("name", path.stem, None)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment, Overrides, apply_override, read_config, validate_config
 from cltrain.experiment.sweep_section import Range, SweepSection
 from cltrain.spec.overrides import Override
@@ -21,7 +22,7 @@ _FIXED = {
     "train.monitor": "all trials are ranked by one figure",
 }
 _FRACTION = 1 / math.pi
-"""No arithmetic in a block makes it whole."""
+"""A fraction that no arithmetic in a block can turn into a whole number."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Parameter:
     path: str
     values: list[Any] | Range
     setting: Override
-    """Without its value."""
+    """The override that sets it, without a value."""
     whole: bool = False
     """Whether a range holds only whole numbers."""
 
@@ -43,8 +44,8 @@ class Parameter:
             return self.values.max - self.values.min + 1 if self.whole else math.inf
         return len(self.values)
 
-    def holds(self, other: "Parameter") -> bool:
-        """As `optimizer` holds `optimizer.lr`."""
+    def contains(self, other: "Parameter") -> bool:
+        """Whether it is a parent of the other, as `optimizer` is of `optimizer.lr`."""
         return other.path.startswith(f"{self.path}.")
 
     def problem(self, message: str) -> Problem:
@@ -81,7 +82,7 @@ class SearchSpace:
         """`{min: 0, max: 1}` may mean a rate. Whether a block's parameter is a size shows only in `build`."""
         for index, each in enumerate(self.parameters):
             if isinstance(each.values, Range) and all(isinstance(bound, int) for bound in each.extremes):
-                fraction = {**self._surroundings(each)[0], each.path: each.values.max - _FRACTION}
+                fraction = {**self._parent_values(each)[0], each.path: each.values.max - _FRACTION}
                 try:
                     build(self.experiment(fraction))
                 except ConfigError:
@@ -90,7 +91,7 @@ class SearchSpace:
     def outcomes(self, parameter: Parameter, others: Mapping[str, Any]) -> list[Any]:
         """The config for each of its choices or bounds, or None where that is not valid."""
         return [
-            None if self._tried(values) else self.experiment(values).to_config()
+            None if self._validate(values) else self.experiment(values).to_config()
             for values in ({**others, parameter.path: value} for value in parameter.extremes)
         ]
 
@@ -99,30 +100,31 @@ class SearchSpace:
         return [
             each.problem(f"{other.path} sets the same option, so these values would not be used. Keep one.")
             for each, other in itertools.permutations(self.parameters, 2)
-            if each.setting.keys[0] == other.setting.keys[0] and not (each.holds(other) or other.holds(each))
-            if self._matters(each, {}) and self._matters(each, {other.path: other.extremes[0]}) is False
+            if each.setting.keys[0] == other.setting.keys[0]
+            and not (each.contains(other) or other.contains(each))
+            if self._has_effect(each, {}) and self._has_effect(each, {other.path: other.extremes[0]}) is False
         ]
 
-    def _matters(self, parameter: Parameter, others: Mapping[str, Any]) -> bool | None:
-        """None if that cannot be told."""
+    def _has_effect(self, parameter: Parameter, others: Mapping[str, Any]) -> bool | None:
+        """Whether its values give different configs, or None if one of them is not valid."""
         found = self.outcomes(parameter, others)
         return None if None in found else any(each != found[0] for each in found)
 
-    def _surroundings(self, parameter: Parameter) -> list[dict[str, Any]]:
-        holders = {each.path: each.extremes for each in self.parameters if each.holds(parameter)}
-        return [dict(zip(holders, values, strict=True)) for values in itertools.product(*holders.values())]
+    def _parent_values(self, parameter: Parameter) -> list[dict[str, Any]]:
+        parents = {each.path: each.extremes for each in self.parameters if each.contains(parameter)}
+        return [dict(zip(parents, values, strict=True)) for values in itertools.product(*parents.values())]
 
     def _problems_of(self, parameter: Parameter) -> list[Problem]:
-        """Those of its first value that does not fit. It may need another, as nesterov needs momentum."""
-        others = {each.path: each.extremes[-1] for each in self.parameters if not parameter.holds(each)}
-        for around, value in itertools.product(self._surroundings(parameter), parameter.extremes):
+        """The problems of its first invalid value. A value may rely on another, as nesterov on momentum."""
+        others = {each.path: each.extremes[-1] for each in self.parameters if not parameter.contains(each)}
+        for around, value in itertools.product(self._parent_values(parameter), parameter.extremes):
             values = {**around, parameter.path: value}
-            if (problems := self._tried(values)) and self._tried(others | values):
+            if (problems := self._validate(values)) and self._validate(others | values):
                 given = " and ".join(f"{path}={plain(each)}" for path, each in values.items())
                 return [parameter.problem(f"with {given}: {replace(each, place=None)}") for each in problems]
         return []
 
-    def _tried(self, values: Mapping[str, Any]) -> Sequence[Problem]:
+    def _validate(self, values: Mapping[str, Any]) -> Sequence[Problem]:
         try:
             self.experiment(values)
         except ConfigError as failure:
@@ -162,3 +164,37 @@ def load_search_space(path: Path, overrides: Overrides = ()) -> SearchSpace | No
         problems += failure.problems
     validate_config(config, problems)
     return SearchSpace(config, section) if section else None
+
+
+def load_sweep(config: Path, overrides: Sequence[str]) -> SearchSpace:
+    """Requires a `sweep` section, and refuses overrides that every trial would undo."""
+    space = load_search_space(config, overrides)
+    if space is None:
+        raise InputError(
+            f"{config}: expected a 'sweep' section, found none. Add one, such as:\n"
+            "sweep:\n  trials: 20\n  parameters:\n    optimizer.lr: {min: 1e-4, max: 1e-1, log: true}"
+        )
+    for index, text in enumerate(overrides):
+        given = Override.parse(text, [])
+        for each in space.parameters:
+            others = [*overrides[:index], *overrides[index + 1 :]]
+            if given.keys == each.setting.keys or _undoes(each, given, space, config, others):
+                advice = f"To fix it, add sweep.parameters.{each.path}=null."
+                raise InputError(f"{given.place}: the sweep sets {each.path} in every trial. {advice}")
+    return space
+
+
+def _undoes(
+    parameter: Parameter, given: Override, space: SearchSpace, config: Path, others: list[str]
+) -> bool:
+    """Whether the override, by another path to the option, changes the config but no trial."""
+    if given.keys[0] != parameter.setting.keys[0]:
+        return False
+    try:
+        without = load_search_space(config, others)
+    except ConfigError:
+        return False
+    assert without
+    trials = space.outcomes(parameter, {})
+    changes = without.base.to_config() != space.base.to_config()
+    return changes and None not in trials and without.outcomes(parameter, {}) == trials

@@ -1,22 +1,53 @@
-"""Optimizers, with PyTorch's arithmetic and defaults."""
+"""Optimizers, parameter groups and gradient clipping, with PyTorch's arithmetic and defaults."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Annotated, ClassVar, Self
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
-from cltrain.engine import Tensor, equal, maximum, sqrt, where
-from cltrain.optim.averages import gathered_share, log_decay
-from cltrain.optim.groups import Group, matching, names_of
+from cltrain.engine import Tensor, equal, maximum, minimum, sqrt, tanh, where
 from cltrain.spec.component import Component
+from cltrain.spec.options import Options
 from cltrain.spec.problems import ConfigError, Problem, closest
 from cltrain.spec.values import place_of
 
 NonNegative = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 Tensors = Mapping[str, Tensor]
+
+
+class Group(Options):
+    """A parameter group: the options for the weights that a pattern matches."""
+
+    lr: NonNegativeFloat | None = None
+    """Their learning rate, at the schedule's peak."""
+    weight_decay: NonNegativeFloat | None = None
+    """Their weight decay."""
+
+    aliases: ClassVar[dict[str, str]] = {"learning_rate": "lr"}
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not self.to_config():
+            raise ValueError("expected 'lr', 'weight_decay' or both, found neither.")
+        return self
+
+    def to_config(self) -> Any:
+        return {option: value for option, value in super().to_config().items() if value is not None}
+
+
+def _names_of(weight: str) -> list[str]:
+    """The names that a pattern can match: `a`, `a.b` and `a.b/kernel` for the weight `a.b/kernel`."""
+    parts = weight.rpartition("/")[0].split(".")
+    return [*(".".join(parts[:end]) for end in range(1, len(parts) + 1)), weight]
+
+
+def _matching(pattern: str, weights: Collection[str]) -> list[str]:
+    return [weight for weight in weights if any(fnmatchcase(name, pattern) for name in _names_of(weight))]
 
 
 class Optimizer(Component, kind="optimizer"):
@@ -63,25 +94,27 @@ class Optimizer(Component, kind="optimizer"):
         Where several patterns give a weight the same option, the one that matches fewest weights counts.
         """
         groups, problems = self.groups or {}, []
-        matches = {pattern: matching(pattern, weights) for pattern in groups}
-        deciding: dict[str, dict[str, str]] = {weight: {} for weight in weights}
+        matches = {pattern: _matching(pattern, weights) for pattern in groups}
+        winners: dict[str, dict[str, str]] = {weight: {} for weight in weights}
         for pattern in sorted(groups, key=lambda pattern: -len(matches[pattern])):
             for weight in matches[pattern]:
-                deciding[weight] |= dict.fromkeys(groups[pattern].to_config(), pattern)
-        used = {pair for patterns in deciding.values() for pair in patterns.items()}
+                winners[weight] |= dict.fromkeys(groups[pattern].to_config(), pattern)
+        used = {pair for patterns in winners.values() for pair in patterns.items()}
         for pattern, group in groups.items():
             if not matches[pattern]:
                 problems.append(
-                    self._at_group(pattern, f"matches no trainable layer. {_advice(pattern, weights)}")
+                    self._group_problem(pattern, f"matches no trainable layer. {_advice(pattern, weights)}")
                 )
             for option in group.to_config() if matches[pattern] else ():
                 if option not in type(self).model_fields:
-                    problems.append(self._at_group(pattern, f"sets {option}, which {self.type_name} lacks."))
+                    problems.append(
+                        self._group_problem(pattern, f"sets {option}, which {self.type_name} lacks.")
+                    )
                 elif (option, pattern) not in used:
                     message = (
                         f"sets {option} for no weight, since other patterns set it for them all. Remove it."
                     )
-                    problems.append(self._at_group(pattern, message))
+                    problems.append(self._group_problem(pattern, message))
         if problems:
             raise ConfigError(*problems)
         return {
@@ -91,20 +124,20 @@ class Optimizer(Component, kind="optimizer"):
                     **{option: getattr(groups[by], option) for option, by in chosen.items()},
                 }
             )
-            for weight, chosen in deciding.items()
+            for weight, chosen in winners.items()
         }
 
-    def _at_group(self, pattern: str, message: str) -> Problem:
+    def _group_problem(self, pattern: str, message: str) -> Problem:
         problem = self.error(f"'{pattern}' {message}", "groups").problems[0]
         return replace(problem, place=place_of(self._written.given.get("groups"), pattern) or problem.place)
 
 
 def _advice(pattern: str, weights: Collection[str]) -> str:
-    names = list(dict.fromkeys(name for weight in weights for name in names_of(weight)[:-1]))
-    wider = [each for each in (f"{pattern}*", f"*/{pattern}", f"*{pattern}*") if matching(each, weights)]
+    names = list(dict.fromkeys(name for weight in weights for name in _names_of(weight)[:-1]))
+    wider = [each for each in (f"{pattern}*", f"*/{pattern}", f"*{pattern}*") if _matching(each, weights)]
     if meant := wider[0] if wider else closest(pattern, names):
         return f"Did you mean '{meant}'?"
-    return f"Those are: {', '.join(names[:12])}{', ...' if len(names) > 12 else '.'}"
+    return f"The trainable layers are: {', '.join(names[:12])}{', ...' if len(names) > 12 else '.'}"
 
 
 # So that `sgd: 0.1` sets lr, and a resolved config always shows it.
@@ -114,14 +147,14 @@ Optimizer.common_options = ("groups",)
 class SGD(Optimizer):
     """Gradient descent, with optional momentum."""
 
-    momentum: Share = 0.0
-    """The share of the velocity that a step keeps."""
-    dampening: Share = 0.0
+    momentum: Fraction = 0.0
+    """The momentum factor: the fraction of the velocity that each step keeps."""
+    dampening: Fraction = 0.0
     """The share of each gradient that is kept out of the velocity."""
     weight_decay: NonNegative = 0.0
-    """Added to the gradient, times the weight."""
+    """The L2 penalty: this times the weight is added to the gradient."""
     nesterov: bool = False
-    """Steps along the gradient plus the velocity that the next step will keep."""
+    """Whether to use Nesterov momentum."""
 
     @model_validator(mode="after")
     def _options_take_effect(self) -> Self:
@@ -129,7 +162,7 @@ class SGD(Optimizer):
             option = "nesterov" if self.nesterov else "dampening"
             raise ValueError(f"{option} does nothing without momentum. Add `momentum: 0.9`.")
         if self.nesterov and self.dampening:
-            raise ValueError("nesterov does not go with dampening. Remove one of them.")
+            raise ValueError("nesterov cannot be combined with dampening. Remove one of them.")
         return self
 
     def slots(self) -> tuple[str, ...]:
@@ -157,12 +190,12 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Steps scaled by running means of the gradient and of its square."""
 
-    betas: tuple[Share, Share] = (0.9, 0.999)
-    """The shares of the mean and of the mean square that a step keeps."""
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    """The decay rates of the running mean of the gradient and of its square."""
     eps: Annotated[float, Field(gt=0)] = 1e-8
     """Added to the root of the mean square."""
     weight_decay: NonNegative = 0.0
-    """Added to the gradient, times the weight."""
+    """The L2 penalty: this times the weight is added to the gradient."""
     amsgrad: bool = False
     """Scales by the largest mean square so far."""
 
@@ -178,8 +211,8 @@ class Adam(Optimizer):
     def coefficients(self, hyper: Tensors, count: Tensor) -> Tensors:
         return {
             **hyper,
-            "step_size": hyper["lr"] / gathered_share(count, hyper["mean_log_beta"]),
-            "root_correction": 1 / sqrt(gathered_share(count, hyper["square_log_beta"])),
+            "step_size": hyper["lr"] / bias_correction(count, hyper["mean_log_beta"]),
+            "root_correction": 1 / sqrt(bias_correction(count, hyper["square_log_beta"])),
         }
 
     def _decayed(self, weight: Tensor, gradient: Tensor, k: Tensors) -> tuple[Tensor, Tensor]:
@@ -200,7 +233,7 @@ class AdamW(Adam, name="adamw"):
     """Adam, with the weight decay kept out of the running means."""
 
     weight_decay: NonNegative = 0.01
-    """Each step takes this share of the weight away, times the learning rate."""
+    """Each step shrinks the weight by this fraction times the learning rate."""
 
     def _decayed(self, weight: Tensor, gradient: Tensor, k: Tensors) -> tuple[Tensor, Tensor]:
         return weight - k["lr"] * k["decay"] * weight, gradient
@@ -213,14 +246,14 @@ class RMSProp(Optimizer, name="rmsprop"):
 
     lr: NonNegative = 1e-2
     """The learning rate, at the schedule's peak."""
-    alpha: Share = 0.99
-    """The share of the mean square that a step keeps."""
+    alpha: Fraction = 0.99
+    """The decay rate of the running mean square."""
     eps: Annotated[float, Field(gt=0)] = 1e-8
     """Added to the root of the mean square."""
     weight_decay: NonNegative = 0.0
-    """Added to the gradient, times the weight."""
-    momentum: Share = 0.0
-    """The share of the velocity that a step keeps."""
+    """The L2 penalty: this times the weight is added to the gradient."""
+    momentum: Fraction = 0.0
+    """The momentum factor: the fraction of the velocity that each step keeps."""
     centered: bool = False
     """Scales by the gradient's variance instead of its mean square."""
 
@@ -247,3 +280,25 @@ class RMSProp(Optimizer, name="rmsprop"):
         if self.momentum:
             direction = new_slots["velocity"] = k["momentum"] * slots["velocity"] + direction
         return weight - k["lr"] * direction, new_slots
+
+
+def log_decay(decay: float) -> float:
+    """Computed in float64, because for a decay of 0.9999 float32 keeps only three digits of 1 - decay."""
+    return math.log(max(decay, 1e-9))
+
+
+def bias_correction(count: Tensor, log_decay: Tensor) -> Tensor:
+    """Returns 1 - decay ** count, by way of tanh, because subtracting would lose most digits."""
+    half = tanh(count * log_decay * -0.5)
+    return 2 * half / (1 + half)
+
+
+def clip_by_value(gradients: Mapping[str, Tensor], limit: Tensor) -> dict[str, Tensor]:
+    return {name: minimum(maximum(gradient, -limit), limit) for name, gradient in gradients.items()}
+
+
+def clip_by_norm(gradients: Mapping[str, Tensor], limit: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    """Scales the gradients down if their global L2 norm is over the limit, and also returns that norm."""
+    norm = sqrt(sum((gradient * gradient).sum() for gradient in gradients.values()))
+    factor = minimum(limit / (norm + 1e-6), 1.0)
+    return {name: gradient * factor for name, gradient in gradients.items()}, norm

@@ -19,9 +19,9 @@ class Scheduler(Component, kind="scheduler"):
     """A warm-up, and then a curve over the rest of the run."""
 
     warmup_epochs: NonNegative = 0.0
-    """The rate climbs in a line for this long, from one step's share to where the curve starts."""
+    """The rate rises linearly for this many epochs, up to where the schedule starts."""
     warmup_steps: NonNegativeInt = 0
-    """The same, in steps."""
+    """The length of the warm-up in steps, instead of epochs."""
 
     hints: ClassVar[dict[str, str]] = {
         "eta_min": "min_lr",
@@ -82,7 +82,7 @@ class Constant(Scheduler):
         return peak
 
 
-class Falling(Scheduler, abstract=True):
+class Decay(Scheduler, abstract=True):
     min_lr: NonNegative = 0.0
     """The rate at the end of the last epoch. A group whose `lr` is lower keeps its own."""
 
@@ -95,21 +95,21 @@ class Falling(Scheduler, abstract=True):
         """From 1 to 0, as `progress` goes from 0 to 1."""
 
 
-def _half_wave(progress: Tensor) -> Tensor:
+def _cosine_decay(progress: Tensor) -> Tensor:
     # Equal to (1 + cos(pi * progress)) / 2, which loses its digits near the end.
     return cos(progress * (math.pi / 2)) ** 2
 
 
-class Cosine(Falling):
+class Cosine(Decay):
     """Falls at every step along half a cosine wave, from the optimizer's `lr` to `min_lr`."""
 
     known_as = ("CosineAnnealingLR", "CosineDecay")
 
     def height(self, progress: Tensor) -> Tensor:
-        return _half_wave(progress)
+        return _cosine_decay(progress)
 
 
-class Linear(Falling):
+class Linear(Decay):
     """Falls at every step along a line, from the optimizer's `lr` to `min_lr`."""
 
     known_as = ("LinearLR", "PolynomialDecay")
@@ -119,7 +119,7 @@ class Linear(Falling):
 
 
 # So that `cosine: 1` sets warmup_epochs, while `step: 30` sets that scheduler's own first option.
-Constant.common_options = Falling.common_options = ()
+Constant.common_options = Decay.common_options = ()
 
 
 def _whole_epochs(steps: Tensor, hyper: Tensors) -> Tensor:
@@ -133,11 +133,11 @@ class Step(Scheduler):
     known_as = ("StepLR", "MultiStepLR", "multi_step", "PiecewiseConstantDecay")
 
     step_size: PositiveInt | None = None
-    """The epochs between two cuts, counted from the end of the warm-up."""
+    """The epochs between two reductions, counted from the end of the warm-up."""
     gamma: Factor = 0.1
-    """The share of the rate that a cut keeps."""
+    """The factor that multiplies the learning rate at each reduction."""
     milestones: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
-    """Instead of `step_size`: the epochs after which to cut, counted from the start of the run."""
+    """Instead of `step_size`: the epochs after which to reduce the rate, counted from the run's start."""
 
     @model_validator(mode="after")
     def _one_way_to_say_when(self) -> Self:
@@ -172,7 +172,7 @@ class Exponential(Scheduler):
     hints: ClassVar[dict[str, str]] = Scheduler.hints | {"decay_rate": "gamma"}
 
     gamma: Factor = 0.95
-    """The share of the rate that an epoch keeps."""
+    """The factor that multiplies the learning rate after each epoch."""
 
     def curve(self, peak: Tensor, step: Tensor, hyper: Tensors) -> Tensor:
         return peak * hyper["gamma"] ** _whole_epochs(step, hyper)
@@ -189,9 +189,9 @@ class OneCycle(Scheduler):
     pct_start: Annotated[float, Field(gt=0, lt=1)] = 0.3
     """The share of the steps that the rise takes."""
     div_factor: Divisor = 25.0
-    """The first rate is `lr` over this."""
+    """The first rate is `lr` divided by this."""
     final_div_factor: Divisor = 1e4
-    """The last rate is the first over this."""
+    """The last rate is the first divided by this."""
     anneal_strategy: Literal["cos", "linear"] = "cos"
     """The shape of the rise and of the fall."""
 
@@ -204,7 +204,7 @@ class OneCycle(Scheduler):
         rising, first = step < hyper["top"], peak / hyper["div_factor"]
         low = where(rising, first, first / hyper["final_div_factor"])
         away = minimum(abs(step - hyper["top"]) / where(rising, hyper["top"], hyper["fall_steps"]), 1.0)
-        return low + (peak - low) * (_half_wave(away) if self.anneal_strategy == "cos" else 1 - away)
+        return low + (peak - low) * (_cosine_decay(away) if self.anneal_strategy == "cos" else 1 - away)
 
 
 class Plateau(Scheduler):
@@ -218,15 +218,15 @@ class Plateau(Scheduler):
     }
 
     patience: NonNegativeInt = 10
-    """So many epochs without improvement are let pass; the next one brings a cut."""
+    """How many epochs without improvement are allowed before the rate is reduced."""
     factor: Annotated[float, Field(gt=0, lt=1)] = 0.1
-    """The share of the rate that a cut keeps."""
+    """The factor that multiplies the learning rate at each reduction."""
     threshold: Annotated[float, Field(ge=0, lt=1)] = 1e-4
     """An epoch improves only if it beats the best by more than this share of it."""
     cooldown: NonNegativeInt = 0
-    """The epochs after a cut that do not count against `patience`."""
+    """The epochs after a reduction that do not count against `patience`."""
     min_lr: NonNegative = 0.0
-    """No cut goes below this."""
+    """The rate is never reduced below this."""
 
     def feedback(self, scores: Sequence[float], maximise: bool) -> dict[str, float]:
         best, waited, cooling, scale = math.inf, 0, 0, 1.0

@@ -30,7 +30,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 def substitute(value: Any, variables: Map, place: Place | None) -> tuple[Any, Place | None]:
-    """The value with its expressions worked out, or UNKNOWN; and the place to blame if it is wrong."""
+    """Returns the value with its expressions evaluated, or UNKNOWN, and the place to name in errors."""
     if isinstance(value, dict):
         entries = Map(getattr(value, "place", place))
         for key, item in value.items():
@@ -83,7 +83,7 @@ def _calculate(text: str, values: dict[str, Any], place: Place | None) -> Any:
     except ZeroDivisionError:
         raise ConfigError(Problem(f"{describe(text)} divides by zero.", place)) from None
     except (SyntaxError, ValueError, OverflowError):
-        message = f"cannot work out {describe(text)}. Use numbers, $variables, + - * / // and brackets."
+        message = f"cannot evaluate {describe(text)}. Use numbers, $variables, + - * / // and brackets."
         raise ConfigError(Problem(message, place)) from None
     number.text = text
     return number

@@ -1,4 +1,4 @@
-"""One config over another: maps merge, lists replace, and a component with another name replaces."""
+"""Merges one config over another. Maps merge, while lists and components of another type replace."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,7 @@ from cltrain.spec.problems import ConfigError, Place, Problem, describe
 from cltrain.spec.reader import read_file
 from cltrain.spec.values import Map, as_map, place_of
 
-LONGEST_CHAIN = 32
+_MAX_EXTENDS = 32
 
 Schema = type[Options] | None
 """What a value will be validated as, where that is known."""
@@ -90,8 +90,8 @@ def read_extended(path: Path, schema: Schema, problems: list[Problem], chain: tu
         message = f"there is no file {base}. The path is relative to this config."
     elif base.resolve() in [each.resolve() for each in chain]:
         message = f"the files extend each other: {' > '.join(map(str, [*chain, base]))}."
-    elif len(chain) > LONGEST_CHAIN:
-        message = f"more than {LONGEST_CHAIN} files extend one another."
+    elif len(chain) > _MAX_EXTENDS:
+        message = f"more than {_MAX_EXTENDS} files extend one another."
     else:
         inherited = read_extended(base, schema, problems, chain)
         return merge(inherited, config.without("extends"), schema, (None, None))

@@ -13,8 +13,8 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError, field_
 from pydantic_core import PydanticKnownError
 
 from cltrain.spec.problems import MOST_SHOWN, ConfigError, Place, Problem, closest, suggest
+from cltrain.spec.validation import missing, problems_of
 from cltrain.spec.values import Map, as_map, as_typed, plain
-from cltrain.spec.wording import missing, problems_of
 
 
 @dataclass(frozen=True)

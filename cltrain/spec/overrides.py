@@ -15,19 +15,19 @@ SpellOut = Callable[[str, Any, Place | None], Map]
 """Turns the name and argument of a layer or block, which no schema describes, into its options."""
 
 
-class TypedIn(str):
+class StoredOverride(str):
     """An override of an earlier command. Its paths are relative to where that ran, if that still exists."""
 
     folder: Path
 
-    def __new__(cls, text: str, folder: Path) -> "TypedIn":
+    def __new__(cls, text: str, folder: Path) -> "StoredOverride":
         typed = super().__new__(cls, text)
         typed.folder = folder
         return typed
 
     @staticmethod
     def folder_of(text: str) -> Path:
-        return text.folder if isinstance(text, TypedIn) and text.folder.is_dir() else Path.cwd()
+        return text.folder if isinstance(text, StoredOverride) and text.folder.is_dir() else Path.cwd()
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Override:
 
     @classmethod
     def parse(cls, text: str, problems: list[Problem]) -> "Override":
-        place = Place(f"override '{text}'", 0, TypedIn.folder_of(text))
+        place = Place(f"override '{text}'", 0, StoredOverride.folder_of(text))
         path, equals, value = text.partition("=")
         keys = cls.keys_of(path)
         if not equals or not all(keys):

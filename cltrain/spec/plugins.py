@@ -12,8 +12,7 @@ _loaded = False
 
 
 def load_plugins() -> None:
-    """Imports each plug-in, once. A broken one is left out with a warning, so that it stops only the
-    configs that need it."""
+    """Imports each plug-in once. A broken one is skipped, so that it stops only the configs that need it."""
     global _loaded
     if _loaded:
         return
@@ -24,13 +23,13 @@ def load_plugins() -> None:
             component.failed_plugins.append(package)
             _log.warning(
                 "the plug-in '%s = %s' of the package %s is left out. %s\n"
-                "  Mend it, or run `pip uninstall %s`.",
+                "  Fix it, or run `pip uninstall %s`.",
                 *(entry.name, entry.value, package, fault, package),
             )
 
 
 def _load(entry: EntryPoint) -> str | None:
-    """What is wrong with the plug-in, if anything is. Then none of its components stays."""
+    """Returns what is wrong with the plug-in, if anything, and then unregisters all its components."""
     before = set(component.all_components())
     fault = None
     try:

@@ -15,7 +15,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from cltrain.errors import InputError, RunError
 
-_TURN = sql.Table(
+_LOCK = sql.Table(
     "cltrain_turn",
     sql.MetaData(),
     sql.Column("id", sql.Integer, primary_key=True, autoincrement=False),
@@ -24,7 +24,7 @@ _TURN = sql.Table(
 _EXAMPLE = "postgresql://USER@HOST/DATABASE"
 _DRIVERS = {"postgresql": "'psycopg[binary]'", "mysql": "pymysql, and begin the URL with mysql+pymysql://"}
 PATIENCE_SECONDS = 120
-"""How long a worker waits for SQLite's locks, and how long a server lets a frozen one keep its turn."""
+"""How long a worker waits for SQLite's locks, and how long a server lets a frozen one keep the lock."""
 
 
 def parse_url(text: str) -> sql.URL:
@@ -49,7 +49,7 @@ def file_url(path: Path) -> sql.URL:
     return sql.URL.create("sqlite", database=str(path.absolute()))
 
 
-def shown(url: sql.URL) -> str:
+def display_url(url: sql.URL) -> str:
     """Without the query, which may hold a password too."""
     parts = url.username, None, url.host, url.port, url.database
     return sql.URL.create(url.get_backend_name(), *parts).render_as_string()
@@ -61,26 +61,28 @@ class Database:
         options = (
             {"connect_args": {"timeout": PATIENCE_SECONDS}} if self._is_file else {"pool_pre_ping": True}
         )
-        # SQLite locks a whole file, which would shut out the very writes that a turn is for.
-        turns = url.set(database=f"{url.database}.turn") if self._is_file else url
+        # SQLite locks a whole file, which would shut out the very writes that our lock is for.
+        lock_url = url.set(database=f"{url.database}.turn") if self._is_file else url
         try:
-            self._engine = sql.create_engine(turns, **options)
+            self._engine = sql.create_engine(lock_url, **options)
         except ImportError:
             package = _DRIVERS.get(url.get_backend_name(), "the driver that SQLAlchemy names for it")
-            raise InputError(f"{shown(url)} needs a driver. Run: pip install {package}") from None
+            raise InputError(f"{display_url(url)} needs a driver. Run: pip install {package}") from None
         except (SQLAlchemyError, ValueError):
-            raise InputError(f"--storage: cannot use {shown(url)}. Give a URL such as {_EXAMPLE}.") from None
+            raise InputError(
+                f"--storage: cannot use {display_url(url)}. Give a URL such as {_EXAMPLE}."
+            ) from None
         with self.errors():
             self._engine.connect().close()
-            self._create_turn()
-        with self.turn():  # Workers that start together would each create Optuna's tables.
+            self._create_lock()
+        with self.lock():  # Workers that start together would each create Optuna's tables.
             try:
                 # Optuna reads braces as a template.
                 text = url.render_as_string(hide_password=False).replace("{", "{{").replace("}", "}}")
                 self.storage = RDBStorage(text, options)
             except RuntimeError:
                 raise RunError(
-                    f"{shown(url)} is from another version of Optuna. Use a new database."
+                    f"{display_url(url)} is from another version of Optuna. Use a new database."
                 ) from None
 
     def close(self) -> None:
@@ -89,13 +91,13 @@ class Database:
         self._engine.dispose()
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """One worker at a time. It is a row's lock, so it ends with the process that holds it."""
+    def lock(self) -> Iterator[None]:
+        """Admits one worker at a time. It locks a row, so it is released when its holder dies."""
         with self.errors(), self._engine.begin() as connection:
             if self._url.get_backend_name() == "postgresql":
                 limit = f"SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE_SECONDS}s'"
                 connection.execute(sql.text(limit))
-            connection.execute(_TURN.update().values(taken=1))
+            connection.execute(_LOCK.update().values(taken=1))
             yield
 
     def now(self) -> float:
@@ -116,22 +118,22 @@ class Database:
                 None, [self._url.password, *query.get("password", ()), *query.get("passwd", ())]
             ):
                 reason = reason.replace(str(secret), "***")
-            raise DatabaseFailure(f"cannot use the study in {shown(self._url)}: {reason}") from None
+            raise DatabaseFailure(f"cannot use the study in {display_url(self._url)}: {reason}") from None
 
-    def _create_turn(self) -> None:
+    def _create_lock(self) -> None:
         """Another worker may be doing the same, and then one of the two is refused."""
         for _ in range(3):
             with suppress(DBAPIError):
-                return self._try_to_create_turn()
+                return self._try_to_create_lock()
             time.sleep(random.uniform(0.05, 0.2))
-        return self._try_to_create_turn()
+        return self._try_to_create_lock()
 
-    def _try_to_create_turn(self) -> None:
-        _TURN.create(self._engine, checkfirst=True)
+    def _try_to_create_lock(self) -> None:
+        _LOCK.create(self._engine, checkfirst=True)
         with self._engine.begin() as connection:
-            if connection.execute(_TURN.select()).first() is None:
-                connection.execute(_TURN.insert().values(id=1))
+            if connection.execute(_LOCK.select()).first() is None:
+                connection.execute(_LOCK.insert().values(id=1))
 
 
 class DatabaseFailure(RunError):
-    """No fault of the trial that was running."""
+    """The database failed, which is no fault of the trial that was running."""

@@ -1,6 +1,6 @@
 """A study that workers share: who runs which trial, and how each has ended.
 
-A worker marks its trial every few seconds. A trial whose mark has aged goes back into the queue under its own
+A worker sends a heartbeat every few seconds. A trial without one goes back into the queue under its own
 number, so the study never holds more trials than were asked for, nor two with the same values.
 """
 
@@ -19,10 +19,10 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 
 from cltrain.experiment.search_space import SearchSpace
 from cltrain.sweep.database import Database, DatabaseFailure
-from cltrain.sweep.proposing import propose, values_of
+from cltrain.sweep.sampler import propose, values_of
 
-BEAT_SECONDS, SILENCE_SECONDS = 3.0, 30.0
-MOST_LOSSES = 3
+HEARTBEAT_SECONDS, SILENCE_SECONDS = 3.0, 30.0
+MAX_LOST_WORKERS = 3
 """A trial that has outlived so many workers is probably what kills them."""
 FINISHED_BEFORE_PRUNING = 3
 _log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ _STATES: dict[Stage, TrialState] = {
 class Outcome:
     state: Stage
     score: float | None = None
-    """The best epoch's."""
+    """The score of the best epoch."""
     epochs: int = 0
     error: str | None = None
     run: str | None = None
@@ -49,9 +49,9 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Row:
+class TrialRecord:
     number: int
-    """From 1."""
+    """Counted from 1."""
     values: dict[str, Any]
     outcome: Outcome
 
@@ -68,13 +68,13 @@ class SharedStudy:
         study.pruner = optuna.pruners.MedianPruner(FINISHED_BEFORE_PRUNING)
         self.total = int(min(space.section.trials, space.combinations))
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[TrialRecord]:
         """Best first. A pruned trial's score is from fewer epochs, so it comes after the complete ones."""
         with self._database.errors():
-            rows = list(map(self._row, self._study.get_trials(deepcopy=False)))
+            rows = list(map(self._record, self._study.get_trials(deepcopy=False)))
         sign = -1 if self._study.direction == optuna.study.StudyDirection.MAXIMIZE else 1
 
-        def rank(row: Row) -> tuple[int, float]:
+        def rank(row: TrialRecord) -> tuple[int, float]:
             score = row.outcome.score
             return list(_STATES).index(row.outcome.state), math.inf if score is None else sign * score
 
@@ -83,14 +83,14 @@ class SharedStudy:
     def values(self, trial: Trial | FrozenTrial) -> dict[str, Any]:
         return values_of(self._space, trial.params)
 
-    def _row(self, trial: FrozenTrial) -> Row:
+    def _record(self, trial: FrozenTrial) -> TrialRecord:
         state = next(name for name, each in _STATES.items() if each == trial.state)
         facts = trial.user_attrs.get("outcome", {}) if trial.state.is_finished() else {}
-        return Row(trial.number + 1, self.values(trial), Outcome(**facts | {"state": state}))
+        return TrialRecord(trial.number + 1, self.values(trial), Outcome(**facts | {"state": state}))
 
     def claim(self) -> Trial | None:
         """A trial that waits, or else a new one; None if others have all that are left."""
-        with self._database.turn():
+        with self._database.lock():
             now = self._database.now()
             for trial in self._study.get_trials(states=[TrialState.RUNNING]):
                 if now - trial.user_attrs.get("heartbeat", 0) > SILENCE_SECONDS:
@@ -106,14 +106,14 @@ class SharedStudy:
             return claimed
 
     @contextmanager
-    def beating(self, trial: Trial) -> Iterator[None]:
+    def heartbeat(self, trial: Trial) -> Iterator[None]:
         done = threading.Event()
 
         def beat() -> None:
-            while not done.wait(BEAT_SECONDS):
+            while not done.wait(HEARTBEAT_SECONDS):
                 # The next beat may get through, and the trial itself notices if it is no longer ours.
                 with suppress(DatabaseFailure, TakenOver, UpdateFinishedTrialError), self._database.errors():
-                    self._check_ours(trial)
+                    self._check_owner(trial)
                     self._database.storage.set_trial_user_attr(
                         self._id(trial), "heartbeat", self._database.now()
                     )
@@ -126,17 +126,17 @@ class SharedStudy:
             done.set()
             heart.join()
 
-    def is_behind(self, trial: Trial, epoch: int, score: float) -> bool:
+    def should_prune(self, trial: Trial, epoch: int, score: float) -> bool:
         """Records an epoch's score, and compares the trial's best with the finished trials at that epoch."""
-        with self._database.turn():
-            self._check_ours(trial)
+        with self._database.lock():
+            self._check_owner(trial)
             trial.report(score, epoch)
             return trial.should_prune()
 
     def end(self, trial: Trial, outcome: Outcome) -> None:
         """An outcome of `waiting` hands the trial back."""
-        with self._database.turn():
-            self._check_ours(trial)
+        with self._database.lock():
+            self._check_owner(trial)
             self._end(trial, outcome)
 
     def _end(self, trial: Trial | FrozenTrial, outcome: Outcome) -> None:
@@ -148,7 +148,7 @@ class SharedStudy:
     def _recover(self, trial: FrozenTrial) -> None:
         losses = trial.user_attrs.get("workers_lost", 0) + 1
         self._database.storage.set_trial_user_attr(self._id(trial), "workers_lost", losses)
-        if losses < MOST_LOSSES:
+        if losses < MAX_LOST_WORKERS:
             _log.info(
                 "The worker of trial %d has gone silent, so the trial is taken up again.", trial.number + 1
             )
@@ -157,7 +157,7 @@ class SharedStudy:
             error = f"{losses} workers died while running it. It may need more memory than they have."
             self._end(trial, Outcome("failed", error=error))
 
-    def _check_ours(self, trial: Trial) -> None:
+    def _check_owner(self, trial: Trial) -> None:
         stored = self._database.storage.get_trial(self._id(trial))
         if stored.state != TrialState.RUNNING or stored.user_attrs.get("worker") != self._worker:
             raise TakenOver

@@ -12,13 +12,12 @@ import optuna
 
 from cltrain.checkpoint.locate import RUNS
 from cltrain.engine import open_device
-from cltrain.experiment.search_space import SearchSpace
+from cltrain.experiment.search_space import SearchSpace, load_sweep
 from cltrain.files import replacing
 from cltrain.nn.adjustable import adjustable_inputs
 from cltrain.sweep.database import DatabaseFailure
-from cltrain.sweep.joining import joined
-from cltrain.sweep.loading import load_sweep
-from cltrain.sweep.study import Outcome, Row, SharedStudy, TakenOver
+from cltrain.sweep.opening import open_study
+from cltrain.sweep.study import Outcome, SharedStudy, TakenOver, TrialRecord
 from cltrain.sweep.trial import TrialRun
 from cltrain.training.checking import check_search_space
 from cltrain.training.interrupts import StopRequest
@@ -34,12 +33,12 @@ class SweepResult:
     folder: Path
     monitor: str
     total: int
-    rows: list[Row]
+    rows: list[TrialRecord]
     """Best first."""
     signal: int | None = None
 
     @property
-    def best(self) -> Row | None:
+    def best(self) -> TrialRecord | None:
         return next((row for row in self.rows if row.outcome.state == "complete"), None)
 
 
@@ -50,10 +49,10 @@ class SweepListener:
     def progressed(self, trial: int, run: Training) -> None:
         """A few times a second while a trial trains."""
 
-    def ended(self, row: Row) -> None:
+    def ended(self, row: TrialRecord) -> None:
         """One of this worker's trials is complete, pruned or failed."""
 
-    def waiting(self, rows: Sequence[Row]) -> None:
+    def waiting(self, rows: Sequence[TrialRecord]) -> None:
         """Other workers have all the trials that are left. This one stays, in case they die."""
 
     def abandoned(self, signal: int) -> None:
@@ -68,7 +67,7 @@ def sweep(
     device: str | None = None,
     listener: SweepListener | None = None,
 ) -> SweepResult:
-    """Starts the study in `out`, by default runs/<name>-sweep, or goes on with it beside whoever else is.
+    """Starts the study in `out`, by default runs/<name>-sweep, or resumes it alongside any other workers.
 
     `device` is this worker's, and does not reach best.yaml.
     """
@@ -76,15 +75,15 @@ def sweep(
     folder, device = out or RUNS / f"{space.base.name}-sweep", device or space.base.device
     dataset, monitor = check_search_space(space)
     device_name = open_device(device).name
-    with _quietly(), joined(space, dataset, monitor, folder, storage) as study:
+    with _quiet_optuna(), open_study(space, dataset, monitor, folder, storage) as study:
         del dataset  # Each trial loads its own.
         if study.total < space.section.trials:
             _log.info("The parameters have only %d combinations, and each is tried once.", study.total)
         worker = _Worker(space, study, folder, monitor.name, device, listener)
         with worker.stop:
-            listener.joined(worker.standing(), device_name)
+            listener.joined(worker.result(), device_name)
             worker.work()
-            return worker.standing()
+            return worker.result()
 
 
 class _Worker:
@@ -110,15 +109,15 @@ class _Worker:
                     _log.warning(
                         "trial %d went to another worker while this one was silent.", trial.number + 1
                     )
-                self.standing()
+                self.result()
             elif left := [row for row in self._study.rows() if row.outcome.state in ("running", "waiting")]:
                 self._listener.waiting(left)
                 time.sleep(WAIT_SECONDS)
             else:
                 return
 
-    def standing(self) -> SweepResult:
-        """Also brings best.yaml up to date."""
+    def result(self) -> SweepResult:
+        """Returns the trials so far, and brings best.yaml up to date."""
         result = SweepResult(
             self._folder, self._monitor, self._study.total, self._study.rows(), self.stop.signal
         )
@@ -134,11 +133,11 @@ class _Worker:
         # Otherwise the numbers stay literals, and the trials share their kernels with `fit` too.
         as_inputs = space.varies("model", "blocks", "loss", "data")
         try:
-            with study.beating(trial), adjustable_inputs() as hold_numbers:
+            with study.heartbeat(trial), adjustable_inputs() as hold_numbers:
                 outcome = TrialRun(
                     self.stop,
                     hold_numbers if as_inputs else lambda state: None,
-                    lambda epoch, score: study.is_behind(trial, epoch, score) and space.section.prune,
+                    lambda epoch, score: study.should_prune(trial, epoch, score) and space.section.prune,
                     lambda run: self._listener.progressed(number, run),
                 ).train(lambda: space.experiment(values), self._folder / f"trial-{number}", self._device)
         except Exception:
@@ -147,11 +146,11 @@ class _Worker:
             raise
         study.end(trial, outcome)
         if outcome.state != "waiting":
-            self._listener.ended(Row(number, values, outcome))
+            self._listener.ended(TrialRecord(number, values, outcome))
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def _quiet_optuna() -> Iterator[None]:
     """Optuna would narrate each draw, and warn of each epoch that a resumed trial reports again."""
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)

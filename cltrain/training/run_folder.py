@@ -16,7 +16,7 @@ from cltrain.checkpoint.locate import BEST, LAST, RUNS
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import Experiment
 from cltrain.files import is_refusal, remove_partial_files, replacing
-from cltrain.spec.overrides import TypedIn
+from cltrain.spec.overrides import StoredOverride
 from cltrain.spec.writer import write_text
 from cltrain.training.lock import RunLock
 
@@ -84,7 +84,7 @@ def _new_numbered_folder(name: str) -> Path:
 def begin(folder: Path, experiment: Experiment, overrides: Sequence[str]) -> None:
     """Clears away what a kill left, and writes the config."""
     remove_partial_files(folder)
-    typed = [[text, str(TypedIn.folder_of(text))] for text in overrides]
+    typed = [[text, str(StoredOverride.folder_of(text))] for text in overrides]
     with replacing(folder / CONFIG) as file:
         file.write(f"{experiment.to_yaml()}{_OVERRIDES}{json.dumps(typed)}\n".encode())
 
@@ -94,7 +94,9 @@ def read_overrides(folder: Path) -> list[str] | None:
     for line in _lines(folder / CONFIG):
         if line.startswith(_OVERRIDES):
             with suppress(ValueError, TypeError):
-                return [TypedIn(text, Path(place)) for text, place in json.loads(line[len(_OVERRIDES) :])]
+                return [
+                    StoredOverride(text, Path(place)) for text, place in json.loads(line[len(_OVERRIDES) :])
+                ]
     return None
 
 

@@ -8,9 +8,14 @@ from cltrain.experiment.config import Experiment
 from cltrain.experiment.pipeline import WEIGHTS
 from cltrain.nn.network import Network
 from cltrain.optim import loss_scale
-from cltrain.optim.averages import gathered_share, log_decay
-from cltrain.optim.clipping import clip_by_norm, clip_by_value
-from cltrain.optim.optimizers import Optimizer, Tensors
+from cltrain.optim.optimizers import (
+    Optimizer,
+    Tensors,
+    bias_correction,
+    clip_by_norm,
+    clip_by_value,
+    log_decay,
+)
 
 # Names in the state.
 STEP = "step"  # Steps taken. The position in the epoch, the schedule and dropout follow it.
@@ -118,7 +123,7 @@ class Update:
 
     def _averages(self, tensors: Tensors, proposed: Tensors) -> dict[str, Tensor]:
         """Corrected for their start as Adam's means are, so that the initial weights count for nothing."""
-        rate = tensors[_TRAIN + "ema_rate"] / gathered_share(proposed[UPDATES], tensors[_TRAIN + "ema_log"])
+        rate = tensors[_TRAIN + "ema_rate"] / bias_correction(proposed[UPDATES], tensors[_TRAIN + "ema_log"])
         averages = {name: tensors[WEIGHTS + name] for name in self._averaged if self.live(name) in proposed}
         return {
             WEIGHTS + name: old + rate * (proposed[self.live(name)] - old) for name, old in averages.items()

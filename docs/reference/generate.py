@@ -10,7 +10,7 @@ from cltrain.experiment.json_schema import LAYER_LISTS, stock_options
 from cltrain.experiment.train_section import EarlyStopping, TrainSection
 from cltrain.nn.blocks import Block, Pretrained
 from cltrain.nn.stock import architectures
-from cltrain.optim.groups import Group
+from cltrain.optim.optimizers import Group
 from cltrain.spec.component import Component, all_components
 from cltrain.spec.docstrings import description
 from cltrain.spec.options import Options

@@ -24,7 +24,7 @@ from cltrain.engine import open_device
 from cltrain.experiment.config import load_experiment
 from cltrain.training import loop
 from cltrain.training.bench import median_seconds, seconds_for
-from cltrain.training.ranks import joining, placement
+from cltrain.training.ranks.environment import THREAD_COUNTS, launched_count, load_mpi, own_cores
 from cltrain.training.ranks.mpi import MpiRanks
 from cltrain.training.step import prepare_step
 from tests.training.ranks.cases import experiment as case_experiment
@@ -51,14 +51,14 @@ def siblings_of(core):
 
 def pin(rank, count):
     """All threads, to so many logical cores of which those of one physical core stay together."""
-    cores = sorted(placement.own_cores(), key=lambda core: (siblings_of(core), core))
+    cores = sorted(own_cores(), key=lambda core: (siblings_of(core), core))
     for thread in Path("/proc/self/task").iterdir():
         os.sched_setaffinity(int(thread.name), cores[rank * count :][:count])
 
 
 def timed_side(options):
     """One side of `cores`. It compiles beside the other, and is timed alone."""
-    ranks = MpiRanks(joining.load_mpi()) if joining.launched_count() > 1 else ALONE
+    ranks = MpiRanks(load_mpi()) if launched_count() > 1 else ALONE
     sums = [True]
     if ranks.count > 1:
         add_up = ranks.add_up
@@ -86,7 +86,7 @@ def timed_side(options):
 
 
 def cores(options):
-    threads = dict.fromkeys(placement.THREAD_COUNTS, str(options.cores))
+    threads = dict.fromkeys(THREAD_COUNTS, str(options.cores))
     words = ["side", *sys.argv[2:], "--device", options.device or "pocl"]
     with tempfile.TemporaryDirectory() as folder:
         commands = {
@@ -113,7 +113,7 @@ def cores(options):
             for side in sides.values():
                 side.terminate()
     one, several = results
-    logical = placement.own_cores()
+    logical = own_cores()
     print(f"{one['device']}: {len(logical)} logical cores, {len(set(map(siblings_of, logical)))} physical")
     print(f"{options.models[0]}, batch {one['batch']}, {options.cores} threads a rank; ms a step")
     print(f"| | 1 rank | {options.ranks} ranks | times as fast |\n|---|---|---|---|")
@@ -154,7 +154,7 @@ def shared(options):
 
 
 def timed_sums(options):
-    ranks, times = MpiRanks(joining.load_mpi()), []
+    ranks, times = MpiRanks(load_mpi()), []
     for size in SUM_BYTES:
         array = np.zeros(size // 4, np.float32)
         rounds = [seconds_for(1, lambda array=array: ranks.add_up(array), lambda: None) for _ in range(11)]

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from cltrain.experiment.config import load_experiment
-from cltrain.spec import shipped
+from cltrain.spec import examples
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -19,7 +19,7 @@ def with_a_base(tmp_path_factory, monkeypatch):
     }.items():
         (root / name).parent.mkdir(exist_ok=True)
         (root / f"{name}.yaml").write_text(text)
-    monkeypatch.setattr(shipped, "ROOT", root)
+    monkeypatch.setattr(examples, "ROOT", root)
 
 
 def files():

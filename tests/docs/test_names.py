@@ -9,7 +9,7 @@ import typer
 from cltrain.cli.app import app
 from cltrain.errors import InputError
 from cltrain.experiment.config import load_experiment, parse_experiment
-from cltrain.spec.shipped import shipped_names
+from cltrain.spec.examples import example_names
 from tests.docs.pages import PAGES, ROOT, blocks, changed_files, commands, is_override, prose, read
 
 _APP = typer.main.get_command(app)
@@ -92,7 +92,7 @@ def command_faults(words):
         return
     yield from (f"{name} has no {flag}" for flag in _flags_in(rest) - FLAGS[name])
     if name != "init" and (overrides := list(filter(is_override, rest))):
-        config = rest[0] if rest[0].removesuffix(".yaml") in shipped_names() else "configs/cnn.yaml"
+        config = rest[0] if rest[0].removesuffix(".yaml") in example_names() else "configs/cnn.yaml"
         yield from _refusal(load_experiment, ROOT / config, overrides)
 
 

@@ -40,7 +40,7 @@ def test_the_narrowest_pattern_decides_each_option_in_any_order():
         ({"haed": {"lr": 1}}, "'haed' matches no trainable layer. Did you mean 'head'"),
         ({"conv": {"lr": 1}}, r"Did you mean 'conv\*'"),
         ({"bias": {"lr": 1}}, r"Did you mean '\*/bias'"),
-        ({"xyz": {"lr": 1}}, "Those are: conv2d_1, body, "),
+        ({"xyz": {"lr": 1}}, "trainable layers are: conv2d_1, body, "),
         ({"head": {}}, "found neither"),
         ({"head": {"momentum": 0.9}}, "unknown option 'momentum'"),
         (

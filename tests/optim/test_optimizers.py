@@ -13,7 +13,7 @@ def test_spellings_of_the_learning_rate(entry):
     ("entry", "message"),
     [
         ({"sgd": {"nesterov": True}}, "nothing without momentum"),
-        ({"sgd": {"momentum": 0.9, "nesterov": True, "dampening": 0.1}}, "does not go with"),
+        ({"sgd": {"momentum": 0.9, "nesterov": True, "dampening": 0.1}}, "cannot be combined with"),
         ({"adam": {"clipnorm": 1}}, "train: {clip_norm: 1}"),
         ({"adam": {"lr": -1}}, "at least 0"),
     ],

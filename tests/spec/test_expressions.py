@@ -32,7 +32,7 @@ def test_values(text, value):
         ("$widht", r"Did you mean '\$width'"),
         ("$width // 0", "divides by zero"),
         ("$mode * 2", "needs a number"),
-        *((text, "cannot work out") for text in ("$in ** 2", "abs($in)", "$in.real", "$in * in", "$later +")),
+        *((text, "cannot evaluate") for text in ("$in ** 2", "abs($in)", "$in.real", "$in * in", "$later +")),
     ],
 )
 def test_mistakes(text, message):

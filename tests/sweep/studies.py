@@ -20,7 +20,7 @@ import pathlib, sys, time
 from cltrain.cli import main
 from cltrain.sweep import study, trial, worker
 
-study.BEAT_SECONDS, study.SILENCE_SECONDS, worker.WAIT_SECONDS = 0.2, 6, 0.1
+study.HEARTBEAT_SECONDS, study.SILENCE_SECONDS, worker.WAIT_SECONDS = 0.2, 6, 0.1
 epoch_done = trial.TrialRun.epoch_done
 
 def hanging(self, run, epoch):

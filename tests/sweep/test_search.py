@@ -136,7 +136,7 @@ def test_a_trial_that_keeps_killing_its_workers_is_given_up(cli, monkeypatch):
     monkeypatch.setattr(loop, "fit", fit)
     monkeypatch.setattr(study, "SILENCE_SECONDS", -1)
     config = write_search("optimizer.lr: [0.01, 0.5]")
-    for _ in range(study.MOST_LOSSES):
+    for _ in range(study.MAX_LOST_WORKERS):
         with pytest.raises(Killed):
             cli("sweep", config, "--json")
     result = cli.json("sweep", config)
@@ -168,7 +168,7 @@ def test_a_changed_config_is_not_mixed_in(cli, monkeypatch):
     wider = "sweep.parameters.optimizer.lr={min: 1e-4, max: 1, log: true}"
     assert "optimizer.lr.max was 0.1, and is now 1" in cli("sweep", config, wider, status=2).err
     save_arrays(seed=1)
-    assert "other samples" in cli("sweep", config, status=2).err
+    assert "data has changed" in cli("sweep", config, status=2).err
     assert len(stored().trials) == 2
 
 

@@ -18,7 +18,7 @@ from cltrain.interop.netcl.layers import NetclLayer, parse_layers
 from cltrain.interop.netcl.shapes import Shapes, infer_shapes
 
 META, VERSION = "__netcl_meta__", 2
-_MOST_JSON_BYTES = 2**20
+_MAX_JSON_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class NetclModel:
 
 
 def is_model(path: Path) -> bool:
-    """netcl saves under any name."""
+    """Looks inside the file, because netcl saves under any name."""
     if not path.is_file():  # Opening a pipe would wait.
         return False
     try:
@@ -43,7 +43,7 @@ def is_model(path: Path) -> bool:
 def read_layer_list(path: Path) -> NetclModel:
     try:
         with path.open("rb") as file:
-            layers = parse_layers(_json(file.read(_MOST_JSON_BYTES + 1)))
+            layers = parse_layers(_json(file.read(_MAX_JSON_BYTES + 1)))
         return NetclModel(layers, infer_shapes(layers), {})
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
@@ -68,15 +68,15 @@ def read_model(path: Path) -> NetclModel:
 
 
 def _json(text: str | bytes) -> Any:
-    if len(text) > _MOST_JSON_BYTES:
+    if len(text) > _MAX_JSON_BYTES:
         raise ValueError("expected netcl's list of layers, found over 1 MiB.")
     try:
-        return json.loads(text, object_pairs_hook=_each_key_once)
+        return json.loads(text, object_pairs_hook=_refuse_repeated_keys)
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ValueError(f"expected netcl's list of layers, but its JSON cannot be read: {error}.") from error
 
 
-def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cltrain.engine.graph.dtypes import Shape
 
-MOST_LAYERS = 2000
+MAX_LAYERS = 2000
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 
 
@@ -100,8 +100,8 @@ def parse_layers(entries: Any) -> list[NetclLayer]:
     """Raises a ValueError that lists the mistakes."""
     if not isinstance(entries, list) or not entries:
         raise ValueError("""expected netcl's list of layers, such as [{"type": "ReLU", "args": {}}].""")
-    if len(entries) > MOST_LAYERS:
-        raise ValueError(f"it has over {MOST_LAYERS:,} entries, which is the limit for netcl's layers.")
+    if len(entries) > MAX_LAYERS:
+        raise ValueError(f"it has over {MAX_LAYERS:,} entries, which is the limit for netcl's layers.")
     mistakes: list[str] = []
     layers = [_parse(entry, f"layer {index}", mistakes.append) for index, entry in enumerate(entries)]
     if mistakes:
@@ -111,19 +111,19 @@ def parse_layers(entries: Any) -> list[NetclLayer]:
     return [layer for layer in layers if layer]
 
 
-def _parse(entry: Any, where: str, complain: Callable[[str], None]) -> NetclLayer | None:
+def _parse(entry: Any, where: str, report: Callable[[str], None]) -> NetclLayer | None:
     if not isinstance(entry, dict) or not {"type"} <= set(entry) <= {"type", "args"}:
-        complain(f"""{where}: expected netcl's {{"type": ..., "args": {{...}}}}, found {entry!r:.60}.""")
+        report(f"""{where}: expected netcl's {{"type": ..., "args": {{...}}}}, found {entry!r:.60}.""")
     elif (kind := _KINDS.get(str(entry["type"]))) is None:
-        complain(f"{where}: unknown type {entry['type']!r:.60}. The types are: {', '.join(_KINDS)}.")
+        report(f"{where}: unknown type {entry['type']!r:.60}. The types are: {', '.join(_KINDS)}.")
     elif not isinstance(args := {} if entry.get("args") is None else entry["args"], dict):
-        complain(f"{where} ({kind.__name__}): expected its args by name, found {args!r:.60}.")
+        report(f"{where} ({kind.__name__}): expected its args by name, found {args!r:.60}.")
     else:
         try:
             return kind.model_validate(args)
         except ValidationError as failure:
             for error in failure.errors():
-                complain(f"{where} ({kind.__name__}): {_explain(kind, error)}")
+                report(f"{where} ({kind.__name__}): {_explain(kind, error)}")
     return None
 
 

@@ -1,4 +1,4 @@
-"""What a list of netcl's layers says of its input, whose size no file records."""
+"""Infers the input shape of a list of netcl's layers, which its files do not record."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ class Shapes:
     input: Shape
     """(features,), or the likeliest (channels, height, width)."""
     flattened_channels: int
-    """Of what the first Linear takes."""
+    """The channels of the image that is flattened for the first Linear."""
 
 
 def infer_shapes(layers: Sequence[NetclLayer]) -> Shapes:

@@ -24,7 +24,7 @@ def translate_layers(model: NetclModel) -> list[Any]:
 
 
 def translate_weights(model: NetclModel) -> dict[str, Array]:
-    """By the names that those entries get."""
+    """The weights, under the names that the entries of `translate_layers` get."""
     weights, counts = {}, Counter[str]()
     for index, layer in enumerate(model.layers):
         kind, _ = _translate(layer)
@@ -44,7 +44,7 @@ def translate_weights(model: NetclModel) -> dict[str, Array]:
 def _translate(layer: netcl.NetclLayer) -> tuple[str, dict[str, Any]]:
     match layer:
         case netcl.Conv2d():
-            return "conv2d", {"filters": layer.out_channels, "kernel_size": layer.kernel_size} | _unusual(
+            return "conv2d", {"filters": layer.out_channels, "kernel_size": layer.kernel_size} | _non_default(
                 strides=(layer.stride, 1),
                 padding=(layer.pad, 0),
                 dilation_rate=(layer.dilation, 1),
@@ -52,12 +52,12 @@ def _translate(layer: netcl.NetclLayer) -> tuple[str, dict[str, Any]]:
                 use_bias=(layer.bias, True),
             )
         case netcl.Linear():
-            return "dense", {"units": layer.out_features} | _unusual(use_bias=(layer.bias, True))
+            return "dense", {"units": layer.out_features} | _non_default(use_bias=(layer.bias, True))
         case netcl.BatchNorm2d():
-            kept = min(round(1 - layer.momentum, 9), 1 - 1e-9)
-            return "batch_norm", _unusual(momentum=(kept, 0.9), epsilon=(layer.eps, 1e-5))
+            momentum = min(round(1 - layer.momentum, 9), 1 - 1e-9)
+            return "batch_norm", _non_default(momentum=(momentum, 0.9), epsilon=(layer.eps, 1e-5))
         case netcl.MaxPool2d():
-            return "max_pool", {"pool_size": layer.kernel_size} | _unusual(
+            return "max_pool", {"pool_size": layer.kernel_size} | _non_default(
                 strides=(layer.stride, layer.kernel_size)
             )
         case netcl.Dropout():
@@ -67,6 +67,6 @@ def _translate(layer: netcl.NetclLayer) -> tuple[str, dict[str, Any]]:
     return layer.kind.lower(), {}
 
 
-def _unusual(**options: tuple[Any, Any]) -> dict[str, Any]:
-    """Of each (value, cltrain's default), the values that differ."""
+def _non_default(**options: tuple[Any, Any]) -> dict[str, Any]:
+    """Takes pairs of (value, cltrain's default), and keeps the values that differ."""
     return {name: value for name, (value, default) in options.items() if value != default}

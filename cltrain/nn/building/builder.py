@@ -27,8 +27,8 @@ from cltrain.spec import reader
 from cltrain.spec.component import split_component
 from cltrain.spec.expressions import UNKNOWN, substitute
 from cltrain.spec.problems import MOST_SHOWN, ConfigError, Place, Problem, fold, suggest
+from cltrain.spec.validation import missing
 from cltrain.spec.values import Map, Text, as_map, extent, place_of
-from cltrain.spec.wording import missing
 
 Parsed = TypeVar("Parsed", bound=Placement)
 

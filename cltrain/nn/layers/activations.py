@@ -18,7 +18,7 @@ NO_SCORE = -1e9
 
 class Activation(Layer, abstract=True):
     keeps_mask = True
-    hints: ClassVar = {"inplace": "Memory is planned for you: remove it."}
+    hints: ClassVar = {"inplace": "cltrain plans memory itself. Remove the key."}
 
 
 class Relu(Activation):
@@ -228,7 +228,7 @@ def _none_if_linear(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() in ("linear", "none") else value
 
 
-def _unplaced(activation: Activation | None) -> Activation | None:
+def _refuse_layer_options(activation: Activation | None) -> Activation | None:
     if activation and (given := activation.model_fields_set & set(activation.common_options)):
         raise ValueError(f"'{min(given)}' needs a layer of its own. Put the activation on the next line.")
     return activation
@@ -238,7 +238,7 @@ ActivationOption = Annotated[
     Activation | None,
     BeforeValidator(_none_if_linear),
     Also(Literal["linear", "none"]),
-    AfterValidator(_unplaced),
+    AfterValidator(_refuse_layer_options),
     Field(description="An activation for the output, such as `relu` or `{leaky_relu: 0.1}`."),
 ]
 

@@ -1,4 +1,4 @@
-"""Changes of resolution that learn nothing."""
+"""The layer that resizes images. It has no weights."""
 
 from typing import Annotated, ClassVar, Self
 
@@ -42,10 +42,10 @@ class Upsample(Layer):
         expect_axes(x, "height", "width", "channels")
         scales = None
         if self.like is not None:
-            model = scope.output(self.like)
-            if model.ndim != 4:
-                raise ShapeError(f"expected '{self.like}' to be an image, found {show_shape(model.shape)}")
-            size = model.shape[1], model.shape[2]
+            other = scope.output(self.like)
+            if other.ndim != 4:
+                raise ShapeError(f"expected '{self.like}' to be an image, found {show_shape(other.shape)}")
+            size = other.shape[1], other.shape[2]
         elif self.to:
             size = pair(self.to)
         else:

@@ -19,8 +19,7 @@ from typing import IO
 
 from cltrain.errors import InputError, RunError
 from cltrain.training.interrupts import exit_status, stop_signals
-from cltrain.training.ranks.joining import check_installed, install_advice, launched_rank
-from cltrain.training.ranks.placement import own_cores
+from cltrain.training.ranks.environment import check_installed, install_advice, launched_rank, own_cores
 
 _STATUS_FILE = "CLTRAIN_LAUNCHED_STATUS"
 _ABORTED = (1, 2, 130, 143)
@@ -33,7 +32,7 @@ Output = Callable[[bytes], None]
 def launch(
     arguments: Sequence[str], count: int, outputs: tuple[Output, Output], environment: Mapping[str, str]
 ) -> int:
-    """Runs `cltrain ARGUMENTS` as so many ranks, hands on what they print, and gives their exit status."""
+    """Runs `cltrain ARGUMENTS` as `count` ranks, forwards what they print, and returns their exit status."""
     check_installed()
     # The ranks must find this very package, however it came to be on the path.
     start = (
@@ -58,7 +57,7 @@ def launch(
         ) as process:
             for writer in writers:
                 writer.close()
-            status, signals = _attend(process, list(zip(readers, outputs, strict=True)))
+            status, signals = _supervise(process, list(zip(readers, outputs, strict=True)))
         if reported.exists():
             return int(reported.read_text())
     if signals:
@@ -92,7 +91,9 @@ def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
     return stack.enter_context(os.fdopen(reader, "rb", 0)), stack.enter_context(os.fdopen(writer, "wb", 0))
 
 
-def _attend(process: subprocess.Popen[bytes], pairs: list[tuple[IO[bytes], Output]]) -> tuple[int, list[int]]:
+def _supervise(
+    process: subprocess.Popen[bytes], pairs: list[tuple[IO[bytes], Output]]
+) -> tuple[int, list[int]]:
     signals: list[int] = []
 
     def pass_on(number: int, _: object) -> None:
@@ -132,7 +133,7 @@ def end_rank(status: int) -> None:
 
 
 def listen_to_launcher() -> None:
-    """On rank 0, if `launch` started it."""
+    """On rank 0, turns the lines that `launch` sends to standard input back into signals."""
 
     def listen() -> None:
         signalled = False

@@ -1,7 +1,7 @@
 """Ranks that talk through MPI.
 
 A rank that waits inside a blocking MPI call holds a core, hears no signal, and never learns that the rank it
-waits for has failed. So every exchange begins with a meeting: a few numbers, waited for gently, that say
+waits for has failed. So every exchange begins with a handshake, polled with short sleeps, which says
 what comes next, whether anyone has failed, and whether anyone was asked to stop.
 """
 
@@ -20,15 +20,15 @@ import numpy as np
 from cltrain.data.ranks import Ranks, Value
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError, RunError
-from cltrain.training.ranks import placement
+from cltrain.training.ranks import environment
 
-_EAGER_SECONDS, _LONGEST_NAP = 3e-4, 5e-3
-_NAP_SHARE = 0.02
-"""Of the time waited so far, and so the most that napping adds to it."""
-_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
+_SPIN_SECONDS, _MAX_SLEEP = 3e-4, 5e-3
+_SLEEP_FRACTION = 0.02
+"""Each sleep lasts this fraction of the time waited so far, which bounds the delay that it adds."""
+_yield_cpu = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
-class _Next(IntEnum):
+class _Collective(IntEnum):
     NOTHING, SUM, COPY, FROM_LEAD, FROM_ALL, TO_LEAD, END = range(7)
 
 
@@ -49,42 +49,42 @@ class MpiRanks(Ranks):
         self.name = f"rank {self.rank} on {mpi.Get_processor_name()}"
         self.has_failed = False
         """Whether all ranks know of a failure."""
-        self._asked = 0
-        self._one_thread = threading.Lock()  # A step that fails may leave a bucket on its way.
-        self._said, self._heard = np.zeros(4, np.int64), np.zeros(4, np.int64)
-        placement.share_cores(self._machine.allgather(placement.own_cores()), self._local_rank)
+        self._stop_signal = 0
+        self._lock = threading.Lock()  # A step that fails may leave a bucket on its way.
+        self._sent, self._received = np.zeros(4, np.int64), np.zeros(4, np.int64)
+        environment.share_cores(self._machine.allgather(environment.own_cores()), self._local_rank)
 
     def choose_device(self, choice: str | int) -> str | int:
         if self._devices:
             return self._devices[self._local_rank % len(self._devices)]
-        return placement.device_by_rank(choice, self._local_rank)
+        return environment.device_by_rank(choice, self._local_rank)
 
     def ask_to_stop(self, signal: int) -> None:
-        self._asked = self._asked or int(signal)
+        self._stop_signal = self._stop_signal or int(signal)
 
     def meet(self) -> None:
-        with self._meeting(_Next.NOTHING):
+        with self._handshake(_Collective.NOTHING):
             pass
 
     def add_up(self, array: Array) -> None:
-        with self._meeting(_Next.SUM, array.nbytes):
+        with self._handshake(_Collective.SUM, array.nbytes):
             self._world.Allreduce(self._mpi.IN_PLACE, array)
 
     def copy_from_lead(self, array: Array) -> None:
-        with self._meeting(_Next.COPY, array.nbytes):
+        with self._handshake(_Collective.COPY, array.nbytes):
             self._world.Bcast(array)
 
     def from_lead(self, value: Value) -> Value:
-        with self._meeting(_Next.FROM_LEAD):
+        with self._handshake(_Collective.FROM_LEAD):
             sent = self._world.bcast(value)
         return value if self.leads else sent
 
     def from_all(self, value: Value) -> list[Value]:
-        with self._meeting(_Next.FROM_ALL):
+        with self._handshake(_Collective.FROM_ALL):
             return self._world.allgather(value)
 
     def to_lead(self, value: Value) -> list[Value]:
-        with self._meeting(_Next.TO_LEAD):
+        with self._handshake(_Collective.TO_LEAD):
             return self._world.gather(value) or []
 
     @contextmanager
@@ -97,18 +97,20 @@ class MpiRanks(Ranks):
 
     def finish(self) -> None:
         """Raises if another rank fails before it has finished too."""
-        with self._meeting(_Next.END):
+        with self._handshake(_Collective.END):
             pass
 
     def announce(self, failure: Failure, patience: float) -> bool:
         """Makes the other ranks' next call raise. False if they have not all come within `patience`."""
-        with self._one_thread:
+        with self._lock:
             if not self.has_failed:
-                self._said[:] = 1, 0, 0, 0
-                if not self._wait(self._world.Iallreduce(self._said, self._heard, self._mpi.MAX), patience):
+                self._sent[:] = 1, 0, 0, 0
+                if not self._wait(
+                    self._world.Iallreduce(self._sent, self._received, self._mpi.MAX), patience
+                ):
                     return False
                 self.has_failed = True
-                self._world.allgather(self._signed(failure))
+                self._world.allgather(Failure(f"{self.name}: {failure.message}", failure.is_mistake))
         return True
 
     def part(self) -> None:
@@ -121,18 +123,15 @@ class MpiRanks(Ranks):
         self._world.Abort(status)
         os._exit(status)
 
-    def _signed(self, failure: Failure) -> Failure:
-        return Failure(f"{self.name}: {failure.message}", failure.is_mistake)
-
     @contextmanager
-    def _meeting(self, purpose: _Next, size: int = 0) -> Iterator[None]:
-        with self._one_thread:
+    def _handshake(self, purpose: _Collective, size: int = 0) -> Iterator[None]:
+        with self._lock:
             if self.has_failed:
                 raise RunError("a rank has failed.")
-            topic = size * len(_Next) + purpose
-            self._said[:] = 0, self._asked, topic, -topic
-            self._wait(self._world.Iallreduce(self._said, self._heard, self._mpi.MAX))
-            failed, signal, highest, lowest = self._heard.tolist()
+            topic = size * len(_Collective) + purpose
+            self._sent[:] = 0, self._stop_signal, topic, -topic
+            self._wait(self._world.Iallreduce(self._sent, self._received, self._mpi.MAX))
+            failed, signal, highest, lowest = self._received.tolist()
             self.signal = self.signal or signal or None
             if failed:
                 self.has_failed = True
@@ -150,8 +149,8 @@ class MpiRanks(Ranks):
             waited = time.perf_counter() - began
             if waited > patience:
                 return False
-            if waited < _EAGER_SECONDS:
-                _give_way()
+            if waited < _SPIN_SECONDS:
+                _yield_cpu()
             else:
-                time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP))
+                time.sleep(min(waited * _SLEEP_FRACTION, _MAX_SLEEP))
         return True

@@ -64,7 +64,7 @@ def experiment(case, *more):
 
 
 def main(folder, devices, *cases):
-    from cltrain.training.ranks.joining import load_mpi
+    from cltrain.training.ranks.environment import load_mpi
     from cltrain.training.ranks.mpi import MpiRanks
 
     ranks, runs = MpiRanks(load_mpi(), devices.split(",")), []

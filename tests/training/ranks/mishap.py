@@ -12,7 +12,7 @@ from pathlib import Path
 from cltrain.cli import main, ranks
 from cltrain.errors import RunError
 from cltrain.training import step
-from cltrain.training.ranks.joining import launched_rank
+from cltrain.training.ranks.environment import launched_rank
 from tests.training.ranks.processes import wait_until
 from tests.training.runs import arrays
 

@@ -9,7 +9,7 @@ import pytest
 from cltrain.cli import main
 from cltrain.data.ranks import Ranks
 from cltrain.errors import InputError
-from cltrain.training.ranks import joining, placement
+from cltrain.training.ranks import environment
 from cltrain.training.step import prepare_step
 from tests.tiny import tiny, write_tiny
 
@@ -25,8 +25,8 @@ from tests.tiny import tiny, write_tiny
 )
 def test_ranks_split_the_cores_that_they_share(monkeypatch, cores_by_rank, threads):
     monkeypatch.setattr(os, "environ", {"LP_NUM_THREADS": "7"})
-    placement.share_cores(list(map(frozenset, cores_by_rank)), 0)
-    assert os.environ == dict.fromkeys(placement.THREAD_COUNTS, str(threads)) | {"LP_NUM_THREADS": "7"}
+    environment.share_cores(list(map(frozenset, cores_by_rank)), 0)
+    assert os.environ == dict.fromkeys(environment.THREAD_COUNTS, str(threads)) | {"LP_NUM_THREADS": "7"}
 
 
 @pytest.mark.parametrize(
@@ -40,14 +40,14 @@ def test_gpus_are_dealt_out_by_local_rank(monkeypatch, choice, expected):
         for index, (kind, driver) in enumerate(kinds)
     ]
     monkeypatch.setattr("cltrain.engine.devices.list_devices", lambda: devices)
-    assert [placement.device_by_rank(choice, rank) for rank in range(3)] == expected
+    assert [environment.device_by_rank(choice, rank) for rank in range(3)] == expected
 
 
 def test_a_batch_script_is_no_rank_until_srun_makes_it_one(monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "8")
-    assert joining.launched_count() == 1
+    assert environment.launched_count() == 1
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
-    assert joining.launched_count() == 8
+    assert environment.launched_count() == 8
 
 
 def test_without_the_extra_one_device_trains_and_two_ask_for_it(tmp_path, monkeypatch, capsys):

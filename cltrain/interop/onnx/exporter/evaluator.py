@@ -42,10 +42,10 @@ def run_onnx(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> dict[str, A
 
 
 def _run(node: onnx.NodeProto, operands: dict[str, Array], opsets: dict[str, int]) -> list[Array]:
-    if node.op_type not in _OWN:
+    if node.op_type not in _NUMPY_OPERATORS:
         return list(map(np.asarray, ReferenceEvaluator(node, opsets).run(None, operands)))
     attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    return [_OWN[node.op_type](*map(operands.get, node.input), **attributes)]
+    return [_NUMPY_OPERATORS[node.op_type](*map(operands.get, node.input), **attributes)]
 
 
 def _padded(x: Array, pads: Ints, fill: float) -> Array:
@@ -116,7 +116,7 @@ def _tokenizer(texts: Array, tokenexp: bytes, pad_value: bytes, mark: int, minch
     return np.array([row + [pad_value.decode()] * (longest - len(row)) for row in rows], object)
 
 
-_OWN: dict[str, Callable[..., Array]] = {
+_NUMPY_OPERATORS: dict[str, Callable[..., Array]] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "MaxPool": _max_pool,

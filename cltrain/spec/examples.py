@@ -14,8 +14,8 @@ ROOT = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.par
 """A wheel holds the folders inside the package, and a checkout beside it."""
 
 
-def shipped_names() -> list[str]:
-    """Such as `configs/cnn`, with those of subfolders last."""
+def example_names() -> list[str]:
+    """Names such as `configs/cnn`, with those in subfolders last."""
     files = (file for folder in ("configs", "recipes") for file in (ROOT / folder).rglob("*.yaml"))
     names = [file.relative_to(ROOT).with_suffix("") for file in files]
     own = [name for name in names if "runs" not in name.parts]
@@ -23,7 +23,7 @@ def shipped_names() -> list[str]:
 
 
 def summary(name: str) -> str:
-    """The first sentence of its opening comment, commands aside."""
+    """The first sentence of the example's opening comment, skipping any commands."""
     prose: list[str] = []
     for line in (ROOT / f"{name}.yaml").read_text(encoding="utf-8").splitlines():
         text = line.removeprefix("#").strip()
@@ -42,9 +42,9 @@ def command_for(config: Path) -> str:
     return shown[1] if shown else "fit"
 
 
-def find_shipped(wanted: str) -> str:
+def find_example(wanted: str) -> str:
     """The folder and the suffix may be left out."""
-    names, stem = shipped_names(), wanted.replace("\\", "/").removesuffix(".yaml")
+    names, stem = example_names(), wanted.replace("\\", "/").removesuffix(".yaml")
     found = [name for name in names if stem in (name, name.partition("/")[2])]
     if len(found) > 1:
         raise InputError(f"'{wanted}' may mean {' or '.join(found)}. Give its folder too.")
@@ -55,15 +55,15 @@ def find_shipped(wanted: str) -> str:
     return found[0]
 
 
-def refuse_uncopied(path: Path) -> None:
+def refuse_uncopied_example(path: Path) -> None:
     """The docs name examples by their paths, which exist only in a checkout."""
     name = path.as_posix().removesuffix(".yaml")
-    if not os.path.lexists(path) and name in shipped_names():
+    if not os.path.lexists(path) and name in example_names():
         advice = f"there is no such file here. To copy that example, run: cltrain examples {name}"
         raise ConfigError(Problem(advice, Place(str(path))))
 
 
-def copy_shipped(name: str, folder: Path) -> dict[Path, bool]:
+def copy_example(name: str, folder: Path) -> dict[Path, bool]:
     """Copies it and what it extends, each to its own path under `folder`, and says which files are new.
 
     If one of those paths holds anything else, nothing is written.
@@ -71,7 +71,7 @@ def copy_shipped(name: str, folder: Path) -> dict[Path, bool]:
     contents = {folder / file: (ROOT / file).read_bytes() for file in _with_bases(Path(f"{name}.yaml"))}
     is_new = {path: not os.path.lexists(path) for path in contents}
     for path, content in contents.items():
-        if not is_new[path] and not _holds(path, content):
+        if not is_new[path] and not _has_content(path, content):
             raise InputError(
                 f"{path} already exists, and differs from the example. Rename it, or give a folder with -o."
             )
@@ -87,7 +87,7 @@ def copy_shipped(name: str, folder: Path) -> dict[Path, bool]:
     return is_new
 
 
-def _holds(path: Path, content: bytes) -> bool:
+def _has_content(path: Path, content: bytes) -> bool:
     with suppress(OSError):
         return path.read_bytes() == content
     return False

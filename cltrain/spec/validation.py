@@ -1,4 +1,4 @@
-"""Pydantic's findings as problems in a config's own terms."""
+"""Turns pydantic's validation errors into messages in a config's own terms."""
 
 import re
 from collections import defaultdict

@@ -1,16 +1,22 @@
-"""Tells whether a launcher has started this process as one of several, and loads MPI if so."""
+"""What a rank finds at its start: its launcher, the MPI library, and its share of the cores and GPUs."""
 
+import logging
 import os
 import shlex
 import sys
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from cltrain.engine.devices import choose_device, matching_devices
 from cltrain.errors import InputError, RunError
 
-# Of Open MPI, of MPICH and its kin, and of srun. SLURM_NTASKS is none: a batch script has it without srun.
+# Set by Open MPI, the MPICH family and srun. SLURM_NTASKS is left out: a batch script has it without srun.
 _COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
+_log = logging.getLogger(__name__)
+THREAD_COUNTS = ("POCL_MAX_PTHREAD_COUNT", "SYCL_CPU_NUM_CUS", "DPCPP_CPU_NUM_CUS", "LP_NUM_THREADS")
+"""Read by PoCL, by Intel's CPU runtime under its new name and its old, and by llvmpipe, as each is loaded."""
 
 
 def _first_number(variables: tuple[str, ...]) -> int | None:
@@ -61,3 +67,35 @@ def load_mpi() -> Any:
     if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
         raise RunError(f"{library} was built without threads. Use another MPI. {install_advice('mpich')}")
     return MPI
+
+
+def own_cores() -> frozenset[int]:
+    return frozenset(
+        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    )
+
+
+def share_cores(cores_by_rank: Sequence[frozenset[int]], local_rank: int) -> None:
+    """A CPU driver starts a thread for every core, even those that a launcher has kept from its process."""
+    cores = cores_by_rank[local_rank]
+    threads = max(1, len(cores) // sum(1 for others in cores_by_rank if others & cores))
+    for variable in THREAD_COUNTS:
+        os.environ.setdefault(variable, str(threads))
+
+
+def device_by_rank(choice: str | int, local_rank: int) -> str | int:
+    """Assigns matching GPUs in turn. Only one driver's count, since another may list the same card."""
+    best = choose_device(choice)
+    if best is None:
+        return "numpy"
+    if best.kind == "cpu":
+        if len(own_cores()) == 1 < (os.cpu_count() or 1) // 2:
+            _log.warning(
+                "this rank is bound to one core. For more, use `mpirun --bind-to none` or `srun -c CORES`."
+            )
+        return best.index
+    fitting = matching_devices(str(choice))
+    alike = [each for each in fitting if (each.kind, each.driver) == (best.kind, best.driver)]
+    # One that an earlier choice passed over does not work.
+    alike = [each for each in alike if each.index >= best.index]
+    return alike[local_rank % len(alike)].index

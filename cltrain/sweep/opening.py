@@ -17,18 +17,18 @@ from cltrain.experiment.search_space import SearchSpace
 from cltrain.experiment.train_section import Monitor
 from cltrain.files import replacing
 from cltrain.spec.values import plain
-from cltrain.sweep.database import Database, file_url, parse_url, shown
+from cltrain.sweep.database import Database, display_url, file_url, parse_url
 from cltrain.sweep.study import SharedStudy
 from cltrain.training.changes import config_changes, differences, fingerprints
 
 STUDY, MARKER = "study.db", "study.json"
 """The marker says which study the folder's trials belong to."""
-_FREE = ("device", "data.stream", "train.checkpoint_every", "train.tensorboard")
+_MAY_DIFFER = ("device", "data.stream", "train.checkpoint_every", "train.tensorboard")
 _MOST_LISTED = 10
 
 
 @contextmanager
-def joined(
+def open_study(
     space: SearchSpace, dataset: Dataset, monitor: Monitor, folder: Path, storage: str | None
 ) -> Iterator[SharedStudy]:
     url = file_url(folder / STUDY) if storage is None else parse_url(storage)
@@ -41,7 +41,7 @@ def joined(
         ) from error
     name, ours = space.base.name, _identity(space, dataset, monitor)
     with closing(Database(url)) as database:
-        with database.turn():
+        with database.lock():
             marker = _read_marker(folder)
             if marker and name not in optuna.get_all_study_names(database.storage):
                 raise _another_study(folder, marker)
@@ -55,12 +55,15 @@ def joined(
             if marker and theirs and marker["id"] != theirs["id"]:
                 raise _another_study(folder, marker)
             if faults := _changes(theirs, ours) if theirs else ["another program made it"]:
-                place, fix = (folder, "--out DIR") if storage is None else (shown(url), "name=NEW")
-                lines = [f"the study '{name}' in {place} is of another config:", *faults[:_MOST_LISTED]]
+                place, fix = (folder, "--out DIR") if storage is None else (display_url(url), "name=NEW")
+                lines = [
+                    f"the study '{name}' in {place} was made with another config:",
+                    *faults[:_MOST_LISTED],
+                ]
                 raise InputError("\n  ".join([*lines, f"Undo that, or start a new study with {fix}."]))
             if theirs and not marker:
                 with replacing(folder / MARKER) as file:
-                    where = None if storage is None else shown(url)
+                    where = None if storage is None else display_url(url)
                     file.write(json.dumps({"name": name, "id": theirs["id"], "storage": where}).encode())
         yield SharedStudy(database, study, space)
 
@@ -77,8 +80,8 @@ def _identity(space: SearchSpace, dataset: Dataset, monitor: Monitor) -> dict[st
 def _changes(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
     changes = config_changes(*(parse_experiment(each["config"], "the study") for each in (theirs, ours)))
     changes += differences(theirs["parameters"], ours["parameters"], "sweep.parameters")
-    faults = [str(change) for change in changes if change.path not in _FREE]
-    return faults or ["the data holds other samples than it did"] * (theirs["splits"] != ours["splits"])
+    faults = [str(change) for change in changes if change.path not in _MAY_DIFFER]
+    return faults or ["the data has changed"] * (theirs["splits"] != ours["splits"])
 
 
 def _check_folder(folder: Path, embedded: bool) -> None:

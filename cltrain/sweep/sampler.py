@@ -17,8 +17,8 @@ from cltrain.experiment.sweep_section import Range
 from cltrain.spec.values import plain
 
 RANDOM_TRIALS = 8
-"""So many end before their scores guide the search."""
-_GUIDED_DRAWS = 3
+"""How many trials must end before their scores guide the search."""
+_TPE_DRAWS = 3
 
 
 def _label(choice: Any) -> str:
@@ -52,15 +52,15 @@ def propose(space: SearchSpace, trials: Sequence[FrozenTrial], direction: StudyD
     # A stored trial's values cannot be changed, so they are drawn in copies of the study.
     sampler = TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS, constant_liar=True)
     guided = optuna.create_study(direction=direction, sampler=sampler)
-    guided.add_trials(map(_as_lesson, trials))
-    blind = optuna.create_study(sampler=RandomSampler(seed))
-    studies = itertools.chain([guided] * _GUIDED_DRAWS, itertools.repeat(blind))
+    guided.add_trials(map(_failed_as_pruned, trials))
+    random = optuna.create_study(sampler=RandomSampler(seed))
+    studies = itertools.chain([guided] * _TPE_DRAWS, itertools.repeat(random))
     tried = [trial.params for trial in trials]
     new = next(values for study in studies if (values := study.ask(distributions).params) not in tried)
     return optuna.create_trial(state=TrialState.WAITING, params=new, distributions=distributions)
 
 
-def _as_lesson(trial: FrozenTrial) -> FrozenTrial:
+def _failed_as_pruned(trial: FrozenTrial) -> FrozenTrial:
     """The sampler passes over failed trials, and so would keep returning to rates that diverge."""
     if trial.state != TrialState.FAIL:
         return trial

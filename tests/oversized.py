@@ -189,9 +189,12 @@ def workbook_with(rows):
     return source("{table: {path: a.xlsx, target: y}}")
 
 
-_FAR_RIGHT = "".join(f'<row r="{n}"><c r="XFD{n}"/></row>' for n in range(4, 2000))
+_FAR_RIGHT = "".join(f'<row r="{n}"><c r="XFD{n}"><v>1</v></c></row>' for n in range(4, 2000))
 CASES["xlsx_packed"] = lambda: workbook_with(" " * 70_000_000), "bytes are stored"
-CASES["xlsx_far_row"] = lambda: workbook_with('<row r="9999999999"/>'), "over 1,048,576 rows"
+CASES["xlsx_far_row"] = (
+    lambda: workbook_with('<row><c r="A9999999"><v>1</v></c></row>'),
+    "over 1,048,576 rows",
+)
 CASES["xlsx_far_columns"] = lambda: workbook_with(_FAR_RIGHT), "over 2,000,000 cells"
 
 

@@ -1,6 +1,5 @@
 """YAML 1.2 to plain data with places. PyYAML parses; the values are built here, so no tag runs code."""
 
-import codecs
 import re
 import warnings
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from cltrain.formats.text import WESTERN, encoding_of
 from cltrain.spec.problems import ConfigError, Place, Problem
 from cltrain.spec.values import Integer, List, Map, Real, Text, extent
 
@@ -44,27 +44,13 @@ def read_file(path: Path, problems: list[Problem]) -> Any:
         raise ConfigError(Problem(f"cannot read the config: {failure.strerror}.", place)) from None
     if len(content) > MOST_BYTES:
         raise ConfigError(Problem("expected a YAML config, found a file of over 1 MiB.", place))
-    return read_text(_decode(content, place), Place(place.source, 1, place.folder), problems)
-
-
-def _decode(content: bytes, place: Place) -> str:
-    # YAML's own rule: a byte order mark, or else the zeros around a first character that is ASCII.
-    starts = {
-        "utf-32": content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)),
-        "utf-16": content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)),
-        "utf-16-be": content[:1] == b"\0",
-        "utf-16-le": content[1:2] == b"\0",
-    }
-    encoding = next((name for name, found in starts.items() if found), "utf-8-sig")
-    try:
-        return content.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8-sig" or b"\0" in content:
-            raise ConfigError(
-                Problem("expected a YAML config, found a file that is not text.", place)
-            ) from None
-    warnings.warn(f"{place} is not UTF-8, and was read as Windows-1252.", stacklevel=1)
-    return content.decode("cp1252", "replace")
+    encoding = encoding_of(content)
+    text = content.decode(encoding, "replace").removeprefix("\ufeff")
+    if "\0" in text:
+        raise ConfigError(Problem("expected a YAML config, found a file that is not text.", place))
+    if encoding == WESTERN:
+        warnings.warn(f"{place} is not UTF-8, and was read as Windows-1252.", stacklevel=1)
+    return read_text(text, Place(place.source, 1, place.folder), problems)
 
 
 def read_text(text: str, start: Place, problems: list[Problem]) -> Any:

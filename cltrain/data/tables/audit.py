@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cltrain.data.description import DataDescription
-from cltrain.data.tables.spellings import alike_spellings
+from cltrain.data.tables.cells import alike_spellings
 from cltrain.engine.graph.dtypes import Array
 
 _FEWEST_ROWS, _MOST_ROWS = 10, 50_000

@@ -1,17 +1,39 @@
-"""A table as text, and its columns by name."""
+"""A table as text, its columns by name, and the spellings that mean the same."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from cltrain.data.tables.spellings import fold_name
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.spec.problems import suggest
+
+Record = tuple[int, list[str]]
+"""The line on which a row starts, and its cells."""
+GAPS = frozenset(
+    {"", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil"}
+    | {"missing", "<na>", "\\n", "#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}
+)
+"""No value, in lower case. Only among numbers and dates: among text, NA may be Namibia."""
+
+
+def fold_name(name: str) -> str:
+    """The form in which columns' names are compared where none matches exactly."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def alike_spellings(values: Iterable[str]) -> str:
+    """Names two values that differ only in case, width or a final full stop; empty if there are none."""
+    seen: dict[str, str] = {}
+    for value in sorted(set(values)):
+        if (first := seen.setdefault(fold_name(value).rstrip("."), value)) != value:
+            return f"both '{first}' and '{value}'"
+    return ""
 
 
 @dataclass(frozen=True)
@@ -31,6 +53,14 @@ class Cells:
     """The layout's options that reading chose with a warning."""
 
     @staticmethod
+    def of(path: Path, columns: Mapping[str, Sequence[str]]) -> Cells:
+        """From columns of one length, which come from no file. Their rows are numbered from 0."""
+        packed = tuple(
+            "\0".join(cell.replace("\0", " ").strip() for cell in each) for each in columns.values()
+        )
+        return Cells(path, tuple(columns), True, "", np.arange(len(next(iter(columns.values())))), packed)
+
+    @staticmethod
     def joined(chunks: Sequence[Cells]) -> Cells:
         packed = tuple(map("\0".join, zip(*(chunk.packed for chunk in chunks), strict=True)))
         return replace(chunks[0], lines=np.concatenate([chunk.lines for chunk in chunks]), packed=packed)
@@ -38,8 +68,15 @@ class Cells:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def take(self, rows: Array | Sequence[int] | slice) -> Cells:
+        """The rows that indices, a mask or a slice choose. They keep their lines."""
+        index = np.arange(len(self))[rows]
+        packed = tuple("\0".join(np.array(text.split("\0"), object)[index]) for text in self.packed)
+        return replace(self, lines=self.lines[index], packed=packed)
+
     def column(self, name: str) -> list[str]:
-        return self.packed[self.names.index(self.name_of(name))].split("\0")
+        text = self.packed[self.names.index(self.name_of(name))]
+        return text.split("\0") if len(self) else []
 
     def find(self, name: str) -> str | None:
         """The column's own name. Case and spacing may differ; without a header, its number will do."""

@@ -1,4 +1,7 @@
-"""Dates and times as people write them, as seconds since 1970."""
+"""Dates and times as people write them, as seconds since 1970.
+
+dateutil and pandas would swap day and month cell by cell, and take 3rd, 1/2, T2 and 1.2.10 for dates.
+"""
 
 import math
 import re

@@ -1,30 +1,72 @@
-"""The records of CSV and TSV files."""
+"""The records of CSV and TSV files.
 
+`csv` splits the lines that hold quotes. Given whole files, it, pandas and PyArrow all let a stray quote
+swallow the rows after it. The last two also fail on a title above the table, give no line numbers, and take
+85 and 190 MB to install.
+"""
+
+import codecs
 import csv
 import logging
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 
-from cltrain.data.tables.charset import find_encoding, text_lines
+from cltrain.data.tables.cells import Record
 from cltrain.data.tables.layout import TableLayout
+from cltrain.errors import InputError
+from cltrain.formats.text import WESTERN, encoding_of
 
 _log = logging.getLogger(__name__)
-Record = tuple[int, list[str]]
-"""The line on which it starts, and its cells."""
-
 _NONE = "\0"
 _NAMED = {"tab": "\t", "space": " ", "none": _NONE}
 _DELIMITERS = "\t;|,"  # In a tie, the one that is rarest inside cells wins.
 _SAMPLE_LINES, _MOST_LINES_IN_A_CELL = 500, 10_000
+# Bytes that are no text become a zero, so that their line can be named.
+codecs.register_error("cltrain.zero", lambda fault: ("\0", fault.end))  # type: ignore[attr-defined]
+
+
+def file_encoding(path: Path, legacy: str | None = None) -> str:
+    """From a sample, since the file may not fit in memory. `legacy` is for one that is not Unicode."""
+    with path.open(encoding="latin-1", newline="") as file:  # A letter for each byte.
+        sample = file.read(4096)
+        while not sample[-2:].isascii() and (more := file.read(4)):  # To the end of a character.
+            sample += more
+        if "\0" not in sample:
+            file.seek(0)
+            sample = "".join(islice(filterfalse(str.isascii, file), 100 if legacy else 1))
+    found = encoding_of(sample.encode("latin-1"))
+    return legacy if legacy and found == WESTERN else found
+
+
+def _lines(path: Path, stated: str | None) -> Iterator[tuple[int, str]]:
+    """Numbered from 1. Every kind of line end becomes a newline."""
+    encoding = stated or file_encoding(path)
+    is_guess, told = not stated and encoding == WESTERN, False
+    advice = "Save the file as CSV UTF-8, or set the source's 'encoding'."
+    with path.open(encoding=encoding, errors="cltrain.zero") as file:
+        for number, line in enumerate(file, 1):
+            has_accents = is_guess and not line.isascii()
+            is_mixed = has_accents and "\0" not in line.encode(WESTERN).decode("utf-8", "cltrain.zero")
+            if "\0" in line or is_mixed:
+                raise InputError(f"{path}:{number}: expected text in {encoding}, found other bytes. {advice}")
+            if has_accents and not told:
+                told = True
+                _log.warning(
+                    "%s:%d: the file is not UTF-8, and is read as Western European text, as in '%s'. "
+                    "If that looks wrong, set the source's 'encoding'.",
+                    *(path, number, re.findall(r"\w*[^\x00-\x7f]\w*", line)[0][:40]),
+                )
+            # Files that were joined have a byte order mark each, and old tools end theirs with Ctrl-Z.
+            yield number, line.strip("\ufeff\x1a")
 
 
 def delimited_records(path: Path, layout: TableLayout) -> tuple[str, Iterator[Record]]:
     """The delimiter, and the records."""
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    lines = text_lines(path, find_encoding(path, layout.encoding))
+    lines = _lines(path, layout.encoding)
     sample = list(islice(lines, _SAMPLE_LINES))
     delimiters = _NAMED.get(layout.delimiter or "", layout.delimiter)
     if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0][1], re.IGNORECASE)):

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from cltrain.data.tables.delimited import Record
-from cltrain.data.tables.spellings import GAPS, fold_name
+from cltrain.data.tables.cells import GAPS, Record, fold_name
 from cltrain.errors import InputError
 
 _MOST_TITLES = 50

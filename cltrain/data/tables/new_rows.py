@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from cltrain.data.tables.cells import Cells
-from cltrain.data.tables.charset import is_unicode
+from cltrain.data.tables.cells import Cells, fold_name
 from cltrain.data.tables.columns import CategoryColumn, TextColumn
+from cltrain.data.tables.delimited import file_encoding
 from cltrain.data.tables.encoding import TableEncoding
 from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.numbers import number_text
 from cltrain.data.tables.reader import table_chunks
-from cltrain.data.tables.spellings import fold_name
 from cltrain.data.tables.values import ValueReader
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
@@ -106,7 +105,7 @@ class NewRows:
         with path.open("rb") as file:
             if file.read(2) == b"PK":
                 return None
-        encoding = None if is_unicode(path) else self._layout.encoding
+        encoding = self._layout.encoding and file_encoding(path, self._layout.encoding)
         layout = TableLayout(delimiter="none", header=False, quotes=False, encoding=encoding)
         with closing(table_chunks(path, layout)) as chunks:
             first = next(chunks).column("1")[0]
@@ -129,8 +128,9 @@ def cells_of(values: Any, encoding: TableEncoding) -> Cells:
     columns = [[each] if np.ndim(each) == 0 else list(each) for each in listed.values()]
     if len(lengths := set(map(len, columns))) != 1 or 0 in lengths:
         raise InputError(f"predict: expected columns of one length above 0, found {sorted(lengths)}.")
-    packed = tuple("\0".join(map(_as_cell, column)) for column in columns)
-    return Cells(Path("predict"), tuple(listed), True, "", np.arange(len(columns[0])), packed)
+    return Cells.of(
+        Path("predict"), dict(zip(listed, ([*map(_as_cell, each)] for each in columns), strict=True))
+    )
 
 
 def _as_cell(value: Any) -> str:

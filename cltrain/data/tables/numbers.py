@@ -1,4 +1,7 @@
-"""Numbers as spreadsheets of any country write them."""
+"""Numbers as spreadsheets of any country write them.
+
+babel needs to be told the country, and reads no currency, percentage or accountant's minus.
+"""
 
 import math
 import re
@@ -9,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from cltrain.data.tables.spellings import GAPS
+from cltrain.data.tables.cells import GAPS
 from cltrain.engine.graph.dtypes import Array
 
 Mark = Literal["point", "comma"]

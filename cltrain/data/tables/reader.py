@@ -12,9 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.data.tables.cells import Cells
-from cltrain.data.tables.charset import is_unicode
-from cltrain.data.tables.delimited import Record, delimited_records
+from cltrain.data.tables.cells import Cells, Record
+from cltrain.data.tables.delimited import delimited_records, file_encoding
 from cltrain.data.tables.header import are_units, filled, find_start, is_figure
 from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.workbook import workbook_records
@@ -79,6 +78,8 @@ def table_chunks(
             raise InputError(f"{path}: expected rows of data, found only the header on line {sample[0][0]}.")
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+    except UnicodeError as error:
+        raise InputError(f"{path}: cannot read it: {error}. Check the source's 'encoding'.") from error
 
 
 def _records(
@@ -101,7 +102,7 @@ def _records(
     if lenient:
         layout = TableLayout(
             delimiter="space" if layout.delimiter == "space" and b"," not in _first_line(path) else None,
-            encoding=None if layout.encoding is None or is_unicode(path) else layout.encoding,
+            encoding=layout.encoding and file_encoding(path, layout.encoding),
             quotes=layout.quotes,
         )
     return delimited_records(path, layout)

@@ -9,8 +9,7 @@ import numpy as np
 
 from cltrain.data.description import DataDescription, Task
 from cltrain.data.tables import numbers
-from cltrain.data.tables.cells import Cells
-from cltrain.data.tables.spellings import alike_spellings
+from cltrain.data.tables.cells import Cells, alike_spellings
 from cltrain.data.tables.values import ColumnType, ValueReader, are_gaps, infer_type
 from cltrain.data.targets import FEW_CLASSES, UnfitTargets
 from cltrain.engine.graph.dtypes import Array

@@ -9,10 +9,9 @@ from typing import Literal
 import numpy as np
 
 from cltrain.data.tables import dates, numbers
-from cltrain.data.tables.cells import Cells
+from cltrain.data.tables.cells import GAPS, Cells
 from cltrain.data.tables.dates import Order
 from cltrain.data.tables.numbers import Mark
-from cltrain.data.tables.spellings import GAPS
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 

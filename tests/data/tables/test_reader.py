@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 
 from cltrain.data.tables import reader
+from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.reader import read_table, table_chunks
 from cltrain.data.tables.values import ValueReader, infer_type
@@ -217,3 +218,50 @@ def test_chunks_are_bounded_and_know_their_lines(tmp_path, monkeypatch):
 def test_every_message_of_the_sms_collection_is_read(shared):
     cells = read_table(shared / "data/sms-spam.tsv")
     assert len(cells) == 5574 and set(cells.column("1")) == {"ham", "spam"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("word", ["Logroño", "5°C", "½", "€", "Ærø"])
+@pytest.mark.parametrize("rows", [0, 3000])
+def test_one_accent_is_read_in_a_file_of_any_length(read, encoding, word, rows):
+    assert read(("a,b\n" + "x,1\n" * rows + f"{word},2\n").encode(encoding))["a"][-1] == word
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["a", "ab"])
+def test_the_sample_does_not_end_inside_a_character(read, encoding, name):
+    assert read((f"{name},c\n" + "😀😀😀😀😀😀,12\n" * 300).encode(encoding))[name] == ["😀" * 6] * 300
+
+
+@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
+def test_a_file_in_two_encodings_is_refused(read, encodings):
+    with pytest.raises(InputError, match=r"t.csv:3: expected text"):
+        read(b"a,b\n" + b"".join("Zürich,1\n".encode(each) for each in encodings))
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "utf-8", "utf-16"])
+def test_the_training_files_encoding_yields_to_unicode(tmp_path, encoding):
+    (tmp_path / "t.csv").write_text("a,b\nМосква,1\n", encoding)  # noqa: RUF001
+    cells = read_table(tmp_path / "t.csv", TableLayout(encoding="cp1251"), lenient=True)
+    assert cells.column("a") == ["Москва"]
+
+
+def test_a_workbook_keeps_its_errors_margins_and_hidden_sheets(read, tmp_path, caplog):
+    book = openpyxl.Workbook()
+    book.active.append(["secret"])
+    book.active.sheet_state = "hidden"
+    book.active = sheet = book.create_sheet("shown")
+    for row in ([], [None, "a", "b"], [None, "#N/A", 1], [None, "x", "#DIV/0!"], [None, True, 2]):
+        sheet.append(row)
+    sheet["XFD900"].number_format = "0.0"
+    book.save(tmp_path / "t.csv")
+    assert read(None) == {"column1": ["", "", ""], "a": ["#N/A", "x", "TRUE"], "b": [1, None, 2]}
+    assert read_table(tmp_path / "t.csv").lines.tolist() == [3, 4, 5]
+    assert not caplog.text
+
+
+def test_taken_rows_keep_their_lines(tmp_path):
+    cells = Cells.of(tmp_path, {"a": [" x", "", "z\0z"], "b": ["1", "2", "3"]})
+    assert cells.take([2, 0]).column("a") == ["z z", "x"]
+    assert cells.take(np.array([False, True, True])).lines.tolist() == [1, 2]
+    assert cells.take([]).column("b") == []

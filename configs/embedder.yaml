@@ -1,7 +1,6 @@
-# cltrain fit configs/embedder.yaml
-#
-# Maps each image to a point on a sphere, so that images of one class lie close together.
-# Then: cltrain predict runs/embedder-1 new.npy --gallery known.npy --top 3
+# Learns a unit-norm embedding for each image, so that images of one class lie close together.
+#   cltrain fit configs/embedder.yaml
+#   cltrain predict runs/embedder-1 new.npy --gallery known.npy --top 3
 data:
   source: fashion_mnist_sample
   batch_size: 64

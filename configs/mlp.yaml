@@ -1,4 +1,4 @@
-# A perceptron that trains in seconds on any device.
+# A multilayer perceptron that trains in seconds on any device.
 #   cltrain fit configs/mlp.yaml
 data:
   source: fashion_mnist_sample

@@ -1,6 +1,6 @@
-# cltrain fit configs/mobilenet_v2.yaml
 # MobileNetV2 (Sandler et al., 2018), with fewer stages and strides for 28 x 28 images.
-# It shows blocks inside blocks. The stock `mobilenet_v2` is the whole network, in one line.
+# It shows how to nest blocks. The stock block `mobilenet_v2` is the full-size network.
+#   cltrain fit configs/mobilenet_v2.yaml
 data:
   source: fashion_mnist_sample
   batch_size: 64

@@ -1,4 +1,4 @@
-# A search for the perceptron's learning rate, weight decay and batch size.
+# Searches for the best learning rate, weight decay and batch size for mlp.yaml.
 #   cltrain sweep configs/search.yaml
 extends: mlp.yaml
 sweep:

@@ -1,6 +1,6 @@
-# cltrain fit configs/unet.yaml
-# A U-Net that learns to rebuild its input. For masks, end it with `filters: $outputs`.
-# It shows how blocks and skips are written. The stock `unet` is a deeper one, in one line.
+# A U-Net that learns to reconstruct its input. For segmentation, end it with `filters: $outputs`.
+# It shows how to write blocks and skip connections. The stock block `unet` is a deeper U-Net.
+#   cltrain fit configs/unet.yaml
 data:
   source: fashion_mnist_sample
   batch_size: 64

@@ -1,5 +1,5 @@
-# cltrain fit configs/vit.yaml
 # A small vision transformer (Dosovitskiy et al., 2021) on 16 patches of 7 x 7 pixels.
+#   cltrain fit configs/vit.yaml
 data:
   source: fashion_mnist_sample
   batch_size: 64

@@ -4,11 +4,11 @@
 # Training took 0.7 s on NVIDIA H200, in bf16.
 data:
   source: fashion_mnist
-  target: input                   # the clean image
+  target: input                   # the target is the clean image
   batch_size: 128
   transforms: [to_float]
   augment:
-    - gaussian_noise: 0.3         # in training only, so validation scores how well clean images survive
+    - gaussian_noise: 0.3         # applies only in training, so validation sees clean images
 model:
   - conv2d: {filters: 32, kernel_size: 3, padding: same, activation: relu}
   - conv2d: {filters: 64, kernel_size: 3, strides: 2, padding: same, activation: relu}    # 14 x 14
@@ -23,4 +23,4 @@ scheduler:
   cosine: {warmup_epochs: 1}
 train:
   epochs: 10
-  monitor: loss                   # the one score that is measured on noisy images
+  monitor: loss                   # the only score that is measured on noisy images

@@ -11,8 +11,8 @@ data:
     - random_flip
 model:
   - resnet18:
-      weights: timm/resnet18.a1_in1k    # downloaded once; needs the extra `hub`
-      trainable: {from_epoch: 3}        # until then only the last layer learns
+      weights: timm/resnet18.a1_in1k    # needs the `hub` extra, and is downloaded once
+      trainable: {from_epoch: 3}        # the backbone is frozen until then
   - global_avg_pool
   - dense: $outputs
 optimizer:

@@ -1,4 +1,4 @@
-# Learns embeddings of Fashion-MNIST in which an image's nearest neighbour has its class.
+# Learns embeddings of Fashion-MNIST in which an image's nearest neighbour is of the same class.
 #   cltrain fit recipes/metric_learning.yaml && cltrain eval
 # Measured on Fashion-MNIST: test Recall@1 92.3% (raw pixels 80.9%).
 # Training took 8.7 s on NVIDIA H200, in bf16.

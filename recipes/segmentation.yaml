@@ -1,4 +1,4 @@
-# Gives each pixel a class with a U-Net, from a folder of images and one of masks.
+# Segments images with a U-Net, from a folder of images and a folder of masks.
 #   cltrain fit recipes/segmentation.yaml data.source.images=FOLDER data.source.masks=FOLDER && cltrain eval
 # Measured on generated scenes of Fashion-MNIST's items: test mean IoU 70.6%, pixel accuracy 95.2%.
 # Training took 6.7 s on NVIDIA H200, in bf16.
@@ -9,7 +9,7 @@ data:
       masks: ../data/scenes/masks   # add `ignore: 255` if that value marks pixels without a label
   batch_size: 32
   augment:
-    - random_flip                   # moves the mask too
+    - random_flip                   # flips the mask too
     - random_crop: {padding: 4, fill: reflect}
 model:
   - unet: {filters: 32}

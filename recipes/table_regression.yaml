@@ -1,4 +1,4 @@
-# Predicts a number from a table's other columns, which may have gaps and categories.
+# Predicts a number from a table's other columns, which may have missing values and categories.
 #   cltrain fit recipes/table_regression.yaml data.source.path=FILE data.source.target=COLUMN
 # Measured on California housing: validation RMSE 51,096, R2 0.81.
 # Training took 0.9 s on NVIDIA H200, in bf16.
@@ -20,7 +20,7 @@ model:
   - mix: {repeat: 3}
   - layer_norm
   - dense: $outputs
-loss: huber                       # outliers pull less than under mse
+loss: huber                       # less sensitive to outliers than mse
 optimizer:
   adamw: {lr: 3e-3, weight_decay: 0.05}
 scheduler:

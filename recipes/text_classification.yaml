@@ -4,7 +4,8 @@
 # Training took 0.3 s on NVIDIA H200, in bf16.
 data:
   source:
-    # A file without a header has column1, column2... Among several columns, name the text's with `column`.
+    # Without a header, the columns are column1, column2 and so on.
+    # If there are several input columns, set `column` to the one that holds the text.
     text: {path: ../data/sms-spam.tsv, target: column1}
   batch_size: 64
 model:
@@ -12,7 +13,7 @@ model:
   - position_embedding
   - dropout: 0.2
   - transformer_encoder: {num_heads: 4, intermediate_dim: 128, dropout: 0.1, normalize_first: true}
-  - global_max_pool               # over the tokens, without the padding
+  - global_max_pool               # pools over the tokens and ignores the padding
   - dense: $outputs
 metrics: [accuracy, f1]
 optimizer:

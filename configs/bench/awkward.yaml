@@ -1,4 +1,4 @@
-# Sizes that fill no tile evenly, to show that speed does not depend on round numbers.
+# A CNN whose sizes fill no tile evenly, to show that speed does not depend on round numbers.
 #   cltrain bench configs/bench/awkward.yaml
 name: bench-awkward
 data:

@@ -1,4 +1,4 @@
-# The network of configs/cnn.yaml, whose step is bound by memory traffic.
+# The network of configs/cnn.yaml. Its speed is limited by memory bandwidth.
 #   cltrain bench configs/bench/cnn.yaml
 name: bench-cnn
 data:

@@ -1,4 +1,4 @@
-# A small perceptron, whose step is bound by kernel launches.
+# A small multilayer perceptron. Its speed is limited by kernel launches.
 #   cltrain bench configs/bench/mlp.yaml
 name: bench-mlp
 data:

@@ -1,4 +1,4 @@
-# MobileNetV2 for 224x224 images: depthwise and 1x1 convolutions, bound by memory traffic.
+# MobileNetV2 for 224x224 images. Its depthwise and 1x1 convolutions are limited by memory bandwidth.
 #   cltrain bench configs/bench/mobilenet_v2.yaml
 name: bench-mobilenet_v2
 data:

@@ -1,4 +1,4 @@
-# ResNet-18 for 32x32 images, whose step is bound by its convolutions.
+# ResNet-18 for 32x32 images. Its speed is limited by its convolutions.
 #   cltrain bench configs/bench/resnet18.yaml
 name: bench-resnet18
 data:

@@ -1,4 +1,4 @@
-# A U-Net of 64 to 1,024 channels that gives each pixel a class.
+# A U-Net for segmentation, with 64 to 1,024 channels.
 #   cltrain bench configs/bench/unet.yaml
 name: bench-unet
 data:

@@ -1,5 +1,5 @@
 # A four-layer causal post-norm transformer, with heads of width 96, that classifies 700 tokens.
-# Held out: tune no kernel on it.
+# This model is held out, so do not tune kernels on it.
 #   cltrain bench configs/bench/held_out/long_text.yaml
 name: bench-long_text
 data:

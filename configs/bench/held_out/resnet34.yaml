@@ -1,5 +1,5 @@
 # ResNet-34 for 160x160 images.
-# Held out: tune no kernel on it.
+# This model is held out, so do not tune kernels on it.
 #   cltrain bench configs/bench/held_out/resnet34.yaml
 name: bench-resnet34
 data:

@@ -1,5 +1,5 @@
 # VGG-11's convolutions for 96x96 images, with biases and no batch norm.
-# Held out: tune no kernel on it.
+# This model is held out, so do not tune kernels on it.
 #   cltrain bench configs/bench/held_out/vgg.yaml
 name: bench-vgg
 data:

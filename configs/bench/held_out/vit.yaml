@@ -1,5 +1,5 @@
 # ViT-S/16 for 208x208 images: twelve layers of width 384 on 170 tokens.
-# Held out: tune no kernel on it.
+# This model is held out, so do not tune kernels on it.
 #   cltrain bench configs/bench/held_out/vit.yaml
 name: bench-vit
 data:

@@ -80,6 +80,12 @@ def _published_sets():
         Path("cifar", name).write_bytes(pickle.dumps(content, 4))
 
 
+def _stripes(height, width):
+    """Each channel varies along one axis only. Pillow's versions differ in which axis they resize first."""
+    channels = _bytes(height, 1), _bytes(1, width), _bytes(height, 1)
+    return np.stack(np.broadcast_arrays(*channels), -1)
+
+
 def _picture(path, pixels, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path, **options)
@@ -90,18 +96,18 @@ def _images():
     shapes, rows = [(8, 15), (14, 9), (7, 10)], []
     for n in range(ROWS):
         shape, kind = shapes[n % 3], ["cat", "dog", "émeu"][n // 2 % 3]
-        _picture(f"photos/{kind}/{n}.png", _bytes(*shape, 3))
+        _picture(f"photos/{kind}/{n}.png", _stripes(*shape))
         tags = ["old", "old;small", "small;wild", "wild"][n % 4]
         rows.append({"file": f"{n}.png", "tags": tags, "price": 100 + 7.25 * n, "owner": f"o{n % 8}"})
-        _picture(f"scenes/images/{n}.png", _bytes(*shape, 3))
+        _picture(f"scenes/images/{n}.png", _stripes(*shape))
         _picture(f"scenes/masks/{n}.png", RANDOM.choice(np.uint8([0, 3, 7, 255]), shape))
     _csv("photos.csv", rows)
-    _picture("new_photos/wide.png", _bytes(9, 20, 3))
-    _picture("new_photos/tall_grey.png", _bytes(17, 8))
+    _picture("new_photos/wide.png", _stripes(9, 20))
+    _picture("new_photos/tall_grey.png", _stripes(17, 8)[..., 0])
     _picture("new_photos/translucent.png", _bytes(5, 7, 4))
     turned = Image.Exif()
     turned[0x0112] = 6
-    _picture("new_photos/turned.jpg", _blocks(1, 96, 3)[0, :60], exif=turned)
+    _picture("new_photos/turned.jpg", _blocks(1, 96, 3)[0, :, :60], exif=turned)
 
 
 def _sale(n):

@@ -14,8 +14,9 @@ model:
   - relu
   - max_pool: 2
   - flatten
-  - dense: {units: 128, activation: relu}
-  - dense: $outputs
+  # In so short a run, small initial weights learn more than the default, glorot_uniform.
+  - dense: {units: 128, activation: relu, kernel_initializer: {normal: 0.01}}
+  - dense: {units: $outputs, kernel_initializer: {normal: 0.05}}
 loss: cross_entropy
 optimizer:
   adamw: {lr: 2e-3, weight_decay: 0.01}

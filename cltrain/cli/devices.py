@@ -79,7 +79,7 @@ def _test(choice: str | None, json: bool) -> None:
 
 
 def _test_one(device: Any, json: bool) -> dict[str, Any]:
-    from cltrain.engine.checkup.process import examine
+    from cltrain.engine.opencl.checkup import run_checkup
     from cltrain.engine.opencl.limits import target_of
 
     out, target = console(json), target_of(device.cl_device)
@@ -90,7 +90,7 @@ def _test_one(device: Any, json: bool) -> dict[str, Any]:
     out.print(f"  {device.driver} {device.driver_version}, {report['opencl']}")
     sizes = {"memory_bytes": device.memory_bytes, "compute_units": device.compute_units, **limits}
     out.print("  " + ", ".join(f"{name} {value}" for name, value in sizes.items()))
-    outcomes = examine(device.index)
+    outcomes = run_checkup(device.index)
     for outcome in outcomes:
         verdict, detail = ("FAIL", outcome.fault) if outcome.fault else ("ok", f"error {outcome.error:.0e}")
         out.print(f"  {verdict:4}  {outcome.name:52}  {detail}", style="red" if outcome.fault else None)

@@ -11,7 +11,7 @@ from cltrain.cli.options import Config, Debug, DeviceChoice, Json, Overrides
 from cltrain.cli.output import console, print_json
 
 if TYPE_CHECKING:
-    from cltrain.engine.opencl.tuner import Finding
+    from cltrain.engine.opencl.tuner import TuningResult
 
 
 def tune(
@@ -46,7 +46,7 @@ def tune(
         print_json(asdict(result))
 
 
-def _line(finding: Finding) -> str:
+def _line(finding: TuningResult) -> str:
     default, best = (
         f"{s * 1e3:.4f} ms" if s else "failed" for s in (finding.default_seconds, finding.seconds)
     )

@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 class Ranks:
-    """This class talks to nobody: it serves a process that is alone, and rehearsals of one that is not.
+    """This class talks to nobody: it serves a process that is alone, and dry runs of one that is not.
 
     All ranks must make the same calls in the same order. Any call raises if another rank has failed.
     """
@@ -28,7 +28,7 @@ class Ranks:
         """For `jit`."""
         return self.add_up if self.count > 1 else None
 
-    def rehearsal(self) -> "Ranks":
+    def dry_run(self) -> "Ranks":
         return Ranks(self.rank, self.count)
 
     def choose_device(self, choice: str | int) -> str | int:

@@ -177,7 +177,7 @@ class Device(ABC):
     def state(self) -> State:
         """A new, empty state on this device."""
 
-    def rehearsal(self) -> Device:
+    def dry_run(self) -> Device:
         """A device on which to learn a state's `held_bytes`, if possible without holding them."""
         return self
 

@@ -6,7 +6,8 @@ from cltrain.checkpoint.format import KernelChoices
 from cltrain.engine import Device, State
 
 if TYPE_CHECKING:
-    from cltrain.engine.opencl.device import OpenCLDevice, OpenCLState
+    from cltrain.engine.opencl.device import OpenCLDevice
+    from cltrain.engine.opencl.state import OpenCLState
 
 
 def choices_of(state: State) -> KernelChoices | None:

@@ -19,10 +19,10 @@ def check_thawed(step: TrainingStep) -> None:
     """A step in which more layers train is compiled epochs later, which is too late to be refused."""
     device = step.state.device
     if step.pipeline.network.unfreezing_epochs and device.capacity_bytes:
-        rehearsed = TrainingStep(
-            step.experiment, step.dataset, step.pipeline, device.rehearsal(), step.ranks.rehearsal()
+        planned = TrainingStep(
+            step.experiment, step.dataset, step.pipeline, device.dry_run(), step.ranks.dry_run()
         )
-        if _needed_bytes(rehearsed) > device.capacity_bytes:
+        if _needed_bytes(planned) > device.capacity_bytes:
             raise TooLarge(f"{device.name} has too little memory for the layers that train later.")
 
 
@@ -37,9 +37,9 @@ def advice_if_too_large(
         if not device.capacity_bytes:
             raise
         disabled = logging.root.manager.disable
-        logging.disable(logging.WARNING)  # Each rehearsal would repeat the config's warnings.
+        logging.disable(logging.WARNING)  # Each dry run would repeat the config's warnings.
         try:
-            advice = _advice(experiment, device, device.capacity_bytes, ranks.rehearsal())
+            advice = _advice(experiment, device, device.capacity_bytes, ranks.dry_run())
         finally:
             logging.disable(disabled)
         raise TooLarge(advice) from error
@@ -55,7 +55,7 @@ def _advice(experiment: Experiment, device: Device, capacity: int, ranks: Ranks)
     def needed(batch_size: int) -> int:
         data = experiment.data.model_copy(update={"batch_size": batch_size})
         resized = experiment.model_copy(update={"data": data})
-        return _needed_bytes(prepare_step(resized, device.rehearsal(), ranks=ranks))
+        return _needed_bytes(prepare_step(resized, device.dry_run(), ranks=ranks))
 
     size = experiment.data.batch_size
     try:

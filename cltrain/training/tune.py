@@ -7,7 +7,7 @@ from pathlib import Path
 from cltrain.engine import Device
 from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.engine.opencl.tuned import write_tuned
-from cltrain.engine.opencl.tuner import Finding, problems_of, tune
+from cltrain.engine.opencl.tuner import TuningResult, problems_of, tune
 from cltrain.engine.tracing import with_precision
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import Experiment
@@ -30,7 +30,11 @@ class TuneResult:
 
 
 def tune_experiment(
-    experiment: Experiment, device: Device, candidates: int, timeout: float, report: Callable[[Finding], None]
+    experiment: Experiment,
+    device: Device,
+    candidates: int,
+    timeout: float,
+    report: Callable[[TuningResult], None],
 ) -> TuneResult:
     if not isinstance(device, OpenCLDevice):
         raise InputError("tune is about kernels, and NumPy runs none. Choose one of `cltrain devices`.")

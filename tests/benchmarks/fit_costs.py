@@ -18,10 +18,9 @@ from scipy.optimize import nnls
 
 from cltrain.engine import open_device
 from cltrain.engine.compiler.plan import kernels_of
-from cltrain.engine.kernels.choice import Chooser
+from cltrain.engine.kernels.choice import SCHEDULES, Chooser
 from cltrain.engine.kernels.kernel import buffer_of
 from cltrain.engine.kernels.launch_source import assemble, generate
-from cltrain.engine.kernels.schedules import SCHEDULES
 from cltrain.engine.kernels.target import Target
 from tests.engine.bench_plans import bench_graph
 

@@ -3,14 +3,14 @@ import json
 import pytest
 
 from cltrain.cli import main
-from cltrain.engine.checkup import process
+from cltrain.engine.opencl import checkup
 
 # A driver that gets one function wrong, and another that ends the process in reductions.
 SABOTAGE = """
 import itertools, os
 from cltrain.engine.opencl import builder
-from cltrain.engine.checkup import process
-build, checks_for = builder.Builder.build, process.checks_for
+from cltrain.engine.opencl import checkup
+build, checks_for = builder.Builder.build, checkup.checks_for
 def faulty(self, sources):
     changed = {text: text.replace("tanh(", "sin(") for text in sources}
     if any("// reduce" in text for text in changed):
@@ -18,7 +18,7 @@ def faulty(self, sources):
     built = build(self, changed.values())
     return {text: built[new] for text, new in changed.items()}
 builder.Builder.build = faulty
-process.checks_for = lambda device: itertools.islice(checks_for(device), 4)
+checkup.checks_for = lambda device: itertools.islice(checks_for(device), 4)
 """
 
 
@@ -32,11 +32,11 @@ def test_a_working_device_passes(device_choice, capsys):
 
 
 def test_wrong_numbers_and_crashes_are_reported(device_choice, monkeypatch, capsys):
-    def sabotaged(*arguments, command=process._command):
+    def sabotaged(*arguments, command=checkup._command):
         *start, code = command(*arguments)
         return [*start, code.replace("; _main(", f"; exec({SABOTAGE!r}, {{}}); _main(")]
 
-    monkeypatch.setattr(process, "_command", sabotaged)
+    monkeypatch.setattr(checkup, "_command", sabotaged)
     assert main(["devices", "--test", "--json", "--device", device_choice]) == 1
     report = json.loads(capsys.readouterr().out)
     faults = {check["name"]: check["fault"] for check in report["devices"][0]["checks"]}

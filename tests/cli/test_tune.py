@@ -30,7 +30,9 @@ def test_tune_checks_candidates_and_saves_what_it_reports(config, device_choice,
 @pytest.mark.parametrize(("tuned_ms", "kept"), [(1.0, 2), (3.0, 0)])
 def test_winners_are_kept_only_if_the_whole_step_gains(config, device_choice, monkeypatch, tuned_ms, kept):
     def second_wins(device, problems, *_):
-        return (tuning.Finding(problem, problem.candidates()[1], 2e-3, 1e-3, 2, 0) for problem in problems)
+        return (
+            tuning.TuningResult(problem, problem.candidates()[1], 2e-3, 1e-3, 2, 0) for problem in problems
+        )
 
     def benchmark(experiment, device):
         return type("Result", (), {"ms_per_step": tuned_ms if device.tuned else 2.0})

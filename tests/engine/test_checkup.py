@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cltrain.engine.checkup.checks import checks_for
 from cltrain.engine.compiler.plan import make_plan
+from cltrain.engine.opencl.checks import checks_for
 from tests.engine.bench_plans import CPU, H100, PORTABLE_GPU
 
 PASSES = ("conv", "conv_input_gradient", "conv_kernel_gradient")

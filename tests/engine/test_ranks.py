@@ -57,7 +57,7 @@ def test_every_device_sums_the_same_buckets(device, target):
 
 def test_buckets_travel_while_the_backward_pass_goes_on(device):
     _, program = run(device, step, three_ranks([]))
-    _, first, *_, last = program.plan.trips
+    _, first, *_, last = program.plan.all_reduces
     assert any(launch.flops for launch in program.plan.launches[first.sent : last.sent])
     assert first.received >= last.sent
 

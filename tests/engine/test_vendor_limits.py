@@ -5,10 +5,10 @@ import re
 import pytest
 
 from cltrain.engine import open_device
-from cltrain.engine.checkup.checks import checks_for
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl import launch_list
+from cltrain.engine.opencl.checks import checks_for
 from cltrain.experiment.config import parse_experiment
 from cltrain.training.step import prepare_step
 from tests.engine.bench_plans import bench_graph

@@ -30,7 +30,7 @@ def test_the_advised_batch_size_trains(with_memory, tmp_path):
     assert not (tmp_path / "run").exists()
     advised = tiny(*WIDE, re.search(r"data.batch_size=\d+", str(refusal.value))[0])
     run = compiled(step.prepare_step(advised))
-    assert run.step.state.held_bytes == memory._needed_bytes(step.prepare_step(advised, small.rehearsal()))
+    assert run.step.state.held_bytes == memory._needed_bytes(step.prepare_step(advised, small.dry_run()))
     assert run_into(tmp_path / "run", run).steps == 1
 
 
@@ -49,7 +49,7 @@ def test_weights_that_do_not_fit_are_not_blamed_on_the_batch(with_memory, tmp_pa
 def test_layers_that_thaw_later_count_from_the_start(with_memory, tmp_path):
     experiment = tiny(*WIDE, "data.batch_size=1024", "model.0.trainable={from_epoch: 2}")
     # With no room at all, the step recomputes all that it can.
-    thawed = memory._needed_bytes(step.prepare_step(experiment, with_memory(1).rehearsal()))
+    thawed = memory._needed_bytes(step.prepare_step(experiment, with_memory(1).dry_run()))
     with_memory(thawed - 1)
     with pytest.raises(TooLarge, match="fits") as refusal:
         loop.fit(experiment, tmp_path / "run")

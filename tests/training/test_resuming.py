@@ -236,7 +236,7 @@ def test_a_run_keeps_its_schedules_when_the_tuning_changes(device, device_choice
         problems.update(plan.problems)
         return plan
 
-    monkeypatch.setattr("cltrain.engine.opencl.device.fitting_plan", planned)
+    monkeypatch.setattr("cltrain.engine.opencl.state.fitting_plan", planned)
     for module in ("step", "resuming"):
         monkeypatch.setattr(f"cltrain.training.{module}.open_device", lambda _: device)
 

@@ -7,8 +7,8 @@ from cltrain.engine.graph.attention import is_attention
 from cltrain.engine.graph.dtypes import HALVES, DType, Shape
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, rewrite
-from cltrain.engine.kernels.attention_kernel import lies_in_vectors, suits
-from cltrain.engine.kernels.cpu_attention_kernel import CPU_STATISTICS, gradient_parts, suits_cpu
+from cltrain.engine.kernels.cpu.attention import CPU_STATISTICS, gradient_parts, suits_cpu
+from cltrain.engine.kernels.nvidia.attention import lies_in_vectors, suits
 from cltrain.engine.kernels.target import Target
 
 
@@ -25,8 +25,8 @@ def _operand(x: Tensor, half: DType) -> Tensor:
     return x if lies_in_vectors(x) else Tensor("copy", [x], x.shape, half)
 
 
-def _further(kernel: Tensor, of: str, shape: Shape, dtype: DType = "float32") -> Tensor:
-    return Tensor("further_result", [kernel], shape, dtype, of=of)
+def _extra_output(kernel: Tensor, of: str, shape: Shape, dtype: DType = "float32") -> Tensor:
+    return Tensor("extra_output", [kernel], shape, dtype, of=of)
 
 
 def _kernel(
@@ -37,7 +37,7 @@ def _kernel(
     inputs = [*operands, *node.inputs[4:6]]
     if makes != "output":
         mean, output = node.inputs[7], _kernel(node, "output", operands[:3])
-        inputs += [mean, *(_further(output, name, mean.shape) for name in saved)]
+        inputs += [mean, *(_extra_output(output, name, mean.shape) for name in saved)]
     shape = {"output": (*queries.shape[:3], values.shape[3]), "keys": keys.shape}.get(makes, queries.shape)
     return Tensor("attention", inputs, shape, queries.dtype, makes=makes, causal=node.attrs["causal"])
 
@@ -46,7 +46,7 @@ def _on_tensor_cores(node: Tensor, operands: list[Tensor]) -> Tensor:
     of = node.attrs.get("of", "output")
     if of != "values":
         return _kernel(node, of, operands)
-    return _further(_kernel(node, "keys", operands), of, node.shape, operands[0].dtype)
+    return _extra_output(_kernel(node, "keys", operands), of, node.shape, operands[0].dtype)
 
 
 def _on_cpu(node: Tensor, operands: list[Tensor], target: Target) -> Tensor:
@@ -55,7 +55,7 @@ def _on_cpu(node: Tensor, operands: list[Tensor], target: Target) -> Tensor:
     if of in ("output", "queries"):
         return kernel
     parts = gradient_parts(operands[0], operands[1], operands[2], target)
-    return _further(kernel, of, (parts, *node.shape)).sum(0)
+    return _extra_output(kernel, of, (parts, *node.shape)).sum(0)
 
 
 def fuse_attention(graph: Graph, target: Target) -> Graph:

@@ -87,7 +87,7 @@ class _Grouping:
         self.unplaced: set[Tensor] = set()
 
     def add(self, root: Tensor) -> None:
-        if root.op == "further_result":
+        if root.op == "extra_output":
             self.maker[root] = self.maker[root.inputs[0]]
             self.maker[root].roots.append(root)
             return

@@ -35,7 +35,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Trip:
+class AllReduce:
     """An arena's way to the other ranks and back. Both ends are counts of earlier launches."""
 
     arena: int
@@ -49,7 +49,7 @@ class Plan:
     """One by one, as a profile runs them."""
     sources: list[Source]
     """What a call enqueues: the same launches, some of them chained into one."""
-    trips: list[Trip]
+    all_reduces: list[AllReduce]
     memory: MemoryPlan
     schedules: Choices
     problems: dict[str, Problem]
@@ -139,12 +139,15 @@ def make_plan(graph: Graph, target: Target, tuned: Choices | None = None, room: 
     order = pack_launches(kernels, bodies, target)
     replaced, memory = _within(room, [[bodies[k] for k in together] for together in order.launches], target)
     stages, before = list(itertools.chain(*replaced)), [0, *itertools.accumulate(map(len, replaced))]
-    trips = [
-        Trip(place_bucket(memory, x), before[n], before[order.received[x]]) for x, n in order.sent.items()
+    all_reduces = [
+        AllReduce(place_bucket(memory, x), before[n], before[order.received[x]])
+        for x, n in order.sent.items()
     ]
     launches = [_launch(stage, memory, target) for stage in stages]
     chains = chain_launches(stages, target)
     sources = [launch.source for launch in launches]
-    if len(chains) < len(launches) and not trips:
+    if len(chains) < len(launches) and not all_reduces:
         sources = [assemble(chain, memory.places, target) for chain in chains]
-    return Plan(launches, sources, trips, memory, choose.chosen, choose.problems, len(stages) - len(replaced))
+    return Plan(
+        launches, sources, all_reduces, memory, choose.chosen, choose.problems, len(stages) - len(replaced)
+    )

@@ -12,8 +12,8 @@ from cltrain.engine.graph.tensor import Tensor, constant, reduce
 from cltrain.engine.graph.traversal import Graph, rewrite, topological
 from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.kernel import is_anchor, needs_loop
-from cltrain.engine.kernels.reduce_kernel import chunk_length
-from cltrain.engine.kernels.schedules import Schedule
+from cltrain.engine.kernels.portable.reduce import chunk_length
+from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.kernels.target import Target, ceil_div
 
 

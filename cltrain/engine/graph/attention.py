@@ -7,7 +7,7 @@ from cltrain.engine.graph.composites import composite, softmax
 from cltrain.engine.graph.ops import iota, where
 from cltrain.engine.graph.tensor import Tensor, full
 
-_UNSEEN = -1e9
+_MASKED_SCORE = -1e9
 
 
 def is_attention(node: Tensor) -> bool:
@@ -23,9 +23,9 @@ def _all_ones(x: Tensor) -> bool:
     return x.op == "full" and x.attrs["value"] == 1
 
 
-def _weights(queries: Tensor, keys: Tensor, seen: Tensor) -> Tensor:
+def _weights(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
     scores = (_by_head(queries) @ _by_head(keys).mT) * queries.shape[3] ** -0.5
-    return softmax(scores) if _all_ones(seen) else where(seen, softmax(where(seen, scores, _UNSEEN)), 0)
+    return softmax(scores) if _all_ones(mask) else where(mask, softmax(where(mask, scores, _MASKED_SCORE)), 0)
 
 
 def _scaled(x: Tensor, factors: Tensor) -> Tensor:
@@ -36,37 +36,37 @@ def attention(
     queries: Tensor,
     keys: Tensor,
     values: Tensor,
-    seen: Tensor | None = None,
-    kept: Tensor | None = None,
+    mask: Tensor | None = None,
+    dropout: Tensor | None = None,
     causal: bool = False,
 ) -> Tensor:
-    """`seen` says which scores count, and `kept` scales the weights, as dropout does.
+    """`mask` is true for the scores that count, and `dropout` multiplies the weights.
 
     Both broadcast to (batch, heads, queries, keys), and have no gradient. A query that sees nothing gives 0.
     With `causal` it sees no later key either, and kernels can skip those.
     """
     shape = (queries.shape[0], queries.shape[2], queries.shape[1], keys.shape[1])
-    seen = None if seen is None else seen.astype("bool")
+    mask = None if mask is None else mask.astype("bool")
     if causal:
         earlier = iota(shape[3]) <= iota(shape[2])[:, None]
-        seen = earlier if seen is None else seen & earlier
-    seen = full(shape, True, "bool") if seen is None else seen.broadcast_to(shape)
-    kept = full(shape, 1) if kept is None else kept.astype("float32").broadcast_to(shape)
-    result = _by_head(_scaled(_weights(queries, keys, seen), kept) @ _by_head(values))
-    return composite("attention", result, [queries, keys, values, seen, kept], causal=causal)
+        mask = earlier if mask is None else mask & earlier
+    mask = full(shape, True, "bool") if mask is None else mask.broadcast_to(shape)
+    dropout = full(shape, 1) if dropout is None else dropout.astype("float32").broadcast_to(shape)
+    result = _by_head(_scaled(_weights(queries, keys, mask), dropout) @ _by_head(values))
+    return composite("attention", result, [queries, keys, values, mask, dropout], causal=causal)
 
 
 def attention_gradients(g: Tensor, out: Tensor, *arguments: Tensor) -> list[Tensor]:
-    queries, keys, values, seen, kept = arguments
-    weights = _weights(queries, keys, seen)
+    queries, keys, values, mask, dropout = arguments
+    weights = _weights(queries, keys, mask)
     # Softmax's gradient subtracts a weighted mean over the keys, which equals this far shorter sum.
     mean = _by_head((g * out).sum(3, keepdims=True))
-    by_weights = _scaled(_by_head(g) @ _by_head(values).mT, kept)
+    by_weights = _scaled(_by_head(g) @ _by_head(values).mT, dropout)
     by_scores = weights * (by_weights - mean) * queries.shape[3] ** -0.5
     results = {
         "queries": by_scores @ _by_head(keys),
         "keys": by_scores.mT @ _by_head(queries),
-        "values": _scaled(weights, kept).mT @ _by_head(g),
+        "values": _scaled(weights, dropout).mT @ _by_head(g),
     }
     return [
         composite(

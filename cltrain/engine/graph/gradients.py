@@ -32,8 +32,8 @@ RULES: dict[str, Rule] = {
     "sub": lambda g, out, a, b: [g, -g],
     "mul": lambda g, out, a, b: [g * b, g * a],
     "div": lambda g, out, a, b: [g / b, -g * out / b],
-    "maximum": lambda g, out, a, b: [_share(g, a > b, a < b), _share(g, a < b, a > b)],
-    "minimum": lambda g, out, a, b: [_share(g, a < b, a > b), _share(g, a > b, a < b)],
+    "maximum": lambda g, out, a, b: [_unit_load(g, a > b, a < b), _unit_load(g, a < b, a > b)],
+    "minimum": lambda g, out, a, b: [_unit_load(g, a < b, a > b), _unit_load(g, a > b, a < b)],
     "where": lambda g, out, condition, a, b: [None, where(condition, g, 0.0), where(condition, 0.0, g)],
     "cast": lambda g, out, x: [g.astype(x.dtype)],
     "roundable": lambda g, out, x: [g],
@@ -78,7 +78,7 @@ def _rule(name: str, table: dict[str, Rule] = RULES) -> Callable[[Rule], Rule]:
     return lambda function: table.setdefault(name, function)
 
 
-def _share(g: Tensor, wins: Tensor, loses: Tensor) -> Tensor:
+def _unit_load(g: Tensor, wins: Tensor, loses: Tensor) -> Tensor:
     return where(wins, g, where(loses, 0.0, g * 0.5))
 
 

@@ -1,1 +1,1 @@
-"""Generates OpenCL C: one generator per kernel family, with schedules per kind of device."""
+"""Generates OpenCL C: what all kernels share, and a folder of kernels for each kind of device."""

@@ -12,19 +12,26 @@ from importlib import resources
 from cltrain.engine.graph.dtypes import HALVES
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import describe
+from cltrain.engine.kernels.cpu.schedules import RegisterTiles, WinogradTiles
+from cltrain.engine.kernels.nvidia.schedules import PatchTiles, TensorCoreTiles, WarpgroupTiles
 from cltrain.engine.kernels.operands import layout_of
-from cltrain.engine.kernels.schedules import (
-    DepthwiseTiles,
-    LocalTiles,
-    PatchTiles,
-    RegisterTiles,
-    Schedule,
-    TensorCoreTiles,
-    WarpgroupTiles,
-    WinogradTiles,
-)
+from cltrain.engine.kernels.portable.schedules import DepthwiseTiles, LocalTiles
+from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.kernels.target import Target, ceil_div
 from cltrain.engine.kernels.work import Work
+
+SCHEDULES: dict[str, type[Schedule]] = {
+    kind.template: kind
+    for kind in (
+        RegisterTiles,
+        WinogradTiles,
+        LocalTiles,
+        TensorCoreTiles,
+        WarpgroupTiles,
+        PatchTiles,
+        DepthwiseTiles,
+    )
+}
 
 # What timing a contraction alone does not show.
 MERGE_KERNEL_NS = 2500

@@ -5,14 +5,15 @@ from typing import Any
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.contraction import describe
-from cltrain.engine.kernels.depthwise_kernel import depthwise_values
 from cltrain.engine.kernels.epilogue import Epilogue
 from cltrain.engine.kernels.expression import Expression, widest
 from cltrain.engine.kernels.kernel import Body, Kernel
-from cltrain.engine.kernels.map_kernel import vector_limit
+from cltrain.engine.kernels.nvidia.schedules import PatchTiles, WarpgroupTiles
 from cltrain.engine.kernels.operands import Layout, Operand, layout_of, patch_address
+from cltrain.engine.kernels.portable.depthwise import depthwise_values
+from cltrain.engine.kernels.portable.map import vector_limit
 from cltrain.engine.kernels.rendering import render
-from cltrain.engine.kernels.schedules import PatchTiles, Schedule, WarpgroupTiles
+from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.kernels.target import Target, ceil_div
 
 

@@ -16,8 +16,8 @@ Family = Literal["map", "reduce", "contraction", "scatter", "attention", "bucket
 
 # Column sums of a contraction's epilogue, one row per tile. Inputs: the summand and the contraction.
 TILE_SUMS = frozenset({"tile_sum", "tile_deviation"})
-# A `further_result` is made by the kernel of its input.
-_MAIN_LOOPS = CONTRACTIONS | TILE_SUMS | {"scatter", "attention", "further_result"}
+# An `extra_output` is made by the kernel of its input.
+_MAIN_LOOPS = CONTRACTIONS | TILE_SUMS | {"scatter", "attention", "extra_output"}
 
 
 def buffer_of(node: Tensor) -> Buffer:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.engine.kernels.attention_kernel import generate_attention
 from cltrain.engine.kernels.contraction_kernel import generate_contraction
-from cltrain.engine.kernels.cpu_attention_kernel import generate_cpu_attention
+from cltrain.engine.kernels.cpu.attention import generate_cpu_attention
 from cltrain.engine.kernels.kernel import Body, Buffer, Kernel, Parameter
-from cltrain.engine.kernels.map_kernel import generate_map
-from cltrain.engine.kernels.reduce_kernel import generate_reduce
+from cltrain.engine.kernels.nvidia.attention import generate_attention
+from cltrain.engine.kernels.portable.map import generate_map
+from cltrain.engine.kernels.portable.reduce import generate_reduce
+from cltrain.engine.kernels.portable.scatter import generate_scatter
 from cltrain.engine.kernels.rendering import indented, render
-from cltrain.engine.kernels.scatter_kernel import generate_scatter
 from cltrain.engine.kernels.syntax import MEMORY_TYPES
 from cltrain.engine.kernels.target import Target
 

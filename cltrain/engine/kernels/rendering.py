@@ -1,6 +1,7 @@
-"""Fills in the `.cl` templates."""
+"""Fills in the `.cl` templates. Their names are unique across the folders of all kinds of device."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 
@@ -9,7 +10,7 @@ def _environment() -> Any:
     import jinja2  # Not needed when a plan comes from the cache.
 
     return jinja2.Environment(
-        loader=jinja2.PackageLoader("cltrain.engine.kernels"),
+        loader=jinja2.FileSystemLoader(sorted(Path(__file__).parent.glob("*/templates"))),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

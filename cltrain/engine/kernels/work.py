@@ -6,21 +6,18 @@ from dataclasses import dataclass
 
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import Contraction
+from cltrain.engine.kernels.cpu.schedules import RegisterTiles
+from cltrain.engine.kernels.nvidia.schedules import PatchTiles, WarpgroupTiles
 from cltrain.engine.kernels.operands import Layout
-from cltrain.engine.kernels.schedules import (
-    DepthwiseTiles,
-    PatchTiles,
-    RegisterTiles,
-    Schedule,
-    WarpgroupTiles,
-)
+from cltrain.engine.kernels.portable.schedules import DepthwiseTiles
+from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.kernels.target import Target, ceil_div
 
 Counts = dict[str, float]
 
 
 @dataclass(frozen=True)
-class _Share:
+class _UnitLoad:
     tiles: int
     rounds: int
     """Of tiles that run at once."""
@@ -39,38 +36,38 @@ class Work:
         self._depth_counts = Counter(product.depths)
 
     def __call__(self, schedule: Schedule) -> Counts:
-        share, split, area = self._share(schedule), schedule.splits > 1, _area(schedule)
-        steps = share.tiles * share.steps
+        load, split, area = self._unit_load(schedule), schedule.splits > 1, _area(schedule)
+        steps = load.tiles * load.steps
         if isinstance(schedule, DepthwiseTiles):
-            counts = self._depthwise(schedule, share)
+            counts = self._depthwise(schedule, load)
         else:
-            counts = self._staging(schedule, share)
+            counts = self._staging(schedule, load)
         # Tiles that share a cache line of the result each fetch it.
         ragged = schedule.columns < self._product.columns and schedule.columns % 32 > 0
         return counts | {
             "multiplies": steps * schedule.depth * area,
-            "results": share.tiles * area,
-            "ragged_results": ragged * share.tiles * area,
+            "results": load.tiles * area,
+            "ragged_results": ragged * load.tiles * area,
             "partial_results": steps * area,
-            "tiles": share.tiles,
+            "tiles": load.tiles,
             "steps": steps,
-            "serial_steps": share.rounds * share.steps,
-            "rounds": share.rounds,
+            "serial_steps": load.rounds * load.steps,
+            "rounds": load.rounds,
             "merged": split * schedule.splits * self._node.size / self._target.compute_units,
             "merges": split,
             "launches": self._target.kind == "gpu",
         }
 
-    def _share(self, schedule: Schedule) -> _Share:
+    def _unit_load(self, schedule: Schedule) -> _UnitLoad:
         product = self._product
         tiles = ceil_div(schedule.tiles(product), self._target.compute_units)
         all_steps = sum(ceil_div(depth, schedule.depth) * n for depth, n in self._depth_counts.items())
         longest = ceil_div(product.depth, schedule.depth * schedule.splits)
         steps = max(ceil_div(all_steps, schedule.splits * product.batch), ceil_div(longest, tiles))
-        return _Share(tiles, ceil_div(tiles, schedule.resident(self._target)), steps)
+        return _UnitLoad(tiles, ceil_div(tiles, schedule.resident(self._target)), steps)
 
-    def _staging(self, schedule: Schedule, share: _Share) -> Counts:
-        depth, area = share.tiles * share.steps * schedule.depth, _area(schedule)
+    def _staging(self, schedule: Schedule, load: _UnitLoad) -> Counts:
+        depth, area = load.tiles * load.steps * schedule.depth, _area(schedule)
         passes = ceil_div(schedule.rows, schedule.staged_rows)
         a_width, b_width = (min(x.width, schedule.load_width(self._target)) for x in self._layouts)
         shared_by_taps = 100 / (9 * 64) if isinstance(schedule, PatchTiles) else 1
@@ -87,10 +84,10 @@ class Work:
             # A gradient's epilogue usually reads several tensors, which is slower in wide tiles.
             reads_wide = self._node.op == "conv_input_gradient" and schedule.columns > 128
             counts |= {
-                "wide_results": reads_wide * share.tiles * area,
-                "passes": share.tiles * passes,
-                "pass_steps": share.tiles * passes * share.steps,
-                "result_turns": share.tiles * schedule.rows / 16 * ceil_div(16, rows_per_turn),
+                "wide_results": reads_wide * load.tiles * area,
+                "passes": load.tiles * passes,
+                "pass_steps": load.tiles * passes * load.steps,
+                "result_turns": load.tiles * schedule.rows / 16 * ceil_div(16, rows_per_turn),
             }
         return counts
 
@@ -118,11 +115,11 @@ class Work:
             "out_of_cache": filled * max(schedule.private_bytes(self._target) / 2**19 - 1, 0),
         }
 
-    def _depthwise(self, schedule: DepthwiseTiles, share: _Share) -> Counts:
+    def _depthwise(self, schedule: DepthwiseTiles, load: _UnitLoad) -> Counts:
         window, vectors = self._node.attrs["window"], schedule.columns // schedule.width
         (height, width), stride = window.size, window.strides[1]
         backward = self._node.op == "conv_input_gradient"
-        runs = share.tiles * share.steps * schedule.depth * schedule.rows / (height * width * schedule.run)
+        runs = load.tiles * load.steps * schedule.depth * schedule.rows / (height * width * schedule.run)
         # Which taps reach a pixel is known when compiling only if every run starts in the same phase.
         known = not backward or schedule.run % stride == 0
         advance = 1 / stride if backward else stride
@@ -134,6 +131,6 @@ class Work:
             "loaded": turns * height * pixels * schedule.width,
             "lines_read": runs * height * pixels * ceil_div(schedule.columns, 64),
             "runs": turns,
-            "serial_runs": runs / lines * share.rounds / share.tiles,
-            "item_starts": share.tiles * schedule.width,
+            "serial_runs": runs / lines * load.rounds / load.tiles,
+            "item_starts": load.tiles * schedule.width,
         }

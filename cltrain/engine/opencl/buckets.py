@@ -4,45 +4,43 @@ from __future__ import annotations
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.ranks import Summing
+from cltrain.engine.opencl.context import DeviceContext
 from cltrain.engine.opencl.failures import driver_errors
 from cltrain.engine.opencl.staging import pinned_bytes
 
-if TYPE_CHECKING:
-    from cltrain.engine.opencl.device import OpenCLDevice
 
-
-class Courier:
+class BucketReducer:
     """`send` and `receive` stand in a launch list, and so return OpenCL's status for success."""
 
-    def __init__(self, device: OpenCLDevice, summing: Summing, largest_bytes: int):
+    def __init__(self, device: DeviceContext, summing: Summing, largest_bytes: int):
         self._device, self._summing = device, summing
         self._queue = cl.CommandQueue(device.context)
         # A CPU driver's buffers are the host's own memory, and are summed where they lie.
         self._pinned = pinned_bytes(self._queue, largest_bytes) if device.kind == "gpu" else None
         self._thread = ThreadPoolExecutor(1)
-        self._travelling = deque[Future[None]]()
+        self._pending = deque[Future[None]]()
 
     def send(self, buffer: Any) -> int:
         with driver_errors(self._device.name):
             full = cl.enqueue_marker(self._device.queue)
             self._device.queue.flush()
-        before = self._travelling[-1] if self._travelling else None
-        self._travelling.append(self._thread.submit(self._trip, buffer, full, before))
+        before = self._pending[-1] if self._pending else None
+        self._pending.append(self._thread.submit(self._all_reduce, buffer, full, before))
         return 0
 
     def receive(self) -> int:
         """Waits for the oldest."""
-        self._travelling.popleft().result()
+        self._pending.popleft().result()
         return 0
 
-    def _trip(self, buffer: Any, full: Any, before: Future[None] | None) -> None:
+    def _all_reduce(self, buffer: Any, full: Any, before: Future[None] | None) -> None:
         if before:
             before.result()  # After a failure the ranks are out of step, so nothing more is summed.
         with driver_errors(self._device.name):

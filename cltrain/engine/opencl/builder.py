@@ -1,9 +1,12 @@
 """Builds each distinct source once: in parallel, and from the disk cache where possible."""
 
+import json
 import os
 import re
+import subprocess
+import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -12,10 +15,11 @@ import pyopencl as cl
 
 from cltrain.engine.kernels.launch_source import ENTRY_POINT
 from cltrain.engine.opencl.cache import DeviceCache
-from cltrain.engine.opencl.prebuild import prebuild
+from cltrain.engine.opencl.drivers import context_of, find_devices, index_of
 
 # About as much source as compiles in the time that a process takes to start.
 CHARACTERS_PER_PROCESS = 80_000
+PREBUILD_SECONDS = 300
 _HIDDEN_INSTRUCTIONS = re.compile(rb"/\*sm_90a (.*?) sm_90a\*/")
 
 
@@ -97,3 +101,29 @@ class Builder:
         elif self._compiles_serially:
             self._cache.put(source, b"")  # A note that the driver's cache has it.
         return program
+
+
+def prebuild(device: Any, sources: Sequence[str], processes: int) -> None:
+    """Fills the disk caches from other processes: NVIDIA's driver compiles one program at a time in each.
+
+    Whatever a process fails to build is simply not cached, and the caller builds it.
+    """
+    # The children must find this very package, however it came to be on the path.
+    start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _main; _main({index_of(device)})"
+
+    def run(part: Sequence[str]) -> None:
+        with suppress(OSError, subprocess.SubprocessError):
+            work = json.dumps(part).encode()
+            subprocess.run(
+                [sys.executable, "-c", start], input=work, capture_output=True, timeout=PREBUILD_SECONDS
+            )
+
+    with ThreadPoolExecutor(processes) as pool:
+        pool.map(run, [sources[number::processes] for number in range(processes)])
+
+
+def _main(device_index: int) -> None:
+    sources, device = json.load(sys.stdin), find_devices()[device_index].cl_device
+    builder = Builder(context_of(device), device, DeviceCache(device))
+    for source in sources:
+        builder.build([source])

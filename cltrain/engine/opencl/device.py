@@ -1,91 +1,46 @@
-"""An OpenCL device, and arrays on it."""
+"""An OpenCL device, which takes up a vendor's fast paths once they have passed the self-check."""
 
 from __future__ import annotations
 
 import copy
-import logging
-import weakref
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-import pyopencl as cl
-
-from cltrain.engine.backend import Amp, Device, State
-from cltrain.engine.compiler.plan import MAX_ELEMENTS, check_size
+from cltrain.engine.backend import Amp, Device
 from cltrain.engine.graph.attention import is_attention
-from cltrain.engine.graph.dtypes import HALVES, Array, DType
-from cltrain.engine.graph.ranks import Summing
-from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.graph.dtypes import HALVES, DType
 from cltrain.engine.graph.traversal import Graph, topological
-from cltrain.engine.kernels.attention_kernel import suits
-from cltrain.engine.kernels.choice import Choices
-from cltrain.engine.kernels.launch_source import LOOP_GUARD
+from cltrain.engine.kernels.nvidia.attention import suits
 from cltrain.engine.kernels.target import Target
-from cltrain.engine.opencl.builder import Builder
-from cltrain.engine.opencl.cache import DeviceCache
-from cltrain.engine.opencl.drivers import context_of
-from cltrain.engine.opencl.failures import driver_errors
-from cltrain.engine.opencl.launch_list import GroupTooLarge, LaunchList
-from cltrain.engine.opencl.limits import target_of
-from cltrain.engine.opencl.loop_guard import check_guard, new_guard
-from cltrain.engine.opencl.plan_cache import fitting_plan
-from cltrain.engine.opencl.rehearsal import Rehearsal
+from cltrain.engine.opencl.context import DeviceContext
+from cltrain.engine.opencl.dry_run import DryRun
 from cltrain.engine.opencl.self_check import checked_target, with_attention
-from cltrain.engine.opencl.staging import OpenCLStaging
-from cltrain.engine.opencl.tuned import read_tuned
-from cltrain.engine.reference.interpreter import round_to_bfloat16
-from cltrain.errors import TooLarge
-
-_log = logging.getLogger(__name__)
+from cltrain.engine.opencl.state import OpenCLState
 
 
-class OpenCLDevice(Device):
+class OpenCLDevice(DeviceContext):
     def __init__(self, cl_device: Any):
-        self.cl_device = cl_device
-        self.name = cl_device.name.strip()
-        self.kind = "cpu" if cl_device.type & cl.device_type.CPU else "gpu"
-        self.memory_bytes = cl_device.global_mem_size if self.kind == "gpu" else None
-        self.capacity_bytes = cl_device.global_mem_size
-        with driver_errors(self.name):
-            self.context = context_of(cl_device)
-            self.queue = cl.CommandQueue(self.context)
-        self.target = target_of(cl_device)
-        self.cache = DeviceCache(cl_device)
-        self.builder = Builder(self.context, cl_device, self.cache)
-        self.tuned: Choices = read_tuned(self.cache)
+        super().__init__(cl_device)
         self._half_targets: dict[DType, Target] = {}
         self._attention_targets: dict[DType, Target] = {}
 
     def half_target(self, half: DType) -> Target:
-        """The target of 16-bit programs: with whichever tensor-core schedules pass the self-check."""
         if half not in self._half_targets:
             self._half_targets[half] = checked_target(self, half)
         return self._half_targets[half]
 
-    def limited(self, **limits: Any) -> OpenCLDevice:
-        """The same device with these fields of its Target replaced, untuned, and with no self-check."""
+    def limited(self, **limits: Any) -> Self:
         device = copy.copy(self)
         device.target = replace(self.target, **limits)
         device._half_targets = device._attention_targets = dict.fromkeys(HALVES, device.target)
         device.tuned = {}
         return device
 
-    def with_schedules(self, choices: Choices) -> OpenCLDevice:
-        """The same device with these schedules in place of the tuned ones."""
-        device = copy.copy(self)
-        device.tuned = choices
-        return device
-
     def state(self) -> OpenCLState:
         return OpenCLState(self)
 
-    def rehearsal(self) -> Device:
-        return Rehearsal(self)
-
-    def most_per_array(self, part: Tensor) -> int:
-        return min(self.target.max_buffer_bytes // part.nbytes, MAX_ELEMENTS // part.size)
+    def dry_run(self) -> Device:
+        return DryRun(self)
 
     def fastest_amp(self) -> Amp:
         return "bf16" if self.half_target("bfloat16").nvidia_arch else "off"
@@ -101,103 +56,3 @@ class OpenCLDevice(Device):
         if half not in self._attention_targets:
             self._attention_targets[half] = with_attention(self, half, target)
         return self._attention_targets[half]
-
-    def allocate(self, size: int) -> Any:
-        """Zeroed, and really held: drivers put off allocating, and its failure, until first use."""
-        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, -(-size // 4) * 4)
-        cl.enqueue_fill_buffer(self.queue, buffer, np.uint32(0), 0, buffer.size).wait()
-        return buffer
-
-
-class OpenCLState(State):
-    device: OpenCLDevice
-
-    def __init__(self, device: OpenCLDevice):
-        super().__init__(device)
-        self.buffers: dict[str, Any] = {}
-        self.schedules: Choices = {}
-        """Those of its programs so far. Imposed on the same device, they give the same plans."""
-        self._programs = weakref.WeakSet[LaunchList]()
-        if device.target.cuts_loops:
-            self.buffers[LOOP_GUARD] = new_guard(device.context)
-
-    @property
-    def held_bytes(self) -> int:
-        return self.nbytes + sum(program.scratch_bytes for program in self._programs)
-
-    def compile(self, graph: Graph, summing: Summing | None = None) -> LaunchList:
-        target, tuned = self.device.target_for(graph), self.device.tuned
-        while True:
-            plan = fitting_plan(graph, target, tuned, self.device.cache, self.free_bytes)
-            self._check_room(plan.scratch_bytes)
-            try:
-                with driver_errors(self.device.name):
-                    program = LaunchList(plan, self, summing)
-            except GroupTooLarge as refusal:
-                if refusal.allowed >= target.group_size:
-                    raise
-                # Tuned tiles and the vendors' schedules are laid out for full groups.
-                target, tuned = replace(self.device.target, max_group_size=refusal.allowed), {}
-            else:
-                self._programs.add(program)
-                if plan.reruns:
-                    _log.warning(
-                        "%s is short of memory, so some activations are computed twice. The results are "
-                        "the same; a smaller batch size would be faster for each sample.",
-                        self.device.name,
-                    )
-                if tuned is self.device.tuned:  # Smaller groups are reached only by the same refusal.
-                    self.schedules = {**self.schedules, **plan.schedules}
-                return program
-
-    def staging(self, names: Sequence[str]) -> OpenCLStaging:
-        return OpenCLStaging(self, names)
-
-    def put_rounded(self, name: str, value: Array, half: DType) -> None:
-        self.declare(name, value.shape, half)
-        with np.errstate(over="ignore"):  # To infinity, as on the device.
-            bfloat16 = half == "bfloat16"
-            bits = (
-                round_to_bfloat16(value).view(np.uint32) >> 16
-                if bfloat16
-                else value.astype(np.float16).view(np.uint16)
-            )
-        self._write(name, np.ascontiguousarray(bits, np.uint16))
-
-    def wait(self) -> None:
-        with driver_errors(self.device.name):
-            self.device.queue.finish()
-            self._check_loops()
-
-    def _check_loops(self) -> None:
-        if LOOP_GUARD in self.buffers:
-            check_guard(self.device.queue, self.buffers[LOOP_GUARD], self.device.name)
-
-    def _check_room(self, more_bytes: int) -> None:
-        """Some drivers would rather swap, or have the process killed, than refuse."""
-        capacity = self.device.capacity_bytes
-        if capacity and (needed := self.held_bytes + more_bytes) > capacity:
-            raise TooLarge(
-                f"this needs at least {needed:,} bytes, and {self.device.name} has {capacity:,}. "
-                "Use a smaller batch or model."
-            )
-
-    def _allocate(self, name: str, tensor: Tensor) -> None:
-        check_size(tensor, self.device.target.max_buffer_bytes)
-        self._check_room(tensor.nbytes)
-        with driver_errors(self.device.name):
-            self.buffers[name] = self.device.allocate(tensor.nbytes)
-
-    def _read(self, name: str) -> Array:
-        array = np.empty(self.tensors[name].shape, self.tensors[name].dtype)
-        with driver_errors(self.device.name):
-            cl.enqueue_copy(self.device.queue, array.reshape(-1).view(np.uint8), self.buffers[name])
-            self._check_loops()
-        return array
-
-    def _write(self, name: str, array: Array, first_row: int = 0) -> None:
-        offset = first_row * array[0].nbytes if first_row else 0
-        with driver_errors(self.device.name):
-            cl.enqueue_copy(
-                self.device.queue, self.buffers[name], array.reshape(-1).view(np.uint8), dst_offset=offset
-            )

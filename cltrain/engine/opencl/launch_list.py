@@ -6,24 +6,22 @@ import ctypes
 import functools
 import statistics
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from cltrain.engine.backend import KernelTime, Program
+from cltrain.engine.backend import KernelTime, Program, State
 from cltrain.engine.compiler.plan import Plan
 from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Buffer
 from cltrain.engine.kernels.launch_source import Source
-from cltrain.engine.opencl.buckets import Courier
+from cltrain.engine.opencl.buckets import BucketReducer
+from cltrain.engine.opencl.context import DeviceContext
 from cltrain.engine.opencl.failures import driver_errors, driver_failure
 from cltrain.errors import RunError
-
-if TYPE_CHECKING:
-    from cltrain.engine.opencl.device import OpenCLState
 
 # The host runs at most about twice this far ahead of the device, so Ctrl-C and progress stay prompt.
 QUEUE_SECONDS = 0.05
@@ -67,10 +65,17 @@ def largest_group(kernel: Any, cl_device: Any) -> int:
 
 
 class LaunchList(Program):
-    def __init__(self, plan: Plan, state: OpenCLState, summing: Summing | None = None):
+    def __init__(
+        self,
+        plan: Plan,
+        state: State,
+        device: DeviceContext,
+        arrays: Mapping[str, Any],
+        summing: Summing | None = None,
+    ):
+        """`arrays` has the buffers of the state."""
         self.plan = plan
-        self._device = device = state.device
-        self._state = state
+        self._state, self._device, self._arrays = state, device, arrays
         # Kernels do not keep their arguments alive.
         self._buffers: dict[Buffer | int, Any] = dict(enumerate(map(device.allocate, plan.memory.arenas)))
         self.scratch_bytes = plan.scratch_bytes
@@ -80,17 +85,19 @@ class LaunchList(Program):
             for kernel, source in zip(self._kernels, plan.sources, strict=True)
         ]
         self.launches = len(self._calls)
-        if summing and plan.trips:
-            self._calls = self._with_trips(summing)
+        if summing and plan.all_reduces:
+            self._calls = self._with_all_reduces(summing)
         self._marker: Any = None
         self._marked_at = time.perf_counter()
         self._calls_per_marker = self._calls_left = 1
 
-    def _with_trips(self, summing: Summing) -> list[Callable[[], int]]:
-        trips = self.plan.trips
-        courier = Courier(self._device, summing, max(self.plan.memory.arenas[trip.arena] for trip in trips))
-        sends = [(x.sent, functools.partial(courier.send, self._buffers[x.arena])) for x in trips]
-        receipts = [(x.received, courier.receive) for x in trips]
+    def _with_all_reduces(self, summing: Summing) -> list[Callable[[], int]]:
+        all_reduces = self.plan.all_reduces
+        reducer = BucketReducer(
+            self._device, summing, max(self.plan.memory.arenas[x.arena] for x in all_reduces)
+        )
+        sends = [(x.sent, functools.partial(reducer.send, self._buffers[x.arena])) for x in all_reduces]
+        receipts = [(x.received, reducer.receive) for x in all_reduces]
         steps: list[tuple[int, Callable[[], int]]] = [*sends, *receipts, *enumerate(self._calls)]
         return [call for _, call in sorted(steps, key=lambda step: step[0])]
 
@@ -107,7 +114,7 @@ class LaunchList(Program):
 
     def _buffer(self, argument: Buffer | int) -> Any:
         if isinstance(argument, str):
-            return self._state.buffers[argument]
+            return self._arrays[argument]
         if isinstance(argument, Tensor) and argument not in self._buffers:
             self._buffers[argument] = self._device.allocate(argument.nbytes)
             cl.enqueue_copy(self._device.queue, self._buffers[argument], argument.attrs["value"])

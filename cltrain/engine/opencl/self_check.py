@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-import numpy as np
-
+from cltrain.engine.backend import Amp
 from cltrain.engine.compiler.plan import make_plan
-from cltrain.engine.compiler.precision import mix_precision
-from cltrain.engine.compiler.simplify import merge_duplicates
 from cltrain.engine.graph.attention import attention
 from cltrain.engine.graph.dtypes import Array, DType
 from cltrain.engine.graph.gradients import grad
@@ -20,37 +16,34 @@ from cltrain.engine.graph.spatial import conv2d
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph
 from cltrain.engine.kernels.choice import Problem
-from cltrain.engine.kernels.schedules import PatchTiles, Schedule, TensorCoreTiles, WarpgroupTiles
+from cltrain.engine.kernels.nvidia.schedules import PatchTiles, TensorCoreTiles, WarpgroupTiles
+from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.kernels.target import Target
-from cltrain.engine.opencl.failures import driver_errors
-from cltrain.engine.opencl.launch_list import LaunchList
+from cltrain.engine.opencl.checks import Check, attention_shapes, convolution_shapes, traced
+from cltrain.engine.opencl.context import DeviceContext
 from cltrain.engine.opencl.limits import NVIDIA_LOCAL_KB, nvidia_arch
 from cltrain.engine.opencl.plan_cache import engine_digest
 from cltrain.errors import RunError
 
-if TYPE_CHECKING:
-    from cltrain.engine.opencl.device import OpenCLDevice
-
-_SHAPES = {"x": (3, 8, 8, 64), "kernel": (3, 3, 64, 64), "dy": (3, 8, 8, 64)}
+_AMP: dict[DType, Amp] = {"bfloat16": "bf16", "float16": "fp16"}
 
 # A target, and a schedule that needs what it adds.
 Step = tuple[Target, Schedule]
 
 
-def _convolution_passes(tensors: Mapping[str, Tensor]) -> Graph:
+def _convolution_passes(x: Tensor, kernel: Tensor, dy: Tensor) -> Graph:
     """Between them, the three passes read each operand in both directions."""
-    x, kernel = tensors["x"], tensors["kernel"]
     y = conv2d(x, kernel, padding=((1, 1), (1, 1)))
-    by_kernel, by_x = grad((y * tensors["dy"]).sum(), [kernel, x])
+    by_kernel, by_x = grad((y * dy).sum(), [kernel, x])
     return {"y": y, "by kernel": by_kernel, "by x": by_x}
 
 
-def _attention_passes(tensors: Mapping[str, Tensor]) -> Graph:
+def _attention_passes(queries: Tensor, keys: Tensor, values: Tensor, dy: Tensor) -> Graph:
     """Plain, and with a mask that is also causal, under which the kernels skip steps."""
-    queries, keys, values = inputs = [tensors[name] for name in ("queries", "keys", "values")]
-    seen = iota(keys.shape[1]) % 3 > 0
-    outputs = attention(queries, keys, values), attention(queries, keys, values, seen, causal=True)
-    results = [result for y in outputs for result in (y, *grad((y * tensors["dy"]).sum(), inputs))]
+    inputs = [queries, keys, values]
+    mask = iota(keys.shape[1]) % 3 > 0
+    outputs = attention(queries, keys, values), attention(queries, keys, values, mask, causal=True)
+    results = [result for y in outputs for result in (y, *grad((y * dy).sum(), inputs))]
     return {f"result {number}": result for number, result in enumerate(results)}
 
 
@@ -60,36 +53,23 @@ def _like(schedule: Schedule, problem: Problem) -> Schedule:
     return next(PatchTiles.shapes(problem.product, problem.target)) if summed else schedule
 
 
-def _run(
-    device: OpenCLDevice,
-    function: Callable[[Mapping[str, Tensor]], Graph],
-    arrays: Mapping[str, Array],
-    half: DType,
-    target: Target,
-    schedule: Schedule | None = None,
-) -> list[Array]:
-    state = device.state()
-    state.update({name: array.astype(np.float32) for name, array in arrays.items()})
-    graph = mix_precision(merge_duplicates(function(state.tensors)), half)
-    for name, tensor in graph.items():
-        state.declare(name, tensor.shape)
-    problems = make_plan(graph, target).problems if schedule else {}
-    choices = {key: _like(schedule, problem) for key, problem in problems.items() if schedule}
-    plan = make_plan(graph, target, choices)
-    assert not choices or plan.schedules == choices, "the check would not run the schedule"
-    with driver_errors(device.name):
-        LaunchList(plan, state)()
-    return [state[name] for name in graph]
+def _with_schedule(check: Check, target: Target, schedule: Schedule) -> Check:
+    problems = make_plan(check.graph, target).problems
+    choices = {key: _like(schedule, problem) for key, problem in problems.items()}
+    assert all(problems[key].allows(each) for key, each in choices.items()), "the schedule would not run"
+    return replace(check, schedules=choices)
 
 
-def _convolve(device: OpenCLDevice, half: DType, target: Target, schedule: Schedule | None) -> list[Array]:
-    # Small integers have exact products and sums, so every schedule must give the same bits.
-    random = np.random.default_rng(0)
-    arrays = {name: random.integers(-4, 5, shape) for name, shape in _SHAPES.items()}
-    return _run(device, _convolution_passes, arrays, half, target, schedule)
+def _passes(check: Check, device: DeviceContext, target: Target, expected: Mapping[str, Array]) -> bool:
+    try:
+        check.run(device.limited(**vars(target)), expected)
+    except RunError as error:
+        warnings.warn(f"{device.name}: {check.name} is not used, since {error}", stacklevel=3)
+        return False
+    return True
 
 
-def _steps(device: OpenCLDevice) -> list[Step]:
+def _steps(device: DeviceContext) -> list[Step]:
     """Each builds on the one before."""
     arch = nvidia_arch(device.cl_device)
     if arch < 80:
@@ -107,7 +87,7 @@ def _steps(device: OpenCLDevice) -> list[Step]:
     return steps
 
 
-def checked_target(device: OpenCLDevice, half: DType) -> Target:
+def checked_target(device: DeviceContext, half: DType) -> Target:
     """The most capable target that works for this 16-bit type. A pass stands until the engine changes."""
     target, steps = device.target, _steps(device)
     if not steps:
@@ -115,20 +95,19 @@ def checked_target(device: OpenCLDevice, half: DType) -> Target:
     key = repr((half, steps, engine_digest()))
     if device.cache.get(key):
         return steps[-1][0]
-    expected = _convolve(device, half, target, None)
+    shapes = convolution_shapes((3, 8, 8), 64, 64)
+    graph = traced(_convolution_passes, shapes, _AMP[half])
+    check = Check("a faster schedule", graph, shapes, tolerance=0, schedules={}, integers=True)
+    expected = check.outputs(device.limited())
     for faster, schedule in steps:
-        try:
-            if not all(map(np.array_equal, _convolve(device, half, faster, schedule), expected)):
-                raise RunError("its results are wrong")
-        except RunError as error:
-            warnings.warn(f"{device.name}: a faster schedule is not used, since {error}", stacklevel=2)
+        if not _passes(_with_schedule(check, faster, schedule), device, faster, expected):
             return target
         target = faster
     device.cache.put(key, b"passed")
     return target
 
 
-def with_attention(device: OpenCLDevice, half: DType, target: Target) -> Target:
+def with_attention(device: DeviceContext, half: DType, target: Target) -> Target:
     """The target with fused attention, if that agrees with attention as separate products."""
     if not target.nvidia_arch:
         return target
@@ -136,15 +115,10 @@ def with_attention(device: OpenCLDevice, half: DType, target: Target) -> Target:
     key = repr((half, fused, engine_digest()))
     if device.cache.get(key):
         return fused
-    random = np.random.default_rng(0)
-    arrays = {name: random.normal(size=(2, 75, 2, 24)) for name in ("queries", "keys", "values", "dy")}
-    try:
-        results = (_run(device, _attention_passes, arrays, half, each) for each in (fused, target))
-        for found, wanted in zip(*results, strict=True):
-            if not np.linalg.norm(found - wanted) < 0.02 * np.linalg.norm(wanted):
-                raise RunError("its results are wrong")
-    except RunError as error:
-        warnings.warn(f"{device.name}: fused attention is not used, since {error}", stacklevel=2)
+    shapes = attention_shapes((2, 2), 75, 75, (24, 24))
+    graph = traced(_attention_passes, shapes, _AMP[half])
+    check = Check("fused attention", graph, shapes, tolerance=0.02, schedules={})
+    if not _passes(check, device, fused, check.outputs(device.limited(**vars(target)))):
         return target
     device.cache.put(key, b"passed")
     return fused

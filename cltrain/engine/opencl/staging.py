@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from cltrain.engine.backend import Staging
+from cltrain.engine.backend import Staging, State
 from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.opencl.context import DeviceContext
 from cltrain.engine.opencl.failures import driver_errors
-
-if TYPE_CHECKING:
-    from cltrain.engine.opencl.device import OpenCLState
 
 
 def pinned_bytes(queue: Any, size: int) -> Array:
@@ -27,9 +25,9 @@ def pinned_bytes(queue: Any, size: int) -> Array:
 class OpenCLStaging(Staging):
     """Has buffers of its own: writing any part of one that another queue reads is undefined."""
 
-    def __init__(self, state: OpenCLState, names: Sequence[str]):
+    def __init__(self, state: State, device: DeviceContext, arrays: Mapping[str, Any], names: Sequence[str]):
         super().__init__(state)
-        self._device, self._destinations = state.device, state.buffers
+        self._device, self._destinations = device, arrays
         with driver_errors(self._device.name):
             self._queue = cl.CommandQueue(self._device.context)
             self._buffers = {name: self._device.allocate(state.tensors[name].nbytes) for name in names}

@@ -17,7 +17,7 @@ from cltrain.engine.graph.dtypes import HALVES, Array
 from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import Graph, topological, with_inputs
 from cltrain.engine.kernels.choice import Problem
-from cltrain.engine.kernels.schedules import Schedule
+from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.kernels.views import OPERAND_VIEWS
 from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.engine.opencl.drivers import find_devices, index_of

@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from cltrain.engine.kernels.choice import Choices
-from cltrain.engine.kernels.schedules import SCHEDULES, Schedule
+from cltrain.engine.kernels.choice import SCHEDULES, Choices
+from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.opencl.cache import DeviceCache
 
 _KEY = "tuned schedules"
@@ -19,7 +19,7 @@ def from_entries(entries: dict[str, dict[str, Any]]) -> dict[str, Schedule]:
     copies = {key: dict(fields) for key, fields in entries.items()}
     try:
         return {key: SCHEDULES[fields.pop("template")](**fields) for key, fields in copies.items()}
-    except (KeyError, TypeError):  # Written by a release with other schedules.
+    except (KeyError, TypeError):  # A checkpoint may name schedules that this release lacks.
         return {}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.traversal import Graph
 from cltrain.engine.kernels.choice import Problem
-from cltrain.engine.kernels.schedules import Schedule
+from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.engine.opencl.trials import Trial, build_trial, right_fingerprint, run_trials, trial_graph
 
@@ -18,7 +18,7 @@ WORTHWHILE = 0.97
 
 
 @dataclass(frozen=True)
-class Finding:
+class TuningResult:
     problem: Problem
     winner: Schedule | None
     """None if no candidate ran and was right."""
@@ -50,7 +50,7 @@ def tune(
     candidates: int,
     timeout: float,
     build: Callable[..., Any] = build_trial,
-) -> Iterator[Finding]:
+) -> Iterator[TuningResult]:
     graphs = [trial_graph(problem) for problem in problems]
     shortlists = [_shortlist(problem, candidates) for problem in problems]
     trials = [
@@ -73,6 +73,6 @@ def tune(
                 seconds, key=lambda s: seconds[s] * (WORTHWHILE if s == default else 1), default=None
             )
             took = seconds[winner] if winner else None
-            yield Finding(
+            yield TuningResult(
                 problem, winner, seconds.get(default), took, len(shortlist), len(shortlist) - len(seconds)
             )

@@ -26,7 +26,7 @@ CASES = {
 
 
 def case(name, attend=attention):
-    queries, keys, key_width, value_width, ruled = CASES[name]
+    queries, keys, key_width, value_width, masked = CASES[name]
     arrays = normal_arrays(
         q=(2, queries, 3, key_width),
         k=(2, keys, 3, key_width),
@@ -36,11 +36,11 @@ def case(name, attend=attention):
     )
 
     def function(t):
-        seen = kept = None
-        if ruled:  # The first query sees nothing.
-            seen = (t["padding"] > -1) & (e.iota(keys) < 2 * e.iota(queries)[:, None])
-            kept = e.where(uniform((2, 3, queries, keys), [7]) >= 0.2, 1.25, 0.0)
-        y = attend(t["q"], t["k"], t["v"].permute(0, 3, 2, 1), seen, kept, "causal" in name)
+        mask = dropout = None
+        if masked:  # The first query sees nothing.
+            mask = (t["padding"] > -1) & (e.iota(keys) < 2 * e.iota(queries)[:, None])
+            dropout = e.where(uniform((2, 3, queries, keys), [7]) >= 0.2, 1.25, 0.0)
+        y = attend(t["q"], t["k"], t["v"].permute(0, 3, 2, 1), mask, dropout, "causal" in name)
         gradients = e.grad((y * t["dy"]).sum(), [t["q"], t["k"], t["v"]])
         return dict(zip(["y", "dq", "dk", "dv"], [y, *gradients], strict=True))
 
@@ -51,11 +51,11 @@ def traced(function, arrays):
     return function({name: placeholder(name, array.shape) for name, array in arrays.items()})
 
 
-def by_the_book(q, k, v, seen, kept, causal):
+def by_the_book(q, k, v, mask, dropout, causal):
     scores = q.permute(0, 2, 1, 3) @ k.permute(0, 2, 3, 1) / q.shape[3] ** 0.5
-    weights = e.exp(scores) if seen is None else e.where(seen, e.exp(scores), 0.0)
+    weights = e.exp(scores) if mask is None else e.where(mask, e.exp(scores), 0.0)
     weights = weights * e.constant(np.tri(*scores.shape[2:], dtype=np.float32)) if causal else weights
-    weights = weights / (weights.sum(3, keepdims=True) + 1e-30) * (1.0 if kept is None else kept)
+    weights = weights / (weights.sum(3, keepdims=True) + 1e-30) * (1.0 if dropout is None else dropout)
     return (weights @ v.permute(0, 2, 1, 3)).permute(0, 2, 1, 3)
 
 

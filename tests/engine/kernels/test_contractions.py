@@ -6,7 +6,8 @@ import pytest
 import cltrain.engine as e
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
-from cltrain.engine.kernels.schedules import PatchTiles, WarpgroupTiles, WinogradTiles
+from cltrain.engine.kernels.cpu.schedules import WinogradTiles
+from cltrain.engine.kernels.nvidia.schedules import PatchTiles, WarpgroupTiles
 from cltrain.engine.tracing import with_precision
 from tests.engine.bench_plans import H100
 from tests.engine.compare import check, normal_arrays, on_target

@@ -4,10 +4,10 @@ import pytest
 import cltrain.engine as e
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
-from cltrain.engine.kernels.schedules import LocalTiles
+from cltrain.engine.kernels.portable.schedules import LocalTiles
 from cltrain.engine.opencl import plan_cache, self_check
+from cltrain.engine.opencl.builder import prebuild
 from cltrain.engine.opencl.device import OpenCLDevice
-from cltrain.engine.opencl.prebuild import prebuild
 from cltrain.engine.opencl.tuned import write_tuned
 from cltrain.engine.opencl.tuner import problems_of
 from tests.engine.compare import check, normal_arrays
@@ -61,7 +61,7 @@ def test_a_fast_target_is_used_only_if_it_matches(reopen, monkeypatch, recwarn, 
 
         monkeypatch.setattr(device.builder, "_build", faulty)
     assert device.half_target("bfloat16") == (device.target if wrong else faster)
-    assert any("results are wrong" in str(warning.message) for warning in recwarn) == wrong
+    assert any("is wrong by" in str(warning.message) for warning in recwarn) == wrong
 
 
 @pytest.mark.parametrize("wrong", [False, True])
@@ -76,7 +76,7 @@ def test_fused_attention_is_used_only_if_its_causal_form_matches(reopen, monkeyp
             device.builder, "_build", lambda text: build(text.replace("own_block + 1,", "1,"))
         )
     assert self_check.with_attention(device, "bfloat16", target).fused_attention != wrong
-    assert any("results are wrong" in str(warning.message) for warning in recwarn) == wrong
+    assert any("is wrong by" in str(warning.message) for warning in recwarn) == wrong
 
 
 def test_programs_share_a_state_and_run_in_order(device):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import cltrain.engine as e
-from cltrain.engine.checkup.checks import checks_for
+from cltrain.engine.opencl.checks import checks_for
 from cltrain.errors import InputError, RunError
 from tests.conftest import skip_outside_ci
 from tests.engine.kernels.test_oclgrind import OWN_ARENAS

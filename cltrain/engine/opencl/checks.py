@@ -1,20 +1,24 @@
-"""Holds every kernel family, and every schedule that a device would use, to NumPy's float64 results."""
+"""Checks of a device's kernels: `devices --test` runs one for every kernel family and every schedule."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-import cltrain.engine as e
 from cltrain.engine.backend import Amp
 from cltrain.engine.compiler.plan import make_plan
+from cltrain.engine.graph import ops
 from cltrain.engine.graph.attention import attention
+from cltrain.engine.graph.composites import moments, softmax
 from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.engine.graph.gradients import grad
+from cltrain.engine.graph.random import uniform
+from cltrain.engine.graph.spatial import avg_pool, conv2d, max_pool
 from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import Graph
 from cltrain.engine.kernels.choice import Choices
-from cltrain.engine.kernels.schedules import PatchTiles
-from cltrain.engine.opencl.device import OpenCLDevice
+from cltrain.engine.kernels.nvidia.schedules import PatchTiles
+from cltrain.engine.opencl.context import DeviceContext
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.engine.tracing import with_precision
 from cltrain.errors import RunError
@@ -32,12 +36,20 @@ class Check:
     shapes: Mapping[str, Shape]
     tolerance: float
     schedules: Choices
+    integers: bool = False
+    """Small integers have exact products and sums, so that every schedule must give the same bits."""
 
-    def run(self, device: OpenCLDevice) -> float:
-        """The largest error of any result. Raises RunError if that is too large, or if two runs differ."""
-        random, state = np.random.default_rng(0), device.with_schedules(self.schedules).state()
-        arrays = {name: random.normal(size=shape).astype(np.float32) for name, shape in self.shapes.items()}
-        state.update(arrays)
+    def inputs(self) -> dict[str, Array]:
+        random = np.random.default_rng(0)
+        return {
+            name: (random.integers(-4, 5, shape) if self.integers else random.normal(size=shape)).astype("f4")
+            for name, shape in self.shapes.items()
+        }
+
+    def outputs(self, device: DeviceContext) -> dict[str, Array]:
+        """Raises RunError if two runs differ."""
+        state = device.with_schedules(self.schedules).state()
+        state.update(self.inputs())
         for name, tensor in self.graph.items():
             state.declare(name, tensor.shape)
         program, runs = state.compile(self.graph), []
@@ -45,13 +57,18 @@ class Check:
             state.update({name: np.full(x.shape, np.nan, np.float32) for name, x in self.graph.items()})
             program()
             runs.append({name: state[name] for name in self.graph})
-        worst = 0.0
-        for name, wanted in evaluate(self.graph, arrays, np.float64).items():
-            error = _relative_error(runs[0][name], wanted)
+        for name in self.graph:
+            if not np.array_equal(runs[0][name], runs[1][name], equal_nan=True):
+                raise RunError(f"'{name}' differs between two runs")
+        return runs[0]
+
+    def run(self, device: DeviceContext, expected: Mapping[str, Array] | None = None) -> float:
+        """The largest error of any output, by default against NumPy in float64. Too large a one raises."""
+        found, worst = self.outputs(device), 0.0
+        for name, wanted in (expected or evaluate(self.graph, self.inputs(), np.float64)).items():
+            error = _relative_error(found[name], wanted)
             if not error <= self.tolerance:
                 raise RunError(f"'{name}' is wrong by {error:.1e}, where {self.tolerance:.0e} is allowed")
-            if not np.array_equal(runs[0][name], runs[1][name]):
-                raise RunError(f"'{name}' differs between two runs")
             worst = max(worst, error)
         return worst
 
@@ -61,22 +78,23 @@ def _relative_error(found: Array, wanted: Array) -> float:
 
 
 def _map(x: Tensor, y: Tensor) -> Graph:
-    smooth = e.tanh(x) * e.exp(y) + e.sqrt(x * x + 1) - e.log1p(y * y) * e.sin(x) + e.erf(x) / (2 + e.cos(y))
-    picked = e.gather(e.where(x > y, x, e.floor(y)), e.iota(9) * 5 % 7)
-    return {"functions": smooth, "gathered": picked, "joined": e.concat([x, y[::-1]], 1)}
+    smooth = ops.tanh(x) * ops.exp(y) + ops.sqrt(x * x + 1) - ops.log1p(y * y) * ops.sin(x)
+    smooth += ops.erf(x) / (2 + ops.cos(y))
+    picked = ops.gather(ops.where(x > y, x, ops.floor(y)), ops.iota(9) * 5 % 7)
+    return {"functions": smooth, "gathered": picked, "joined": ops.concat([x, y[::-1]], 1)}
 
 
 def _reduce(rows: Tensor, long: Tensor) -> Graph:
-    return {"softmax": e.softmax(rows), "maximum": rows.max(0), "variance": e.moments(long, 0)[1]}
+    return {"softmax": softmax(rows), "maximum": rows.max(0), "variance": moments(long, 0)[1]}
 
 
 def _window(x: Tensor) -> Graph:
-    pooled = e.max_pool(x, (3, 3), (2, 2), _SAME) + e.avg_pool(x, (2, 2), (2, 2))
-    return {"pooled": pooled, "by x": e.grad((pooled * pooled).sum(), [x])[0]}
+    pooled = max_pool(x, (3, 3), (2, 2), _SAME) + avg_pool(x, (2, 2), (2, 2))
+    return {"pooled": pooled, "by x": grad((pooled * pooled).sum(), [x])[0]}
 
 
 def _scatter(rows: Tensor) -> Graph:
-    return {"sums": e.scatter_add(rows, e.iota(rows.shape[0]) * 7 % 11, 13)}
+    return {"sums": ops.scatter_add(rows, ops.iota(rows.shape[0]) * 7 % 11, 13)}
 
 
 def _matmul(a: Tensor, b: Tensor) -> Graph:
@@ -84,41 +102,41 @@ def _matmul(a: Tensor, b: Tensor) -> Graph:
 
 
 def _convolution(x: Tensor, kernel: Tensor, dy: Tensor) -> Graph:
-    y = e.conv2d(x, kernel, padding=_SAME)
-    by_x, by_kernel = e.grad((y * dy).sum(), [x, kernel])
-    return {"y": y, "variance": e.moments(y, (0, 1, 2))[1], "by x": by_x, "by kernel": by_kernel}
+    y = conv2d(x, kernel, padding=_SAME)
+    by_x, by_kernel = grad((y * dy).sum(), [x, kernel])
+    return {"y": y, "variance": moments(y, (0, 1, 2))[1], "by x": by_x, "by kernel": by_kernel}
 
 
 def _depthwise(x: Tensor, kernel: Tensor, dy: Tensor) -> Graph:
-    y = e.conv2d(x, kernel, (1, 2), _SAME, groups=x.shape[-1])
-    by_x, by_kernel = e.grad((y * dy).sum(), [x, kernel])
-    sums = {"variance": e.moments(y, (0, 1, 2))[1], "sum of by x": by_x.sum((0, 1, 2))}
+    y = conv2d(x, kernel, (1, 2), _SAME, groups=x.shape[-1])
+    by_x, by_kernel = grad((y * dy).sum(), [x, kernel])
+    sums = {"variance": moments(y, (0, 1, 2))[1], "sum of by x": by_x.sum((0, 1, 2))}
     return {"y": y, "by x": by_x, "by kernel": by_kernel, **sums}
 
 
-def _with_gradients(y: Tensor, dy: Tensor, operands: list[Tensor]) -> Graph:
-    by_queries, by_keys, by_values = e.grad((y * dy).sum(), operands)
+def with_gradients(y: Tensor, dy: Tensor, operands: list[Tensor]) -> Graph:
+    by_queries, by_keys, by_values = grad((y * dy).sum(), operands)
     return {"y": y, "by queries": by_queries, "by keys": by_keys, "by values": by_values}
 
 
 def _attention(queries: Tensor, keys: Tensor, values: Tensor, dy: Tensor) -> Graph:
-    seen = e.iota(keys.shape[1]) < 2 * e.iota(queries.shape[1])[:, None]  # The first query sees nothing.
-    kept = e.where(e.uniform(seen.shape, [7]) >= 0.2, 1.25, 0.0)
-    return _with_gradients(attention(queries, keys, values, seen, kept), dy, [queries, keys, values])
+    mask = ops.iota(keys.shape[1]) < 2 * ops.iota(queries.shape[1])[:, None]  # The first query sees nothing.
+    dropout = ops.where(uniform(mask.shape, [7]) >= 0.2, 1.25, 0.0)
+    return with_gradients(attention(queries, keys, values, mask, dropout), dy, [queries, keys, values])
 
 
 def _causal_attention(queries: Tensor, keys: Tensor, values: Tensor, dy: Tensor) -> Graph:
-    return _with_gradients(attention(queries, keys, values, causal=True), dy, [queries, keys, values])
+    return with_gradients(attention(queries, keys, values, causal=True), dy, [queries, keys, values])
 
 
-def _traced(function: Callable[..., Graph], shapes: Mapping[str, Shape], amp: Amp) -> Graph:
+def traced(function: Callable[..., Graph], shapes: Mapping[str, Shape], amp: Amp) -> Graph:
     return with_precision(function(**{name: placeholder(name, shape) for name, shape in shapes.items()}), amp)
 
 
 def _with_each_schedule(
-    device: OpenCLDevice, function: Callable[..., Graph], shapes: Mapping[str, Shape], amp: Amp
+    device: DeviceContext, function: Callable[..., Graph], shapes: Mapping[str, Shape], amp: Amp
 ) -> Iterator[Check]:
-    graph = _traced(function, shapes, amp)
+    graph = traced(function, shapes, amp)
     by_template: dict[str, dict] = {}
     for key, problem in make_plan(graph, device.target_for(graph)).problems.items():
         for schedule in problem.candidates():
@@ -128,29 +146,29 @@ def _with_each_schedule(
         yield Check(name, graph, shapes, TOLERANCE[amp], schedules)
 
 
-def _convolution_shapes(image: Shape, given: int, made: int) -> dict[str, Shape]:
+def convolution_shapes(image: Shape, given: int, made: int) -> dict[str, Shape]:
     return {"x": (*image, given), "kernel": (3, 3, given, made), "dy": (*image, made)}
 
 
-def _attention_shapes(groups: Shape, queries: int, keys: int, widths: Shape) -> dict[str, Shape]:
+def attention_shapes(groups: Shape, queries: int, keys: int, widths: Shape) -> dict[str, Shape]:
     """`groups` are samples and heads, and `widths` those of keys and values."""
     sizes = {"queries": (queries, 0), "keys": (keys, 0), "values": (keys, 1), "dy": (queries, 1)}
     return {name: (groups[0], length, groups[1], widths[which]) for name, (length, which) in sizes.items()}
 
 
-def _on_tensor_cores(device: OpenCLDevice, amp: Amp) -> Iterator[Check]:
-    yield from _with_each_schedule(device, _convolution, _convolution_shapes((1, 4, 6), 64, 72), amp)
-    in_blocks = _with_each_schedule(device, _convolution, _convolution_shapes((3, 8, 24), 128, 64), amp)
+def _on_tensor_cores(device: DeviceContext, amp: Amp) -> Iterator[Check]:
+    yield from _with_each_schedule(device, _convolution, convolution_shapes((1, 4, 6), 64, 72), amp)
+    in_blocks = _with_each_schedule(device, _convolution, convolution_shapes((3, 8, 24), 128, 64), amp)
     yield from (check for check in in_blocks if PatchTiles.template in check.name)
-    shapes = _attention_shapes((2, 3), 70, 101, (24, 40))
+    shapes = attention_shapes((2, 3), 70, 101, (24, 40))
     for name, function in {"masked": _attention, "causal": _causal_attention}.items():
-        graph = _traced(function, shapes, amp)
+        graph = traced(function, shapes, amp)
         if device.target_for(graph).fused_attention:
             # The reference rounds the scores to 16 bits, and these kernels do not.
             yield Check(f"attention, {name}, {_TYPE_NAMES[amp]}", graph, shapes, 2 * TOLERANCE[amp], {})
 
 
-def checks_for(device: OpenCLDevice) -> Iterator[Check]:
+def checks_for(device: DeviceContext) -> Iterator[Check]:
     """Small enough for a simulator, and with sizes that leave tiles and groups partly empty."""
     families: dict[Callable[..., Graph], dict[str, Shape]] = {
         _map: {"x": (7, 48), "y": (7, 48)},
@@ -159,16 +177,16 @@ def checks_for(device: OpenCLDevice) -> Iterator[Check]:
         _scatter: {"rows": (8300, 3)},
     }
     if device.target.kind == "cpu":
-        families[_attention] = _attention_shapes((1, 2), 70, 101, (12, 8))
+        families[_attention] = attention_shapes((1, 2), 70, 101, (12, 8))
     for function, shapes in families.items():
-        yield Check(function.__name__.lstrip("_"), _traced(function, shapes, "off"), shapes, 2e-5, {})
+        yield Check(function.__name__.lstrip("_"), traced(function, shapes, "off"), shapes, 2e-5, {})
     yield from _with_each_schedule(device, _matmul, {"a": (19, 67), "b": (67, 13)}, "off")
     depthwise: dict[str, Shape] = {"x": (2, 7, 11, 12), "kernel": (3, 3, 1, 12), "dy": (2, 7, 6, 12)}
     for amp in TOLERANCE:
         if amp != "off" and device.half_target("bfloat16" if amp == "bf16" else "float16").nvidia_arch:
             yield from _on_tensor_cores(device, amp)
         else:
-            shapes = _convolution_shapes((1, 4, 6), *((32, 32) if amp == "off" else (8, 12)))
+            shapes = convolution_shapes((1, 4, 6), *((32, 32) if amp == "off" else (8, 12)))
             yield from _with_each_schedule(device, _convolution, shapes, amp)
         if amp == "off" or (amp == "bf16" and device.target.kind == "gpu"):  # Slow to compile for a CPU.
             yield from _with_each_schedule(device, _depthwise, depthwise, amp)

@@ -1,4 +1,4 @@
-"""Runs a device's checkup in another process, since a faulty driver may crash or hang."""
+"""Runs the checks of `devices --test` in another process, since a faulty driver may crash or hang."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
-from cltrain.engine.checkup.checks import checks_for
+from cltrain.engine.opencl.checks import checks_for
 from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.engine.opencl.drivers import find_devices
 from cltrain.errors import CltrainError
@@ -18,18 +18,18 @@ _MARK = "cltrain-checkup:"  # Drivers print too.
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     name: str
     error: float | None = None
     fault: str | None = None
 
 
-def examine(device_index: int) -> list[Outcome]:
+def run_checkup(device_index: int) -> list[CheckResult]:
     """After a crash, a new process goes on with the next check."""
-    outcomes: list[Outcome] = []
+    results: list[CheckResult] = []
     while True:
         try:
-            command = _command(device_index, len(outcomes))
+            command = _command(device_index, len(results))
             done = subprocess.run(command, capture_output=True, timeout=TIMEOUT_SECONDS)
             output, errors, status = done.stdout, done.stderr, done.returncode
         except subprocess.TimeoutExpired as late:
@@ -39,15 +39,15 @@ def examine(device_index: int) -> list[Outcome]:
             message = json.loads(line.partition(_MARK)[2] or "{}")
             running, finished = message.get("begins", running), finished or "finished" in message
             if "name" in message:
-                outcomes.append(Outcome(**message))
+                results.append(CheckResult(**message))
                 running = _START
         if finished and status == 0:
-            return outcomes
+            return results
         fault = f"no answer in {TIMEOUT_SECONDS} s" if status is None else f"crashed with status {status}"
         last_words = errors.decode(errors="replace").strip().splitlines()[-3:]
-        outcomes.append(Outcome("exit" if finished else running, fault="; ".join([fault, *last_words])))
+        results.append(CheckResult("exit" if finished else running, fault="; ".join([fault, *last_words])))
         if status is None or running == _START:
-            return outcomes
+            return results
 
 
 def _command(device_index: int, first: int) -> list[str]:
@@ -64,13 +64,13 @@ def _tell(**message: Any) -> None:
 def _main(device_index: int, first: int) -> None:
     found = find_devices()[device_index]
     if found.fault:
-        _tell(**asdict(Outcome(_START, fault=found.fault)))
+        _tell(**asdict(CheckResult(_START, fault=found.fault)))
     else:
         device = OpenCLDevice(found.cl_device)
         for check in islice(checks_for(device), first, None):
             _tell(begins=check.name)
             try:
-                _tell(**asdict(Outcome(check.name, check.run(device))))
+                _tell(**asdict(CheckResult(check.name, check.run(device))))
             except CltrainError as error:
-                _tell(**asdict(Outcome(check.name, fault=str(error))))
+                _tell(**asdict(CheckResult(check.name, fault=str(error))))
     _tell(finished=True)

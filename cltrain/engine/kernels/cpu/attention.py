@@ -1,14 +1,14 @@
 """Attention on a CPU driver, in float32: the output, or all three gradients.
 
-The inputs are those of attention_kernel.py, but end in CPU_STATISTICS. The gradients' kernel makes the
-queries' gradient, and as further results (parts, *shape) of the keys' and the values', still to be summed.
+The inputs are those of nvidia/attention.py, but end in CPU_STATISTICS. The gradients' kernel makes the
+queries' gradient, and as extra outputs (parts, *shape) of the keys' and the values', still to be summed.
 """
 
 import math
 from dataclasses import dataclass
 
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.engine.kernels.attention_kernel import FEWEST_KEYS, attention_body, further_results
+from cltrain.engine.kernels.attention import FEWEST_KEYS, attention_body, extra_outputs
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.expression import Expression
 from cltrain.engine.kernels.index import Bound, lanes, ravel, variable, within
@@ -127,7 +127,7 @@ def _rules(function: Function, rules: tuple[Tensor, ...], tiling: CpuTiling) -> 
 
 def generate_cpu_attention(kernel: Kernel, target: Target) -> Body:
     node, function = kernel.roots[0], Function(kernel, target)
-    makes, operands, further = node.attrs["makes"], operands_of(node), further_results(kernel)
+    makes, operands, extra = node.attrs["makes"], operands_of(node), extra_outputs(kernel)
     _, queries, heads, key_width = operands[0].shape
     tiling = CpuTiling.of(operands[0], target)
     named = dict(zip(("queries", "keys", "values", "gradient"), operands, strict=False))
@@ -135,14 +135,14 @@ def generate_cpu_attention(kernel: Kernel, target: Target) -> Body:
     if makes == "output":
         groups, products = ceil_div(queries, tiling.queries), (1, 1)
     else:
-        results = {"by_queries": node, "by_keys": further.get("keys"), "by_values": further.get("values")}
+        results = {"by_queries": node, "by_keys": extra.get("keys"), "by_values": extra.get("values")}
         groups, products = gradient_parts(operands[0], operands[1], operands[2], target), (3, 2)
     named |= {name: x for name, x in results.items() if x is not None and x in kernel.writes}
     code = render(
         f"cpu_attention_{makes}",
         **dict.fromkeys(results) | {name: _Matrix(function, x, tiling) for name, x in named.items()},
         **_rules(function, node.inputs[len(operands) :], tiling),
-        saved={name: function.pointer(further[name]) for name in CPU_STATISTICS if name in further},
+        saved={name: function.pointer(extra[name]) for name in CPU_STATISTICS if name in extra},
         causal=node.attrs["causal"],
         target=target,
         tiling=tiling,

@@ -1,13 +1,14 @@
 """Attention on tensor cores: the output, the queries' gradient, or the keys' and values' gradients.
 
-Inputs: queries, keys, values, [the output's gradient,] which scores are seen, the weights' factors,
-[the mean of the weights' gradients, `log_totals`]. The last is a further result of the output's kernel: the
-base-2 logarithm of each softmax's denominator. The keys' kernel has `values` as a further result.
+Inputs: queries, keys, values, [the output's gradient,] the mask, the dropout factors,
+[the mean of the weights' gradients, `log_totals`]. The last is an extra output of the output's kernel: the
+base-2 logarithm of each softmax's denominator. The keys' kernel has `values` as an extra output.
 """
 
 from dataclasses import dataclass, replace
 
 from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.kernels.attention import FEWEST_KEYS, attention_body, extra_outputs
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.expression import Expression
 from cltrain.engine.kernels.index import Bound, Index, Mask, lanes, ravel, variable, within
@@ -17,8 +18,6 @@ from cltrain.engine.kernels.syntax import Value
 from cltrain.engine.kernels.target import Target, ceil_div
 from cltrain.engine.kernels.views import behind_views, index_behind_views
 
-# Below this the scores are too few to matter.
-FEWEST_KEYS = 32
 GROUP_SIZE = 128
 LINES = 64
 """As in the template: a group's own rows, 16 for each warp, and the streamed lines of one stage."""
@@ -30,7 +29,7 @@ class Tiling:
     makes: str
     widths: tuple[int, int]
     """Of keys and values."""
-    ruled: bool = False
+    masked: bool = False
     """Whether scores are masked or dropped, which takes registers."""
 
     @property
@@ -41,7 +40,7 @@ class Tiling:
     @property
     def resident(self) -> int:
         """The groups whose registers fit a compute unit."""
-        return 2 if max(self.widths) > 64 else 4 if self.makes == "output" and not self.ruled else 3
+        return 2 if max(self.widths) > 64 else 4 if self.makes == "output" and not self.masked else 3
 
     @property
     def own_stride(self) -> int:
@@ -64,29 +63,6 @@ def suits(composite: Tensor, target: Target) -> bool:
     in_registers = all(width % 8 == 0 and width <= 128 for width in widths)
     fits = Tiling("keys", widths).local_bytes <= target.local_bytes
     return in_registers and keys.shape[1] >= FEWEST_KEYS and fits
-
-
-def further_results(kernel: Kernel) -> dict[str, Tensor]:
-    return {root.attrs["of"]: root for root in kernel.writes if root.op == "further_result"}
-
-
-def attention_body(
-    function: Function, code: str, groups_per_head: int, group_size: int, products: tuple[int, int]
-) -> Body:
-    """`products` counts the matrix products that are as wide as the keys, and as the values."""
-    node = function.kernel.roots[0]
-    makes, operands = node.attrs["makes"], operands_of(node)
-    (samples, queries, heads, key_width), (_, keys, _, value_width) = operands[0].shape, operands[2].shape
-    return Body(
-        "attention",
-        f"for the {makes}; {samples} x {heads} heads, {queries} queries, {keys} keys of width {key_width}.",
-        code,
-        function.parameters,
-        function.helpers,
-        groups=samples * heads * groups_per_head,
-        group_size=group_size,
-        flops=2 * samples * heads * queries * keys * (products[0] * key_width + products[1] * value_width),
-    )
 
 
 def _position(name: str, length: int, bounds: list[Bound]) -> Index:
@@ -152,10 +128,10 @@ def _score_rules(function: Function, rules: tuple[Tensor, ...]) -> dict[str, Exp
 def generate_attention(kernel: Kernel, target: Target) -> Body:
     node, function = kernel.roots[0], Function(kernel, target)
     makes, operands = node.attrs["makes"], operands_of(node)
-    second = next(iter(further_results(kernel).values()), None)
+    second = next(iter(extra_outputs(kernel).values()), None)
     (heads, key_width), value_width = operands[0].shape[2:], operands[2].shape[3]
     rules, own_blocks = node.inputs[len(operands) :], ceil_div(node.shape[1], LINES)
-    tiling = Tiling(makes, (key_width, value_width), ruled=any(rule.op != "full" for rule in rules[:2]))
+    tiling = Tiling(makes, (key_width, value_width), masked=any(rule.op != "full" for rule in rules[:2]))
     named = dict(zip(("queries", "keys", "values", "gradient"), operands, strict=False))
     named |= {"result": node, **({"second": second} if second is not None and makes == "keys" else {})}
     code = render(

@@ -7,7 +7,7 @@ from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.epilogue import Epilogue
 from cltrain.engine.kernels.expression import Expression
 from cltrain.engine.kernels.index import ZERO, Bound, Index, lanes, variable
-from cltrain.engine.kernels.schedules import DepthwiseTiles
+from cltrain.engine.kernels.portable.schedules import DepthwiseTiles
 
 
 def _multiply(function: Function, node: Tensor, first_pixel: Index, pixels: int) -> Expression:

@@ -14,7 +14,7 @@ from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.expression import COMBINE, Expression, widest
 from cltrain.engine.kernels.index import lanes, variable
 from cltrain.engine.kernels.kernel import Body, Kernel, needs_loop
-from cltrain.engine.kernels.map_kernel import vector_limit
+from cltrain.engine.kernels.portable.map import vector_limit
 from cltrain.engine.kernels.rendering import render
 from cltrain.engine.kernels.syntax import Value, literal, register_type
 from cltrain.engine.kernels.target import Target, ceil_div, floor_power_of_two

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,20 +13,18 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph
+from cltrain.engine.opencl.context import DeviceContext
 from cltrain.engine.opencl.plan_cache import fitting_plan
 
-if TYPE_CHECKING:
-    from cltrain.engine.opencl.device import OpenCLDevice
 
-
-class Rehearsal(Device):
-    def __init__(self, real: OpenCLDevice):
+class DryRun(Device):
+    def __init__(self, real: DeviceContext):
         self.real = real
         self.name, self.kind, self.memory_bytes = real.name, real.kind, real.memory_bytes
         self.capacity_bytes = real.capacity_bytes
 
     def state(self) -> State:
-        return _RehearsedState(self)
+        return _DryRunState(self)
 
     def most_per_array(self, part: Tensor) -> int:
         return self.real.most_per_array(part)
@@ -41,13 +38,13 @@ class _Planned(Program):
         self.scratch_bytes = scratch_bytes
 
     def __call__(self) -> None:
-        raise RuntimeError("a rehearsed program cannot run")
+        raise RuntimeError("the program of a dry run cannot run")
 
 
-class _RehearsedState(State):
-    device: Rehearsal
+class _DryRunState(State):
+    device: DryRun
 
-    def __init__(self, device: Rehearsal):
+    def __init__(self, device: DryRun):
         super().__init__(device)
         self._programs = weakref.WeakSet[Program]()
         self._staged_bytes = 0

@@ -1,1 +1,0 @@
-"""What `cltrain devices --test` runs."""

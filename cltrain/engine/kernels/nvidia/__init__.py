@@ -1,0 +1,1 @@
+"""Kernels and schedules for NVIDIA's tensor cores, in inline PTX."""

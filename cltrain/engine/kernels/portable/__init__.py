@@ -1,0 +1,1 @@
+"""Kernels and schedules in standard OpenCL C, for any device."""

@@ -1,0 +1,125 @@
+"""Arrays on an OpenCL device, and the compiling of programs for them."""
+
+from __future__ import annotations
+
+import logging
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from cltrain.engine.backend import State
+from cltrain.engine.compiler.plan import check_size
+from cltrain.engine.graph.dtypes import Array, DType
+from cltrain.engine.graph.ranks import Summing
+from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.graph.traversal import Graph
+from cltrain.engine.kernels.choice import Choices
+from cltrain.engine.kernels.launch_source import LOOP_GUARD
+from cltrain.engine.opencl.context import DeviceContext
+from cltrain.engine.opencl.failures import driver_errors
+from cltrain.engine.opencl.launch_list import GroupTooLarge, LaunchList
+from cltrain.engine.opencl.loop_guard import check_guard, new_guard
+from cltrain.engine.opencl.plan_cache import fitting_plan
+from cltrain.engine.opencl.staging import OpenCLStaging
+from cltrain.engine.reference.interpreter import round_to_bfloat16
+from cltrain.errors import TooLarge
+
+_log = logging.getLogger(__name__)
+
+
+class OpenCLState(State):
+    device: DeviceContext
+
+    def __init__(self, device: DeviceContext):
+        super().__init__(device)
+        self.buffers: dict[str, Any] = {}
+        self.schedules: Choices = {}
+        """Those of its programs so far. Imposed on the same device, they give the same plans."""
+        self._programs = weakref.WeakSet[LaunchList]()
+        if device.target.cuts_loops:
+            self.buffers[LOOP_GUARD] = new_guard(device.context)
+
+    @property
+    def held_bytes(self) -> int:
+        return self.nbytes + sum(program.scratch_bytes for program in self._programs)
+
+    def compile(self, graph: Graph, summing: Summing | None = None) -> LaunchList:
+        target, tuned = self.device.target_for(graph), self.device.tuned
+        while True:
+            plan = fitting_plan(graph, target, tuned, self.device.cache, self.free_bytes)
+            self._check_room(plan.scratch_bytes)
+            try:
+                with driver_errors(self.device.name):
+                    program = LaunchList(plan, self, self.device, self.buffers, summing)
+            except GroupTooLarge as refusal:
+                if refusal.allowed >= target.group_size:
+                    raise
+                # Tuned tiles and the vendors' schedules are laid out for full groups.
+                target, tuned = replace(self.device.target, max_group_size=refusal.allowed), {}
+            else:
+                self._programs.add(program)
+                if plan.reruns:
+                    _log.warning(
+                        "%s is short of memory, so some activations are computed twice. The results are "
+                        "the same; a smaller batch size would be faster for each sample.",
+                        self.device.name,
+                    )
+                if tuned is self.device.tuned:  # Smaller groups are reached only by the same refusal.
+                    self.schedules = {**self.schedules, **plan.schedules}
+                return program
+
+    def staging(self, names: Sequence[str]) -> OpenCLStaging:
+        return OpenCLStaging(self, self.device, self.buffers, names)
+
+    def put_rounded(self, name: str, value: Array, half: DType) -> None:
+        self.declare(name, value.shape, half)
+        with np.errstate(over="ignore"):  # To infinity, as on the device.
+            bfloat16 = half == "bfloat16"
+            bits = (
+                round_to_bfloat16(value).view(np.uint32) >> 16
+                if bfloat16
+                else value.astype(np.float16).view(np.uint16)
+            )
+        self._write(name, np.ascontiguousarray(bits, np.uint16))
+
+    def wait(self) -> None:
+        with driver_errors(self.device.name):
+            self.device.queue.finish()
+            self._check_loops()
+
+    def _check_loops(self) -> None:
+        if LOOP_GUARD in self.buffers:
+            check_guard(self.device.queue, self.buffers[LOOP_GUARD], self.device.name)
+
+    def _check_room(self, more_bytes: int) -> None:
+        """Some drivers would rather swap, or have the process killed, than refuse."""
+        capacity = self.device.capacity_bytes
+        if capacity and (needed := self.held_bytes + more_bytes) > capacity:
+            raise TooLarge(
+                f"this needs at least {needed:,} bytes, and {self.device.name} has {capacity:,}. "
+                "Use a smaller batch or model."
+            )
+
+    def _allocate(self, name: str, tensor: Tensor) -> None:
+        check_size(tensor, self.device.target.max_buffer_bytes)
+        self._check_room(tensor.nbytes)
+        with driver_errors(self.device.name):
+            self.buffers[name] = self.device.allocate(tensor.nbytes)
+
+    def _read(self, name: str) -> Array:
+        array = np.empty(self.tensors[name].shape, self.tensors[name].dtype)
+        with driver_errors(self.device.name):
+            cl.enqueue_copy(self.device.queue, array.reshape(-1).view(np.uint8), self.buffers[name])
+            self._check_loops()
+        return array
+
+    def _write(self, name: str, array: Array, first_row: int = 0) -> None:
+        offset = first_row * array[0].nbytes if first_row else 0
+        with driver_errors(self.device.name):
+            cl.enqueue_copy(
+                self.device.queue, self.buffers[name], array.reshape(-1).view(np.uint8), dst_offset=offset
+            )

@@ -39,8 +39,8 @@ def find_lr(
     """Suggest a learning rate, from a short run in which it keeps rising."""
     from cltrain.checkpoint.locate import RUNS
     from cltrain.experiment.config import load_experiment
-    from cltrain.report.files import check_page_name, replaceable, write_page
-    from cltrain.report.lr_curve import curve_page
+    from cltrain.report.curves import range_test_page
+    from cltrain.report.page import check_page_name, replaceable, write_page
     from cltrain.training.lr_range import range_test
 
     if not 1e-20 <= low < high <= 1e20:
@@ -54,7 +54,7 @@ def find_lr(
     with show_progress("Raising the rate") as report:
         curve = range_test(experiment, low, high, steps, report)
     path.parent.mkdir(exist_ok=True)
-    write_page(path, curve_page(experiment.name, curve))
+    write_page(path, range_test_page(experiment.name, curve))
     screen = console(json)
     screen.print(*_plot(curve, min(_WIDEST, screen.width - _MARGIN - 2)), sep="\n")
     screen.print(f"\nThe plot is in {path}\n{curve.verdict}")

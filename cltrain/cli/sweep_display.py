@@ -16,7 +16,7 @@ from rich.text import Text
 
 from cltrain.cli.output import Screen
 from cltrain.cli.progress import QUIET_SECONDS
-from cltrain.report.markup import number
+from cltrain.report.page import number
 from cltrain.spec.values import plain
 from cltrain.sweep.study import TrialRecord
 from cltrain.sweep.worker import BEST_CONFIG, SweepListener, SweepResult

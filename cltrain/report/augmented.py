@@ -7,17 +7,17 @@ from cltrain.engine.graph.dtypes import as_array
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.report.findings import Findings, some_rows
-from cltrain.report.markup import Content, grid, note, section
-from cltrain.report.pictures import as_pixels, scale_of, strip
-from cltrain.report.samples import are_pictures
+from cltrain.report.page import macros
+from cltrain.report.samples import Thumbnail
+from cltrain.tasks.sections import Picture, Section, is_picture, picture_scale
 
 _SAMPLES, _DRAWS = 6, 3
 
 
-def augmented(found: Findings, augmentations: list[Augmentation], seed: int) -> Content:
+def augmented(found: Findings, augmentations: list[Augmentation], seed: int) -> list[Section]:
     """Runs on NumPy: so few samples are not worth compiling for."""
-    if not augmentations or not are_pictures(found):
-        return None
+    if not augmentations or not is_picture(found.description.input_shape):
+        return []
     train = found.splits["train"]
     rows = some_rows(len(train), _SAMPLES)
     typed = {"inputs": as_array(train.inputs[rows]), "targets": as_array(train.wanted[rows])}
@@ -27,13 +27,10 @@ def augmented(found: Findings, augmentations: list[Augmentation], seed: int) -> 
         samples = apply_augmentations(augmentations, found.description, (inputs, targets), [seed, draw])
         panels.append((evaluate({"x": samples.inputs}, arrays)["x"], f"draw {draw + 1}"))
     panels.insert(0, (arrays["inputs"], "original"))
-    scale = scale_of(np.asarray(arrays["inputs"]))
-    strips = (
-        strip((as_pixels(x[row], scale), label, None) for x, label in panels) for row in range(len(rows))
-    )
+    scale = picture_scale(np.asarray(arrays["inputs"]))
+    cards: list[object] = [
+        ([(Thumbnail(Picture(x[i], scale)), label) for x, label in panels], {}, "") for i in range(len(rows))
+    ]
     applied = ", ".join(each.type_name for each in augmentations)
-    return section(
-        "Augmented samples",
-        note(f"After {applied}. If you cannot tell what one shows, the model cannot either."),
-        grid(strips, kind="strips"),
-    )
+    note = f"Training applies {applied}. If you cannot tell what a sample shows, the model cannot either."
+    return [Section("Augmented samples", [note, macros().cards(cards)])]

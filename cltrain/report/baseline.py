@@ -12,7 +12,7 @@ from cltrain.nn.batch import Batch
 from cltrain.nn.metrics.ranking import RecallAtK
 from cltrain.nn.objective import Objective
 from cltrain.report.findings import Findings, some_rows
-from cltrain.report.markup import shortened
+from cltrain.report.page import shortened
 from cltrain.tasks.class_scores import IGNORED, actual_answers
 
 _TRAINING_VALUES, _CHUNK_VALUES, _MOST_FEATURES = 2**24, 2**20, 3072
@@ -45,7 +45,7 @@ def _mean(found: Findings, targets: Array) -> tuple[str, Array]:
     output = (targets.mean(0, dtype=np.float64) - units.offset) / units.scale
     squashed = any(loss.takes_logits for loss in found.pipeline.objective.losses)
     what = "sample" if found.description.target_is_input else "target"
-    return f"always answers the mean {what}", _logit(output) if squashed else output
+    return f"always predicts the mean {what}", _logit(output) if squashed else output
 
 
 def _frequencies(found: Findings, targets: Array) -> tuple[str, Array]:
@@ -58,7 +58,7 @@ def _frequencies(found: Findings, targets: Array) -> tuple[str, Array]:
         shares = targets.reshape(-1, width).mean(0, dtype=np.float64)
     if about.kind == "multi_label":
         return "gives each label its frequency, whatever the input", _logit(shares)
-    does = f"always answers the commonest class, “{shortened(about.classes[shares.argmax()])}”"
+    does = f"always predicts the commonest class, “{shortened(about.classes[shares.argmax()])}”"
     if found.outputs.shape[-1] == 1:
         return does, _logit(shares[1:])
     return does, _logit(shares) if about.one_vs_rest else np.log(np.maximum(shares, _RAREST))

@@ -4,39 +4,27 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cltrain.report.charts import swatch
+from markupsafe import Markup
+
 from cltrain.report.curves import compared_curves
-from cltrain.report.markup import (
-    Content,
-    Html,
-    note,
-    notice,
-    number,
-    page,
-    section,
-    shortened,
-    table,
-    tag,
-)
+from cltrain.report.page import macros
+from cltrain.report.render import render
 from cltrain.report.run import Run
+from cltrain.tasks.sections import Cell, Marked, Section, Table
 
-_MOST_DIFFERENCES, _MOST_ITEMS, _LONGEST_VALUE = 200, 100, 300
+_MOST_DIFFERENCES, _MOST_ITEMS = 200, 100
 
 
-def comparison_page(runs: Sequence[Run]) -> Html:
+def comparison_page(runs: Sequence[Run]) -> str:
     short = [run.path.resolve().name for run in runs]
     names = short if len(set(short)) == len(runs) else [str(run.path) for run in runs]
-    keys = [swatch(colour, shortened(name)) for colour, name in enumerate(names)]
-    return page(
-        f"{len(runs)} runs compared",
-        "As training recorded them, each at the epoch of its checkpoint.",
-        _scores(runs, keys),
-        _configs(runs, keys),
-        compared_curves(runs, keys),
-    )
+    keys = [macros().key(name, place) for place, name in enumerate(names)]
+    sections = [_configs(runs, keys), compared_curves(runs, macros().note(Markup().join(keys)))]
+    subtitle = "The scores are those that training recorded, each at the epoch of its checkpoint."
+    return render(f"{len(runs)} runs compared", subtitle, _scores(runs, keys), sections)
 
 
-def _scores(runs: Sequence[Run], keys: Sequence[Html]) -> Content:
+def _scores(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
     scores = [run.epoch.metrics if run.epoch else {} for run in runs]
     names = [*dict.fromkeys(name for each in scores for name in each)]
     if all("val_loss" in each for each in scores if each):
@@ -44,23 +32,22 @@ def _scores(runs: Sequence[Run], keys: Sequence[Html]) -> Content:
     splits = (run.record.splits for run in runs if run.record)
     same_samples = len({each.get("validation") or each.get("train") for each in splits}) <= 1
     same_loss = all(run.experiment.loss == runs[0].experiment.loss for run in runs)
-    rows: list[list[Content]] = [[key] for key in keys]
+    rows: list[list[Cell]] = [[key] for key in keys]
     for name in names:
         values = [each.get(name) for each in scores]
         finite = [value for value in values if value is not None and math.isfinite(value)]
         ranked = same_samples and (same_loss or name.removeprefix("val_") != "loss") and len(set(finite)) > 1
         best = (max if any(run.maximises(name) for run in runs) else min)(finite) if ranked else math.nan
         for row, value in zip(rows, values, strict=True):
-            row.append(tag("b", number(value), class_="good") if value == best else number(value))
+            row.append(Marked(best, "good") if value == best else value)
     for row, run in zip(rows, runs, strict=True):
-        row += [f"{run.epoch.epoch:,} of {len(run.history):,}" if run.epoch else "", f"{run.weights:,}"]
-    return (
-        table(["run", *names, "epoch", "weights"], rows),
-        None
-        if same_samples
-        else notice("The runs were scored on different samples or inputs, so none is ranked."),
-        None if same_loss else notice("The runs have different losses, whose values cannot be compared."),
-    )
+        row += [f"{run.epoch.epoch:,} of {len(run.history):,}" if run.epoch else "", run.weights]
+    notices = {
+        "The runs were scored on different samples or inputs, so none is ranked.": same_samples,
+        "The runs have different losses, whose values cannot be compared.": same_loss,
+    }
+    table = macros().table(["run", *names, "epoch", "weights"], rows)
+    return [table, *(macros().notice(text) for text, same in notices.items() if not same)]
 
 
 def differences(values: Sequence[Any], path: str = "") -> Iterator[tuple[str, Sequence[Any]]]:
@@ -99,26 +86,17 @@ def _lines(value: Any) -> list[str]:
     return [_written(item)[1:-1] if isinstance(item, dict) and item else _written(item) for item in items]
 
 
-def _cells(values: Sequence[Any]) -> Iterator[Content]:
+def _cells(values: Sequence[Any]) -> list[str]:
     """Lines that all runs have are faint."""
     lines = [_lines(value) for value in values]
     common = set(lines[0]).intersection(*lines)
-    for each in lines:
-        shown = [*each[:_MOST_ITEMS], *["…"][: len(each) > _MOST_ITEMS]]
-        yield [
-            tag("code", shortened(x, _LONGEST_VALUE), class_="soft" if x in common else None) for x in shown
-        ]
+    return [macros().code(each[:_MOST_ITEMS] + ["…"] * (len(each) > _MOST_ITEMS), common) for each in lines]
 
 
-def _configs(runs: Sequence[Run], keys: Sequence[Html]) -> Html:
+def _configs(runs: Sequence[Run], keys: Sequence[str]) -> Section:
     found = list(differences([run.experiment.to_config() | {"name": None} for run in runs]))
     if not found:
-        return section("How the configs differ", note("Not at all, but for their names."))
-    rows = ([tag("b", shortened(path, 100)), *_cells(values)] for path, values in found[:_MOST_DIFFERENCES])
-    return section(
-        "How the configs differ",
-        table(["setting", *keys], rows, text=range(len(keys) + 1)),
-        note(f"And in {len(found) - _MOST_DIFFERENCES:,} more places.")
-        if len(found) > _MOST_DIFFERENCES
-        else None,
-    )
+        return Section("How the configs differ", ["The configs differ only in their names."])
+    rows: list[list[Cell]] = [[Marked(path), *_cells(values)] for path, values in found[:_MOST_DIFFERENCES]]
+    more = [f"They differ in {len(found) - len(rows):,} more places."] * (len(found) > len(rows))
+    return Section("How the configs differ", [Table(["setting", *keys], rows), *more])

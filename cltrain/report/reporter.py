@@ -7,9 +7,8 @@ from cltrain.data.splits import Split
 from cltrain.experiment.pipeline import put_weights
 from cltrain.inference.evaluation import Evaluator
 from cltrain.inference.model import Model
-from cltrain.report.files import write_page
 from cltrain.report.findings import measure, usual_split
-from cltrain.report.markup import Html
+from cltrain.report.page import write_page
 from cltrain.report.run import Run
 from cltrain.training.listener import Listener
 from cltrain.training.loop import Training
@@ -38,7 +37,7 @@ def _reason(error: Exception) -> str:
     return str(error).removesuffix(".") or type(error).__name__
 
 
-def _page(training: Training) -> Html:
+def _page(training: Training) -> str:
     from cltrain.report.single import full_page, page_without_samples  # Not before the first step.
 
     step, model = training.step, Model.load(training.folder)

@@ -1,76 +1,113 @@
-"""Chosen samples as users know them: pictures, texts, or rows of their table."""
+"""Examples as users know them: pictures, texts, or rows of their table."""
 
-from collections.abc import Mapping, Sequence
+import base64
+import colorsys
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from cltrain.engine.graph.dtypes import Array
-from cltrain.report.findings import Findings
-from cltrain.report.markup import Content, Html, grid, shortened, table, tag
-from cltrain.report.pictures import as_pixels, is_picture, picture, scale_of
+from cltrain.report.page import macros, shortened
+from cltrain.tasks.class_scores import IGNORED
+from cltrain.tasks.sections import Cell, Example, Mask, Picture, picture_scale
 
-_MOST_TILES, _MOST_ROWS, _MOST_COLUMNS, _MOST_VALUES, _LONGEST_TEXT = 24, 15, 30, 8, 400
-_FEW = 6
-
-
-def are_pictures(found: Findings) -> bool:
-    return is_picture(found.description.input_shape)
+_MOST_TILES, _MOST_STRIPS, _MOST_ROWS, _MOST_COLUMNS, _MOST_KEYS = 24, 6, 15, 30, 30
+_LONGEST_SIDE, _LOSSLESS_SIDE = 160, 64
 
 
-def worst(found: Findings, costs: Array, among: Array | None = None) -> Array:
-    """The rows of as many as are shown. A cost that is NaN is the highest."""
-    order = np.argsort(-np.nan_to_num(costs.astype(np.float64), nan=np.inf), kind="stable")
-    order = order if among is None else order[among[order]]
-    return order[: _MOST_TILES if are_pictures(found) else _MOST_ROWS]
+@dataclass(frozen=True)
+class Samples:
+    """All that a page knows of some samples. With any `cells` they are shown as a table, or else as cards."""
+
+    names: Sequence[str]
+    pictures: Mapping[str, Array]  # By input: (samples, height, width), with or without channels.
+    cells: Mapping[str, Sequence[str]]  # By column.
 
 
-def worst_and_typical(found: Findings, costs: Array) -> dict[str, Array]:
-    """A few rows from the top, and others from around the median, under their headings."""
-    highest, start = worst(found, costs)[:_FEW], max(0, (len(costs) - _FEW) // 2)
-    middle = np.setdiff1d(np.argsort(costs, kind="stable")[start : start + _FEW], highest)
-    return {"The worst:": highest} | ({"Typical ones:": middle} if len(middle) else {})
+LookUp = Callable[[Array], Samples]
+"""Given row numbers, so that only the samples that are shown are read."""
 
 
-def names_of(found: Findings, rows: Array) -> list[str]:
-    if found.samples.origins:
-        return [shortened(name) for name in found.samples.origins.take(rows).names()]
-    return [f"{found.name}[{row}]" for row in found.rows[rows]]
+class Thumbnail:
+    def __init__(self, part: Picture | Mask, under: Picture | None = None):
+        image = Image.fromarray(_pixels(part) if isinstance(part, Picture) else _overlay(part, under))
+        image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        self.coarse = max(image.size) <= _LOSSLESS_SIDE
+        file, kind = io.BytesIO(), "png" if self.coarse else "jpeg"
+        image.save(file, kind, quality=82)
+        self.address = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def pixels_of(found: Findings, rows: Array) -> list[Array]:
-    inputs = np.asarray(found.samples.inputs[rows])
-    scale = scale_of(inputs)
-    return [as_pixels(each, scale) for each in inputs]
+def _pixels(picture: Picture) -> Array:
+    """Bytes of (height, width, 3). Of other channel counts than three, the first is shown."""
+    values, (black, white) = np.atleast_3d(picture.values), picture.scale
+    values = values if values.shape[-1] == 3 else values[..., :1].repeat(3, -1)
+    shares = (values.astype(np.float64) - black) / (white - black or 1)
+    return np.rint(np.nan_to_num(shares).clip(0, 1) * 255).astype(np.uint8)
 
 
-def inputs_of(found: Findings, rows: Array) -> dict[str, Sequence[Content]]:
-    """By column."""
-    encoding, origins = found.description.table, found.samples.origins
-    if encoding is None or origins is None:
-        flat = np.asarray(found.samples.inputs[rows]).reshape(len(rows), -1)
-        more = ", …" * (flat.shape[1] > _MOST_VALUES)
-        return {"input": [_prose(", ".join(f"{x:.4g}" for x in row[:_MOST_VALUES]) + more) for row in flat]}
-    origins = origins.take(rows)
-    return {
-        column.name: [*map(_prose if column.kind == "text" else shortened, origins.cells(column.name))]
-        for column in encoding.columns[:_MOST_COLUMNS]
-    }
+def _colours(count: int) -> Array:
+    """Hues a golden angle apart, so that neighbours differ whatever the count."""
+    colours = [colorsys.hsv_to_rgb((0.6 + place * 0.382) % 1, 0.85, 1) for place in range(count)]
+    return np.rint(np.array(colours) * 255).astype(np.uint8)
 
 
-def _prose(text: str) -> Html:
-    return tag("span", shortened(text, _LONGEST_TEXT), class_="prose")
+def _overlay(mask: Mask, under: Picture | None) -> Array:
+    """Each class's colour over the picture in grey. Ignored pixels are black."""
+    mixed = _colours(len(mask.classes))[mask.labels]
+    if under:
+        grey = Image.fromarray(_pixels(under)).convert("L").resize(mask.labels.shape[::-1])
+        mixed = 0.45 * np.asarray(grey)[..., None] + 0.55 * mixed
+    return np.where(mask.labels[..., None] == IGNORED, 0, mixed).astype(np.uint8)
 
 
-def listing(found: Findings, rows: Array, facts: Mapping[str, Sequence[Content]]) -> Html:
-    """`facts` has a value for each row, under each heading."""
-    names = names_of(found, rows)
-    if not are_pictures(found):
-        columns = [*facts.items(), *inputs_of(found, rows).items(), ("sample", names)]
-        header = [shortened(title) for title, _ in columns]
-        return table(header, zip(*(cells for _, cells in columns), strict=True), range(len(columns)))
-    tiles = []
-    for place, pixels in enumerate(pixels_of(found, rows)):
-        lines = (tag("span", tag("span", f"{key} ", class_="soft"), facts[key][place]) for key in facts)
-        caption = tag("figcaption", lines, tag("small", names[place]))
-        tiles.append(tag("figure", picture(pixels, names[place]), caption, class_="card"))
-    return grid(tiles, kind="tiles")
+def _legend(items: Sequence[Example]) -> str:
+    masks = [x for item in items for x in item.pictures.values() if isinstance(x, Mask)]
+    if not masks:
+        return ""
+    seen, classes = np.unique(np.concatenate([x.labels.ravel() for x in masks])), masks[0].classes
+    colours = _colours(len(classes))
+    keys = [(classes[x], f"#{colours[x].tobytes().hex()}") for x in seen[seen != IGNORED][:_MOST_KEYS]]
+    return macros().legend(keys, "Black pixels are ignored." * (IGNORED in seen))
+
+
+def examples(items: Sequence[Example], look_up: LookUp) -> str:
+    if not items:
+        return ""
+    rows = np.unique([row for item in items[:_MOST_TILES] for row in (item.row, *item.neighbours)])
+    samples, places = look_up(rows), {row: place for place, row in enumerate(rows)}
+    scales = {name: picture_scale(values) for name, values in samples.pictures.items()}
+    wide = len(scales) > 1 or items[0].pictures or items[0].neighbours
+    items = items[: _MOST_ROWS if samples.cells else _MOST_STRIPS if wide else _MOST_TILES]
+    texts, cards, table = [*samples.cells.items()][:_MOST_COLUMNS], [], []
+
+    def inputs(row: int) -> dict[str, Picture]:
+        return {name: Picture(samples.pictures[name][places[row]], scales[name]) for name in scales}
+
+    for item in items:
+        place, given = places[item.row], inputs(item.row)
+        name, under = shortened(samples.names[place]), next(iter(given.values()), None)
+        panels = [(Thumbnail(x, under), key) for key, x in (*given.items(), *item.pictures.items())]
+        if not samples.cells:
+            near = [
+                (Thumbnail(x), label) for row, label in item.neighbours.items() for x in inputs(row).values()
+            ]
+            cards.append(([*panels, *near], item.facts, name))
+            continue
+        cells: list[tuple[str, Cell]] = [*item.facts.items()]
+        for row, label in [*item.neighbours.items()][:1]:
+            shown = texts[0][1] if len(texts) == 1 else samples.names
+            cells += [
+                ("nearest neighbour", label),
+                ("its input" if len(texts) == 1 else "its name", shown[places[row]]),
+            ]
+        cells += [(key, macros().picture(image, name)) for image, key in panels]
+        table.append([*cells, *((key, column[place]) for key, column in texts), ("sample", name)])
+    if cards:
+        return _legend(items) + macros().cards(cards)
+    return _legend(items) + macros().table(
+        [key for key, _ in table[0]], [[x for _, x in row] for row in table]
+    )

@@ -8,9 +8,8 @@ from cltrain.checkpoint.locate import find_checkpoint
 from cltrain.errors import CltrainError, InputError
 from cltrain.inference.model import Model
 from cltrain.report.comparison import comparison_page
-from cltrain.report.files import check_page_name, replaceable, write_page
 from cltrain.report.findings import measure, usual_split
-from cltrain.report.markup import notice
+from cltrain.report.page import check_page_name, replaceable, write_page
 from cltrain.report.run import Run
 from cltrain.report.single import full_page, page_without_samples
 from cltrain.training.run_folder import REPORT
@@ -47,7 +46,7 @@ def _page_of(path: Path, ending: str = "") -> Path:
 def _on_other(path: Path, model: Model, output: Path | None, data: Path) -> Path:
     samples, target = model.labelled(data), output or _page_of(path, f"-{data.resolve().stem}")
     found = measure(model, {"given": samples}, "given", lambda part: model.evaluator(part, str(data)))
-    remark = notice(f"The samples are those of {data}, and the baseline is fitted to them.")
+    remark = f"The samples are those of {data}, and the baseline is fitted to them."
     write_page(target, full_page(Run.of(path, model), found, (), remark))
     return target
 
@@ -69,6 +68,6 @@ def _on_own(path: Path, model: Model, output: Path | None, split: str | None) ->
     fitted = [each.fit(found.description, splits["train"].inputs) for each in run.experiment.data.augment]
     then = run.record.splits.get(name) if run.record else None
     changed = then is not None and then.checksum != samples.checksum()
-    remark = notice(f"The {name} split has changed since training, and the curves are of the earlier one.")
-    write_page(target, full_page(run, found, fitted, remark if changed else None))
+    remark = f"The {name} split has changed since training, and the curves are of the earlier one."
+    write_page(target, full_page(run, found, fitted, remark if changed else ""))
     return target

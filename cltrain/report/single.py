@@ -2,62 +2,75 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from cltrain.data.augment import Augmentation
+from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.losses.classification import ScoreLoss
 from cltrain.report.augmented import augmented
 from cltrain.report.baseline import baseline
-from cltrain.report.classes import class_sections
 from cltrain.report.curves import curves
 from cltrain.report.findings import Findings
-from cltrain.report.markup import (
-    Content,
-    Html,
-    folded,
-    grid,
-    join,
-    note,
-    notice,
-    number,
-    page,
-    section,
-    shortened,
-    table,
-    tag,
-)
-from cltrain.report.mistakes import mistakes
-from cltrain.report.neighbours import neighbours
-from cltrain.report.residuals import residuals
+from cltrain.report.page import macros, shortened
+from cltrain.report.render import render
 from cltrain.report.run import Run
+from cltrain.report.samples import LookUp, Samples
+from cltrain.tasks.class_scores import actual_answers
+from cltrain.tasks.classification import report as classification
+from cltrain.tasks.embedding import report as embedding
+from cltrain.tasks.multi_label import report as multi_label
+from cltrain.tasks.regression import report as regression
+from cltrain.tasks.sections import Cell, Section, Table, is_picture
+from cltrain.tasks.segmentation import report as segmentation
 
-_LAYERS_UNFOLDED, _MOST_LAYERS, _LONGEST_CONFIG = 40, 1000, 100_000
+_LAYERS_UNFOLDED, _MOST_LAYERS, _LONGEST_CONFIG, _MOST_VALUES = 40, 1000, 100_000, 8
 
 
-def full_page(
-    run: Run, found: Findings, augmentations: Sequence[Augmentation], remark: Content = None
-) -> Html:
+def full_page(run: Run, found: Findings, augmentations: Sequence[Augmentation], notice: str = "") -> str:
     with np.errstate(all="ignore"):  # What is not finite is shown as such.
-        if found.pipeline.objective.embeds:
-            details = neighbours(found)
-        elif found.about.kind == "values":
-            details = residuals(found)
-        else:
-            details = class_sections(found), mistakes(found)
-        examples = augmented(found, list(augmentations), run.experiment.seed)
-        return _page(run, join(remark, _scores(run, found)), join(details, examples))
+        sections = [*_task_sections(found), *augmented(found, list(augmentations), run.experiment.seed)]
+        top = [notice and macros().notice(notice), *_scores(run, found)]
+        return _page(run, top, sections, partial(_samples, found))
 
 
-def page_without_samples(run: Run, reason: str) -> Html:
+def _task_sections(found: Findings) -> list[Section]:
+    about, objective, outputs, data = found.about, found.pipeline.objective, found.outputs, found.description
+    if about.kind == "values" and not objective.embeds:
+        return regression.report(data.columns, outputs, found.targets, data.target_is_input)
+    given = about.classes, outputs, actual_answers(about, found.targets)
+    if objective.embeds:
+        return embedding.report(*given)
+    if about.kind == "multi_label" or data.positions:
+        return (multi_label.report if about.kind == "multi_label" else segmentation.report)(*given)
+    if not any(isinstance(loss, ScoreLoss) and loss.gives_probabilities for loss in objective.losses):
+        return classification.report(*given, None)
+    return classification.report(*given, "sigmoid" if about.one_vs_rest else "softmax")
+
+
+def _samples(found: Findings, rows: Array) -> Samples:
+    table, origins = found.description.table, found.samples.origins and found.samples.origins.take(rows)
+    names = origins.names() if origins else [f"{found.name}[{row}]" for row in found.rows[rows]]
+    if table and origins:
+        return Samples(names, {}, {column.name: origins.cells(column.name) for column in table.columns})
+    inputs = np.asarray(found.samples.inputs[rows])
+    if is_picture(inputs.shape[1:]):
+        return Samples(names, {"input": inputs}, {})
+    more = ", …" * (inputs[0].size > _MOST_VALUES)
+    texts = [", ".join(f"{x:.4g}" for x in row.flat[:_MOST_VALUES]) + more for row in inputs]
+    return Samples(names, {}, {"input": texts})
+
+
+def page_without_samples(run: Run, reason: str) -> str:
     """With the scores that training recorded."""
-    recorded = run.epoch.metrics if run.epoch else {}
-    cards = (_card(name, value) for name, value in recorded.items())
-    warning = notice(f"No samples are shown: {shortened(reason, 2000)}")
-    return _page(run, join(warning, grid(cards, kind="scores")), None)
+    cards = [(name, value, None, None) for name, value in (run.epoch.metrics if run.epoch else {}).items()]
+    notice = macros().notice(f"No samples are shown: {shortened(reason, 2000)}")
+    return _page(run, [notice, macros().scores(cards)], [])
 
 
-def _page(run: Run, scores: Html, details: Content) -> Html:
+def _page(run: Run, top: Sequence[str], details: Sequence[Section], look_up: LookUp | None = None) -> str:
     source = run.experiment.data.source
     data = next((value.name for _, value in source if isinstance(value, Path)), source.type_name)
     facts = ["imported" if run.is_imported else data, f"{run.weights:,} weights"]
@@ -65,56 +78,42 @@ def _page(run: Run, scores: Html, details: Content) -> Html:
         last, precision = run.history[-1], "float32" if run.record.amp == "off" else run.record.amp
         length = f"{last.epoch:,} epoch{'s' * (last.epoch > 1)}, {last.step:,} step{'s' * (last.step > 1)}"
         facts += [length, f"{run.record.device}, {precision}"]
-    config = tag("pre", shortened(run.experiment.to_yaml(), _LONGEST_CONFIG), tabindex=0)
-    written = None if run.is_imported else section("Config", note("With its defaults written out."), config)
-    model = grid(_layers(run), written, kind="halves")
-    return page(run.path.resolve().name, " · ".join(facts), scores, curves(run), details, model)
+    sections = [curves(run), *details, _layers(run)]
+    if not run.is_imported:
+        config = macros().config(shortened(run.experiment.to_yaml(), _LONGEST_CONFIG))
+        sections.append(Section("Config", ["The defaults are written out.", config], narrow=True))
+    return render(run.path.resolve().name, " · ".join(facts), top, sections, look_up)
 
 
-def _card(name: str, value: float, *remark: Content) -> Html:
-    return tag("div", tag("span", name), tag("b", number(value)), *remark, class_="card")
-
-
-def _scores(run: Run, found: Findings) -> Html:
+def _scores(run: Run, found: Findings) -> list[str]:
     trivial, cards = baseline(found), []
     for name in sorted(found.metrics, key=lambda name: name == "loss"):
-        value, other, remark = found.metrics[name], trivial.metrics.get(name, math.nan), None
-        if math.isfinite(other):
-            lead = (value - other) * (1 if run.maximises(name) else -1)
-            verdict = ("beats", "good") if lead > 1e-6 * abs(other) else ("does not beat", "bad")
-            remark = tag("small", tag("i", verdict[0], class_=verdict[1]), f" the baseline, {number(other)}")
-        cards.append(_card(name, value, remark))
+        value, other = found.metrics[name], trivial.metrics.get(name, math.nan)
+        lead = (value - other) * (1 if run.maximises(name) else -1)
+        cards.append((name, value, other if math.isfinite(other) else None, lead > 1e-6 * abs(other)))
     when = f"epoch {run.epoch.epoch:,}" if run.epoch else f"step {run.step:,}" if run.step else None
-    return join(
-        grid(cards, kind="scores"),
-        note(
-            f"{run.checkpoint.name}{f', from {when},' * bool(when)} on {found.scope()}.",
-            f" The baseline {trivial.does}." * bool(trivial.metrics),
-        ),
-        notice("The model trained on these samples, so it will do worse on new ones.")
-        if found.name == "train"
-        else None,
+    note = (
+        f"These are the scores of {run.checkpoint.name}{f', from {when},' * bool(when)} on {found.scope()}."
     )
+    note += f" The baseline {trivial.does}." * bool(trivial.metrics)
+    seen = macros().notice("The model trained on these samples, so it will do worse on new ones.")
+    return [macros().scores(cards), macros().note(note), seen if found.name == "train" else ""]
 
 
-def _layers(run: Run) -> Html:
-    network = run.pipeline.network
-    layers, more = network.layers[:_MOST_LAYERS], len(network.layers) - _MOST_LAYERS
-    rows = [
-        ["input", "", _sizes(network.input_shape), ""],
-        *(
-            [x.name, x.type_name, _sizes(x.shape), f"{x.parameters:,}" if x.parameters else ""]
-            for x in layers
-        ),
-        *([[f"({more:,} more)", "", "", ""]] if more > 0 else []),
+def _layers(run: Run) -> Section:
+    network, count = run.pipeline.network, len(run.pipeline.network.layers)
+    rows: list[list[Cell]] = [["input", "", _sizes(network.input_shape), None]]
+    rows += [
+        [x.name, x.type_name, _sizes(x.shape), x.parameters or None] for x in network.layers[:_MOST_LAYERS]
     ]
-    shown = table(["layer", "type", "output", "weights"], rows, text=(0, 1))
-    trainable = sum(each.size for each in network.weights.values() if each.trainable)
-    return section(
-        "Layers",
-        note(f"{run.weights:,} weights, of which {trainable:,} train."),
-        shown if len(layers) <= _LAYERS_UNFOLDED else folded(f"{len(network.layers):,} layers", shown),
+    if count > _MOST_LAYERS:
+        rows.append([f"({count - _MOST_LAYERS:,} more)", "", "", None])
+    table = Table(
+        ["layer", "type", "output", "weights"], rows, f"{count:,} layers" * (count > _LAYERS_UNFOLDED)
     )
+    trainable = sum(each.size for each in network.weights.values() if each.trainable)
+    note = f"The model has {run.weights:,} weights, of which {trainable:,} are trainable."
+    return Section("Layers", [note, table], narrow=True)
 
 
 def _sizes(shape: Sequence[int]) -> str:

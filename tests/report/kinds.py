@@ -106,6 +106,8 @@ class Page(HTMLParser):
         self._in_cell &= name not in ("td", "th")
 
     def handle_data(self, text):
+        if "\n" in text and text.isspace():  # The templates' own layout.
+            return
         if self.lasttag != "style":
             self.texts[self._section] = self.texts.get(self._section, "") + text
             self.pieces += f"|{text}"

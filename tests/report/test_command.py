@@ -12,7 +12,7 @@ from cltrain.engine.reference.device import NumpyState
 from cltrain.errors import RunError
 from cltrain.report import reporter, single
 from cltrain.report.comparison import differences
-from cltrain.report.markup import number
+from cltrain.report.page import number
 from cltrain.training import loop
 from tests.report import kinds
 from tests.report.kinds import DENSE, MARKUP, Page, arrays
@@ -132,7 +132,7 @@ def fail(*_):
 
 
 def test_a_failure_among_the_samples_leaves_the_curves(cli, monkeypatch):
-    monkeypatch.setattr(single, "mistakes", fail)
+    monkeypatch.setattr(single, "_task_sections", fail)
     assert "no room" in cli("fit", write_tiny("."), "--out", "run").err
     assert "curves" in Page("run").texts
 

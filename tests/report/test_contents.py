@@ -11,7 +11,7 @@ from PIL import Image
 
 import cltrain
 from cltrain.report import findings
-from cltrain.report.markup import number, percent
+from cltrain.report.page import number, percent
 from tests.report import kinds
 from tests.report.kinds import DENSE, MARKUP, PIXELWISE, Page, arrays
 
@@ -53,7 +53,7 @@ def test_a_classifier(model, sklearn):
     assert [row[1:] for row in page.rows["scores-by-class"][1:]] == expected
     row = (shares.max(1) / shares[np.arange(len(y)), y]).argmax()
     first = page.rows["worst-mistakes"][1]
-    assert first[:2] == [str(y[row]), f"{said[row]} {percent(shares[row].max())}"]
+    assert first[:3] == [str(y[row]), str(said[row]), percent(shares[row].max())]
     assert first[-1] == f"validation[{row}]"
     assert page.rows["layers"][2] == ["dense_1", "dense", "3", "15"]
 
@@ -82,7 +82,7 @@ def test_rows_are_quoted_from_their_table():
     run = kinds.prices()
     page, (outputs, y, trained) = Page(run), validation(run)
     header, *rows = page.rows["worst-mistakes"]
-    assert header == ["is", "said", "size", MARKUP, "sample"]
+    assert header == ["true", "predicted", "size", MARKUP, "sample"]
     assert rows[0][0] == number(y.flat[abs(outputs - y).argmax()])
     lines = Path("t.csv").read_text().splitlines()
     for price, _, size, remark, place in rows:
@@ -92,7 +92,7 @@ def test_rows_are_quoted_from_their_table():
 
 
 def test_texts_are_quoted_as_written():
-    assert Page(kinds.texts()).rows["worst-mistakes"][1][2].startswith(f"{MARKUP} Says ")
+    assert Page(kinds.texts()).rows["worst-mistakes"][1][3].startswith(f"{MARKUP} Says ")
 
 
 def test_several_targets_are_ranked_in_their_own_deviations():
@@ -122,7 +122,7 @@ def test_masks_leave_the_ignored_class_out():
         (name, str((wanted == place).sum())) for place, name in ((1, "3"), (2, "7"))
     ]
     shares = (outputs.argmax(-1) + 1 != wanted)[:, 1:].mean((1, 2))
-    assert f"answer{percent(shares.max())} of the pixels wrong" in page.texts["masks"]
+    assert f"predictedwrong pixels {percent(shares.max())}" in page.texts["masks"]
     _, truth, answer = map(pixels, page.pictures("masks")[:3])
     assert not truth[0].any()
     for drawn, labels in ((truth, wanted - 1), (answer, outputs.argmax(-1))):
@@ -130,7 +130,7 @@ def test_masks_leave_the_ignored_class_out():
 
 
 def test_masks_are_named_by_their_files():
-    assert f"wrong{MARKUP}" in Page(kinds.masks()).texts["masks"]
+    assert f"% {MARKUP}" in " ".join(Page(kinds.masks()).texts["masks"].split())
 
 
 def test_an_embedder_is_compared_with_its_raw_inputs(sklearn):
@@ -141,7 +141,7 @@ def test_an_embedder_is_compared_with_its_raw_inputs(sklearn):
     assert cards(page) == {"recall_at_1": (number((y[own] == y).mean()), number((y[other] == y).mean()))}
     assert len(page.rows["neighbours"]) > 6
     for row in page.rows["neighbours"]:
-        assert row[0] == "is" or row[1] == str(y[own[int(row[-1][11:-1])]])
+        assert row[0] == "class" or row[1] == str(y[own[int(row[-1][11:-1])]])
 
 
 def test_an_autoencoder_is_compared_with_the_mean_picture():

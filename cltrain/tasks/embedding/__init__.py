@@ -1,0 +1,1 @@
+"""Vectors that lie near each other for samples of one class."""

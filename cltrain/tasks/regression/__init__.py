@@ -1,0 +1,1 @@
+"""Numbers, or arrays of them, for each sample."""

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cltrain.data.features import Feature
     from cltrain.data.sources import Source
     from cltrain.data.transforms import Transform
     from cltrain.inference.model import Model
@@ -25,11 +26,15 @@ if TYPE_CHECKING:
     from cltrain.nn.initializers import Initializer
     from cltrain.optim.optimizers import Optimizer
     from cltrain.optim.schedulers import Scheduler
+    from cltrain.spec.options import Fitted
+    from cltrain.tasks import Task
     from cltrain.training.listener import FitResult
 
 __version__ = "0.1.0"
 __all__ = [
     "Batch",
+    "Feature",
+    "Fitted",
     "Initializer",
     "Layer",
     "Loss",
@@ -38,6 +43,7 @@ __all__ = [
     "Scheduler",
     "Scope",
     "Source",
+    "Task",
     "Transform",
     "fit",
     "load",
@@ -45,6 +51,9 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("Batch", "Layer", "Loss", "Metric", "Scope"), "cltrain.nn"),
+    "Feature": "cltrain.data.features",
+    "Fitted": "cltrain.spec.options",
+    "Task": "cltrain.tasks",
     "Initializer": "cltrain.nn.initializers",
     "Optimizer": "cltrain.optim.optimizers",
     "Scheduler": "cltrain.optim.schedulers",
@@ -69,16 +78,16 @@ def fit(
     from cltrain.experiment.config import load_experiment
     from cltrain.report.reporter import Reporter
     from cltrain.spec.values import plain
-    from cltrain.training import loop, resuming
+    from cltrain.training.fit import Trainer
 
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(plain(v), ensure_ascii=False)}" for key, v in overrides.items()]
     changes = [overrides] if isinstance(overrides, str) else list(overrides or ())
     folder = None if out is None else Path(out)
     if resume:
-        result = resuming.resume(Path(config), folder, changes, Reporter())
+        result = Trainer(Reporter()).resume(Path(config), folder, changes)
     else:
-        result = loop.fit(load_experiment(Path(config), changes), folder, changes, Reporter())
+        result = Trainer(Reporter()).fit(load_experiment(Path(config), changes), folder, changes)
     if result.signal:
         signal.raise_signal(result.signal)
     return result
@@ -89,9 +98,10 @@ def load(model: str | PathLike[str] | None = None, *, device: str | int = "auto"
 
     It has `predict`, `evaluate` and `export`.
     """
+    from cltrain.inference.loading import load_model
     from cltrain.inference.model import Model
 
-    return Model.load(model, device)
+    return Model(load_model(model, device))
 
 
 def __dir__() -> list[str]:

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from cltrain.data.tables.columns import CategoryColumn, DateColumn, TextColumn
 
 import cltrain
 from cltrain.checkpoint.format import Checkpoint, write_checkpoint
-from cltrain.data.dataset import load_dataset
-from cltrain.data.tables.columns import CategoryColumn, DateColumn, TextColumn
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
-from cltrain.experiment.pipeline import build_pipeline
+from cltrain.experiment.dataset import load_dataset
+from cltrain.experiment.factory import build_pipeline
 
 DEVICE = os.environ.get("CLTRAIN_TEST_DEVICE", "numpy")
 

@@ -1,26 +1,26 @@
 """Checkpoints: all that predicting and resuming need, laid out as docs/checkpoints.md says."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from cltrain.data.description import DataDescription
-from cltrain.data.transforms import Transform
+from cltrain.checkpoint.migrations import from_format_1
+from cltrain.data.schema import Schema
 from cltrain.engine.backend import Amp
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
-from cltrain.experiment.config import Experiment, parse_experiment
+from cltrain.experiment.config import ModelConfig, parse_stored
 from cltrain.experiment.pipeline import WEIGHTS
 from cltrain.formats.hdf5 import Entries, read_hdf5, write_hdf5
-from cltrain.nn.kept import Kept
+from cltrain.nn.building.tree import Assets
 
-FORMAT, FORMAT_VERSION = "cltrain", 1
-_RECORD, _STATE, _KEPT = "training/record", "training/state/", "kept/"
+FORMAT, FORMAT_VERSION = "cltrain", 2
+_RECORD, _STATE, _ASSETS = "training/record", "training/state/", "assets/"
 
 
 class Epoch(BaseModel):
@@ -78,11 +78,12 @@ class TrainingState:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    experiment: Experiment
-    description: DataDescription
-    transforms: Sequence[Transform]
+    config: ModelConfig
+    """An experiment, unless the model came from another program."""
+    schema: Schema
     weights: Mapping[str, Array]
     """By `layer/weight`."""
+    assets: Assets = field(default_factory=Assets)
     training: TrainingState | None = None
 
 
@@ -93,13 +94,11 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def checkpoint_content(checkpoint: Checkpoint) -> tuple[dict[str, str | int], Entries]:
     """The file's attributes and datasets."""
     entries: dict[str, Array | str] = {
-        "config": checkpoint.experiment.to_yaml(),
-        "data": checkpoint.description.model_dump_json(),
-        "transforms": json.dumps([transform.to_config() for transform in checkpoint.transforms]),
+        "config": checkpoint.config.to_yaml(),
+        **checkpoint.schema.to_texts(),
         **{WEIGHTS + name: array for name, array in checkpoint.weights.items()},
         **{
-            _KEPT + name: np.frombuffer(each, np.uint8)
-            for name, each in checkpoint.experiment.kept.contents.items()
+            _ASSETS + name: np.frombuffer(each, np.uint8) for name, each in checkpoint.assets.contents.items()
         },
     }
     if checkpoint.training:
@@ -109,20 +108,20 @@ def checkpoint_content(checkpoint: Checkpoint) -> tuple[dict[str, str | int], En
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    _, entries = read_hdf5(path, _check_format)
+    attributes, stored = read_hdf5(path, _check_format)
+    entries: Entries = stored
     try:
+        if attributes["format_version"] == 1:
+            entries = from_format_1(entries, f"{path}:/config")
         training = None
         if _RECORD in entries:
             record = RunRecord.model_validate_json(_text(entries, _RECORD))
             training = TrainingState(record, _arrays_under(entries, _STATE))
-        kept = Kept(
-            {name: each.tobytes() for name, each in _arrays_under(entries, _KEPT).items()}, sealed=True
-        )
         return Checkpoint(
-            parse_experiment(_text(entries, "config"), f"{path}:/config").keeping(kept),
-            DataDescription.model_validate_json(_text(entries, "data")).checked(),
-            tuple(Transform.parse(entry) for entry in json.loads(_text(entries, "transforms"))),
+            parse_stored(_text(entries, "config"), f"{path}:/config"),
+            Schema.from_stored(json.loads(_text(entries, "data")), json.loads(_text(entries, "transforms"))),
             _arrays_under(entries, WEIGHTS),
+            Assets({name: x.tobytes() for name, x in _arrays_under(entries, _ASSETS).items()}, sealed=True),
             training,
         )
     except (ValueError, TypeError, RecursionError) as error:

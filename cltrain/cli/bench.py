@@ -46,6 +46,7 @@ def bench(
         from cltrain.experiment.config import load_experiment
         from cltrain.training.bench import measure, prediction, training
         from cltrain.training.memory import advice_if_too_large
+        from cltrain.training.plan import plan_run
 
         experiment = load_experiment(config, overrides or ())
         if sources is not None and sources.exists() and not sources.is_dir():
@@ -61,11 +62,13 @@ def bench(
             raise InputError(
                 f"{flag} needs kernels, and NumPy runs none. Choose a device from `cltrain devices`."
             )
+        with ranks.in_turn():
+            plan = plan_run(experiment)
         if predict:
-            result, program = measure(prediction(experiment, opened))
+            result, program = measure(prediction(plan, opened))
         else:
-            with advice_if_too_large(experiment, opened, ranks):
-                result, program = measure(training(experiment, opened, ranks))
+            with advice_if_too_large(plan, opened, ranks):
+                result, program = measure(training(plan, opened, ranks))
     if not ranks.leads:
         return
     report, screen = asdict(result), console(json)

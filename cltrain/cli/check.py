@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import logging
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cltrain.cli.options import Config, Debug, Json, Overrides
 from cltrain.cli.output import console, print_json
+from cltrain.spec.problems import listed
 
 if TYPE_CHECKING:
-    from cltrain.data.dataset import Dataset
+    from cltrain.experiment.pipeline import Pipeline
     from cltrain.nn.network import Network
 
-_log = logging.getLogger(__name__)
 _CLASSES_SHOWN, _COUNTS_SHOWN = 12, 30
 
 
@@ -21,18 +21,21 @@ def check(config: Config, overrides: Overrides = None, json: Json = False, debug
     from cltrain.data.audit import class_counts
     from cltrain.training.checking import check_config
 
-    dataset, network = check_config(config, overrides or ())
-    for warning in network.warnings:
-        _log.warning("%s", warning)
+    plan = check_config(config, overrides or ())
+    schema, splits, network = plan.dataset.schema, plan.dataset.splits, plan.pipeline.network
+    counts = {name: class_counts(name, target, splits) for name, target in schema.targets.items()}
+    is_alone = len(counts) == 1
     total = sum(weight.size for weight in network.weights.values())
     trainable = sum(weight.size for weight in network.weights.values() if weight.trainable)
     out = console(json)
     out.table(["layer", "type", "output", "parameters"], _layer_rows(network), text_columns=3)
-    out.print(f"\nparameters: {total:,} ({trainable:,} trainable)", *_data_lines(dataset), sep="\n")
-    if counts := class_counts(dataset.description, dataset.splits):
-        what = "pixels" if dataset.description.positions else "samples"
+    out.print(f"\nparameters: {total:,} ({trainable:,} trainable)")
+    out.print(f"samples:    {', '.join(f'{len(split):,} {name}' for name, split in splits.items())}")
+    out.print(*_data_lines(plan.pipeline), sep="\n")
+    for name in filter(counts.get, counts):
+        what = "pixels" if schema.targets[name].positions else "samples"
         out.print()
-        out.table([f"{what} by class", *dataset.splits], _count_rows(counts))
+        out.table([f"{what} by {'class' if is_alone else name}", *splits], _count_rows(counts[name]))
     out.print(f"{config}: no mistakes found", style="green")
     if json:
         print_json(
@@ -48,16 +51,18 @@ def check(config: Config, overrides: Overrides = None, json: Json = False, debug
                 ],
                 "parameters": total,
                 "trainable_parameters": trainable,
-                "data": dataset.description.model_dump(),
-                "samples": {name: len(split) for name, split in dataset.splits.items()},
-                "classes": counts,
+                "data": schema.describe().model_dump(),
+                "inputs": {name: each.to_stored() for name, each in schema.features.items()},
+                "outputs": {name: each.model_dump() for name, each in schema.targets.items()},
+                "samples": {name: len(split) for name, split in splits.items()},
+                "classes": next(iter(counts.values())) if is_alone else counts,
             }
         )
 
 
 def _layer_rows(network: Network) -> list[list[str]]:
     return [
-        ["input", "", _sizes(network.input_shape), ""],
+        *([name, "input" * (name != "input"), _sizes(x.shape), ""] for name, x in network.inputs.items()),
         *(
             [row.name, row.type_name, _sizes(row.shape), f"{row.parameters:,}" if row.parameters else ""]
             for row in network.layers
@@ -79,15 +84,19 @@ def _sizes(shape: tuple[int, ...]) -> str:
     return f"({', '.join(map(str, shape))})"
 
 
-def _data_lines(dataset: Dataset) -> list[str]:
-    about = dataset.description
-    classes = [*about.classes[:_CLASSES_SHOWN], *(["..."] if len(about.classes) > _CLASSES_SHOWN else [])]
-    values = f", from {about.statistics.low:g} to {about.statistics.high:g}" if about.statistics else ""
-    return [
-        f"samples:    {', '.join(f'{len(split):,} {name}' for name, split in dataset.splits.items())}",
-        f"input:      {about.input_kind} {_sizes(about.input_shape)}, {about.input_dtype}",
-        *(about.table.summary() if about.table else []),
-        f"transforms: {', '.join(each.type_name for each in dataset.transforms) or 'none'}",
-        f"task:       {about.task}, of {about.summary()}{values}",
-        *([f"classes:    {len(about.classes)} ({', '.join(classes)})"] if classes else []),
-    ]
+def _data_lines(pipeline: Pipeline) -> Iterator[str]:
+    schema = pipeline.schema
+    yield from (
+        ["inputs:", *schema.summary()]
+        if schema.dialect
+        else [f"input:      {x.summary()}" for x in schema.features.values()]
+    )
+    transforms = next(iter(schema.transforms.values()), ())
+    yield f"transforms: {', '.join(each.type_name for each in transforms) or 'none'}"
+    for name, task in pipeline.tasks.items():
+        about, classes = task.target, task.target.classes
+        values = f", from {about.statistics.low:g} to {about.statistics.high:g}" if about.statistics else ""
+        output = f"{name}: " * (len(pipeline.tasks) > 1)
+        yield f"task:       {output}{task.type_name}, of {about.summary()}{values}"
+        if classes:
+            yield f"classes:    {len(classes)} ({listed(classes, _CLASSES_SHOWN)})"

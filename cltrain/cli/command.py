@@ -70,9 +70,9 @@ def _as_override(name: str, value: str) -> str | None:
 
 def _find_key(name: str) -> tuple[str | None, bool]:
     """The path in a config of a bare name such as `epochs`, and whether that key takes `true`."""
-    from cltrain.data.section import DataSection
-    from cltrain.data.sources import Source
+    from cltrain.data.sources import BaseSource
     from cltrain.experiment.config import Experiment
+    from cltrain.experiment.data_section import DataSection
     from cltrain.experiment.train_section import TrainSection
     from cltrain.nn import Loss
     from cltrain.optim.optimizers import Optimizer
@@ -87,7 +87,7 @@ def _find_key(name: str) -> tuple[str | None, bool]:
         "optimizer.": Optimizer,
         "scheduler.": Scheduler,
         "loss.": Loss,
-        "data.source.": Source,
+        "data.source.": BaseSource,
     }
     sections: list[tuple[str, Any]] = [("", Experiment), ("train.", TrainSection), ("data.", DataSection)]
     sections += [(prefix, each) for prefix, kind in kinds.items() for each in kind.registered().values()]

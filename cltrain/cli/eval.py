@@ -23,21 +23,23 @@ def eval(
     debug: Debug = False,
 ) -> None:
     """Measure a trained model's loss and metrics, and its scores by class."""
-    from cltrain.inference.model import Model
+    from cltrain.inference.evaluation import evaluate
+    from cltrain.inference.loading import load_model
 
     refuse_split_with_data(split, data)
-    result = Model.load(model, device or "auto").evaluation(split, data)
+    result = evaluate(load_model(model, device or "auto"), split, data)
     if json:
         print_json(asdict(result))
     else:
         samples = f"samples of {data}" if data else f"{result.split} samples"
         console().print(f"{result.checkpoint} on {result.samples:,} {samples}")
         console().print(format_metrics(result.metrics))
-        if result.classes:
-            _print_classes(result.classes)
+        for heading, scores in (result.classes if result.outputs > 1 else {"class": result.classes}).items():
+            if scores:
+                _print_classes(heading, scores)
 
 
-def _print_classes(scores: dict[str, dict[str, float]]) -> None:
+def _print_classes(heading: str, scores: dict[str, dict[str, float]]) -> None:
     from cltrain.tasks.class_scores import weakest
 
     out = console()
@@ -47,6 +49,6 @@ def _print_classes(scores: dict[str, dict[str, float]]) -> None:
         for name in names
     ]
     out.print()
-    out.table(["class", *next(iter(scores.values()))], rows)
+    out.table([heading, *next(iter(scores.values()))], rows)
     if len(names) < len(scores):
         out.print(f"These are the weakest {len(names)} of {len(scores):,} classes. --json has all.")

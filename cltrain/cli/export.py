@@ -26,10 +26,11 @@ def export(
     debug: Debug = False,
 ) -> None:
     """Write a trained model as ONNX, as its weights, or as a checkpoint without its training state."""
-    from cltrain.inference.model import Model
+    from cltrain.inference.export import writing
+    from cltrain.inference.loading import load_model
 
-    trained = Model.load(model)
-    path = trained.export(output, format)
+    trained = load_model(model)
+    path = writing.export(trained, format, output)
     size = path.stat().st_size
     console(json).print(f"Exported {trained.path} to {path} ({format_bytes(size)})")
     if json:

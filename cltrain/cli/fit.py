@@ -48,20 +48,20 @@ def fit(
     with as_ranks(choices, debug) as ranks:
         from cltrain.cli.progress import Bar, Lines
         from cltrain.experiment.config import load_experiment
-        from cltrain.training import loop, resuming
+        from cltrain.training.fit import Trainer
         from cltrain.training.interrupts import exit_status
-        from cltrain.training.ranks.follower import follow
 
         if not ranks.leads:
-            return follow(ranks, debug)
+            return Trainer(debug=debug, ranks=ranks).follow()
         screen = console(json)
         kind = Bar if screen.is_interactive else Lines
         display = kind(screen, lambda run: _resume_command(config, run, devices))
+        trainer = Trainer(display, debug, ranks)
         try:
             if resume:
-                result = resuming.resume(config, out, changes, display, debug, ranks)
+                result = trainer.resume(config, out, changes)
             else:
-                result = loop.fit(load_experiment(config, changes), out, changes, display, debug, ranks)
+                result = trainer.fit(load_experiment(config, changes), out, changes)
         finally:
             display.close()
         display.summarise(result)

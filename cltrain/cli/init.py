@@ -29,20 +29,35 @@ def init(
     ] = None,
     settings: Annotated[
         list[str] | None,
-        Option("--set", metavar="OPTION=VALUE", help="How a table is written, such as decimal=comma."),
+        Option(
+            "--set",
+            metavar="OPTION=VALUE",
+            help="How a table is read, such as decimal=comma or columns.NAME=TYPE.",
+        ),
+    ] = None,
+    task: Annotated[
+        str | None,
+        Option(
+            "--task",
+            metavar="TASK",
+            help="classification, multi_label, regression, segmentation or embedding.",
+        ),
     ] = None,
     json: Json = False,
     debug: Debug = False,
 ) -> None:
     """Write a short config that trains on your data."""
+    from cltrain.data.features import Feature
     from cltrain.data.tables.layout import TableLayout
     from cltrain.data.tables.reader import TABLE_SUFFIXES
     from cltrain.files import replacing
     from cltrain.scaffold import Request, propose
     from cltrain.scaffold.starter import STARTER
+    from cltrain.spec.plugins import load_plugins
+    from cltrain.tasks import Task
 
-    if data is None and target:
-        raise InputError("--target names a column of DATA, and no DATA was given.")
+    if data is None and (target or task):
+        raise InputError(f"--{'target' if target else 'task'} is about DATA, and no DATA was given.")
     output = output or Path(f"{(data and data.resolve().stem) or 'config'}.yaml")
     if output.exists():
         raise InputError(f"{output} already exists. Remove it, or name another file with -o.")
@@ -50,9 +65,29 @@ def init(
         raise InputError(f"{output}: the folder {output.parent} does not exist. Create it first.")
     if settings and not (data and data.is_file() and data.suffix.lower() in TABLE_SUFFIXES):
         raise InputError("--set says how a table is written, and DATA is none. Give the table as DATA.")
-    layout = TableLayout.from_settings(settings or ())
+    load_plugins()
+    typed = [
+        text.removeprefix("columns.").rpartition("=")
+        for text in settings or ()
+        if text.startswith("columns.")
+    ]
+    columns = {name: Feature.parse(kind) for name, _, kind in typed}
+    layout = TableLayout.from_settings(text for text in settings or () if not text.startswith("columns."))
     try:
-        proposal = propose(Request(data, tuple(target or ()), output.parent, layout)) if data else STARTER
+        proposal = (
+            propose(
+                Request(
+                    data,
+                    tuple(target or ()),
+                    output.parent,
+                    layout,
+                    columns,
+                    Task.parse(task) if task else None,
+                )
+            )
+            if data
+            else STARTER
+        )
     except InputError as failure:
         if any(f"'{option}'" in str(failure) for option in TableLayout.model_fields):
             raise InputError(f"{failure}\nGive init such an option as --set OPTION=VALUE.") from None

@@ -32,7 +32,7 @@ def predict(
             "--output",
             "-o",
             metavar="FILE",
-            help=".csv for answers, .npy for the model's outputs, or a folder for PNG masks; "
+            help=".csv for answers, .npy or .npz for the model's outputs, or a folder for PNG masks; "
             "by default CSV on standard output.",
         ),
     ] = None,
@@ -51,8 +51,8 @@ def predict(
     debug: Debug = False,
 ) -> None:
     """Run a trained model on new samples."""
-    from cltrain.inference.model import Model
-    from cltrain.inference.prediction.files import Predictions, check_output, check_request
+    from cltrain.inference.loading import load_model
+    from cltrain.inference.prediction.files import Predictions, check_output
 
     if not inputs:
         raise InputError(
@@ -61,9 +61,8 @@ def predict(
         )
     if output is not None:
         check_output(output, [*inputs, *([gallery] if gallery else [])])
-    loaded = Model.load(model, device or "auto", amp.value)
-    check_request(loaded, inputs, output, gallery, top)
-    predictions = Predictions(loaded, inputs, gallery, top, skip_broken)
+    loaded = load_model(model, device or "auto", amp.value)
+    predictions = Predictions(loaded, inputs, output, gallery, top, skip_broken)
     if output is not None:
         predictions.write(output)
         console(json).print(f"Wrote {predictions.count:,} predictions to {output}")

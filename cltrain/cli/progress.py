@@ -4,20 +4,18 @@ import math
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
-from cltrain.checkpoint.format import Epoch
 from cltrain.checkpoint.locate import BEST, LAST
 from cltrain.cli.output import Screen, format_metrics
 from cltrain.report.reporter import Reporter
 from cltrain.training.interrupts import exit_status
-from cltrain.training.listener import FitResult
-from cltrain.training.loop import Training
+from cltrain.training.listener import EvaluatorOf, FitResult, Status
 
 QUIET_SECONDS = 30.0
 """Off a terminal, a longer epoch reports in between."""
@@ -30,7 +28,7 @@ def format_duration(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 
 
-def _devices(names: list[str]) -> str:
+def _devices(names: Sequence[str]) -> str:
     if len(names) == 1:
         return names[0]
     return f"{len(names)} ranks: " + ", ".join(f"{count} on {name}" for name, count in Counter(names).items())
@@ -44,38 +42,42 @@ class Lines(Reporter):
         self._marks: deque[tuple[float, int]] = deque(maxlen=40)  # Times and steps, for the recent speed.
         self._printed = time.perf_counter()
 
-    def preparing(self, run: Training) -> None:
-        step = run.step
-        sizes = ", ".join(f"{len(split):,} {name}" for name, split in step.dataset.splits.items())
-        weights = sum(math.prod(w.shape) for w in step.pipeline.network.weights.values() if w.trainable)
-        precision = "float32" if step.amp == "off" else step.amp
-        batches = f"batches of {step.batch_size}" + (f", {step.accumulate} a step" * (step.accumulate > 1))
-        batches += ", streamed" * step.feed.streams
+    def preparing(self, run: Status) -> None:
+        plan = run.plan
+        sizes = ", ".join(f"{len(split):,} {name}" for name, split in plan.dataset.splits.items())
+        weights = sum(w.size for w in plan.pipeline.network.weights.values() if w.trainable)
+        precision = "float32" if run.record.amp == "off" else run.record.amp
+        batches = f"batches of {plan.epochs.batch_size}" + (
+            f", {plan.accumulate} a step" * (plan.accumulate > 1)
+        )
+        batches += ", streamed" * run.streams
         self._say(f"Samples: {sizes}; {batches}. Trainable weights: {weights:,}.")
-        self._say(f"Compiling for {_devices(run.replicas.devices)}, in {precision}")
+        self._say(f"Compiling for {_devices(run.devices)}, in {precision}")
 
-    def started(self, run: Training) -> None:
+    def started(self, run: Status) -> None:
         if run.is_finished:
-            advice = "train.early_stopping" if run.steps < run.total_steps else "train.epochs"
-            advice = "train.max_steps" if run.steps == run.step.experiment.train.max_steps else advice
+            advice = "train.early_stopping" if run.steps < run.plan.total_steps else "train.epochs"
+            advice = "train.max_steps" if run.steps == run.plan.experiment.train.max_steps else advice
             self._say(f"{run.folder} is finished. To train on, raise {advice}.")
         else:
             self._say(f"Training into {run.folder}")
         self._began = time.perf_counter(), run.steps
 
-    def progressed(self, run: Training, metrics: dict[str, float]) -> None:
+    def progressed(self, run: Status, metrics: dict[str, float]) -> None:
         self._marks.append((time.perf_counter(), run.steps))
         if time.perf_counter() - self._printed >= QUIET_SECONDS:
-            self._say(f"step {run.steps}/{run.total_steps}  {format_metrics(metrics)}  {self._pace(run)}")
+            self._say(
+                f"step {run.steps}/{run.plan.total_steps}  {format_metrics(metrics)}  {self._pace(run)}"
+            )
 
-    def thawing(self, run: Training, epoch: int) -> None:
+    def thawing(self, run: Status, epoch: int) -> None:
         self._say(_THAWING.format(epoch))
         self._marks.clear()  # The speed so far says nothing of the new step's.
 
-    def epoch_done(self, run: Training, epoch: Epoch) -> None:
-        self._say(f"{self._epoch_line(run, epoch)}  {self._pace(run)}")
+    def epoch_done(self, run: Status) -> None:
+        self._say(f"{self._epoch_line(run)}  {self._pace(run)}")
 
-    def abandoned(self, run: Training, signal: int) -> None:
+    def abandoned(self, run: Status, signal: int) -> None:
         try:
             self._screen.show_cursor()
             self._say(f"\nLeft at once. To go on from the last save: {self._resume_command(run.folder)}")
@@ -105,21 +107,22 @@ class Lines(Reporter):
             self._screen.file.write(self._screen.fitted(text) + "\n")
         self._printed = time.perf_counter()
 
-    def _epoch_line(self, run: Training, epoch: Epoch) -> str:
+    def _epoch_line(self, run: Status) -> str:
+        epoch = run.record.history[-1]
         return f"{self._epoch_of(run, epoch.epoch)}  {format_metrics(epoch.metrics)}"
 
-    def _epoch_of(self, run: Training, number: int) -> str:
-        epochs = str(run.step.experiment.train.epochs)
+    def _epoch_of(self, run: Status, number: int) -> str:
+        epochs = str(run.plan.experiment.train.epochs)
         return f"epoch {number:>{len(epochs)}}/{epochs}"
 
-    def _pace(self, run: Training) -> str:
+    def _pace(self, run: Status) -> str:
         # The first step is slow, so it counts only until there is another to go by.
         since, steps = self._marks[0] if self._marks and self._marks[0][1] < run.steps else self._began
         if run.steps == steps:  # A resumed run had only its validation left to do.
             return ""
         seconds = (time.perf_counter() - since) / (run.steps - steps)
-        left = format_duration(seconds * (run.total_steps - run.steps))
-        return f"{run.step.samples_per_step / seconds:,.0f} samples/s  {left} left"
+        left = format_duration(seconds * (run.plan.total_steps - run.steps))
+        return f"{run.plan.samples_per_step / seconds:,.0f} samples/s  {left} left"
 
 
 class Bar(Lines):
@@ -138,12 +141,12 @@ class Bar(Lines):
             redirect_stdout=False,
         )
 
-    def started(self, run: Training) -> None:
+    def started(self, run: Status) -> None:
         super().started(run)
-        self._task = self._progress.add_task(self._epoch_of(run, 1), total=run.total_steps, figures="")
+        self._task = self._progress.add_task(self._epoch_of(run, 1), total=run.plan.total_steps, figures="")
         self._progress.start()
 
-    def progressed(self, run: Training, metrics: dict[str, float]) -> None:
+    def progressed(self, run: Status, metrics: dict[str, float]) -> None:
         self._marks.append((time.perf_counter(), run.steps))
         epoch = self._epoch_of(run, math.ceil(run.steps / run.record.steps_per_epoch))
         figures = [f"loss {metrics['loss']:.4f}", *self._pace(run).split("  ")]
@@ -153,17 +156,17 @@ class Bar(Lines):
         self._progress.update(self._task, completed=run.steps, description=epoch, figures="  ".join(figures))
         self._draw()
 
-    def thawing(self, run: Training, epoch: int) -> None:
+    def thawing(self, run: Status, epoch: int) -> None:
         self._waiting.append(_THAWING.format(epoch))
         self._marks.clear()
         self._draw()
 
-    def epoch_done(self, run: Training, epoch: Epoch) -> None:
-        self._waiting.append(self._epoch_line(run, epoch))
+    def epoch_done(self, run: Status) -> None:
+        self._waiting.append(self._epoch_line(run))
 
-    def finished(self, run: Training) -> None:
+    def finished(self, run: Status, evaluator: EvaluatorOf) -> None:
         self.close()
-        super().finished(run)
+        super().finished(run, evaluator)
 
     def close(self) -> None:
         self._draw()

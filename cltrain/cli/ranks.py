@@ -21,7 +21,7 @@ from cltrain.data.progress import display
 from cltrain.errors import InputError
 
 if TYPE_CHECKING:
-    from cltrain.data.ranks import Ranks
+    from cltrain.data.feeding.ranks import Ranks
     from cltrain.training.ranks.mpi import MpiRanks
 
 PATIENCE_SECONDS = 15.0
@@ -48,7 +48,7 @@ def as_ranks(choices: Sequence[str], debug: bool) -> Iterator[Ranks]:
 
     With several devices and no ranks yet, it launches them instead, and exits when they end.
     """
-    from cltrain.data.ranks import ALONE
+    from cltrain.data.feeding.ranks import ALONE
     from cltrain.training.ranks import environment
 
     if environment.launched_count() == 1:

@@ -21,7 +21,7 @@ from cltrain.spec.values import plain
 from cltrain.sweep.study import TrialRecord
 from cltrain.sweep.worker import BEST_CONFIG, SweepListener, SweepResult
 from cltrain.training.interrupts import exit_status
-from cltrain.training.loop import Training
+from cltrain.training.listener import Status
 
 ROWS_SHOWN = 20
 
@@ -57,9 +57,9 @@ class SweepDisplay(SweepListener):
             f"{so_far.total} trials for the best {so_far.monitor}, on {device}, in {so_far.folder}.{before}"
         )
 
-    def progressed(self, trial: int, run: Training) -> None:
+    def progressed(self, trial: int, run: Status) -> None:
         best = "" if run.record.best_score is None else f"  {self._monitor} {number(run.record.best_score)}"
-        text = f"{self._trial(trial)}  step {run.steps}/{run.total_steps}{best}"
+        text = f"{self._trial(trial)}  step {run.steps}/{run.plan.total_steps}{best}"
         if self._screen.is_interactive:
             with suppress(OSError):
                 self._status.start()

@@ -1,1 +1,1 @@
-"""Sources, splits and transforms, and the batches that a device makes of them."""
+"""Sources, features and splits, and the batches that a device makes of them."""

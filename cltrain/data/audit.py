@@ -5,40 +5,46 @@ from itertools import combinations
 
 import numpy as np
 
-from cltrain.data.description import DataDescription
-from cltrain.data.measuring import chunks_of
-from cltrain.data.splits import Split
+from cltrain.data.description import Target
+from cltrain.data.rows import chunks_of
+from cltrain.data.samples import Samples
 from cltrain.engine.graph.dtypes import Array
 from cltrain.spec.problems import listed
 
+Splits = Mapping[str, Samples[Array]]
 _UNEVEN = 10
 _NAMES_SHOWN = 10
 
 
-def class_counts(description: DataDescription, splits: Mapping[str, Split]) -> dict[str, dict[str, int]]:
+def class_counts(output: str, target: Target, splits: Splits) -> dict[str, dict[str, int]]:
     """By class and split, the samples, or the pixels of masks. Empty for regression."""
-    if description.task == "regression":
-        return {}
-    counts = {
-        name: sum(_counted(description, chunk) for chunk in chunks_of(split.wanted))
-        for name, split in splits.items()
-    }
+    counts = {name: np.zeros(len(target.classes), int) for name in splits}
+    for name, split in splits.items():
+        if target.classes and len(known := split.known_targets(output)):
+            counts[name] += sum(_counted(target, chunk) for chunk in chunks_of(known))
     return {
-        name: {split: int(np.asarray(each)[number]) for split, each in counts.items()}
-        for number, name in enumerate(description.classes)
+        name: {split: int(each[number]) for split, each in counts.items()}
+        for number, name in enumerate(target.classes)
     }
 
 
-def _counted(description: DataDescription, targets: Array) -> Array:
-    if description.task == "multi_label":
-        return (targets > 0.5).reshape(-1, description.outputs).sum(0)
-    classes = targets.argmax(-1) if description.soft else targets
-    return np.bincount(classes.ravel(), minlength=description.outputs)
+def _counted(target: Target, values: Array) -> Array:
+    if target.task == "multi_label":
+        return (values > 0.5).reshape(-1, target.outputs).sum(0)
+    return np.bincount((values.argmax(-1) if target.soft else values).ravel(), minlength=target.outputs)
 
 
-def uneven_classes(description: DataDescription, counts: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
-    if description.task != "classification" or description.positions:
+def unseen_classes(output: str, target: Target, splits: Splits) -> Iterator[str]:
+    if target.target_kind == "classes" and not target.positions:
+        seen = splits["train"].known_targets(output)
+        if unseen := [target.classes[number] for number in np.setdiff1d(np.arange(target.outputs), seen)]:
+            yield f"no training sample has the class {listed(unseen, _NAMES_SHOWN)}, so it cannot be learned."
+
+
+def uneven_classes(output: str, target: Target, splits: Splits) -> Iterator[str]:
+    if target.task != "classification" or target.positions:
         return
+    counts = class_counts(output, target, splits)
     trained = {name: each["train"] for name, each in counts.items() if each["train"]}
     rarest, commonest = min(trained, key=trained.__getitem__), max(trained, key=trained.__getitem__)
     if trained[commonest] >= _UNEVEN * trained[rarest]:
@@ -50,10 +56,9 @@ def uneven_classes(description: DataDescription, counts: Mapping[str, Mapping[st
         yield f"no validation sample has the class {', '.join(unscored[:_NAMES_SHOWN])}, so it is not scored."
 
 
-def duplicates(description: DataDescription, splits: Mapping[str, Split]) -> Iterator[str]:
+def duplicates(splits: Splits, noun: str) -> Iterator[str]:
     """Inputs are compared as the model gets them, so a copy under another name counts."""
-    noun = "images" if description.input_kind == "image" else "inputs"
-    prints = {name: _fingerprints(split.inputs) for name, split in splits.items() if len(splits) > 1}
+    prints = {name: _fingerprints(split) for name, split in splits.items() if len(splits) > 1}
     for first, second in combinations(prints, 2):
         copies = np.flatnonzero(np.isin(prints[second], prints[first]))
         if count := len(copies):
@@ -66,6 +71,6 @@ def duplicates(description: DataDescription, splits: Mapping[str, Split]) -> Ite
             )
 
 
-def _fingerprints(inputs: Array) -> Array:
-    rows = (hash(row.tobytes()) for chunk in chunks_of(inputs) for row in np.asarray(chunk))
-    return np.fromiter(rows, np.int64, len(inputs))
+def _fingerprints(samples: Samples[Array]) -> Array:
+    rows = (hash(row.tobytes()) for chunk in samples.input_rows() for row in chunk)
+    return np.fromiter(rows, np.int64, len(samples))

@@ -1,21 +1,23 @@
-"""What a network must know about its data."""
+"""What is known of an array that a model takes, and of a target that it learns."""
 
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from cltrain.data.imported import Imported
-from cltrain.data.tables.encoding import TableEncoding
-from cltrain.nn.input_ids import NO_IDS, InputIds
-from cltrain.nn.targets import TargetKind
+from cltrain.nn.batch import TargetKind
 
-Task = Literal["classification", "multi_label", "regression"]
+Reading = Literal["classification", "multi_label", "regression"]
+"""The ways to read a target's values: as a class, as labels, or as numbers. Each task uses one."""
 
 
-class TargetStatistics(BaseModel):
+class Record(BaseModel):
+    """Facts that a checkpoint stores."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class TargetStatistics(Record):
     """Of the training split's regression targets."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -24,16 +26,22 @@ class TargetStatistics(BaseModel):
     high: float
 
 
-class DataDescription(BaseModel):
-    """Saved in checkpoints, so that a model predicts without its data."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class InputDescription(Record):
     input_shape: tuple[PositiveInt, ...]
     """One raw sample, without the batch axis. Images are (height, width, channels)."""
     input_dtype: Literal["uint8", "float32"] = "float32"
     input_kind: Literal["image", "array"] = "array"
-    task: Task = "classification"
+
+    @property
+    def takes_images(self) -> bool:
+        """Whether an image file can be made into an input."""
+        return len(self.input_shape) == 3 and self.input_shape[-1] in (1, 3) and self.input_dtype == "uint8"
+
+
+class Target(Record):
+    """What one output of a model learns."""
+
+    task: Reading = "classification"
     classes: tuple[str, ...] = ()
     """The names of the classes or labels, in the order of their numbers."""
     columns: tuple[str, ...] = ()
@@ -43,16 +51,15 @@ class DataDescription(BaseModel):
     soft: bool = False
     """Whether a classification's targets are probabilities along their last axis."""
     target_is_input: bool = False
+    is_bytes: bool = False
+    """Whether an input that is the target holds pixels from 0 to 255."""
     ignored: str | None = None
     """A class that gets no output, and counts in no loss or metric."""
     statistics: TargetStatistics | None = None
-    table: TableEncoding | None = None
-    """How the columns of a table or of text become the input."""
-    imported: Imported | None = None
-
-    @property
-    def input_ids(self) -> InputIds:
-        return self.table.input_ids if self.table else NO_IDS
+    file_shape: tuple[PositiveInt, ...] | None = None
+    """Of an imported model's output in its file, where that has further axes of length 1."""
+    table_columns: tuple[str, ...] = ()
+    """The columns of a table that hold it."""
 
     @property
     def target_kind(self) -> TargetKind:
@@ -66,16 +73,6 @@ class DataDescription(BaseModel):
         return self.target_shape if self.target_kind == "classes" else self.target_shape[:-1]
 
     @property
-    def takes_images(self) -> bool:
-        """Whether an image file can be made into an input."""
-        return len(self.input_shape) == 3 and self.input_shape[-1] in (1, 3) and self.input_dtype == "uint8"
-
-    @property
-    def crops(self) -> bool:
-        """Whether the model sees an image's middle. One that gives masks sees all of it, stretched."""
-        return self.target_is_input or not self.positions
-
-    @property
     def outputs(self) -> int:
         return len(self.classes or self.columns)
 
@@ -85,10 +82,6 @@ class DataDescription(BaseModel):
             fault = f"the ignored class '{self.ignored}' is not among the classes"
         elif not self.outputs and not self.target_is_input:
             fault = "there are neither classes nor target columns"
-        elif self.task == "regression" and self.statistics is None:
-            fault = "the targets' statistics are missing"
-        elif self.table and (self.table.width,) != self.input_shape:
-            fault = f"the columns give {self.table.width} values, but the input shape is {self.input_shape}"
         else:
             return self
         raise ValueError(f"in the description of its data, {fault}.")
@@ -101,3 +94,21 @@ class DataDescription(BaseModel):
         what = noun.get(self.target_kind, "numbers").removesuffix("s" if self.outputs == 1 else "")
         where = f" at each of {' x '.join(map(str, self.positions))} positions" if self.positions else ""
         return f"{self.outputs} {what}{where}"
+
+
+class DataDescription(Target, InputDescription):
+    """One array and its target, as a source of such pairs describes them."""
+
+    @classmethod
+    def of(cls, about: InputDescription, target: Target) -> Self:
+        return cls(**dict(about), **dict(target))
+
+    def parts(self) -> tuple[InputDescription, Target]:
+        given = dict(self)
+        about = InputDescription(**{name: given.pop(name) for name in InputDescription.model_fields})
+        return about, Target(**given)
+
+    @property
+    def crops(self) -> bool:
+        """Whether the model sees an image's middle. One that gives masks sees all of it, stretched."""
+        return self.target_is_input or not self.positions

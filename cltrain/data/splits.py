@@ -1,61 +1,42 @@
-"""Sets of samples, and the seeded choices made among them."""
+"""A source's splits, and the seeded choice of the samples that are held out for validation."""
 
-from __future__ import annotations
-
-import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
-from cltrain.data.holdout import TableRows
-from cltrain.data.measuring import chunks_of
-from cltrain.data.origins import Origins
-from cltrain.data.rows import choose_rows, left_on_disk
+from cltrain.data.samples import Origins
+from cltrain.data.tables.cells import Cells
+from cltrain.data.tables.values import ValueReader, infer_type
 from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+from cltrain.spec.options import Options
 
-_VALIDATION_STREAM = 1  # Each use of the seed draws from a stream of its own.
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+_VALIDATION_STREAM, _GROUP_STREAM = 1, 11  # Each use of the seed draws from a stream of its own.
+
+
+class TableRows(NamedTuple):
+    cells: Cells
+    rows: Array
+    """One for each sample."""
+    reader: ValueReader
 
 
 @dataclass(frozen=True)
 class Split:
-    """Raw inputs and their targets, one sample a row. Either may be `Rows` on the disk: index them."""
+    """One array of raw inputs and one of targets, with a row for each sample."""
 
     inputs: Array
     targets: Array | None
-    """None where the source has none, and where the inputs are their own targets."""
+    """None where the source has none."""
     labels: TableRows | None = None
     """Where a table labels the samples, their rows in it: for a split by one of its columns."""
     origins: Origins | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)
-
-    @property
-    def wanted(self) -> Array:
-        """What a model should give."""
-        return self.inputs if self.targets is None else self.targets
-
-    def checksum(self) -> int:
-        """Tells whether the samples have changed between two runs."""
-        checksum = 0
-        for array in (self.inputs, self.wanted):
-            for chunk in chunks_of(array):
-                checksum = zlib.crc32(np.ascontiguousarray(chunk).data, checksum)
-        return checksum
-
-    def take(self, rows: Array) -> Split:
-        origins = self.origins and self.origins.take(rows)
-        return replace(self._with(lambda array: choose_rows(array, rows)), labels=None, origins=origins)
-
-    def left_on_disk(self) -> Split:
-        """The same samples, such that reading those in mapped files keeps none of them in memory."""
-        return self._with(left_on_disk)
-
-    def _with(self, change: Callable[[Array], Array]) -> Split:
-        return replace(
-            self, inputs=change(self.inputs), targets=None if self.targets is None else change(self.targets)
-        )
 
 
 def stratified_rows(labels: Array, share: float, seed: int) -> tuple[Array, Array]:
@@ -75,3 +56,69 @@ def stratified_rows(labels: Array, share: float, seed: int) -> tuple[Array, Arra
     rank_in_class = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
     held_out = rank_in_class < np.repeat(quotas, counts)
     return np.sort(by_class[~held_out]), np.sort(by_class[held_out])
+
+
+class Holdout(Options):
+    """Validation samples that are chosen by a column of the table."""
+
+    share: Fraction = 0.1
+    """The share of the samples to hold out."""
+    group: str | None = None
+    """Rows with the same value in this column, such as a patient's, stay on one side."""
+    time: str | None = None
+    """The rows that are latest in this column of dates or numbers are held out."""
+
+    @model_validator(mode="after")
+    def _one_column(self) -> Self:
+        if self.group is not None and self.time is not None:
+            raise ValueError("expected 'group' or 'time', found both. Keep one.")
+        if self.column is not None and self.share == 0:
+            raise ValueError("with a share of 0 nothing is held out. Raise it, or write 'validation: 0'.")
+        return self
+
+    @property
+    def column(self) -> str | None:
+        return self.time if self.group is None else self.group
+
+    def divide(self, table: TableRows, seed: int) -> tuple[Array, Array]:
+        """The samples to train on, and those to hold out."""
+        cells, rows, reader = table
+        assert self.column is not None
+        option = "time" if self.group is None else "group"
+        if (name := cells.find(self.column)) is None:
+            raise self.error(f"in {cells.path.name} {cells.lacks(self.column)}", option)
+        if option == "group":
+            keys = np.array(cells.column(name), object)[rows]
+        else:
+            keys = self._times(cells, name, rows, reader)
+        _, codes, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        if len(sizes) < 2:
+            raise self.error(f"every row has the same '{name}', so none can be held out by it.", option)
+        wanted = self.share * len(rows)
+        if option == "group":
+            chosen = _some_groups(sizes, wanted, seed)
+        else:
+            later = len(rows) - np.cumsum(sizes)[:-1]
+            chosen = np.arange(len(sizes)) > abs(later - wanted).argmin()
+        return np.flatnonzero(~chosen[codes]), np.flatnonzero(chosen[codes])
+
+    def _times(self, cells: Cells, name: str, rows: Array, reader: ValueReader) -> Array:
+        kind = infer_type(cells, name)
+        if kind == "category":
+            found = cells.column(name)[0][:40]
+            raise self.error(f"expected dates or numbers in the column '{name}', found '{found}'.", "time")
+        times = reader.read(cells, name, kind)[rows]
+        if np.isnan(times).any():
+            place = cells.place(rows[np.isnan(times).argmax()])
+            raise InputError(f"{place}: the split is by '{name}', and this row has none. Fill it in.")
+        return times
+
+
+def _some_groups(sizes: Array, wanted: float, seed: int) -> Array:
+    """In a seeded order, each group that brings the total nearer; at least one, and never all."""
+    chosen, total, everything = np.zeros(len(sizes), bool), 0, sizes.sum()
+    for group in np.random.default_rng([seed, _GROUP_STREAM]).permutation(len(sizes)).tolist():
+        if total + sizes[group] / 2 < wanted and total + sizes[group] < everything:
+            chosen[group], total = True, total + sizes[group]
+    chosen[sizes.argmin()] |= not total
+    return chosen

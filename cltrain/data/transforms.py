@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from cltrain.data.description import DataDescription
-from cltrain.data.measuring import channel_statistics, chunks_of
+from cltrain.data.rows import channel_statistics, chunks_of
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import placeholder

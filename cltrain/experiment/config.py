@@ -1,81 +1,89 @@
 """A whole config, read and validated."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator
 
-from cltrain.data.section import DataSection
+from cltrain.data.sources import BaseSource
+from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.train_section import TrainSection
 from cltrain.interop.onnx import layer  # noqa: F401  (registers it)
 from cltrain.nn import Loss, Metric
 from cltrain.nn.blocks import Block
 from cltrain.nn.building.outline import Outline
-from cltrain.nn.kept import Kept
+from cltrain.nn.building.tree import OUTPUT
 from cltrain.nn.layer import Layers
 from cltrain.nn.stock import find_stock
 from cltrain.optim.optimizers import AdamW, Optimizer
 from cltrain.optim.schedulers import Constant, Scheduler
 from cltrain.spec.examples import refuse_uncopied_example
 from cltrain.spec.merging import as_config, read_extended
-from cltrain.spec.options import Also, Options
+from cltrain.spec.options import Also, Fitted, Options
 from cltrain.spec.overrides import Override
 from cltrain.spec.plugins import load_plugins
-from cltrain.spec.problems import ConfigError, Place, Problem, describe
+from cltrain.spec.problems import ConfigError, Place, Problem, describe, suggest
 from cltrain.spec.reader import read_text
 from cltrain.spec.values import Map, plain, with_leaves
 from cltrain.spec.writer import write_text
+from cltrain.tasks import Task
 
 Overrides = Sequence[str] | Mapping[str, Any]
 AmpChoice = Literal["auto", "off", "bf16", "fp16"]
+Config = TypeVar("Config", bound="ModelConfig")
 
 
 def _amp_from_switch(value: Any) -> Any:
     return ("auto" if value else "off") if isinstance(value, bool) else value
 
 
-class Experiment(Options):
+def _one_or_more(value: Any) -> Any:
+    return value if value is None or isinstance(value, list) else [value]
+
+
+def _each_once(metrics: list[Metric] | None) -> list[Metric] | None:
+    labels = [metric.label for metric in metrics or []]
+    if repeated := [label for label in labels if labels.count(label) > 1]:
+        raise ValueError(f"'{repeated[0]}' is listed twice. Keep one.")
+    return metrics
+
+
+class _Objectives(Options):
+    loss: Annotated[list[Loss], Field(min_length=1), Also(Loss)] | None = None
+    """What training minimises; a list is summed. By default it follows the task."""
+    metrics: Annotated[list[Metric], Also(Metric)] | None = None
+    """What is measured beside the loss. By default they follow the task."""
+
+    _lists = field_validator("loss", "metrics", mode="before")(_one_or_more)
+    _distinct = field_validator("metrics")(_each_once)
+
+
+class OutputSection(_Objectives):
+    """The options of one of a model's outputs. Those that it leaves out come from the top of the config."""
+
+    task: Task | None = None
+    """What the target means. By default it follows its values."""
+    loss_weight: PositiveFloat = 1.0
+    """The factor of this output's loss in the sum that training minimises."""
+
+
+class ModelConfig(_Objectives):
+    """A network and how its outputs are judged. That is all that a model from another program has."""
+
     name: str = "model"
     """Names the run folder. By default the config file's stem."""
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    """Decides the initial weights, the splits, the order of samples and dropout."""
-    device: str = "auto"
-    """`auto`, `gpu`, `cpu`, `numpy`, an index from `cltrain devices`, or part of a name."""
-    data: DataSection
-    """The samples, and how they become batches."""
     blocks: dict[str, Block] = Field(default_factory=dict)
     """Your own groups of layers, by name."""
     model: Layers
     """Layers and blocks, in order."""
-    loss: Annotated[list[Loss], Field(min_length=1), Also(Loss)] | None = None
-    """What training minimises; a list is summed. By default it follows the kind of target."""
-    metrics: Annotated[list[Metric], Also(Metric)] | None = None
-    """What is measured beside the loss. By default they follow the kind of target."""
-    optimizer: Optimizer = Field(default_factory=AdamW)
-    """The rule that updates the weights."""
-    scheduler: Scheduler = Field(default_factory=Constant)
-    """How the learning rate changes over the run."""
-    amp: Annotated[AmpChoice, BeforeValidator(_amp_from_switch), Also(bool)] = "auto"
-    """Mixed precision. `auto`, or true, is bf16 where that is faster, and else `off`."""
-    train: TrainSection = Field(default_factory=TrainSection)
-    """How long to train, and which epoch is the best."""
-    sweep: dict[str, Any] | None = None
-    """What `cltrain sweep` tries: `trials`, `parameters` and `prune`. Training passes over it."""
-
-    _kept: Kept = PrivateAttr(default_factory=Kept)
-
-    hints: ClassVar = {
-        "layers": "model",
-        "dataset": "data",
-        "criterion": "loss",
-        "lr_scheduler": "scheduler",
-        "extends": "Only a config file can extend another.",
-        **dict.fromkeys(("lr", "learning_rate"), "It belongs to the optimizer: 'adamw: {lr: 1e-3}'."),
-    }
+    outputs: dict[str, OutputSection] = Field(default_factory=dict)
+    """By target column, the `task`, `loss`, `metrics` and `loss_weight` of its head."""
+    heads: Fitted[tuple[str, ...]] = ()
+    """The columns that the layers' `target` options name."""
 
     @field_validator("name")
     @classmethod
@@ -84,27 +92,28 @@ class Experiment(Options):
             raise ValueError(f"expected a name that a folder can have, found {describe(name)}.")
         return name
 
-    @field_validator("loss", "metrics", mode="before")
     @classmethod
-    def _one_or_more(cls, value: Any) -> Any:
-        return value if value is None or isinstance(value, list) else [value]
+    def option_names(cls) -> list[str]:
+        first = ("name", "seed", "device", "data", "blocks", "model", "loss", "metrics", "outputs")
+        return sorted(super().option_names(), key=lambda name: (*first, name).index(name))
 
-    @field_validator("metrics")
-    @classmethod
-    def _each_once(cls, metrics: list[Metric] | None) -> list[Metric] | None:
-        labels = [metric.label for metric in metrics or []]
-        if repeated := [label for label in labels if labels.count(label) > 1]:
-            raise ValueError(f"'{repeated[0]}' is listed twice. Keep one.")
-        return metrics
+    def output_sections(self) -> dict[str, OutputSection]:
+        """For each of the model's outputs, in order, with what the top of the config says filled in."""
+        given = self.outputs if self.heads else dict(zip([OUTPUT], self.outputs.values(), strict=False))
+        sections = {name: given.get(name, OutputSection()) for name in self.heads or [OUTPUT]}
+        shared = {"loss": self.loss, "metrics": self.metrics, "task": self.shared_task}
+        return {
+            name: each.model_copy(update={k: v for k, v in shared.items() if getattr(each, k) is None})
+            for name, each in sections.items()
+        }
 
-    def with_stock_of(self, saved: "Experiment") -> Self:
-        """With the stock blocks as they were when the other was saved."""
-        stock = [
-            name for name, block in self.blocks.items() if (it := find_stock(name)) and it.block is block
-        ]
-        own = {name: block for name, block in self.blocks.items() if name not in stock}
-        kept = {name: block for name, block in saved.blocks.items() if name in stock or "." in name}
-        return self.model_copy(update={"blocks": kept | own}) if stock else self
+    @property
+    def shared_task(self) -> Task | None:
+        return None
+
+    @property
+    def masks_padding(self) -> bool:
+        return True
 
     def with_layer_values(self, change: Callable[[Any], Any]) -> Self:
         """With each value in the model and the blocks changed."""
@@ -116,22 +125,59 @@ class Experiment(Options):
         }
         return self.model_copy(update={"model": with_leaves(self.model, change), "blocks": blocks})
 
-    @property
-    def kept(self) -> Kept:
-        """What its layers have read from files, once it has been built or saved."""
-        return self._kept
-
-    def keeping(self, kept: Kept) -> Self:
-        copy = self.model_copy()
-        copy._kept = kept
-        return copy
-
     def to_yaml(self) -> str:
         """A config that stands alone: `extends` and overrides applied, defaults written out."""
         config = self.to_config()
         if self.loss and len(self.loss) == 1:
             config["loss"] = config["loss"][0]
         return write_text({key: value for key, value in config.items() if value not in (None, {})})
+
+
+class Experiment(ModelConfig):
+    """A model with its data and its training."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """Decides the initial weights, the splits, the order of samples and dropout."""
+    device: str = "auto"
+    """`auto`, `gpu`, `cpu`, `numpy`, an index from `cltrain devices`, or part of a name."""
+    data: DataSection
+    """The samples, and how they become batches."""
+    optimizer: Optimizer = Field(default_factory=AdamW)
+    """The rule that updates the weights."""
+    scheduler: Scheduler = Field(default_factory=Constant)
+    """How the learning rate changes over the run."""
+    amp: Annotated[AmpChoice, BeforeValidator(_amp_from_switch), Also(bool)] = "auto"
+    """Mixed precision. `auto`, or true, is bf16 where that is faster, and else `off`."""
+    train: TrainSection = Field(default_factory=TrainSection)
+    """How long to train, and which epoch is the best."""
+    sweep: dict[str, Any] | None = None
+    """What `cltrain sweep` tries: `trials`, `parameters` and `prune`. Training passes over it."""
+
+    hints: ClassVar = {
+        "layers": "model",
+        "dataset": "data",
+        "criterion": "loss",
+        "lr_scheduler": "scheduler",
+        "extends": "Only a config file can extend another.",
+        **dict.fromkeys(("lr", "learning_rate"), "It belongs to the optimizer: 'adamw: {lr: 1e-3}'."),
+    }
+
+    @property
+    def shared_task(self) -> Task | None:
+        return self.data.task
+
+    @property
+    def masks_padding(self) -> bool:
+        return self.data.padding == "dynamic"
+
+    def with_stock_of(self, saved: "Experiment") -> Self:
+        """With the stock blocks as they were when the other was saved."""
+        stock = [
+            name for name, block in self.blocks.items() if (it := find_stock(name)) and it.block is block
+        ]
+        own = {name: block for name, block in self.blocks.items() if name not in stock}
+        kept = {name: block for name, block in saved.blocks.items() if name in stock or "." in name}
+        return self.model_copy(update={"blocks": kept | own}) if stock else self
 
 
 class InvalidExperiment(ConfigError):
@@ -157,10 +203,20 @@ def read_config(path: Path, overrides: Overrides, problems: list[Problem]) -> Ma
 
 def parse_experiment(text: str, origin: str = "config", overrides: Overrides = ()) -> Experiment:
     """As `load_experiment`, for YAML that is in no file. Errors name `origin`."""
-    load_plugins()
     problems: list[Problem] = []
-    config = as_config(read_text(text, Place(str(origin), 1), problems), str(origin))
-    return validate_config(_with_overrides(config, overrides, problems), problems)
+    return validate_config(_with_overrides(_from_text(text, origin, problems), overrides, problems), problems)
+
+
+def parse_stored(text: str, origin: str) -> ModelConfig:
+    """A checkpoint's config: an experiment, unless the model came from another program."""
+    problems: list[Problem] = []
+    config = _from_text(text, origin, problems)
+    return _validated(Experiment if "data" in config else ModelConfig, config, problems)
+
+
+def _from_text(text: str, origin: str, problems: list[Problem]) -> Map:
+    load_plugins()
+    return as_config(read_text(text, Place(str(origin), 1), problems), str(origin))
 
 
 def _with_overrides(config: Map, overrides: Overrides, problems: list[Problem]) -> Map:
@@ -175,12 +231,19 @@ def _with_overrides(config: Map, overrides: Overrides, problems: list[Problem]) 
 
 
 def validate_config(config: Map, found_earlier: Sequence[Problem] = ()) -> Experiment:
-    problems = list(found_earlier)
+    return _validated(Experiment, config, list(found_earlier))
+
+
+def _validated(kind: type[Config], config: Map, problems: list[Problem]) -> Config:
+    inputs = None
+    with suppress(ConfigError, LookupError, TypeError):  # Parsing the whole config tells of these.
+        inputs = BaseSource.parse(config["data"]["source"]).input_names()
+    outline = Outline(config.get("model"), config.get("blocks"), inputs)
     try:
-        experiment = Experiment.parse(config)
+        experiment = kind.parse(config).model_copy(update={"heads": tuple(outline.heads)})
+        problems += _output_problems(experiment)
     except ConfigError as failure:
         problems += [problem.under("", config.place) for problem in failure.problems]
-    outline = Outline(config.get("model"), config.get("blocks"))
     problems += outline.problems
     if outline.gave_up:
         raise ConfigError(*problems)
@@ -188,12 +251,30 @@ def validate_config(config: Map, found_earlier: Sequence[Problem] = ()) -> Exper
         invalid = InvalidExperiment(*problems)
         with suppress(ConfigError):
             others = [key for key in config if key not in ("data", "blocks", "model")]
-            invalid.remainder = Experiment.parse(config.without(*others))
+            remainder = Experiment.parse(config.without(*others))
+            invalid.remainder = remainder.model_copy(update={"heads": tuple(outline.heads)})
         raise invalid
     if outline.files:
         experiment = experiment.with_layer_values(lambda value: outline.files.get(id(value), value))
     # A saved config holds the stock blocks that it uses, so a later release may edit them.
     return experiment.model_copy(update={"blocks": experiment.blocks | outline.stock})
+
+
+def _output_problems(config: ModelConfig) -> Iterator[Problem]:
+    source = config.data.source if isinstance(config, Experiment) else None
+    columns = [*getattr(source, "target", ())]
+    known = config.heads or (columns if len(columns) == 1 else [OUTPUT])
+    for name, section in config.outputs.items():
+        if name not in known:
+            advice = suggest(name, known, "outputs")
+            advice += " To give each target a head, end it with 'target: COLUMN'." * (
+                len(columns) > len(known)
+            )
+            yield from section.error(f"the model has no output '{name}'. {advice}").problems
+    for name in config.heads if source and len(config.heads) > 1 else ():
+        if f"{name}_".startswith("val_"):
+            message = f"the metrics of '{name}' would be taken for validation's, which start with val_."
+            yield from config.error(f"{message} Spell it '{name.capitalize()}' here.", "model").problems
 
 
 def apply_override(config: Map, override: Override) -> Map:

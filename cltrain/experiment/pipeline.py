@@ -1,60 +1,105 @@
 """All that lies between a raw batch and its loss, for training, evaluation and prediction alike."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
-from cltrain.data.description import DataDescription
-from cltrain.data.transforms import Transform, apply_transforms
+import numpy as np
+
+from cltrain.data.feeding.epochs import Lengths
+from cltrain.data.samples import Arrays
+from cltrain.data.schema import Schema
 from cltrain.engine import State, Tensor
-from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.dtypes import as_array
 from cltrain.engine.graph.tensor import origin, placeholder
-from cltrain.experiment.config import Experiment
-from cltrain.experiment.factory import build_network, build_objective, count_outputs
-from cltrain.nn.network import Forward, Network
-from cltrain.nn.objective import Objective
+from cltrain.engine.reference.interpreter import evaluate
+from cltrain.nn.building.tracing import INFERENCE, Lookup, Mode, input_key
+from cltrain.nn.network import Forward, Network, Tensors
+from cltrain.spec.problems import ConfigError, Problem
+from cltrain.tasks import Task
+from cltrain.tasks.objective import Objective
 
 WEIGHTS = "weights/"
 """What a weight's name starts with, in a state and in a checkpoint."""
+_VALUES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    transforms: Sequence[Transform]
+    schema: Schema
     network: Network
     objective: Objective
 
-    def forward(
-        self,
-        weights: Mapping[str, Tensor],
-        raw: Tensor,
-        training: bool = False,
-        keys: Sequence[Tensor] = (),
-        first_sample: Tensor | int = 0,
-        epoch: int | None = None,
-    ) -> Forward:
+    @property
+    def tasks(self) -> Mapping[str, Task]:
+        return self.objective.tasks
+
+    def forward(self, weights: Tensors | None, raw: Tensors, mode: Mode = INFERENCE) -> Forward:
         with origin("transforms"):
-            x = apply_transforms(self.transforms, raw)
-        return self.network.forward(weights, x, training, keys, first_sample, epoch=epoch)
+            inputs = self.schema.transformed(raw)
+        return self.network.forward(weights, inputs, mode)
 
-    def predict(self, weights: Mapping[str, Tensor], raw: Tensor) -> Tensor:
+    def predict(self, weights: Tensors | None, raw: Tensors) -> dict[str, Tensor]:
         """The outputs as users get them."""
-        return self.objective.prediction(self.forward(weights, raw).output)
+        outputs = self.forward(weights, raw).outputs
+        return {name: task.predict(outputs[name]) for name, task in self.tasks.items()}
 
-    def weights_in(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def weights_in(self, tensors: Tensors) -> dict[str, Tensor]:
         """The weights among a state's tensors, by the network's own names."""
         return {name: tensors[WEIGHTS + name] for name in self.network.weights}
 
+    def only(self, outputs: Iterable[str]) -> Self:
+        return replace(
+            self, objective=replace(self.objective, tasks={name: self.tasks[name] for name in outputs})
+        )
 
-def build_pipeline(
-    experiment: Experiment, description: DataDescription, transforms: Sequence[Transform]
-) -> Pipeline:
-    outputs = count_outputs(experiment, description)
-    # The normalisation of colour images gives grey ones three channels.
-    shape = apply_transforms(transforms, placeholder("input", (2, *description.input_shape))).shape[1:]
-    network = build_network(experiment, shape, outputs, description.input_ids)
-    objective = build_objective(experiment, network, description)
-    return Pipeline(transforms, network, objective)
+    @cached_property
+    def buckets(self) -> list[Lengths]:
+        """The lengths at which it takes texts, the shortest first: an eighth, a quarter, a half and all."""
+        full = {name: each.shape[0] for name, each in self.network.inputs.items() if each.vocabulary}
+        buckets: list[Lengths] = []
+        for parts in (8, 4, 2):
+            lengths = {name: cut for name, n in full.items() if (cut := -(-n // (8 * parts)) * 8) < n}
+            if lengths and lengths not in buckets and self.network.takes_lengths(lengths):
+                buckets.append(lengths)
+        return [*buckets, {}]
+
+    def lookups(self, raw: Tensors) -> list[Lookup]:
+        """What the layers use as indices and may be out of range, as expressions of the inputs alone."""
+        if not self.network.reads_ids:
+            return []
+        return [each for each in self.forward(None, raw, Mode(training=True)).lookups if not each.is_safe]
+
+    def check_ids(self, inputs: Arrays, label: str) -> None:
+        """Raises at the line of an embedding that would get anything but its ids. `label` names the samples.
+
+        A kernel would clamp them in silence, so they are checked on the host.
+        """
+        samples = len(next(iter(inputs.values())))
+        step = max(_VALUES_AT_ONCE * samples // max(each.size for each in inputs.values()), 1)
+        for start in range(0, samples if self.network.reads_ids else 0, step):
+            typed = {name: as_array(each[start : start + step]) for name, each in inputs.items()}
+            raw = {name: placeholder(input_key(name), x.shape, dtype) for name, (x, dtype) in typed.items()}
+            if not (lookups := self.lookups(raw)):
+                return
+            for lookup in lookups:
+                ids = evaluate({"ids": lookup.ids}, {input_key(name): x for name, (x, _) in typed.items()})[
+                    "ids"
+                ]
+                wrong = ~((ids >= 0) & (ids < lookup.limit) & (ids == np.floor(ids)))
+                if wrong.any():
+                    first = tuple(np.argwhere(wrong)[0])
+                    raise _refusal(lookup, float(ids[first]), f"sample {start + first[0]} of {label}")
 
 
-def put_weights(state: State, weights: Mapping[str, Array]) -> None:
+def _refusal(lookup: Lookup, value: float, sample: str) -> ConfigError:
+    advice = "Ids must reach it as they are: remove the transforms or layers that change them."
+    if value.is_integer() and value > 0:
+        advice = "Correct the data, or train with a larger 'input_dim'."
+    message = f"expected whole numbers from 0 to {lookup.limit - 1}, found {value:.8g} in {sample}. {advice}"
+    return ConfigError(Problem(message, lookup.node.place, lookup.node.path))
+
+
+def put_weights(state: State, weights: Arrays) -> None:
     state.update({WEIGHTS + name: array for name, array in weights.items()})

@@ -1,113 +1,104 @@
-"""The loss and metrics of a whole split, with every sample counted exactly once."""
+"""Measures a loaded model on a split of its own data, or on new labelled samples."""
 
 import logging
-from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from cltrain.data.epochs import evaluation_epochs
-from cltrain.data.feed import Feed
-from cltrain.data.ranks import ALONE, Ranks
-from cltrain.data.section import Streaming
-from cltrain.data.shares import Share
-from cltrain.data.splits import Split
-from cltrain.engine import State, Tensor, equal, iota, jit
-from cltrain.engine.backend import Amp
+from cltrain.data.samples import Arrays, Samples
 from cltrain.engine.graph.dtypes import Array
-from cltrain.engine.graph.tensor import origin
-from cltrain.experiment.pipeline import Pipeline
-from cltrain.inference.totals import Totals
-from cltrain.nn.batch import Batch
+from cltrain.errors import InputError
+from cltrain.experiment.dataset import Splits, read_data, split_and_encode
+from cltrain.experiment.pipeline import put_weights
+from cltrain.inference.evaluator import Evaluator
+from cltrain.inference.loading import LoadedModel
+from cltrain.spec.problems import suggest
 
 _log = logging.getLogger(__name__)
-_POSITION, _ROWS, _OUTPUT = "evaluation/position", "evaluation/rows/", "evaluation/output"
-Watcher = Callable[[Array, Array], None]
-"""Takes a batch's rows in the split, and its outputs as metrics see them."""
+
+_SPLITS = ("test", "validation", "train")
 
 
-class Evaluator:
-    """Compiled once; each call measures the weights that the state then holds.
+@dataclass(frozen=True)
+class Evaluation:
+    checkpoint: Path
+    split: str
+    samples: int
+    metrics: dict[str, float]
+    classes: dict[str, Any]
+    """The scores of each class or label, if the model gives such. With several outputs, those of each."""
+    outputs: int
 
-    With several ranks, each takes a share of every batch, and all get the same figures.
-    """
 
-    def __init__(
-        self,
-        state: State,
-        pipeline: Pipeline,
-        split: Split,
-        batch_size: int,
-        amp: Amp = "off",
-        stream: Streaming = "auto",
-        ranks: Ranks = ALONE,
+def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = None) -> Evaluation:
+    if data is None:
+        name, samples = choose_split(model, load_splits(model), split)
+    else:
+        name, (model, samples) = str(data), read_labelled(model, data)
+    counts = {output: each for output, task in model.pipeline.tasks.items() if (each := task.class_counts())}
+
+    def count(rows: Array, scores: Arrays) -> None:
+        for output, each in counts.items():
+            known = samples.present[output][rows] > 0 if output in samples.present else slice(None)
+            each.add(scores[output][known], samples.targets[output][rows][known])
+
+    metrics = evaluator(model, samples, name if data else f"the {name} split")(
+        watch=count if counts else None
+    )
+    classes = {output: each.scores() for output, each in counts.items()}
+    is_alone = len(model.pipeline.tasks) == 1
+    return Evaluation(
+        model.path,
+        name,
+        len(samples),
+        metrics,
+        next(iter(classes.values()), {}) if is_alone else classes,
+        len(model.pipeline.tasks),
+    )
+
+
+def evaluator(model: LoadedModel, samples: Samples[Array], source: str) -> Evaluator:
+    """Errors name `source`."""
+    model.pipeline.check_ids(samples.inputs, source)
+    state, stream = model.device.state(), model.experiment.data.stream if model.experiment else "auto"
+    put_weights(state, model.checkpoint.weights)
+    return Evaluator(state, model.pipeline, samples, model.batch_size, stream=stream)
+
+
+def read_labelled(model: LoadedModel, path: Path) -> tuple[LoadedModel, Samples[Array]]:
+    """The samples, and the model with their sizes and only the outputs for which they have targets."""
+    if not path.exists():
+        raise InputError(f"{path}: expected labelled data, found nothing there.")
+    model = model.sized_for(path)
+    samples = model.reader.read_samples(path, model.schema)
+    return model.only(samples.targets), samples
+
+
+def load_splits(model: LoadedModel) -> Splits:
+    """Of the model's own source, read anew."""
+    if model.experiment is None:
+        raise InputError(f"{model.path} has no data of its own. Give labelled samples with --data PATH.")
+    schema, splits = split_and_encode(model.experiment, read_data(model.experiment), model.schema)
+    learned = {
+        name: each.model_copy(update={"statistics": None}) for name, each in model.schema.targets.items()
+    }
+    if (schema.features, schema.targets) != (model.schema.features, learned):
+        raise InputError(f"{model.path}: its source no longer gives the shapes and classes it learned.")
+    return splits
+
+
+def choose_split(model: LoadedModel, splits: Splits, name: str | None) -> tuple[str, Samples[Array]]:
+    training, name = model.checkpoint.training, "validation" if name == "val" else name
+    if name is not None and name not in _SPLITS:
+        raise InputError(f"unknown split '{name}'. {suggest(name, _SPLITS, 'splits')}")
+    wanted = name or ("test" if "test" in splits else "validation")
+    if wanted not in splits:
+        lacking = name or "test or validation"
+        raise InputError(f"{model.path}: its data has no {lacking} split. Choose from: {', '.join(splits)}.")
+    if (
+        wanted != "test"
+        and training
+        and training.record.splits["train"].checksum != splits["train"].checksum()
     ):
-        self._state, self._pipeline, self._samples = state, pipeline, len(split)
-        self._batch_size = min(batch_size, len(split))
-        self._ranks, self._warned = ranks, False
-        # In rows that are sorted by class, most batches would hold nothing to compare.
-        epochs = evaluation_epochs(len(split), batch_size, shuffle=pipeline.objective.compares_samples)
-        self._order = epochs.order(0)[: len(split)]
-        self._share = None
-        if ranks.count > 1:
-            self._share = Share(state, "evaluation", epochs.batch_size, ranks.rank, ranks.count)
-            epochs = self._share.of(epochs)
-        self._feed = Feed(state, "evaluation", split, epochs, stream)
-        self._totals = Totals(state, "evaluation/totals/", pipeline, split)
-        state.declare(_POSITION, (), "int32")
-        self._program = self._feed.feeding(
-            jit(self._next_batch, state, amp, summing=ranks.summing), lambda: 0
-        )
-
-    def __call__(
-        self, before_batch: Callable[[], None] = lambda: None, watch: Watcher | None = None
-    ) -> dict[str, float]:
-        """`before_batch` may raise, to leave early. `watch` is for a process that is alone."""
-        self._state[_POSITION] = 0
-        self._feed.rewind()
-        rows: dict[str, list[Array]] = {name: [] for name in self._state if name.startswith(_ROWS)}
-        for start in range(0, self._samples, self._batch_size):
-            self._ranks.meet()  # For word of a signal or a failure.
-            before_batch()
-            self._program()
-            if watch:
-                taken = self._order[start : start + self._batch_size]
-                watch(taken, self._state[_OUTPUT][: len(taken)])
-            for name, parts in rows.items():
-                parts.append(self._state[name])
-        by_rank = self._ranks.to_lead((self._totals.sums(), rows))
-        return self._ranks.from_lead(self._results(by_rank) if by_rank else {})
-
-    def _results(self, by_rank: list[tuple[dict[str, Array], dict[str, list[Array]]]]) -> dict[str, float]:
-        sums = {name: np.sum([each[name] for each, _ in by_rank], axis=0) for name in by_rank[0][0]}
-        self._warn_of_idle_losses(sums)
-        joined = {
-            name.removeprefix(_ROWS): np.concatenate([part for _, each in by_rank for part in each[name]])
-            for name in by_rank[0][1]
-        }
-        return self._pipeline.objective.results(sums | joined)
-
-    def _warn_of_idle_losses(self, sums: Mapping[str, Array]) -> None:
-        if not self._warned and (idle := self._pipeline.objective.idle_losses(sums)):
-            self._warned = True
-            _log.warning(
-                "%s finds nothing to measure in these %d samples, so their loss says nothing of the model. "
-                "Raise data.validation or data.batch_size.",
-                *(idle[0].type_name, self._samples),
-            )
-
-    def _next_batch(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        position, share = tensors[_POSITION], self._share
-        objective = self._pipeline.objective.across(share)
-        with origin("batch"):
-            rows = position * self._batch_size + (share.places() if share else iota(self._batch_size))
-            raw, target = self._feed.batch(tensors, position)
-            # The last batch is padded with samples that weigh nothing.
-            counts = rows < self._samples
-            weight = (counts & share.is_own() if share else counts).astype("float32")
-        output = self._pipeline.forward(self._pipeline.weights_in(tensors), raw).output
-        batch = Batch(output, target, weight)
-        with origin("metrics"):
-            kept = {_ROWS + name: value for name, value in objective.rows(batch).items()}
-            kept[_OUTPUT] = objective.judged(output)
-            sums = objective.sums(batch)
-        return {_POSITION: position + 1, **self._totals.added(tensors, sums, equal(position, 0)), **kept}
+        _log.warning("the data has changed since training, so the %s split has too.", wanted)
+    return wanted, splits[wanted]

@@ -3,12 +3,35 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from cltrain.engine import Tensor, argmax, full, one_hot, where
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.errors import ShapeError
+from cltrain.nn.constants import LITERALS, Constants
 from cltrain.nn.layer import show_shape
-from cltrain.nn.targets import Targets
+
+TargetKind = Literal["classes", "soft", "multi_label", "values"]
+"""Class numbers; or, in the output's shape, class probabilities, a 0 or 1 for each label, or any numbers."""
+
+CLASSIFYING: tuple[TargetKind, ...] = ("classes", "soft", "multi_label")
+KIND_NAMES: dict[TargetKind, str] = {
+    "classes": "classes",
+    "soft": "class probabilities",
+    "multi_label": "multi-label targets",
+    "values": "regression targets",
+}
+
+
+@dataclass(frozen=True)
+class TargetInfo:
+    kind: TargetKind = "classes"
+    classes: tuple[str, ...] = ()
+    """The names of the classes or labels that the model tells apart."""
+    one_vs_rest: bool = False
+    """Whether classes have a sigmoid each instead of one softmax."""
+    mean: tuple[float, ...] = (0.0,)
+    """Of regression targets. Sums of squares are taken around it, so that they survive a large one."""
 
 
 def mean_of(sums: Mapping[str, Array]) -> float:
@@ -22,7 +45,8 @@ class Batch:
     target: Tensor
     weight: Tensor | None = None
     """A float for each sample or each label: 0 for padding and ignored labels. None stands for all ones."""
-    about: Targets = field(default_factory=Targets)
+    about: TargetInfo = field(default_factory=TargetInfo)
+    constant: Constants = LITERALS
 
     def weighted(self, values: Tensor) -> Tensor:
         """Values of shape (batch, ...) times their weights. Padding gives 0, even for a NaN."""

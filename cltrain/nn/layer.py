@@ -13,6 +13,7 @@ from pydantic import Field, PlainValidator, PositiveInt, field_validator
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.errors import ShapeError
+from cltrain.nn.constants import Constants
 from cltrain.nn.initializers import Draw
 from cltrain.spec.component import Component
 from cltrain.spec.options import Options
@@ -44,11 +45,15 @@ class Placement(Options):
     name: str | None = None
     """Names the output and the weights. By default layers are numbered by kind: `conv2d_1`."""
     input: str | None = None
-    """The name of an earlier output to read instead of the running value."""
+    """The name of an earlier output, or of one of the data's inputs, to read instead of the running value."""
     repeat: PositiveInt = 1
     """How many to stack, each with its own weights."""
     trainable: bool | Unfreezing = True
     """With false, weights and batch statistics stay as they are; with `{from_epoch: N}`, until epoch N."""
+    share_weights: str | None = None
+    """The name of an earlier layer or block of the same kind, whose weights this one uses."""
+    target: str | None = None
+    """The column that this output predicts, in a model with a head for each of several targets."""
 
     @property
     def from_epoch(self) -> float:
@@ -76,8 +81,12 @@ class Scope(ABC):
     """Whether this is a training step."""
     frozen: bool
     """Whether the layer, or something around it, does not train in this epoch."""
-    vocabulary: int | None
-    """How many ids the data's text has; None for other data."""
+    constant: Constants
+    """For numbers that a sweep may vary."""
+    masks_windows: bool
+    """Whether convolutions and pooling leave padding out. `data.padding` says."""
+    full_shape: Shape | None
+    """Of one sample of the layer's input, when texts have their full length."""
 
     @abstractmethod
     def weight(self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True) -> Tensor:
@@ -91,7 +100,7 @@ class Scope(ABC):
         """Gives a weight that is not trainable its value for the next step."""
 
     @abstractmethod
-    def keep(self, name: str, read: Callable[[], bytes]) -> bytes:
+    def asset(self, name: str, read: Callable[[], bytes]) -> bytes:
         """What `read` takes from a file. Checkpoints keep it, so `read` is called only for a new run."""
 
     @abstractmethod
@@ -101,6 +110,18 @@ class Scope(ABC):
     @abstractmethod
     def output(self, name: str) -> Tensor:
         """The output of an earlier layer or block."""
+
+    @abstractmethod
+    def publish(self, name: str, x: Tensor) -> None:
+        """Offers a further output to later layers, as `LAYER.name`."""
+
+    @abstractmethod
+    def vocabulary(self, x: Tensor) -> int | None:
+        """How many ids there are, if x comes from the tokens of a text."""
+
+    @abstractmethod
+    def fix_length(self) -> None:
+        """Says that the result depends on how much padding there is, so texts must keep their full length."""
 
     @abstractmethod
     def mask(self, x: Tensor) -> Tensor | None:
@@ -135,14 +156,14 @@ class Layer(Component, Placement, kind="layer"):
     reads: ClassVar[tuple[str, ...]] = ()
     """The options that name earlier outputs."""
     keeps_mask: ClassVar[bool] = False
-    """Whether positions stay where they are, so that the input's padding mask is the output's too."""
+    """Whether positions stay in place and padding reaches no other, so the output has the input's mask."""
 
     @abstractmethod
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         """The output for input x, whose axis 0 is the batch. Raises ShapeError if x does not fit."""
 
     def _own_path(self) -> str:
-        """The builder names the layer, as it does a block."""
+        """The network names the layer, as it does a block."""
         return ""
 
 

@@ -1,32 +1,40 @@
-"""A model as written, bound to the shape of its data."""
+"""A model as written, bound to the shapes of its data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cltrain.engine import Tensor
-from cltrain.engine.graph.dtypes import Array, DType, Shape
-from cltrain.engine.graph.random import Key
+from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
-from cltrain.interop.huggingface.backbone import Backbone
+from cltrain.errors import ShapeError
 from cltrain.nn.blocks import Block
-from cltrain.nn.building.builder import Builder
-from cltrain.nn.building.trace import LayerRow, Lookup, Trace, key_of
-from cltrain.nn.input_ids import NO_IDS, InputIds
-from cltrain.nn.kept import Kept
-from cltrain.nn.objective import final_activation
+from cltrain.nn.building.resolver import Resolver
+from cltrain.nn.building.tracing import INFERENCE, Lookup, Mode, Trace, input_key, key_of
+from cltrain.nn.building.tree import COLUMNS, OUTPUT, Assets, Input, LayerRow
 from cltrain.spec.problems import ConfigError, Problem
+
+Tensors = Mapping[str, Tensor]
+
+
+class Head(NamedTuple):
+    key: str
+    output: Tensor
+    """The graph of inference, to look at and not to run."""
+    layer: LayerRow
+    """Its last."""
 
 
 class Forward(NamedTuple):
-    output: Tensor
+    outputs: dict[str, Tensor]
     updates: dict[str, Tensor]
     """New values of the weights that follow the data, such as moving statistics. Empty in inference."""
-    input: Tensor
+    inputs: Tensors
     layers: list[tuple[LayerRow, Tensor]]
     """Each layer with its output."""
+    lookups: list[Lookup]
 
 
 class Network:
@@ -36,29 +44,29 @@ class Network:
         self,
         model: list[Any],
         blocks: Mapping[str, Block],
-        input_shape: Shape,
-        outputs: int,
-        input_dtype: DType = "float32",
-        ids: InputIds = NO_IDS,
-        kept: Kept | None = None,
+        inputs: Mapping[str, Input],
+        widths: Mapping[str, int],
+        assets: Assets | None = None,
+        masks_windows: bool = True,
     ):
-        self.kept = Kept(dict(kept.contents), kept.sealed) if kept else Kept()
-        self._ids = ids
-        self._model = model
-        self._blocks = blocks
-        self._outputs = outputs
-        self.input_shape = tuple(input_shape)
-        trace = Trace()
-        output, self.backbones = self._run(trace, placeholder("input", (2, *input_shape), input_dtype))
-        self.given: Mapping[str, Array] = {}
-        """Values that weights start from, whatever their layers say."""
-        self.output_shape = output.shape[1:]
-        self.ends_in = final_activation(output)
-        self.weights = trace.weights
-        self.layers = trace.rows
+        """`widths` gives each head's `$outputs`, in order. Raises a ConfigError with every mistake."""
+        self.inputs, self._masks_windows = inputs, masks_windows
+        self.assets = Assets(dict(assets.contents), assets.sealed) if assets else Assets()
+        trace = Trace(self.assets, masks_windows)
+        resolver = Resolver(blocks, widths.values(), trace)
+        last = resolver.resolve(model, inputs)
+        self._nodes, self.backbones, self.weights = resolver.nodes, resolver.backbones, trace.weights
+        self.layers = [row for row, _ in trace.layers]
+        rows = {row.name: row for row in self.layers}
+        self.heads = {
+            name: Head(end.key, end.tensor, rows.get(end.key, self.layers[-1]))
+            for name, end in zip(widths or [OUTPUT], resolver.heads.values() or [last], strict=True)
+            if end
+        }
         self.reads_ids = bool(trace.lookups)
+        self._needs_full_length = trace.needs_full_length or not masks_windows
         self.warnings = [str(warning) for warning in dict.fromkeys(trace.warnings)]
-        self._refuse_dead_layers(output)
+        self._refuse_unread_parts(trace)
 
     @property
     def unfreezing_epochs(self) -> list[int]:
@@ -73,58 +81,61 @@ class Network:
         return {name: weight.shape for name, weight in self.weights.items()}
 
     @property
-    def backbones_to_read(self) -> list[Backbone]:
-        lacking = [name for name in self.weights if name not in self.given]
-        return [each for each in self.backbones if any(name.startswith(each.prefix) for name in lacking)]
+    def output_shapes(self) -> dict[str, Shape]:
+        return {name: head.output.shape[1:] for name, head in self.heads.items()}
 
-    def initial_weights(self, seed: int) -> dict[str, Array]:
+    def initial_weights(self, seed: int, given: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Nothing else calls an initializer, so one may read a file that a trained model does without."""
-        values: dict[str, Array] = {}
-        for backbone in self.backbones_to_read:
-            values |= backbone.read(self.shapes)
-        values |= self.given
+        values = dict(given or {})
         for name, weight in self.weights.items():
             if name not in values:
                 values[name] = weight.initializer(weight.shape, np.random.default_rng([seed, key_of(name)]))
         return {name: values[name].astype("f4", order="C") for name in self.weights}
 
-    def forward(
-        self,
-        weights: Mapping[str, Tensor],
-        x: Tensor,
-        training: bool = False,
-        keys: Sequence[Key] = (),
-        first_sample: Key = 0,
-        epoch: int | None = None,
-    ) -> Forward:
-        """`keys`, such as seed and step, and the batch's `first_sample` decide all random numbers.
+    def forward(self, weights: Tensors | None, inputs: Tensors, mode: Mode = INFERENCE) -> Forward:
+        """Without `weights`, placeholders stand in."""
+        trace = Trace(self.assets, self._masks_windows, weights, mode)
+        trace.start(self.inputs, inputs)
+        trace.run(self._nodes)
+        outputs = {name: trace.values[head.key] for name, head in self.heads.items()}
+        return Forward(outputs, trace.updates, inputs, trace.layers, trace.lookups)
 
-        `epoch`, counted from 1, decides which layers are still frozen; by default only those that stay so.
-        """
-        trace = Trace(weights, training, keys, first_sample, epoch)
-        output, _ = self._run(trace, x)
-        return Forward(output, trace.updates, x, list(zip(trace.rows, trace.outputs, strict=True)))
-
-    def lookups(self, x: Tensor) -> list[Lookup]:
-        """What the layers use as indices, as expressions of the input alone."""
-        trace = Trace(training=True)
-        self._run(trace, x)
-        return trace.lookups
-
-    def _run(self, trace: Trace, x: Tensor) -> tuple[Tensor, list[Backbone]]:
-        trace.ids, trace.kept = self._ids, self.kept
-        builder = Builder(self._blocks, self._outputs, trace)
-        output = builder.build(self._model, x)
-        assert output is not None
-        return output, builder.backbones
-
-    def _refuse_dead_layers(self, output: Tensor) -> None:
-        read = {node.attrs["name"] for node in topological([output]) if node.op == "input"}
-        dead = {
-            weight.layer for name, weight in self.weights.items() if weight.trainable and name not in read
-        }
-        message = "nothing reads its output, since a later layer's 'input' skips it. Join it or remove it."
-        if dead:
-            raise ConfigError(
-                *(Problem(message, row.place, row.path) for row in self.layers if row.name in dead)
+    def takes_lengths(self, lengths: Mapping[str, int]) -> bool:
+        """Whether texts may be padded only to these lengths, by input, with the same results."""
+        if self._needs_full_length:
+            return False
+        inputs = {
+            name: placeholder(
+                input_key(name), (2, lengths[name]) if name in lengths else (2, *x.shape), x.dtype
             )
+            for name, x in self.inputs.items()
+        }
+        try:
+            found = self.forward({name: placeholder(name, x) for name, x in self.shapes.items()}, inputs)
+        except (ShapeError, ConfigError):
+            return False
+        return all(found.outputs[name].shape[1:] == shape for name, shape in self.output_shapes.items())
+
+    def _refuse_unread_parts(self, trace: Trace) -> None:
+        graph = topological([head.output for head in self.heads.values()])
+        read = {node.attrs["name"] for node in graph if node.op == "input"}
+        names = (
+            COLUMNS if x.categories else name
+            for name, x in self.inputs.items()
+            if input_key(name) not in read
+        )
+        if len(self.inputs) > 1 and (unread := next(names, None)):
+            message = (
+                f"no layer reads the input '{unread}'. Start a branch with 'input: {unread}' and join it "
+                "with 'concat', or leave the data out with the source's 'ignore'."
+            )
+            raise ConfigError(Problem(message, self.layers[-1].place, "model"))
+        if not set(trace.vocabularies) <= set(topological([each.ids for each in trace.lookups])):
+            message = "text reaches the model as the ids of its tokens. Start it with 'embedding: 64'."
+            raise ConfigError(Problem(message, self.layers[0].place, "model"))
+        dead = {each.layer for name, each in self.weights.items() if each.trainable and name not in read}
+        if dead:
+            message = (
+                "nothing reads its output, since a later layer's 'input' skips it. Join it or remove it."
+            )
+            raise ConfigError(*(Problem(message, x.place, x.path) for x in self.layers if x.name in dead))

@@ -31,7 +31,7 @@ def _scores(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
         names = [name for name in names if name.startswith("val_")]
     splits = (run.record.splits for run in runs if run.record)
     same_samples = len({each.get("validation") or each.get("train") for each in splits}) <= 1
-    same_loss = all(run.experiment.loss == runs[0].experiment.loss for run in runs)
+    same_loss = all(_losses(run) == _losses(runs[0]) for run in runs)
     rows: list[list[Cell]] = [[key] for key in keys]
     for name in names:
         values = [each.get(name) for each in scores]
@@ -94,9 +94,13 @@ def _cells(values: Sequence[Any]) -> list[str]:
 
 
 def _configs(runs: Sequence[Run], keys: Sequence[str]) -> Section:
-    found = list(differences([run.experiment.to_config() | {"name": None} for run in runs]))
+    found = list(differences([run.config.to_config() | {"name": None} for run in runs]))
     if not found:
         return Section("How the configs differ", ["The configs differ only in their names."])
     rows: list[list[Cell]] = [[Marked(path), *_cells(values)] for path, values in found[:_MOST_DIFFERENCES]]
     more = [f"They differ in {len(found) - len(rows):,} more places."] * (len(found) > len(rows))
     return Section("How the configs differ", [Table(["setting", *keys], rows), *more])
+
+
+def _losses(run: Run) -> object:
+    return [task.losses for task in run.pipeline.tasks.values()], run.pipeline.objective.weights

@@ -1,17 +1,14 @@
 """The report that `fit` leaves in its run folder."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
-from cltrain.data.splits import Split
-from cltrain.experiment.pipeline import put_weights
-from cltrain.inference.evaluation import Evaluator
-from cltrain.inference.model import Model
+from cltrain.inference.loading import load_model
 from cltrain.report.findings import measure, usual_split
 from cltrain.report.page import write_page
 from cltrain.report.run import Run
-from cltrain.training.listener import Listener
-from cltrain.training.loop import Training
+from cltrain.training.listener import EvaluatorOf, Listener, Status
 from cltrain.training.run_folder import REPORT
 
 _log = logging.getLogger(__name__)
@@ -23,9 +20,9 @@ class Reporter(Listener):
     report: Path | None = None
     """Once it is written."""
 
-    def finished(self, run: Training) -> None:
+    def finished(self, run: Status, evaluator: EvaluatorOf) -> None:
         try:
-            write_page(run.folder / REPORT, _page(run))
+            write_page(run.folder / REPORT, _page(run, evaluator))
         except Exception as error:
             advice = "The run is intact, and `cltrain report` tries again."
             _log.warning("cannot make %s: %s. %s", run.folder / REPORT, _reason(error), advice)
@@ -37,22 +34,16 @@ def _reason(error: Exception) -> str:
     return str(error).removesuffix(".") or type(error).__name__
 
 
-def _page(training: Training) -> str:
+def _page(status: Status, evaluator: EvaluatorOf) -> str:
     from cltrain.report.single import full_page, page_without_samples  # Not before the first step.
 
-    step, model = training.step, Model.load(training.folder)
-    run, splits = Run.of(training.folder, model, training.record, step.experiment), step.dataset.splits
-
-    def evaluator(samples: Split) -> Evaluator:
-        compiled = training.validator if samples is splits.get("validation") else None
-        state, data = step.state if compiled else step.state.device.state(), step.experiment.data
-        put_weights(state, model.checkpoint.weights)
-        return compiled or Evaluator(state, step.pipeline, samples, data.batch_size, step.amp, data.stream)
-
+    plan, model, splits = status.plan, load_model(status.folder), status.plan.dataset.splits
+    run = Run.of(status.folder, model, status.record, plan.experiment)
     try:
-        return full_page(
-            run, measure(model, splits, usual_split(splits), evaluator), step.dataset.augmentations
+        found = measure(
+            plan.pipeline, splits, usual_split(splits), partial(evaluator, model.checkpoint.weights)
         )
+        return full_page(run, found, plan.dataset.augmentations)
     except Exception as error:
         _log.warning("the report shows no samples: %s. `cltrain report` tries again.", _reason(error))
         return page_without_samples(run, _reason(error))

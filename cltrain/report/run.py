@@ -9,9 +9,9 @@ from pathlib import Path
 from cltrain.checkpoint.format import Epoch, RunRecord, read_checkpoint
 from cltrain.checkpoint.locate import LAST, latest_copy
 from cltrain.errors import InputError
-from cltrain.experiment.config import Experiment
+from cltrain.experiment.config import ModelConfig
 from cltrain.experiment.pipeline import Pipeline
-from cltrain.inference.model import Model
+from cltrain.inference.loading import LoadedModel
 from cltrain.training.update import STEP
 
 _log = logging.getLogger(__name__)
@@ -24,33 +24,34 @@ class Run:
     path: Path
     """A run folder, or a checkpoint."""
     checkpoint: Path
-    experiment: Experiment
+    config: ModelConfig
     pipeline: Pipeline
     record: RunRecord | None
     """Up to the run's end. An exported model has none."""
     step: int | None
     """After which the checkpoint was taken."""
-    is_imported: bool
-    """If so, its experiment is a stand-in that no user wrote."""
 
     @classmethod
     def of(
-        cls, path: Path, model: Model, record: RunRecord | None = None, experiment: Experiment | None = None
+        cls,
+        path: Path,
+        model: LoadedModel,
+        record: RunRecord | None = None,
+        config: ModelConfig | None = None,
     ) -> Run:
-        """`record` and `experiment` are the latest, for a caller that has them at hand."""
-        saved, experiment = model.checkpoint.training, experiment or model.checkpoint.experiment
+        """`record` and `config` are the latest, for a caller that has them at hand."""
+        saved, config = model.checkpoint.training, config or model.checkpoint.config
         # A folder's best.h5 knows nothing of the epochs after it, nor of a config changed on resuming.
         if path.is_dir() and record is None and (last := latest_copy(path / LAST)).is_file():
             try:
                 latest = read_checkpoint(last)
-                record, experiment = latest.training.record if latest.training else None, latest.experiment
+                record, config = latest.training.record if latest.training else None, latest.config
             except InputError as error:
                 _log.warning("the curves end at the best epoch. %s", error)
         if saved and (record is None or len(saved.record.history) > len(record.history)):
             record = saved.record
         step = int(saved.arrays[STEP]) if saved and STEP in saved.arrays else None
-        is_imported = bool(model.checkpoint.description.imported)
-        return cls(path, model.path, experiment, model.pipeline, record, step, is_imported)
+        return cls(path, model.path, config, model.pipeline, record, step)
 
     @property
     def history(self) -> tuple[Epoch, ...]:

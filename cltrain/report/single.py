@@ -1,7 +1,8 @@
 """The page of one run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,58 +10,72 @@ import numpy as np
 
 from cltrain.data.augment import Augmentation
 from cltrain.engine.graph.dtypes import Array
-from cltrain.nn.losses.classification import ScoreLoss
+from cltrain.experiment.config import Experiment
+from cltrain.inference.baseline import score_baseline
 from cltrain.report.augmented import augmented
-from cltrain.report.baseline import baseline
 from cltrain.report.curves import curves
 from cltrain.report.findings import Findings
 from cltrain.report.page import macros, shortened
 from cltrain.report.render import render
 from cltrain.report.run import Run
 from cltrain.report.samples import LookUp, Samples
-from cltrain.tasks.class_scores import actual_answers
-from cltrain.tasks.classification import report as classification
-from cltrain.tasks.embedding import report as embedding
-from cltrain.tasks.multi_label import report as multi_label
-from cltrain.tasks.regression import report as regression
-from cltrain.tasks.sections import Cell, Section, Table, is_picture
-from cltrain.tasks.segmentation import report as segmentation
+from cltrain.tasks.sections import Cell, Examples, Part, Section, Table, is_picture
 
 _LAYERS_UNFOLDED, _MOST_LAYERS, _LONGEST_CONFIG, _MOST_VALUES = 40, 1000, 100_000, 8
 
 
-def full_page(run: Run, found: Findings, augmentations: Sequence[Augmentation], notice: str = "") -> str:
+def full_page(
+    run: Run, found: Findings, augmentations: Mapping[str, Sequence[Augmentation]], notice: str = ""
+) -> str:
+    seed = run.config.seed if isinstance(run.config, Experiment) else 0
     with np.errstate(all="ignore"):  # What is not finite is shown as such.
-        sections = [*_task_sections(found), *augmented(found, list(augmentations), run.experiment.seed)]
+        sections = [section for output in found.scores for section in _output_sections(found, output)]
+        sections += [x for name, steps in augmentations.items() for x in augmented(found, name, steps, seed)]
         top = [notice and macros().notice(notice), *_scores(run, found)]
         return _page(run, top, sections, partial(_samples, found))
 
 
-def _task_sections(found: Findings) -> list[Section]:
-    about, objective, outputs, data = found.about, found.pipeline.objective, found.outputs, found.description
-    if about.kind == "values" and not objective.embeds:
-        return regression.report(data.columns, outputs, found.targets, data.target_is_input)
-    given = about.classes, outputs, actual_answers(about, found.targets)
-    if objective.embeds:
-        return embedding.report(*given)
-    if about.kind == "multi_label" or data.positions:
-        return (multi_label.report if about.kind == "multi_label" else segmentation.report)(*given)
-    if not any(isinstance(loss, ScoreLoss) and loss.gives_probabilities for loss in objective.losses):
-        return classification.report(*given, None)
-    return classification.report(*given, "sigmoid" if about.one_vs_rest else "softmax")
+def _output_sections(found: Findings, output: str) -> Iterator[Section]:
+    """A task sees only the samples that have its target."""
+    rows, heading = (
+        np.arange(len(found.samples))[found.samples.labelled(output)],
+        f"{output}: " * (len(found.scores) > 1),
+    )
+
+    def renumbered(part: Part) -> Part:
+        if not isinstance(part, Examples):
+            return part
+        return Examples(
+            [
+                replace(x, row=rows[x.row], neighbours={rows[k]: v for k, v in x.neighbours.items()})
+                for x in part.items
+            ]
+        )
+
+    if len(rows):
+        scores, targets = found.scores[output][rows], np.asarray(found.samples.targets[output][rows])
+        for section in found.pipeline.tasks[output].report(scores, targets):
+            yield replace(section, title=heading + section.title, parts=[*map(renumbered, section.parts)])
 
 
 def _samples(found: Findings, rows: Array) -> Samples:
-    table, origins = found.description.table, found.samples.origins and found.samples.origins.take(rows)
+    schema, origins = found.pipeline.schema, found.samples.origins and found.samples.origins.take(rows)
     names = origins.names() if origins else [f"{found.name}[{row}]" for row in found.rows[rows]]
-    if table and origins:
-        return Samples(names, {}, {column.name: origins.cells(column.name) for column in table.columns})
-    inputs = np.asarray(found.samples.inputs[rows])
-    if is_picture(inputs.shape[1:]):
-        return Samples(names, {"input": inputs}, {})
-    more = ", …" * (inputs[0].size > _MOST_VALUES)
-    texts = [", ".join(f"{x:.4g}" for x in row.flat[:_MOST_VALUES]) + more for row in inputs]
-    return Samples(names, {}, {"input": texts})
+    inputs = {name: np.asarray(each[rows]) for name, each in found.samples.inputs.items()}
+    pictures = {name: each for name, each in inputs.items() if is_picture(each.shape[1:])}
+    if schema.dialect and origins:
+        return Samples(
+            names, pictures, {name: origins.cells(name) for name in schema.features if name not in pictures}
+        )
+    cells = {
+        name: [
+            ", ".join(f"{x:.4g}" for x in row.flat[:_MOST_VALUES]) + ", …" * (row.size > _MOST_VALUES)
+            for row in each
+        ]
+        for name, each in inputs.items()
+        if name not in pictures
+    }
+    return Samples(names, pictures, cells)
 
 
 def page_without_samples(run: Run, reason: str) -> str:
@@ -71,23 +86,26 @@ def page_without_samples(run: Run, reason: str) -> str:
 
 
 def _page(run: Run, top: Sequence[str], details: Sequence[Section], look_up: LookUp | None = None) -> str:
-    source = run.experiment.data.source
-    data = next((value.name for _, value in source if isinstance(value, Path)), source.type_name)
-    facts = ["imported" if run.is_imported else data, f"{run.weights:,} weights"]
+    source = run.config.data.source if isinstance(run.config, Experiment) else None
+    data = source and next((value.name for _, value in source if isinstance(value, Path)), source.type_name)
+    facts = [data or "imported", f"{run.weights:,} weights"]
     if run.record and run.history:
         last, precision = run.history[-1], "float32" if run.record.amp == "off" else run.record.amp
         length = f"{last.epoch:,} epoch{'s' * (last.epoch > 1)}, {last.step:,} step{'s' * (last.step > 1)}"
         facts += [length, f"{run.record.device}, {precision}"]
     sections = [curves(run), *details, _layers(run)]
-    if not run.is_imported:
-        config = macros().config(shortened(run.experiment.to_yaml(), _LONGEST_CONFIG))
+    if source:
+        config = macros().config(shortened(run.config.to_yaml(), _LONGEST_CONFIG))
         sections.append(Section("Config", ["The defaults are written out.", config], narrow=True))
     return render(run.path.resolve().name, " · ".join(facts), top, sections, look_up)
 
 
 def _scores(run: Run, found: Findings) -> list[str]:
-    trivial, cards = baseline(found), []
-    for name in sorted(found.metrics, key=lambda name: name == "loss"):
+    trivial, cards = (
+        score_baseline(found.pipeline, found.splits.get("train", found.samples), found.samples),
+        [],
+    )
+    for name in sorted(found.metrics, key=lambda name: name.endswith("loss")):
         value, other = found.metrics[name], trivial.metrics.get(name, math.nan)
         lead = (value - other) * (1 if run.maximises(name) else -1)
         cards.append((name, value, other if math.isfinite(other) else None, lead > 1e-6 * abs(other)))
@@ -95,14 +113,14 @@ def _scores(run: Run, found: Findings) -> list[str]:
     note = (
         f"These are the scores of {run.checkpoint.name}{f', from {when},' * bool(when)} on {found.scope()}."
     )
-    note += f" The baseline {trivial.does}." * bool(trivial.metrics)
+    note += f" The baseline {trivial.name}." * bool(trivial.metrics)
     seen = macros().notice("The model trained on these samples, so it will do worse on new ones.")
     return [macros().scores(cards), macros().note(note), seen if found.name == "train" else ""]
 
 
 def _layers(run: Run) -> Section:
     network, count = run.pipeline.network, len(run.pipeline.network.layers)
-    rows: list[list[Cell]] = [["input", "", _sizes(network.input_shape), None]]
+    rows: list[list[Cell]] = [[name, "", _sizes(each.shape), None] for name, each in network.inputs.items()]
     rows += [
         [x.name, x.type_name, _sizes(x.shape), x.parameters or None] for x in network.layers[:_MOST_LAYERS]
     ]

@@ -1,5 +1,6 @@
 """Configs that suit a user's data, for `init`: a module for each kind of data."""
 
+from cltrain.data.targets.arrays import UnfitTargets
 from cltrain.errors import InputError
 from cltrain.scaffold.arrays import propose_for_arrays
 from cltrain.scaffold.base import Proposal, Proposer, Request
@@ -20,6 +21,9 @@ def propose(request: Request) -> Proposal:
     if not request.data.exists():
         raise InputError(f"{request.data}: expected a folder of images or a data file, found nothing there.")
     for proposer in PROPOSERS:
-        if proposal := proposer(request):
-            return proposal
+        try:
+            if proposal := proposer(request):
+                return proposal
+        except UnfitTargets as failure:
+            raise InputError(f"{request.data}: {failure}") from None
     raise InputError(f"{request.data}: expected a folder of images, a table, or arrays in .npz or HDF5.")

@@ -6,8 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cltrain.data.description import Reading, Target
+from cltrain.data.features import Feature
 from cltrain.data.tables.layout import TableLayout
+from cltrain.data.targets.arrays import UnfitTargets
 from cltrain.spec.writer import write_text
+from cltrain.tasks.base import Task, choose_task
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,19 @@ class Request:
     """The folder of the config, which its paths are relative to."""
     layout: TableLayout = field(default_factory=TableLayout)
     """What `--set` says of how a table is written."""
+    columns: Mapping[str, Feature] = field(default_factory=dict)
+    """The types that `--set columns.NAME=TYPE` gives."""
+    task: Task | None = None
+
+    @property
+    def reading(self) -> Reading | None:
+        return self.task.reads if self.task else None
+
+    def task_for(self, target: Target) -> Task:
+        task = choose_task(self.task, target, ())
+        if task.draws_masks and not target.positions:
+            raise UnfitTargets(f"{task.type_name} needs masks, but the targets are {target.summary()}.")
+        return task
 
     def layout_options(self, guessed: Mapping[str, str | int]) -> list[str]:
         """As YAML for the config. With the guesses written down, later commands need not warn of them."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from cltrain.data.images.decode import Header
 from cltrain.data.images.loading import usual_channels, usual_size
 from cltrain.interop.huggingface import hub
-from cltrain.scaffold.networks import MANY, batches, last_layer, model
+from cltrain.scaffold.networks import MANY, batches, head, model
+from cltrain.tasks import Task
 
 WEIGHTS = "timm/resnet18.a1_in1k"
 _SIDES = 128, 160
@@ -14,10 +15,10 @@ _SMALLEST_PHOTO = {3: 32, 1: 96}
 """By channels. Small grey images are often writing."""
 
 
-def suits(headers: Sequence[Header], samples: int, task: str) -> bool:
+def suits(headers: Sequence[Header], samples: int, task: Task) -> bool:
     """A number often depends on where things are, which these weights learned to ignore."""
     is_photo = min(usual_size(headers)) >= _SMALLEST_PHOTO[usual_channels(headers)]
-    return is_photo and samples < MANY and task != "regression"
+    return is_photo and samples < MANY and task.propose().is_invariant
 
 
 def obstacle() -> str | None:
@@ -34,16 +35,16 @@ def side(headers: Sequence[Header]) -> int:
     return max(_SIDES[0], min(usual_size(headers, _SIDES[1])))
 
 
-def recipe(samples: int, task: str) -> str:
+def recipe(samples: int, task: Task) -> str:
     backbone = (
         "resnet18:\n"
         f"      weights: {WEIGHTS}    # learned from ImageNet; downloaded once, 47 MB\n"
         "      trainable: {from_epoch: 3}    # until then, only the last layer learns"
     )
     return (
-        batches(samples, 32)
+        batches(task, samples, 32)
         + "  augment: [random_flip]    # remove it if a mirrored image means something else\n"
-        + model([backbone, "global_avg_pool", last_layer("dense: $outputs", task)])
+        + model([backbone, "global_avg_pool", head(task)])
         + "optimizer:\n  adamw: {lr: 1e-3}\nscheduler: cosine\n"
         + f"train:\n  epochs: {max(10, min(30, 4000 // samples))}\n"
     )

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from cltrain.data.description import DataDescription, Target
 from cltrain.data.images.decode import BrokenImage, decode_all, read_image, read_mask
 from cltrain.data.images.files import (
     ImageFile,
@@ -23,16 +25,19 @@ from cltrain.data.images.files import (
 from cltrain.data.images.label_table import LabelTable, file_column, names_images, tables_in
 from cltrain.data.images.loading import survey, usual_channels, usual_size
 from cltrain.data.images.masks import class_name, pair
+from cltrain.data.splits import Split
 from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.reader import TABLE_SUFFIXES, table_chunks
-from cltrain.data.tables.targets import table_targets
 from cltrain.data.tables.values import ValueReader
-from cltrain.data.targets import UnfitTargets
+from cltrain.data.targets.arrays import read_targets
+from cltrain.data.targets.tables import table_targets
 from cltrain.errors import InputError
 from cltrain.scaffold import fine_tuning
 from cltrain.scaffold.base import Proposal, Request, scalar
 from cltrain.scaffold.networks import image_recipe, mask_recipe
+from cltrain.scaffold.tables import propose_for_photo_table
 from cltrain.spec.problems import listed
+from cltrain.tasks import Task
 
 _MASKS_SURVEYED, _MOST_DECODED = 50, 1000
 _USUAL_IGNORED = 255
@@ -68,7 +73,22 @@ def propose_for_images(request: Request) -> Proposal | None:
     parts = {name: in_class_folders(part) for name, part in parts.items()}
     counts = ", ".join(f"{len(part):,} {name}" for name, part in parts.items())
     findings = [f"Images: {counts}", f"Classes: {len(classes):,} ({listed(classes)})"]
-    return _for_labels(request, request.data, parts["train"], [], findings)
+    return _for_labels(
+        request,
+        request.data,
+        parts["train"],
+        [],
+        findings,
+        request.task_for(_folder_target(request, classes)),
+    )
+
+
+def _folder_target(request: Request, classes: Sequence[str]) -> Target:
+    """Folders that are named by numbers can serve regression."""
+    about = DataDescription(input_shape=(1,), classes=tuple(classes))
+    return read_targets(
+        about, {"train": Split(np.arange(len(classes)), np.arange(len(classes)))}, request.reading
+    )[0]
 
 
 def _for_table_beside_images(request: Request) -> Proposal | None:
@@ -121,12 +141,11 @@ def _quietly() -> Iterator[None]:
 
 
 def _for_table(request: Request, path: Path, root: Path) -> Proposal:
+    if proposal := propose_for_photo_table(replace(request, data=path)):
+        return proposal
     table = LabelTable.read(path, list_images(root), expected=request.targets, layout=request.layout)
     names = table.targets(request.targets)
-    try:
-        rows, facts, _ = table_targets(table.cells, names, ValueReader(request.layout.decimal))
-    except UnfitTargets as failure:
-        raise InputError(f"{path}: {failure}") from None
+    rows, facts, _ = table_targets(table.cells, names, ValueReader(request.layout.decimal), request.reading)
     target = scalar(names[0]) if len(names) == 1 else f"[{', '.join(map(scalar, names))}]"
     options = [f"labels: {request.path(path)}", f"column: {scalar(table.column)}", f"target: {target}"]
     options += request.layout_options(table.cells.guessed)
@@ -134,7 +153,7 @@ def _for_table(request: Request, path: Path, root: Path) -> Proposal:
         f"Images with a label: {len(rows):,}, named by the column '{table.column}' of {path}",
         f"Task: {facts['task']}, of {listed(facts.get('classes') or names)}",
     ]
-    return _for_labels(request, root, table.files, options, findings, facts["task"])
+    return _for_labels(request, root, table.files, options, findings, request.task_for(Target(**facts)))
 
 
 def _for_labels(
@@ -143,7 +162,7 @@ def _for_labels(
     files: Sequence[ImageFile],
     options: Sequence[str],
     findings: Sequence[str],
-    task: str = "classification",
+    task: Task,
 ) -> Proposal:
     headers = survey(files)
     # Few images cannot teach fine detail, and their owner may have only a CPU.
@@ -200,7 +219,11 @@ def _for_masks(request: Request, images: Path, masks: Path) -> Proposal:
             f"ignore: {_USUAL_IGNORED}    # usually unlabelled pixels; remove this line if it is a class"
         )
         findings.append(f"The value {_USUAL_IGNORED} is taken for unlabelled pixels, and ignored.")
-    return Proposal(_source("image_masks", source) + mask_recipe(shape, len(files)), findings)
+    return Proposal(
+        _source("image_masks", source)
+        + mask_recipe(shape, len(files), request.task_for(Target(target_shape=shape[:2]))),
+        findings,
+    )
 
 
 def _source(name: str, options: Sequence[str]) -> str:

@@ -1,11 +1,12 @@
 """The parts of a proposed config that follow its source: batches, a network and a schedule."""
 
+from cltrain.tasks import Task
+
 MANY = 5000
 _SMALLEST_AUGMENTED = 16
 _LARGEST_MAP = 48  # Larger images are halved by strided convolutions, which keeps a step cheap.
-_OUTPUTS = {"classification": "a score for each class", "multi_label": "a score for each label"}
 
-_CONV_BLOCK = """\
+CONV_BLOCK = """\
 blocks:
   conv:
     params: {filters: 32, strides: 1}
@@ -16,12 +17,11 @@ blocks:
 """
 
 
-def image_recipe(shape: tuple[int, ...], samples: int, task: str, augment: bool = True) -> str:
+def image_recipe(shape: tuple[int, ...], samples: int, task: Task, augment: bool = True) -> str:
     """A small residual network, for a class, labels or numbers for each image."""
-    side, width = min(shape[:2]), 32 if samples >= MANY else 16
-    text = batches(samples, 128)
-    # A number may be a position, which moving the image would falsify.
-    if augment and task != "regression" and side >= _SMALLEST_AUGMENTED:
+    side, width, advice = min(shape[:2]), 32 if samples >= MANY else 16, task.propose()
+    text = batches(task, samples, 128)
+    if augment and advice.is_invariant and side >= _SMALLEST_AUGMENTED:
         text += "  augment:\n"
         if shape[2] == 3:  # Grey images are often writing.
             text += "    - random_flip    # remove it if a mirrored image means something else\n"
@@ -40,13 +40,13 @@ def image_recipe(shape: tuple[int, ...], samples: int, task: str, augment: bool 
         if stage != 2:
             layers.append(f"residual: [conv: {width << stage}, conv: {width << stage}]")
     # Averaging would lose where things are, which a number often depends on.
-    layers += ["flatten" if task == "regression" else "global_avg_pool", last_layer("dense: $outputs", task)]
-    loss = "loss:\n  cross_entropy: {label_smoothing: 0.1}\n" if task == "classification" else ""
-    rate = "1e-3" if task == "regression" else "4e-3" if samples >= MANY else "2e-3"
-    return text + _CONV_BLOCK + model(layers) + loss + _schedule(rate, _epochs(samples, 30_000, 24))
+    layers += ["global_avg_pool" if advice.is_invariant else "flatten", head(task)]
+    loss = f"loss: {advice.image_loss}\n" if advice.image_loss else ""
+    rate = "1e-3" if not advice.is_invariant else "4e-3" if samples >= MANY else "2e-3"
+    return text + CONV_BLOCK + model(layers) + loss + _schedule(rate, _epochs(samples, 30_000, 24))
 
 
-def mask_recipe(shape: tuple[int, ...], samples: int) -> str:
+def mask_recipe(shape: tuple[int, ...], samples: int, task: Task) -> str:
     """A U-Net that halves the image three times, or as often as its size allows."""
     depth = max(times for times in range(4) if not (shape[0] % 2**times or shape[1] % 2**times))
     width = 16 if samples >= 1000 else 8
@@ -56,18 +56,18 @@ def mask_recipe(shape: tuple[int, ...], samples: int) -> str:
     layers.append(f"conv: {{filters: {width << depth}, repeat: 2}}")
     for level in reversed(range(depth)):
         layers += ["upsample: 2", f"concat: level{level}", f"conv: {width << level}"]
-    layers.append("conv2d: {filters: $outputs, kernel_size: 1}    # a score for each class, at each pixel")
+    layers.append(f"conv2d: {{filters: $outputs, kernel_size: 1}}    # {task.propose().meaning}")
     return (
-        batches(samples, 16, 8)
+        batches(task, samples, 16, 8)
         + "  augment: [random_flip]    # masks move with their images\n"
-        + _CONV_BLOCK
+        + CONV_BLOCK
         + model(layers)
-        + "loss: [cross_entropy, dice]    # dice makes small regions count\n"
+        + f"loss: {task.propose().image_loss}    # dice makes small regions count\n"
         + _schedule("5e-3", _epochs(samples, 8000, 20))
     )
 
 
-def sequence_recipe(shape: tuple[int, ...], samples: int, task: str, per_step: bool) -> str:
+def sequence_recipe(shape: tuple[int, ...], samples: int, task: Task, per_step: bool) -> str:
     """Convolutions along the first axis of (steps, features)."""
     layers = []
     for filters in (32, 64, 64):
@@ -78,12 +78,12 @@ def sequence_recipe(shape: tuple[int, ...], samples: int, task: str, per_step: b
         ]
     layers += [
         *([] if per_step else ["flatten" if shape[0] <= 32 else "global_avg_pool"]),
-        last_layer("dense: $outputs", task),
+        head(task),
     ]
-    return batches(samples, 128) + model(layers) + _schedule("3e-3", _epochs(samples, 60_000, 20))
+    return batches(task, samples, 128) + model(layers) + _schedule("3e-3", _epochs(samples, 60_000, 20))
 
 
-def dense_recipe(shape: tuple[int, ...], samples: int, task: str, target_shape: tuple[int, ...]) -> str:
+def dense_recipe(shape: tuple[int, ...], samples: int, task: Task, target_shape: tuple[int, ...]) -> str:
     """`target_shape` is the output's, where that has more axes than one."""
     layers = [*(["flatten"] if len(shape) > 1 else []), "dense: {units: 128, activation: relu, repeat: 2}"]
     if len(target_shape) > 1:
@@ -93,18 +93,28 @@ def dense_recipe(shape: tuple[int, ...], samples: int, task: str, target_shape: 
             f"reshape: [{', '.join(map(str, target_shape[:-1]))}, $outputs]",
         ]
     else:
-        layers.append(last_layer("dense: $outputs", task))
-    return batches(samples, 128) + model(layers) + _schedule("3e-3", _epochs(samples, 100_000, 20))
+        layers.append(head(task))
+    return batches(task, samples, 128) + model(layers) + _schedule("3e-3", _epochs(samples, 100_000, 20))
 
 
-def last_layer(layer: str, task: str) -> str:
-    return f"{layer}    # {_OUTPUTS.get(task, 'a number for each target')}"
+def head(task: Task, options: str = "") -> str:
+    advice = task.propose()
+    return (
+        f"dense: {f'{{units: {advice.units}, {options}}}' if options else advice.units}    # {advice.meaning}"
+    )
 
 
-def batches(samples: int, most: int, least: int = 16) -> str:
+def task_lines(task: Task) -> str:
+    """For the `data` section."""
+    sampler = task.propose().sampler
+    return f"  task: {task.type_name}\n" + (f"  sampler: {sampler}\n" if sampler else "")
+
+
+def batches(task: Task, samples: int, most: int, least: int = 16) -> str:
     size = min(most, least if samples < 500 else 2 * least if samples < MANY else most)
     share = 0.2 if samples < 1000 else 0.1
-    return f"  batch_size: {size}\n  validation: {share}    # held out, unless the data has its own\n"
+    held_out = f"  validation: {share}    # held out, unless the data has its own\n"
+    return f"{task_lines(task)}  batch_size: {size}\n{held_out}"
 
 
 def _epochs(samples: int, seen: int, least: int) -> int:

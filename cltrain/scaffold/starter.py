@@ -6,6 +6,7 @@ STARTER = Proposal(
     """\
 data:
   source: fashion_mnist_sample    # comes with cltrain; for your own data, run `cltrain init DATA`
+  task: classification
   batch_size: 128
   validation: 0.1                 # the share that is held out to choose the best epoch
 model:

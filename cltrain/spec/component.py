@@ -1,4 +1,4 @@
-"""Components: sources, transforms, layers, losses, metrics, optimizers and schedulers."""
+"""Components: sources, features, tasks, transforms, layers, losses, metrics, optimizers and schedulers."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Component(Options):
         super().__pydantic_init_subclass__(**rest)
         cls.type_name = ""
         if kind:
-            cls.kind, cls.common_options = kind, tuple(cls.model_fields)
+            cls.kind, cls.common_options = kind, tuple(cls.option_names())
             _registries[kind] = {}
         elif not abstract:
             cls.type_name = name or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
@@ -104,7 +104,7 @@ class Component(Options):
 
     @classmethod
     def option_names(cls) -> list[str]:
-        own = [name for name in cls.model_fields if name not in cls.common_options]
+        own = [name for name in super().option_names() if name not in cls.common_options]
         return [*own, *cls.common_options]
 
     @classmethod
@@ -114,7 +114,7 @@ class Component(Options):
             return Map(place)
         if isinstance(argument, dict):
             return as_map(argument)
-        if len(cls.model_fields) == len(cls.common_options):
+        if len(cls.option_names()) == len(cls.common_options):
             message = f"it takes no value, found {describe(argument)}. Write just '{cls.type_name}'."
             raise ConfigError(Problem(message, place))
         return Map(place).put(cls.option_names()[0], argument, place)

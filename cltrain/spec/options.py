@@ -6,15 +6,16 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, Self, get_args
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError, field_validator, model_validator
 from pydantic_core import PydanticKnownError
 
 from cltrain.spec.problems import MOST_SHOWN, ConfigError, Place, Problem, closest, suggest
 from cltrain.spec.validation import missing, problems_of
-from cltrain.spec.values import Map, as_map, as_typed, plain
+from cltrain.spec.values import Map, as_map, as_typed, place_of, plain
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Also:
     """In a field's `Annotated`, tells the JSON Schema of another form that its validators accept."""
 
     form: Any
+
+
+Value = TypeVar("Value")
+Fitted = Annotated[Value, "fitted"]
+"""A field that is learned from the data. It needs a default, and no config can set it."""
 
 
 class _Written:
@@ -72,7 +78,24 @@ class Options(BaseModel):
 
     def to_config(self) -> Any:
         """Plain data, defaults included, that `parse` turns back into an equal object."""
-        return {name: plain(getattr(self, name)) for name in type(self).model_fields}
+        return {name: plain(getattr(self, name)) for name in self.option_names()}
+
+    def completed_by(self, other: Self) -> Self:
+        """With the other's values for all options that were not given here, at any depth."""
+
+        def merged(own: Any, theirs: Any) -> Any:
+            if isinstance(own, list) and isinstance(theirs, list) and len(own) == len(theirs):
+                return list(map(merged, own, theirs)) if any(isinstance(x, Options) for x in own) else own
+            return own.completed_by(theirs) if isinstance(own, Options) and type(own) is type(theirs) else own
+
+        return self.model_copy(
+            update={
+                name: merged(getattr(self, name), getattr(other, name))
+                if name in self.model_fields_set
+                else getattr(other, name)
+                for name in self.option_names()
+            }
+        )
 
     def error(self, message: str, option: str | None = None) -> ConfigError:
         """A mistake that shows only later, at the line of these options or of one of them."""
@@ -112,6 +135,9 @@ class Options(BaseModel):
         self._written.path, given.place = path, place or given.place
         for name, written in given.items():
             value = getattr(self, name, None)
+            for key, child in value.items() if isinstance(value, dict) else ():
+                if isinstance(child, Options):
+                    child._locate(f"{path}.{name}.{key}{child._own_path()}", place_of(written, key))
             listed = isinstance(value, list | tuple) and isinstance(written, list)
             for i, child in enumerate(value if isinstance(value, list | tuple) else [value]):
                 if isinstance(child, Options):
@@ -127,7 +153,7 @@ class Options(BaseModel):
             name, place = cls.aliases.get(key, key), data.places[key]
             if name in given:
                 problems.append(Problem(f"'{name}' is given twice, under two names. Keep one.", place))
-            elif name in cls.model_fields:
+            elif name in cls.model_fields and name not in cls.fitted_names():
                 given.put(name, value, place)
             elif len(problems) <= MOST_SHOWN:
                 option, advice = cls._advise(key, in_file=bool(place and place.line))
@@ -137,9 +163,9 @@ class Options(BaseModel):
 
     @classmethod
     def _advise(cls, key: str, in_file: bool) -> tuple[str, str]:
-        if (option := re.split("[:= ]", key)[0]) in cls.model_fields:
+        if (option := re.split("[:= ]", key)[0]) in cls.option_names():
             return option, f"Write '{option}: {key[len(option) :].lstrip(':= ')}', with a colon and a space."
-        hint = cls.hints.get(key) or closest(key, [*cls.model_fields, *cls.aliases])
+        hint = cls.hints.get(key) or closest(key, [*cls.option_names(), *cls.aliases])
         if hint in cls.model_fields or hint in cls.aliases:
             return cls.aliases.get(hint, hint), f"Did you mean '{hint}'?"
         if hint:
@@ -153,7 +179,12 @@ class Options(BaseModel):
 
     @classmethod
     def option_names(cls) -> list[str]:
-        return list(cls.model_fields)
+        return [name for name in cls.model_fields if name not in cls.fitted_names()]
+
+    @classmethod
+    @cache
+    def fitted_names(cls) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if "fitted" in field.metadata]
 
     @field_validator("*", mode="wrap")
     @classmethod

@@ -94,7 +94,7 @@ class SchemaWriter:
             self._definitions[key] = {}
             options = self.options(cls)
             forms = [options, {"type": "null"}]
-            if len(cls.model_fields) > len(cls.common_options):
+            if len(cls.option_names()) > len(cls.common_options):
                 first = options["properties"][cls.option_names()[0]]
                 forms.append({"not": {"type": "object"}, "allOf": [first]})
             self._definitions[key] = {"anyOf": forms}

@@ -10,16 +10,15 @@ from typing import Any
 import optuna
 from optuna.study import StudyDirection
 
-from cltrain.data.dataset import Dataset
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import parse_experiment
 from cltrain.experiment.search_space import SearchSpace
-from cltrain.experiment.train_section import Monitor
 from cltrain.files import replacing
 from cltrain.spec.values import plain
 from cltrain.sweep.database import Database, display_url, file_url, parse_url
 from cltrain.sweep.study import SharedStudy
 from cltrain.training.changes import config_changes, differences, fingerprints
+from cltrain.training.plan import Plan
 
 STUDY, MARKER = "study.db", "study.json"
 """The marker says which study the folder's trials belong to."""
@@ -28,9 +27,7 @@ _MOST_LISTED = 10
 
 
 @contextmanager
-def open_study(
-    space: SearchSpace, dataset: Dataset, monitor: Monitor, folder: Path, storage: str | None
-) -> Iterator[SharedStudy]:
+def open_study(space: SearchSpace, plan: Plan, folder: Path, storage: str | None) -> Iterator[SharedStudy]:
     url = file_url(folder / STUDY) if storage is None else parse_url(storage)
     _check_folder(folder, embedded=storage is None)
     try:
@@ -39,13 +36,13 @@ def open_study(
         raise RunError(
             f"cannot make {folder}: {error.strerror}. Choose another folder with --out."
         ) from error
-    name, ours = space.base.name, _identity(space, dataset, monitor)
+    name, ours = space.base.name, _identity(space, plan)
     with closing(Database(url)) as database:
         with database.lock():
             marker = _read_marker(folder)
             if marker and name not in optuna.get_all_study_names(database.storage):
                 raise _another_study(folder, marker)
-            direction = StudyDirection.MAXIMIZE if monitor.maximise else StudyDirection.MINIMIZE
+            direction = StudyDirection.MAXIMIZE if plan.monitor.maximise else StudyDirection.MINIMIZE
             study = optuna.create_study(
                 storage=database.storage, study_name=name, direction=direction, load_if_exists=True
             )
@@ -68,12 +65,12 @@ def open_study(
         yield SharedStudy(database, study, space)
 
 
-def _identity(space: SearchSpace, dataset: Dataset, monitor: Monitor) -> dict[str, Any]:
-    train = space.base.train.model_copy(update={"monitor": monitor.name})
+def _identity(space: SearchSpace, plan: Plan) -> dict[str, Any]:
+    train = space.base.train.model_copy(update={"monitor": plan.monitor.name})
     return {
         "config": space.base.model_copy(update={"train": train}).to_yaml(),
         "parameters": plain(space.section.parameters),
-        "splits": {name: each.model_dump() for name, each in fingerprints(dataset).items()},
+        "splits": {name: each.model_dump() for name, each in fingerprints(plan.dataset).items()},
     }
 
 

@@ -7,16 +7,14 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from cltrain.checkpoint.format import Epoch
-from cltrain.engine import State
 from cltrain.errors import CltrainError, InputError
 from cltrain.experiment.config import Experiment
 from cltrain.sweep.database import DatabaseFailure
 from cltrain.sweep.study import Outcome, Stage, TakenOver
-from cltrain.training import loop, resuming, run_folder
+from cltrain.training import run_folder
+from cltrain.training.fit import Trainer
 from cltrain.training.interrupts import StopRequest
-from cltrain.training.listener import FitResult, Listener
-from cltrain.training.loop import Training
+from cltrain.training.listener import FitResult, Listener, Status
 
 GRACE_SHARE = 0.25
 """Of a trial's steps, in which it is never pruned: a warm-up or a high rate starts slowly."""
@@ -35,19 +33,19 @@ class TrialRun(Listener):
     def __init__(
         self,
         stop: StopRequest,
-        hold_numbers: Callable[[State], object],
+        shares_kernels: bool,
         is_behind: Callable[[int, float], bool],
-        progressed: Callable[[Training], None],
+        progressed: Callable[[Status], None],
     ):
-        self._stop, self._hold_numbers = stop, hold_numbers
+        self._stop, self._trainer = stop, Trainer(self, shares_kernels=shares_kernels)
         self._is_behind, self._progressed = is_behind, progressed
-        self._run: Training | None = None
+        self._run: Status | None = None
 
     def train(self, experiment: Callable[[], Experiment], folder: Path, device: str) -> Outcome:
         """Raises what is no fault of the trial, such as a full disk, since the next would fare no better."""
         try:
-            result = self._resumed(folder, device) or loop.fit(
-                experiment().model_copy(update={"device": device}), _unused(folder), (), self
+            result = self._resumed(folder, device) or self._trainer.fit(
+                experiment().model_copy(update={"device": device}), _unused(folder)
             )
         except _Pruned:
             return self._outcome("pruned")
@@ -60,41 +58,39 @@ class TrialRun(Listener):
                 raise
             known = isinstance(error, CltrainError)
             return self._outcome("failed", str(error) if known else f"{type(error).__name__}: {error}")
-        finally:  # A trial may be pruned or fail just after a signal.
-            if self._run and (signal := self._run.stop.signal):
-                self._stop.ask(signal)
         if result.signal:
             return Outcome("waiting")
         if result.best_epoch is None:
             return self._outcome("failed", "no epoch had a finite score.")
         return self._outcome("complete")
 
-    def preparing(self, run: Training) -> None:
-        self._hold_numbers(run.step.state)
+    def interrupted(self, signal: int) -> None:
+        self._stop.ask(signal)  # Also for a trial that is pruned or fails just after it.
 
-    def started(self, run: Training) -> None:
+    def started(self, run: Status) -> None:
         self._run = run
         if self._stop.signal:  # It came before the loop was listening.
             raise _Interrupted
 
-    def progressed(self, run: Training, metrics: dict[str, float]) -> None:
+    def progressed(self, run: Status, metrics: dict[str, float]) -> None:
         self._progressed(run)
 
-    def epoch_done(self, run: Training, epoch: Epoch) -> None:
-        score = epoch.metrics[run.monitor.name]
+    def epoch_done(self, run: Status) -> None:
+        self._run, epoch = run, run.record.history[-1]
+        score = epoch.metrics[run.plan.monitor.name]
         behind = math.isfinite(score) and self._is_behind(epoch.epoch, score)
-        if behind and not run.is_finished and run.steps >= GRACE_SHARE * run.total_steps:
+        if behind and not run.is_finished and run.steps >= GRACE_SHARE * run.plan.total_steps:
             raise _Pruned
 
-    def abandoned(self, run: Training, signal: int) -> None:
+    def abandoned(self, run: Status, signal: int) -> None:
         self._stop.insisted(signal)
 
     def _resumed(self, folder: Path, device: str) -> FitResult | None:
         """An earlier worker may have begun it here."""
         try:
             if run_folder.is_run(folder):
-                return resuming.resume(
-                    folder / run_folder.CONFIG, folder, [f"device={json.dumps(device)}"], self
+                return self._trainer.resume(
+                    folder / run_folder.CONFIG, folder, [f"device={json.dumps(device)}"]
                 )
         except InputError as error:
             _log.warning("the trial starts afresh: %s", str(error).partition("\n")[0])

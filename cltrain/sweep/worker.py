@@ -14,14 +14,13 @@ from cltrain.checkpoint.locate import RUNS
 from cltrain.engine import open_device
 from cltrain.experiment.search_space import SearchSpace, load_sweep
 from cltrain.files import replacing
-from cltrain.nn.adjustable import adjustable_inputs
 from cltrain.sweep.database import DatabaseFailure
 from cltrain.sweep.opening import open_study
 from cltrain.sweep.study import Outcome, SharedStudy, TakenOver, TrialRecord
 from cltrain.sweep.trial import TrialRun
-from cltrain.training.checking import check_search_space
+from cltrain.training.checking import check_experiment, review_search
 from cltrain.training.interrupts import StopRequest
-from cltrain.training.loop import Training
+from cltrain.training.listener import Status
 
 BEST_CONFIG = "best.yaml"
 WAIT_SECONDS = 1.0
@@ -46,7 +45,7 @@ class SweepListener:
     def joined(self, so_far: SweepResult, device: str) -> None:
         """The study is open."""
 
-    def progressed(self, trial: int, run: Training) -> None:
+    def progressed(self, trial: int, run: Status) -> None:
         """A few times a second while a trial trains."""
 
     def ended(self, row: TrialRecord) -> None:
@@ -73,10 +72,11 @@ def sweep(
     """
     space, listener = load_sweep(config, overrides), listener or SweepListener()
     folder, device = out or RUNS / f"{space.base.name}-sweep", device or space.base.device
-    dataset, monitor = check_search_space(space)
+    review_search(space, plan := check_experiment(space.base))
+    monitor = plan.monitor
     device_name = open_device(device).name
-    with _quiet_optuna(), open_study(space, dataset, monitor, folder, storage) as study:
-        del dataset  # Each trial loads its own.
+    with _quiet_optuna(), open_study(space, plan, folder, storage) as study:
+        del plan  # Each trial loads its own data.
         if study.total < space.section.trials:
             _log.info("The parameters have only %d combinations, and each is tried once.", study.total)
         worker = _Worker(space, study, folder, monitor.name, device, listener)
@@ -131,12 +131,12 @@ class _Worker:
         space, study, number = self._space, self._study, trial.number + 1
         values = study.values(trial)
         # Otherwise the numbers stay literals, and the trials share their kernels with `fit` too.
-        as_inputs = space.varies("model", "blocks", "loss", "data")
+        shares_kernels = space.varies("model", "blocks", "loss", "outputs", "data")
         try:
-            with study.heartbeat(trial), adjustable_inputs() as hold_numbers:
+            with study.heartbeat(trial):
                 outcome = TrialRun(
                     self.stop,
-                    hold_numbers if as_inputs else lambda state: None,
+                    shares_kernels,
                     lambda epoch, score: study.should_prune(trial, epoch, score) and space.section.prune,
                     lambda run: self._listener.progressed(number, run),
                 ).train(lambda: space.experiment(values), self._folder / f"trial-{number}", self._device)

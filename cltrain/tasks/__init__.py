@@ -1,1 +1,6 @@
-"""What a model's outputs mean: a module for each task."""
+"""What a model's outputs mean, with a folder for each task. Importing one registers it."""
+
+from cltrain.tasks import classification, embedding, multi_label, regression, segmentation  # noqa: F401
+from cltrain.tasks.base import Task
+
+__all__ = ["Task"]

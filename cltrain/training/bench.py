@@ -8,14 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cltrain.data.ranks import ALONE, Ranks
+from cltrain.data.feeding.ranks import ALONE, Ranks
 from cltrain.engine import Device, Program, State
 from cltrain.engine.backend import Amp
-from cltrain.experiment.config import Experiment
-from cltrain.experiment.ids import check_dataset_ids
-from cltrain.inference.prediction.predictor import Predictor
-from cltrain.training.starting import prepare_start
-from cltrain.training.step import prepare_step
+from cltrain.inference.predictor import Predictor
+from cltrain.training.plan import Plan
+from cltrain.training.step import TrainingStep
 from cltrain.training.update import FAILED_STEP
 
 _log = logging.getLogger(__name__)
@@ -50,26 +48,22 @@ class Workload:
     ranks: Ranks = ALONE
 
 
-def training(experiment: Experiment, device: Device | None = None, ranks: Ranks = ALONE) -> Workload:
+def training(plan: Plan, device: Device, ranks: Ranks = ALONE) -> Workload:
     """What `fit` runs for this config."""
-    step = prepare_step(experiment, device, ranks=ranks)
-    return Workload(step.state, step.compile, step.amp, step.samples_per_step, ranks)
+    step = TrainingStep(plan, device, ranks)
+    return Workload(step.state, step.compile, step.amp, plan.samples_per_step, ranks)
 
 
-def prediction(experiment: Experiment, device: Device) -> Workload:
+def prediction(plan: Plan, device: Device) -> Workload:
     """What `predict` runs on the device in the config's `amp`, on the first weights and training samples."""
-    start = prepare_start(experiment)
-    dataset, pipeline = start.dataset, start.pipeline
-    check_dataset_ids(pipeline, dataset)
-    weights, size = pipeline.network.initial_weights(experiment.seed), experiment.data.batch_size
-    samples = np.asarray(dataset.splits["train"].inputs[:size], np.float32)
-    batch = np.resize(samples, (size, *samples.shape[1:]))
-    predictor = Predictor(device, pipeline, weights, size, experiment.amp)
+    size, inputs = plan.experiment.data.batch_size, plan.dataset.splits["train"].inputs
+    batch = {name: np.resize(each[:size], (size, *each.shape[1:])) for name, each in inputs.items()}
+    predictor = Predictor(device, plan.pipeline, plan.first_weights(), size, plan.experiment.amp)
     return Workload(predictor.state, lambda: predictor.loaded_with(batch), predictor.amp, size)
 
 
-def benchmark(experiment: Experiment, device: Device | None = None) -> BenchResult:
-    return measure(training(experiment, device))[0]
+def benchmark(plan: Plan, device: Device) -> BenchResult:
+    return measure(training(plan, device))[0]
 
 
 def measure(workload: Workload) -> tuple[BenchResult, Program]:

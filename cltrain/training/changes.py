@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from cltrain.checkpoint.format import Checkpoint, Fingerprint
-from cltrain.data.dataset import Dataset
 from cltrain.experiment.config import Experiment, parse_experiment
+from cltrain.experiment.dataset import Dataset
 
 _FREE = (
     *("name", "device", "amp", "sweep", "scheduler", "data.stream"),
@@ -89,9 +89,16 @@ def data_changes(saved: Checkpoint, dataset: Dataset, now: Mapping[str, Fingerpr
     assert saved.training
     # What is fitted follows from the samples, and another computer may round it otherwise.
     old, new = (
-        each.model_dump(mode="json", exclude={"statistics", "table"})
-        | {"input_columns": [column.name for column in each.table.columns] if each.table else None}
-        for each in (saved.description, dataset.description)
+        {
+            "inputs": {name: list(about.shape) for name, about in each.inputs.items()},
+            "input_columns": list(each.features),
+            **{
+                f"{name}_{key}" if len(each.targets) > 1 else key: value
+                for name, target in each.targets.items()
+                for key, value in target.model_dump(mode="json", exclude={"statistics"}).items()
+            },
+        }
+        for each in (saved.schema, dataset.schema)
     )
     changes = [f"the data's {change}" for change in differences(old, new)]
     before = saved.training.record.splits

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from cltrain.data.feeding.epochs import Lengths
 from cltrain.engine import Tensor
 from cltrain.optim.loss_scale import all_finite
 from cltrain.training import accumulation
@@ -28,8 +29,8 @@ def diagnose(step: TrainingStep, debug: bool) -> str:
 
 
 def _likely_cause(step: TrainingStep, failed: int) -> str:
-    targets = step.dataset.description.statistics
-    if targets and targets.high - targets.low > _LARGEST_TO_SQUARE:
+    measured = (each.statistics for each in step.plan.dataset.schema.targets.values() if each.statistics)
+    if targets := next((each for each in measured if each.high - each.low > _LARGEST_TO_SQUARE), None):
         return (
             f"The targets reach from {targets.low:.3g} to {targets.high:.3g}, and float32 cannot hold the "
             "squares of such errors. Remove rows whose target stands for 'missing', or use a larger unit."
@@ -40,14 +41,16 @@ def _likely_cause(step: TrainingStep, failed: int) -> str:
             "put 'normalize' in data.transforms, check the initializers"
         )
     else:
-        cause = f"The learning rate, {step.experiment.optimizer.lr:g}, may be too high: lower optimizer.lr"
-        cause += "" if step.experiment.train.clip_norm else ", set train.clip_norm=1"
+        cause = (
+            f"The learning rate, {step.plan.experiment.optimizer.lr:g}, may be too high: lower optimizer.lr"
+        )
+        cause += "" if step.plan.experiment.train.clip_norm else ", set train.clip_norm=1"
     return cause + (", or use amp=bf16, which has a wider range." if step.amp == "fp16" else ".")
 
 
 def _spoiled_weight(step: TrainingStep) -> str | None:
     """A gradient spoils all the layers before its own, so the last is the nearest to the cause."""
-    network = step.pipeline.network
+    network = step.plan.pipeline.network
     for name in reversed(network.weights):
         if not np.isfinite(step.state[step.update.live(name)]).all():
             row = next(row for row in network.layers if row.name == network.weights[name].layer)
@@ -57,18 +60,18 @@ def _spoiled_weight(step: TrainingStep) -> str | None:
 
 def _first_in_step(step: TrainingStep, failed: int) -> str | None:
     """Takes the step again, which changed no weight, with the same samples and random numbers."""
-    state, first_batch = step.state, (failed - 1) * step.accumulate
-    epoch = (failed - 1) // step.steps_per_epoch + 1
-    watched = list(_watched(step, state.tensors, epoch))
+    state, first_batch = step.state, (failed - 1) * step.plan.accumulate
+    epoch = (failed - 1) // step.plan.steps_per_epoch + 1
+    watched = list(_watched(step, {}, state.tensors, epoch))
 
-    def probe(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        values = _watched(step, tensors, epoch)
+    def probe(lengths: Lengths, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        values = _watched(step, lengths, tensors, epoch)
         return {_FINITE + name: all_finite([value]).astype("int32") for name, value in values.items()}
 
     state.update({STEP: failed - 1, **{_FINITE + name: 1 for name in watched}})
-    program = step.feed.feeding(step.jit(probe), lambda: first_batch)
-    for taken in range(step.accumulate):
-        if step.accumulate > 1:
+    program = step.fed(probe, lambda: first_batch)
+    for taken in range(step.plan.accumulate):
+        if step.plan.accumulate > 1:
             state[accumulation.TAKEN] = taken
         program()
         spoiled = step.ranks.from_all({name for name in watched if not state[_FINITE + name]})
@@ -77,11 +80,18 @@ def _first_in_step(step: TrainingStep, failed: int) -> str | None:
     return None
 
 
-def _watched(step: TrainingStep, tensors: Mapping[str, Tensor], epoch: int) -> dict[str, Tensor]:
+def _watched(
+    step: TrainingStep, lengths: Lengths, tensors: Mapping[str, Tensor], epoch: int
+) -> dict[str, Tensor]:
     """In the order in which a step computes them."""
-    backward = step.backward(tensors, epoch)
+    backward = step.backward(lengths, tensors, epoch)
+    inputs = backward.forward.inputs
     return {
-        "the model's input, after augmentation and transforms": backward.forward.input,
+        **{
+            f"the model's input{f' {name}' * (len(inputs) > 1)}, after augmentation and transforms": x
+            for name, x in inputs.items()
+            if x.dtype != "int32"
+        },
         **{f"the output of {row.label}": output for row, output in backward.forward.layers},
         "the loss, though the output of every layer is finite": backward.loss,
         **{f"the gradient of {name}": value for name, value in reversed(backward.gradients.items())},

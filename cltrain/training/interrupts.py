@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Self
 
-from cltrain.data.ranks import ALONE, Ranks
+from cltrain.data.feeding.ranks import ALONE, Ranks
 
 
 def stop_signals() -> list[int]:

@@ -1,15 +1,32 @@
 """What a run tells of itself, as it goes and when it has ended."""
 
-from __future__ import annotations
-
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from cltrain.checkpoint.format import Epoch
+from cltrain.checkpoint.format import RunRecord
+from cltrain.data.samples import Arrays, Samples
+from cltrain.engine.graph.dtypes import Array
+from cltrain.inference.evaluator import Evaluator
+from cltrain.training.plan import Plan
 
-if TYPE_CHECKING:
-    from cltrain.training.loop import Training
+EvaluatorOf = Callable[[Arrays, Samples[Array]], Evaluator]
+"""Is given weights and samples. It reuses what the run has compiled, where it can."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """A run at one moment."""
+
+    plan: Plan
+    record: RunRecord
+    devices: Sequence[str]
+    """One for each rank."""
+    streams: bool
+    folder: Path
+    """Known once the run has started."""
+    steps: int
+    is_finished: bool
 
 
 @dataclass(frozen=True)
@@ -41,23 +58,26 @@ class FitResult:
 class Listener:
     """Is told how a run goes. Training waits for it, so it must be quick."""
 
-    def preparing(self, run: Training) -> None:
+    def preparing(self, run: Status) -> None:
         """The data is on the device, and compiling begins."""
 
-    def started(self, run: Training) -> None:
+    def started(self, run: Status) -> None:
         """The run has its folder, and the first step comes next."""
 
-    def progressed(self, run: Training, metrics: dict[str, float]) -> None:
+    def progressed(self, run: Status, metrics: dict[str, float]) -> None:
         """A few times a second, with the present epoch's figures so far."""
 
-    def thawing(self, run: Training, epoch: int) -> None:
+    def thawing(self, run: Status, epoch: int) -> None:
         """More layers train from this epoch on, and compiling begins again."""
 
-    def epoch_done(self, run: Training, epoch: Epoch) -> None:
-        """After its validation."""
+    def epoch_done(self, run: Status) -> None:
+        """After its validation. It is the last in the record's history."""
 
-    def finished(self, run: Training) -> None:
-        """Uninterrupted, with everything saved and the folder still locked. The state is free to use."""
+    def interrupted(self, signal: int) -> None:
+        """A signal came while the run was training."""
 
-    def abandoned(self, run: Training, signal: int) -> None:
+    def finished(self, run: Status, evaluator: EvaluatorOf) -> None:
+        """Uninterrupted, with everything saved and the folder still locked."""
+
+    def abandoned(self, run: Status, signal: int) -> None:
         """A second signal came before the run was saved. This is called from its handler."""

@@ -1,7 +1,5 @@
 """The loop around the compiled step: epochs, validation, the record, and stopping."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Sequence
@@ -13,21 +11,21 @@ from signal import SIGINT
 
 from cltrain.checkpoint.format import Epoch, RunRecord
 from cltrain.checkpoint.locate import BEST, LAST
-from cltrain.data.ranks import ALONE, Ranks
+from cltrain.data.samples import Arrays, Samples
+from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
-from cltrain.experiment.config import Experiment
-from cltrain.inference.evaluation import Evaluator
+from cltrain.experiment.pipeline import put_weights
+from cltrain.inference.evaluator import Evaluator
 from cltrain.training.changes import fingerprints
 from cltrain.training.divergence import diagnose
 from cltrain.training.interrupts import Stopped, StopRequest
 from cltrain.training.kernel_choices import choices_of
-from cltrain.training.listener import FitResult, Listener
+from cltrain.training.listener import FitResult, Listener, Status
 from cltrain.training.lock import RunLock
-from cltrain.training.memory import advice_if_too_large, check_thawed
-from cltrain.training.ranks.replicas import Replicas, instruct
-from cltrain.training.run_folder import MetricsFile, begin, check_free, create_run
+from cltrain.training.ranks.replicas import Replicas
+from cltrain.training.run_folder import MetricsFile, begin
 from cltrain.training.saver import Diverged, Saver
-from cltrain.training.step import TrainingStep, prepare_step
+from cltrain.training.step import TrainingStep
 from cltrain.training.tensorboard import EventFile
 from cltrain.training.update import FAILED_STEP, LEARNING_RATE
 
@@ -38,51 +36,43 @@ POLL_SECONDS = 0.25
 class Training:
     """One run, from a prepared step to its last checkpoint."""
 
-    folder: Path
-
     def __init__(self, step: TrainingStep, overrides: Sequence[str], listener: Listener, debug: bool = False):
         self.step, self._overrides, self._listener, self._debug = step, overrides, listener, debug
-        train, splits = step.experiment.train, step.dataset.splits
-        self.monitor = train.watched(step.pipeline.objective.directions, "validation" in splits)
-        self.steps = 0
-        self.total_steps = train.epochs * step.steps_per_epoch
-        self.total_steps = min(self.total_steps, train.max_steps or self.total_steps)
+        self.plan, self.folder, self.steps = step.plan, Path(), 0
         self.record = RunRecord(
             device=step.state.device.name,
             amp=step.amp,
             overrides=tuple(map(str, overrides)),
-            splits=fingerprints(step.dataset),
-            steps_per_epoch=step.steps_per_epoch,
-            monitor=self.monitor.name,
+            splits=fingerprints(step.plan.dataset),
+            steps_per_epoch=step.plan.steps_per_epoch,
+            monitor=self.plan.monitor.name,
             kernels=choices_of(step.state),
             ranks=step.ranks.count,
         )
         self.replicas = Replicas(step.state, step.changing, step.ranks)
         self.validation_seconds = 0.0
-        self._events = EventFile(train)
-        self.stop = StopRequest(lambda signal: listener.abandoned(self, signal), step.ranks)
+        self._events = EventFile(self.plan.experiment.train)
+        self.stop = StopRequest(lambda signal: listener.abandoned(self.status, signal), step.ranks)
         self._next_poll = 0.0
         self._in_a_step = False
 
     def compile(self) -> None:
         """Comes after a resumed run has its state and record back, and before `run`."""
         self.steps, self.record = self.replicas.start_alike(self.steps, self.record)
-        self._listener.preparing(self)
+        self._listener.preparing(self.status)
         with self.step.ranks.in_turn():
             self._program = self.step.compile(len(self.record.history) + 1)
             self._validate = self.step.compile_validation()
-            self._prepare_saving()
+            if self.step.ranks.leads:
+                self._saver = Saver(self.step)
         self._note_kernels()
-
-    def _prepare_saving(self) -> None:
-        self._saver = Saver(self.step)
 
     def run(self, lock: RunLock, started: float) -> FitResult:
         self.folder, self._metrics_file = lock.folder, MetricsFile(lock.folder)
         with self.stop, closing(self._saver), closing(self._events):
-            begin(self.folder, self.step.experiment, self._overrides)
+            begin(self.folder, self.plan.experiment, self._overrides)
             self._log_epochs()
-            self._listener.started(self)
+            self._listener.started(self.status)
             self._saver.start(lock)
             first_step, began = self.steps, time.perf_counter()
             try:
@@ -99,6 +89,9 @@ class Training:
                 if isinstance(error, Diverged):
                     raise RunError(self._explain(error)) from error
                 raise
+            finally:
+                if self.stop.signal:
+                    self._listener.interrupted(self.stop.signal)
         history = self.record.history
         result = FitResult(
             run=self.folder,
@@ -111,26 +104,43 @@ class Training:
             ms_per_step=seconds * 1e3 / (self.steps - first_step) if self.steps > first_step else None,
             metrics=history[-1].metrics if history else {},
             best_epoch=self.record.best_epoch,
-            stopped_early=self.steps < self.total_steps and self._out_of_patience(),
+            stopped_early=self.steps < self.plan.total_steps and self._out_of_patience(),
             signal=self.stop.signal,
         )
         try:
             if not result.signal:
-                self._listener.finished(self)
+                self._listener.finished(self.status, self._evaluator)
         except KeyboardInterrupt:  # All is saved, and the user must still learn where.
             return replace(result, signal=SIGINT)
         return result
 
+    def follow(self) -> None:
+        """`run`, for a rank that leaves printing and writing to the lead. It never looks into the folder."""
+        self._next_poll = math.inf  # By the clock, each rank would find a divergence at another step.
+        try:
+            with suppress(Stopped):
+                self._train()
+        except Diverged:
+            diagnose(self.step, self._debug)  # The lead, which has found it too, needs our shard looked at.
+
     @property
-    def validator(self) -> Evaluator | None:
-        """The compiled pass over the whole validation split, if this process can run it alone."""
-        return self._validate if self.step.ranks.count == 1 else None
+    def status(self) -> Status:
+        devices, streams = self.replicas.devices, self.step.feed.streams
+        return Status(self.plan, self.record, devices, streams, self.folder, self.steps, self.is_finished)
+
+    def _evaluator(self, weights: Arrays, samples: Samples[Array]) -> Evaluator:
+        step, data = self.step, self.plan.experiment.data
+        is_compiled = step.ranks.count == 1 and samples is self.plan.dataset.splits.get("validation")
+        put_weights(state := step.state if is_compiled else step.state.device.state(), weights)
+        if is_compiled and self._validate:
+            return self._validate
+        return Evaluator(state, self.plan.pipeline, samples, data.batch_size, step.amp, data.stream)
 
     @property
     def is_finished(self) -> bool:
         """An epoch counts once it is validated, so a run may have taken its last step and not be."""
         history = self.record.history
-        return bool(history) and (history[-1].step >= self.total_steps or self._out_of_patience())
+        return bool(history) and (history[-1].step >= self.plan.total_steps or self._out_of_patience())
 
     def _log_epochs(self) -> None:
         self._metrics_file.update(self.record.history)
@@ -140,33 +150,33 @@ class Training:
         self.record = self.record.model_copy(update={"kernels": choices_of(self.step.state)})
 
     def _train(self) -> None:
-        feed, steps_per_epoch = self.step.feed, self.step.steps_per_epoch
+        feed, steps_per_epoch = self.step.feed, self.plan.steps_per_epoch
         epoch = len(self.record.history)
-        thaws = {each for each in self.step.pipeline.network.unfreezing_epochs if each > epoch + 1}
+        thaws = {each for each in self.plan.pipeline.network.unfreezing_epochs if each > epoch + 1}
         with ThreadPoolExecutor(1, "cltrain-order") as ahead:
             order = ahead.submit(feed.order, epoch)
             while not self.is_finished and not self.stop.signal:
-                self.step.update.follow(self._scores(), self.monitor.maximise)
+                self.step.update.follow(self._scores(), self.plan.monitor.maximise)
                 feed.use_order(order.result())
                 epoch += 1
                 order = ahead.submit(feed.order, epoch)
                 if epoch in thaws:
-                    self._listener.thawing(self, epoch)
+                    self._listener.thawing(self.status, epoch)
                     del self._program  # Its scratch memory goes before the next one's comes.
                     self._program = self.step.compile(epoch)
                     self._note_kernels()
-                end = min(epoch * steps_per_epoch, self.total_steps)
+                end = min(epoch * steps_per_epoch, self.plan.total_steps)
                 self._take_steps(end)
                 metrics = self._running_metrics()
                 if self.steps == end:
                     self._end_epoch(epoch, metrics)
 
     def _scores(self) -> list[float]:
-        return [epoch.metrics[self.monitor.name] for epoch in self.record.history]
+        return [epoch.metrics[self.plan.monitor.name] for epoch in self.record.history]
 
     def _out_of_patience(self) -> bool:
-        stopping = self.step.experiment.train.early_stopping
-        return stopping is not None and stopping.ends(self._scores(), self.monitor.maximise)
+        stopping = self.plan.experiment.train.early_stopping
+        return stopping is not None and stopping.ends(self._scores(), self.plan.monitor.maximise)
 
     def _take_steps(self, end: int) -> None:
         program, stop, clock = self._program, self.stop, time.perf_counter
@@ -179,13 +189,13 @@ class Training:
                 self.replicas.mend(self.steps, end)
             polls = clock() >= self._next_poll
             if polls or (self._debug and self.step.state[FAILED_STEP]):
-                self._listener.progressed(self, self._running_metrics())
+                self._listener.progressed(self.status, self._running_metrics())
                 self._next_poll = clock() + POLL_SECONDS
-            if self.steps < end and (polls or self._asked_to_save()):
+            if self.steps < end and self.step.ranks.leads and (polls or self._asked_to_save()):
                 self._save()
 
     def _asked_to_save(self) -> bool:
-        every = self.step.experiment.train.checkpoint_every
+        every = self.plan.experiment.train.checkpoint_every
         return every is not None and self.steps % every == 0
 
     def _save(self) -> None:
@@ -196,7 +206,7 @@ class Training:
 
     def _running_metrics(self) -> dict[str, float]:
         if failed := int(self.step.state[FAILED_STEP]):
-            looked = self.step.amp == "fp16" or self.step.experiment.train.clip_norm
+            looked = self.step.amp == "fp16" or self.plan.experiment.train.clip_norm
             what = "the loss or a gradient" if looked else "the loss"
             raise Diverged(f"{what} is not finite at step {failed}")
         return self.step.totals.read()
@@ -210,49 +220,20 @@ class Training:
             self.validation_seconds += time.perf_counter() - began
         lr = float(str(self.step.state[LEARNING_RATE]))  # By way of text, so that 0.001 stays 0.001.
         epoch = Epoch(epoch=number, step=self.steps, lr=lr, metrics=metrics)
-        score = metrics[self.monitor.name]
-        is_best = math.isfinite(metrics.get("val_loss", 0.0)) and self.monitor.improves(
+        score = metrics[self.plan.monitor.name]
+        is_best = math.isfinite(metrics.get("val_loss", 0.0)) and self.plan.monitor.improves(
             score, self.record.best_score
         )
         best = {"best_score": score, "best_epoch": number} if is_best else {}
         self.record = self.record.model_copy(update={"history": (*self.record.history, epoch), **best})
-        self._keep_epoch(epoch, is_best)
-
-    def _keep_epoch(self, epoch: Epoch, is_best: bool) -> None:
-        self._saver.epoch_done(self.record, is_best)
-        self._save()
-        self._log_epochs()
-        self._listener.epoch_done(self, epoch)
+        if self.step.ranks.leads:
+            self._saver.epoch_done(self.record, is_best)
+            self._save()
+            self._log_epochs()
+            self._listener.epoch_done(self.status)
 
     def _explain(self, error: Diverged) -> str:
         cause = diagnose(self.step, self._debug)
         kept = " and ".join(str(self.folder / name) for name in (BEST, LAST) if (self.folder / name).exists())
         saved = f"Intact, from before that: {kept}" if kept else "No epoch had been saved."
         return f"training stopped: {error}.\n  {cause}\n  {saved}"
-
-
-def fit(
-    experiment: Experiment,
-    out: Path | None = None,
-    overrides: Sequence[str] = (),
-    listener: Listener | None = None,
-    debug: bool = False,
-    ranks: Ranks = ALONE,
-) -> FitResult:
-    """Trains into `out`, by default a new folder under runs/. A run that cannot start leaves no folder.
-
-    The experiment has its `overrides` applied already; they are only recorded.
-    With `debug` each step is waited for, so that one that diverges can be looked into.
-    Of several `ranks`, this is the lead's part.
-    """
-    started = time.perf_counter()
-    if out is not None:
-        check_free(out)
-    instruct(ranks, experiment)
-    with advice_if_too_large(experiment, ranks=ranks):
-        step = prepare_step(experiment, ranks=ranks)
-        check_thawed(step)
-        training = Training(step, overrides, listener or Listener(), debug)
-        training.compile()
-    with closing(create_run(experiment.name, out)) as lock:
-        return training.run(lock, started)

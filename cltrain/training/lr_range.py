@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cltrain.engine import open_device
 from cltrain.engine.graph.dtypes import Array
 from cltrain.experiment.config import Experiment
 from cltrain.optim.optimizers import Adam, RMSProp
 from cltrain.optim.schedulers import Constant
 from cltrain.training.memory import advice_if_too_large
-from cltrain.training.step import TrainingStep, prepare_step
+from cltrain.training.plan import plan_run
+from cltrain.training.step import TrainingStep
 from cltrain.training.update import FAILED_STEP
 
 EXPLODED = 4
@@ -87,10 +89,10 @@ def range_test(
     """Saves nothing. Groups with a rate of their own keep their ratio to the optimizer's."""
     if not experiment.optimizer.lr:
         raise experiment.optimizer.error("the test scales this rate, so it cannot be 0.", "lr")
-    experiment = experiment.model_copy(update={"scheduler": Constant()})
-    rates = np.geomspace(low, high, steps)
-    with advice_if_too_large(experiment):
-        step = prepare_step(experiment)
+    plan = plan_run(experiment.model_copy(update={"scheduler": Constant()}))
+    rates, device = np.geomspace(low, high, steps), open_device(experiment.device)
+    with advice_if_too_large(plan, device):
+        step = TrainingStep(plan, device)
         losses = np.array(_losses(step, rates / experiment.optimizer.lr, report))
     if not len(losses):
         raise experiment.error("the loss is not finite before any update. `cltrain fit --debug` finds where.")
@@ -102,7 +104,7 @@ def range_test(
 def _losses(step: TrainingStep, factors: Array, report: Callable[[int, int], None]) -> list[float]:
     state, program, losses = step.state, step.compile(epoch=1), list[float]()
     for taken, factor in enumerate(factors):
-        epoch, position = divmod(taken, step.steps_per_epoch)
+        epoch, position = divmod(taken, step.plan.steps_per_epoch)
         if position == 0:
             step.feed.use_order(step.feed.order(epoch))
         step.update.scale_rates(factor)

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from cltrain.data.ranks import ALONE, Ranks
-from cltrain.engine import Device, open_device
+from cltrain.data.feeding.ranks import ALONE, Ranks
+from cltrain.engine import Device
 from cltrain.errors import InputError, TooLarge
-from cltrain.experiment.config import Experiment
+from cltrain.training.plan import Plan
 from cltrain.training.saver import Saver
-from cltrain.training.step import TrainingStep, prepare_step
+from cltrain.training.step import TrainingStep
 
 USABLE_SHARE = 0.9
 """Of a device's memory, for a batch size that we advise. The driver and the display need some too."""
@@ -18,28 +18,23 @@ USABLE_SHARE = 0.9
 def check_thawed(step: TrainingStep) -> None:
     """A step in which more layers train is compiled epochs later, which is too late to be refused."""
     device = step.state.device
-    if step.pipeline.network.unfreezing_epochs and device.capacity_bytes:
-        planned = TrainingStep(
-            step.experiment, step.dataset, step.pipeline, device.dry_run(), step.ranks.dry_run()
-        )
+    if step.plan.pipeline.network.unfreezing_epochs and device.capacity_bytes:
+        planned = TrainingStep(step.plan, device.dry_run(), step.ranks.dry_run())
         if _needed_bytes(planned) > device.capacity_bytes:
             raise TooLarge(f"{device.name} has too little memory for the layers that train later.")
 
 
 @contextmanager
-def advice_if_too_large(
-    experiment: Experiment, device: Device | None = None, ranks: Ranks = ALONE
-) -> Iterator[None]:
+def advice_if_too_large(plan: Plan, device: Device, ranks: Ranks = ALONE) -> Iterator[None]:
     try:
         yield
     except TooLarge as error:
-        device = device or open_device(ranks.choose_device(experiment.device))
         if not device.capacity_bytes:
             raise
         disabled = logging.root.manager.disable
         logging.disable(logging.WARNING)  # Each dry run would repeat the config's warnings.
         try:
-            advice = _advice(experiment, device, device.capacity_bytes, ranks.dry_run())
+            advice = _advice(plan, device, device.capacity_bytes, ranks.dry_run())
         finally:
             logging.disable(disabled)
         raise TooLarge(advice) from error
@@ -51,13 +46,11 @@ def _needed_bytes(step: TrainingStep) -> int:
     return step.state.held_bytes
 
 
-def _advice(experiment: Experiment, device: Device, capacity: int, ranks: Ranks) -> str:
+def _advice(plan: Plan, device: Device, capacity: int, ranks: Ranks) -> str:
     def needed(batch_size: int) -> int:
-        data = experiment.data.model_copy(update={"batch_size": batch_size})
-        resized = experiment.model_copy(update={"data": data})
-        return _needed_bytes(prepare_step(resized, device.dry_run(), ranks=ranks))
+        return _needed_bytes(TrainingStep(plan.with_batch_size(batch_size), device.dry_run(), ranks))
 
-    size = experiment.data.batch_size
+    size = plan.experiment.data.batch_size
     try:
         fault = f"training at batch size {size} needs {_in_units(needed(size))}"
         fault += f", and {device.name} has {_in_units(capacity)}."
@@ -66,7 +59,7 @@ def _advice(experiment: Experiment, device: Device, capacity: int, ranks: Ranks)
     for smaller in (1 << shift for shift in reversed(range((size - 1).bit_length()))):
         with suppress(InputError):  # Too large in one piece, or too small for batch norm or the loss.
             if (need := needed(smaller)) <= USABLE_SHARE * capacity:
-                batches = -(-size // smaller) * experiment.train.accumulate
+                batches = -(-size // smaller) * plan.experiment.train.accumulate
                 return (
                     f"{fault}\n  data.batch_size={smaller} fits, in {_in_units(need)}. "
                     f"With train.accumulate={batches}, a step still sees as many samples."

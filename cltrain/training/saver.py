@@ -151,14 +151,10 @@ class Saver:
 
     def _snapshot(self, record: RunRecord, prefix: str = "") -> Checkpoint:
         arrays = {name: self._state[prefix + name] for name in self._step.changing}
-        weights = {name: arrays.pop(WEIGHTS + name) for name in self._step.pipeline.network.weights}
-        dataset = self._step.dataset
+        plan, network = self._step.plan, self._step.plan.pipeline.network
+        weights = {name: arrays.pop(WEIGHTS + name) for name in network.weights}
         return Checkpoint(
-            self._step.experiment,
-            dataset.description,
-            dataset.transforms,
-            weights,
-            TrainingState(record, arrays),
+            plan.experiment, plan.dataset.schema, weights, network.assets, TrainingState(record, arrays)
         )
 
 

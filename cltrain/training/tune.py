@@ -12,7 +12,8 @@ from cltrain.engine.tracing import with_precision
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import Experiment
 from cltrain.training.bench import benchmark
-from cltrain.training.step import prepare_step
+from cltrain.training.plan import plan_run
+from cltrain.training.step import TrainingStep
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def tune_experiment(
 ) -> TuneResult:
     if not isinstance(device, OpenCLDevice):
         raise InputError("tune is about kernels, and NumPy runs none. Choose one of `cltrain devices`.")
-    step = prepare_step(experiment, device)
-    problems = problems_of(device, with_precision(dict(step.function(step.state.tensors)), step.amp))
+    step = TrainingStep(plan := plan_run(experiment), device)
+    problems = problems_of(device, with_precision(dict(step.function({}, step.state.tensors)), step.amp))
     del step  # Its data leaves the device before the trials come.
     findings, winners = [], {}
     for finding in tune(device, problems, candidates, timeout):
@@ -54,10 +55,10 @@ def tune_experiment(
         report(finding)
 
     # Alone, a contraction has no epilogue and shares no launch; only the whole step can confirm a gain.
-    tuned = benchmark(experiment, device.with_schedules(winners)).ms_per_step
+    tuned = benchmark(plan, device.with_schedules(winners)).ms_per_step
     untuned = None
     if all(finding.default_seconds for finding in findings):
-        untuned = benchmark(experiment, device.with_schedules({})).ms_per_step if winners else tuned
+        untuned = benchmark(plan, device.with_schedules({})).ms_per_step if winners else tuned
         if untuned <= tuned:
             winners, tuned = {}, untuned
     keys = {problem.key for problem in problems}

@@ -4,9 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from cltrain.engine import State, Tensor, equal, is_finite, where
 from cltrain.engine.backend import Amp
-from cltrain.experiment.config import Experiment
 from cltrain.experiment.pipeline import WEIGHTS
-from cltrain.nn.network import Network
 from cltrain.optim import loss_scale
 from cltrain.optim.optimizers import (
     Optimizer,
@@ -16,6 +14,7 @@ from cltrain.optim.optimizers import (
     clip_by_value,
     log_decay,
 )
+from cltrain.training.plan import Plan
 
 # Names in the state.
 STEP = "step"  # Steps taken. The position in the epoch, the schedule and dropout follow it.
@@ -30,17 +29,15 @@ class Update:
     """The second half of a training step. Numbers from the config reach it as inputs, never as literals,
     so that runs that differ only in them share kernels."""
 
-    def __init__(
-        self,
-        state: State,
-        experiment: Experiment,
-        network: Network,
-        statistics: Collection[str],
-        steps_per_epoch: int,
-        amp: Amp,
-    ):
+    def __init__(self, state: State, plan: Plan, statistics: Collection[str], amp: Amp):
         """`statistics` are the weights that the forward pass itself updates."""
-        self._state, self._network, self._steps_per_epoch, self._amp = state, network, steps_per_epoch, amp
+        experiment, network = plan.experiment, plan.pipeline.network
+        self._state, self._network, self._steps_per_epoch, self._amp = (
+            state,
+            network,
+            plan.steps_per_epoch,
+            amp,
+        )
         self._scheduler, self._train = experiment.scheduler, experiment.train
         trainable = [name for name, weight in network.weights.items() if weight.trainable]
         self._rules: list[Optimizer] = [experiment.optimizer.model_copy(update={"groups": None})]
@@ -51,7 +48,7 @@ class Update:
             self._rule_of[name] = self._rules.index(rule)
         self._averaged = dict.fromkeys([*trainable, *statistics] if self._train.ema else [])
         self._put_settings()
-        self.changing = self._put_initial_values(experiment.seed)
+        self.changing = self._put_initial_values(plan)
         """The names of all that it changes."""
 
     def live(self, weight: str) -> str:
@@ -142,9 +139,9 @@ class Update:
         if train.ema:
             self._put(_TRAIN, {"ema_rate": 1 - train.ema, "ema_log": log_decay(train.ema)})
 
-    def _put_initial_values(self, seed: int) -> list[str]:
+    def _put_initial_values(self, plan: Plan) -> list[str]:
         state, before = self._state, set(self._state)
-        for name, array in self._network.initial_weights(seed).items():
+        for name, array in plan.first_weights().items():
             state.update({WEIGHTS + name: array, self.live(name): array})
         for name, index in self._rule_of.items():
             state.declare(self._counter(name), (), "int32")

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from cltrain.data.section import DataSection
 from cltrain.experiment.config import Experiment
+from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.json_schema import LAYER_LISTS, stock_options
 from cltrain.experiment.train_section import EarlyStopping, TrainSection
 from cltrain.nn.blocks import Block, Pretrained

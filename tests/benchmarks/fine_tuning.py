@@ -17,12 +17,12 @@ from collections import Counter
 from pathlib import Path
 
 import torch
+from cltrain.training.starting import prepare_start
 from safetensors.torch import load_file
 
 import cltrain
 from cltrain.experiment.config import load_experiment
 from cltrain.interop.huggingface import hub
-from cltrain.training.starting import prepare_start
 from tests.peers.resnets import normalized, resnet
 
 BATCH_SIZE, WEIGHT_DECAY = 32, 0.01

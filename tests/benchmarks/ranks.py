@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from cltrain.checkpoint.format import read_checkpoint
-from cltrain.data.ranks import ALONE, Ranks
+from cltrain.data.feeding.ranks import ALONE, Ranks
 from cltrain.engine import open_device
 from cltrain.experiment.config import load_experiment
 from cltrain.training import loop

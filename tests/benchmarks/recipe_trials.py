@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cltrain.data.dataset import load_splits
+from cltrain.experiment.dataset import load_splits
 from tests.benchmarks.scenes import write_scenes
 
 PHOTOS_PER_CLASS = 100

@@ -13,9 +13,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from cltrain.data.dataset import load_splits
 from cltrain.engine.devices import choose_device
 from cltrain.experiment.config import load_experiment
+from cltrain.experiment.dataset import load_splits
 from cltrain.inference.evaluation import Evaluator
 from cltrain.training import loop
 from cltrain.training.bench import seconds_for

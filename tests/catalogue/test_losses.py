@@ -5,11 +5,11 @@ from itertools import combinations, permutations
 import numpy as np
 import pytest
 import yaml
+from cltrain.nn.targets import Targets
 
 from cltrain.engine import grad, open_device
 from cltrain.nn import Batch, Loss
-from cltrain.nn.objective import Objective
-from cltrain.nn.targets import Targets
+from cltrain.tasks.objective import Objective
 from tests.catalogue.running import assert_close, run
 
 ROWS, PADDING, CLASSES = 11, 2, 5

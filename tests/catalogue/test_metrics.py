@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import yaml
+from cltrain.nn.targets import Targets
 
 from cltrain.engine import jit
 from cltrain.nn import Batch, Metric
-from cltrain.nn.objective import Objective
-from cltrain.nn.targets import Targets, Units
+from cltrain.tasks.objective import Objective
+from cltrain.tasks.regression.units import Units
 
 SAMPLES, BATCH, CLASSES = 47, 13, 5
 

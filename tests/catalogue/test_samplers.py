@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from cltrain.data.description import DataDescription
-from cltrain.data.epochs import training_epochs
-from cltrain.data.section import DataSection
+from cltrain.data.feeding.epochs import training_epochs
 from cltrain.data.splits import Split
 from cltrain.errors import InputError
+from cltrain.experiment.data_section import DataSection
 
 COVERS = {"sampler": ("class_balanced", "pk")}
 COUNTS = [300, 61, 0, 30, 7, 2]

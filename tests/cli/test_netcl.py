@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from cltrain.training.starting import prepare_start
 from PIL import Image
 
 import cltrain
 from cltrain.errors import InputError
 from cltrain.experiment.config import load_experiment
-from cltrain.training.starting import prepare_start
 from tests.netcl_files import (
     CNN,
     FLATTEN,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cltrain.data import feed
+from cltrain.data.feeding import feed
 from cltrain.engine import open_device
 from cltrain.errors import InputError
 from cltrain.experiment.config import parse_experiment

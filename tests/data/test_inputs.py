@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from cltrain.data.arrays import as_samples, read_npy
 from cltrain.data.description import DataDescription
-from cltrain.data.inputs import as_samples, read_npy
 from cltrain.errors import InputError
 
 GREY = DataDescription(input_shape=(4, 5, 1), input_dtype="uint8", input_kind="image", classes=("a", "b"))

@@ -8,10 +8,11 @@ import h5py
 import numpy as np
 import pytest
 
-from cltrain.data import feed, rows
-from cltrain.data.dataset import load_dataset
+from cltrain.data import rows
+from cltrain.data.feeding import feed
 from cltrain.data.rows import Rows, choose_rows, left_on_disk
 from cltrain.errors import InputError, RunError
+from cltrain.experiment.dataset import load_dataset
 from cltrain.formats import mapped
 from cltrain.training.loop import fit
 from cltrain.training.step import prepare_step

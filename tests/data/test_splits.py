@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from cltrain.data.dataset import load_dataset
-from cltrain.data.epochs import epoch_order
-from cltrain.data.section import DataSection
+from cltrain.data.feeding.epochs import epoch_order
 from cltrain.data.splits import stratified_rows
 from cltrain.errors import InputError
+from cltrain.experiment.data_section import DataSection
+from cltrain.experiment.dataset import load_dataset
 
 
 def section(samples=50, **options):

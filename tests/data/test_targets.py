@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from cltrain.data.dataset import load_dataset
 from cltrain.data.description import DataDescription
-from cltrain.data.section import DataSection
 from cltrain.data.splits import Split
-from cltrain.data.targets import UnfitTargets, read_targets
+from cltrain.data.targets.arrays import UnfitTargets, read_targets
 from cltrain.errors import InputError
+from cltrain.experiment.data_section import DataSection
+from cltrain.experiment.dataset import load_dataset
 
 RANDOM = np.random.default_rng(0)
 ROWS = np.arange(120)

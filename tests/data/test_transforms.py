@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from cltrain.data.dataset import load_dataset
 from cltrain.data.description import DataDescription
-from cltrain.data.section import DataSection
 from cltrain.data.transforms import Normalize, ToFloat, Transform, apply_transforms, fit_transforms
 from cltrain.engine import constant
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
+from cltrain.experiment.data_section import DataSection
+from cltrain.experiment.dataset import load_dataset
 
 
 def fit(transforms, x):

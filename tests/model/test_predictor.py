@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from cltrain.training.starting import prepare_start
 
 from cltrain.engine import jit
 from cltrain.engine.compiler.precision import only_rounded
@@ -7,8 +8,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.tracing import with_precision
 from cltrain.experiment.config import parse_experiment
 from cltrain.experiment.pipeline import put_weights
-from cltrain.inference.prediction.predictor import Predictor
-from cltrain.training.starting import prepare_start
+from cltrain.inference.predictor import Predictor
 
 CONFIG = """\
 data: {source: {random: {shape: [6, 8], classes: 3, samples: 8}}, validation: 0, transforms: []}

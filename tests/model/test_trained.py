@@ -9,9 +9,9 @@ import pytest
 import cltrain
 from cltrain.checkpoint.format import read_checkpoint, write_checkpoint
 from cltrain.checkpoint.locate import find_checkpoint
-from cltrain.data.dataset import load_splits
 from cltrain.data.sources import Random
 from cltrain.errors import InputError
+from cltrain.experiment.dataset import load_splits
 from tests.tiny import write_tiny
 
 X = np.random.default_rng(1).normal(size=(37, 6))

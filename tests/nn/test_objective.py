@@ -6,7 +6,7 @@ from cltrain.engine.reference.interpreter import evaluate
 from cltrain.nn import Batch
 from cltrain.nn.losses.classification import CrossEntropy
 from cltrain.nn.metrics.classification import Accuracy
-from cltrain.nn.objective import Objective
+from cltrain.tasks.objective import Objective
 
 LOGITS = np.log([[0.7, 0.2, 0.1], [0.1, 0.5, 0.4], [0.25, 0.25, 0.5]]) + 3
 LABELS = np.array([0, 2, 2])

@@ -3,7 +3,7 @@ from math import inf
 import pytest
 
 from cltrain.engine.graph.tensor import placeholder
-from cltrain.nn.output_range import output_range
+from cltrain.tasks.regression.units import output_range
 from tests.nn.networks import network_of
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from cltrain.training.starting import prepare_start
 from PIL import Image
 
 from cltrain.errors import CltrainError
 from cltrain.experiment.config import parse_experiment
-from cltrain.inference.prediction.predictor import Predictor
+from cltrain.inference.predictor import Predictor
 from cltrain.interop.huggingface import hub
-from cltrain.training.starting import prepare_start
 
 CONFIG = """
 data: {{source: {{arrays: '{data}'}}, validation: 0}}

@@ -38,7 +38,7 @@ def failure(*overrides, **options):
 @pytest.mark.parametrize("stream", ["false", "true"])
 @pytest.mark.parametrize(("accumulate", "step"), [(1, 6), (2, 3)])
 def test_debug_names_the_first_layer_though_later_batches_are_sound(monkeypatch, accumulate, step, stream):
-    monkeypatch.setattr("cltrain.data.feed.WINDOW_BYTES", 1)
+    monkeypatch.setattr("cltrain.data.feeding.feed.WINDOW_BYTES", 1)
     caught = failure(f"train.accumulate={accumulate}", f"data.stream={stream}", debug=True)
     caught.match(rf"(?s)at step {step}\..*{IN_WILD}")
 

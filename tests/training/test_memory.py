@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from cltrain.data.ranks import Ranks
+from cltrain.data.feeding.ranks import Ranks
 from cltrain.errors import TooLarge
 from cltrain.training import loop, memory, step
 from tests.tiny import tiny

@@ -15,7 +15,7 @@ from cltrain.engine import Tensor, concat, gather, iota, normal, uniform, where
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import Operand
-from cltrain.nn.adjustable import adjustable
+from cltrain.nn.constants import LITERALS, Constants
 from cltrain.nn.layer import show_shape
 from cltrain.spec.component import Component
 
@@ -26,13 +26,13 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-Share = Annotated[float, Field(gt=0, le=1)]
-ShareRange = Annotated[tuple[Share, Share], AfterValidator(_ascending)]
+Probability = Annotated[float, Field(gt=0, le=1)]
+AreaRange = Annotated[tuple[Probability, Probability], AfterValidator(_ascending)]
 Range = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ascending)]
 
 
 @dataclass(frozen=True)
-class Answer:
+class WeightedTarget:
     """Targets, and how much each sample or pixel of them counts. None stands for all ones."""
 
     target: Tensor
@@ -40,11 +40,11 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Samples:
+class Augmented:
     """A batch in raw values. A sample that is a mix of two classes has both among its answers."""
 
     inputs: Tensor
-    answers: tuple[Answer, ...]
+    answers: tuple[WeightedTarget, ...]
     description: DataDescription
 
 
@@ -57,11 +57,17 @@ class Draws:
     """One augmentation's random numbers: a pure function of the keys, a name and the sample's position."""
 
     def __init__(
-        self, batch_size: int, keys: Sequence[Key], first_sample: Key, p: float, partners: Sequence[Key] = ()
+        self,
+        batch_size: int,
+        keys: Sequence[Key],
+        first_sample: Key,
+        p: float,
+        partners: Sequence[Key] = (),
+        constant: Constants = LITERALS,
     ):
-        self._keys, self._p = keys, p
+        self._keys, self._p, self.constant = keys, p, constant
         self._runs = [*((each, 1) for each in partners), (first_sample, batch_size - len(partners))]
-        self.chance = adjustable(p) if p < 1 else p
+        self.chance = self.constant(p) if p < 1 else p
 
     def uniform(self, name: str) -> Tensor:
         """From 0 up to 1. One for each sample, which broadcasts over (batch, height, width)."""
@@ -80,7 +86,7 @@ class Draws:
         return self._for_all(lambda first, count: normal((count, *shape), self._keys_of(name), first))
 
     def between(self, name: str, low: float, high: float) -> Tensor:
-        return self.uniform(name) * adjustable(high - low) + adjustable(low)
+        return self.uniform(name) * self.constant(high - low) + self.constant(low)
 
     def below(self, name: str, count: Operand) -> Tensor:
         """A whole number from 0 to `count` - 1. The largest draw times a float32 stays below it."""
@@ -108,14 +114,12 @@ class Augmentation(Component, kind="augmentation"):
     """If so, a target for each pixel moves too."""
     aliases: ClassVar = {"probability": "p"}
 
-    p: Share = 1.0
+    p: Probability = 1.0
     """The chance that a sample is changed. For random_flip and random_erasing the default is 0.5."""
 
     def fit(self, description: DataDescription, inputs: Array) -> Self:
         """A copy with nothing left to infer. Raises a ConfigError if it does not suit the data."""
         shape = description.input_shape
-        if description.table:
-            raise self.error("it changes images and arrays, and would garble a table or text. Remove it.")
         if self.needs_images and len(shape) != 3:
             raise self.error(
                 f"expected images, (batch, height, width, channels), found {show_shape((1, *shape))}. "
@@ -129,32 +133,36 @@ class Augmentation(Component, kind="augmentation"):
         return self
 
     @abstractmethod
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         """Called on what `fit` returned."""
 
 
 def apply_augmentations(
     augmentations: Sequence[Augmentation],
     description: DataDescription,
-    batch: tuple[Tensor, Tensor],
+    batch: tuple[Tensor, Tensor | None],
     keys: Sequence[Key],
     first_sample: Key = 0,
     partners: Sequence[Key] = (),
-) -> Samples:
-    """`batch` is raw inputs and targets. `keys` and `first_sample` are as `uniform` takes them.
+    constant: Constants = LITERALS,
+) -> Augmented:
+    """`batch` is raw inputs, and the targets if they belong to these inputs alone.
 
-    A rank's batch may begin with another rank's samples, at the places `partners`. They are only mixed in.
+    `keys` and `first_sample` are as `uniform` takes them. A rank's batch may begin with another rank's
+    samples, at the places `partners`. They are only mixed in.
     """
     inputs, targets = batch
-    samples = Samples(inputs, (Answer(targets),), description)
+    samples = Augmented(inputs, () if targets is None else (WeightedTarget(targets),), description)
     for number, each in enumerate(augmentations):
-        samples = each.build(samples, Draws(inputs.shape[0], [number, *keys], first_sample, each.p, partners))
+        samples = each.build(
+            samples, Draws(inputs.shape[0], [number, *keys], first_sample, each.p, partners, constant)
+        )
     return _from_row(len(partners), samples) if partners else samples
 
 
-def _from_row(row: int, samples: Samples) -> Samples:
+def _from_row(row: int, samples: Augmented) -> Augmented:
     answers = (
-        Answer(each.target[row:], None if each.weight is None else each.weight[row:])
+        WeightedTarget(each.target[row:], None if each.weight is None else each.weight[row:])
         for each in samples.answers
     )
-    return Samples(samples.inputs[row:], tuple(answers), samples.description)
+    return Augmented(samples.inputs[row:], tuple(answers), samples.description)

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt
 
-from cltrain.data.augment.base import Augmentation, Draws, Range, Samples, Share, ShareRange
+from cltrain.data.augment.base import AreaRange, Augmentation, Augmented, Draws, Probability, Range
 from cltrain.data.augment.sampling import grid, resampled, value_grid
 from cltrain.data.description import DataDescription
 from cltrain.engine import Tensor, cos, exp, log, maximum, minimum, sin, sqrt, where
@@ -23,9 +23,9 @@ class RandomFlip(Geometric):
 
     mode: Literal["horizontal", "vertical", "horizontal_and_vertical"] = "horizontal"
     """`horizontal` swaps left and right. With both, each is decided on its own."""
-    p: Share = 0.5
+    p: Probability = 0.5
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         def flipped(positions: Tensor, length: int, way: str) -> Tensor:
             if way not in self.mode:
                 return positions
@@ -55,7 +55,7 @@ class RandomCrop(Geometric):
             raise self.error(f"{message} An eighth of the side is usual.", "padding")
         return self
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         def shifted(positions: Tensor, length: int, name: str) -> Tensor:
             shift = draws.if_chosen(draws.below(name, 2 * self.padding + 1) - self.padding, 0)
             last, moved = length - 1, positions + shift[..., None]
@@ -72,12 +72,12 @@ class RandomResizedCrop(Geometric):
     known_as = ("resized_crop", "random_zoom", "zoom")
     hints: ClassVar = {"size": "The result has the image's own size, which the source sets. Remove it."}
 
-    scale: ShareRange = (0.08, 1.0)
+    scale: AreaRange = (0.08, 1.0)
     """The least and the greatest share of the image's area."""
     ratio: Range = (0.75, 1.33)
     """The rectangle's width over its height, relative to the image's; kept to what fits inside."""
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         area = draws.between("scale", *self.scale)
         log_ratio = draws.between("ratio", math.log(self.ratio[0]), math.log(self.ratio[1]))
         stretch = exp(0.5 * minimum(maximum(log_ratio, log(area)), -log(area)))
@@ -113,7 +113,7 @@ class RandomAffine(Geometric):
             raise self.error("it would change nothing. Give degrees, translate, scale or shear.")
         return super().fit(description, inputs)
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         def within(name: str, limit: float) -> Tensor:
             return draws.if_chosen(draws.between(name, -limit, limit), 0.0)
 
@@ -147,5 +147,5 @@ class RandomRotation(Geometric):
     fill: float | Literal["edge"] = 0.0
     """What the corners hold: a raw value, or the image's outermost pixels."""
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         return RandomAffine(degrees=self.degrees, fill=self.fill).build(samples, draws)

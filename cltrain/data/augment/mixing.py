@@ -6,11 +6,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from cltrain.data.augment.base import Answer, Augmentation, Draws, Samples, leading
+from cltrain.data.augment.base import Augmentation, Augmented, Draws, WeightedTarget, leading
 from cltrain.data.augment.sampling import box, pixel_weights
 from cltrain.engine import Tensor, constant, gather, iota, sqrt, where
 from cltrain.engine.graph.dtypes import Array
-from cltrain.nn.adjustable import adjustable
 
 Alpha = Annotated[float, Field(ge=0.01, le=100)]
 _QUANTILES = 1024
@@ -28,7 +27,7 @@ def _beta_quantiles(alpha: float) -> Array:
 
 def _beta(draws: Draws, alpha: float) -> Tensor:
     """From a table, since the usual samplers retry and a kernel cannot."""
-    table, position = constant(adjustable(_beta_quantiles(alpha))), draws.uniform("share") * _QUANTILES
+    table, position = constant(draws.constant(_beta_quantiles(alpha))), draws.uniform("share") * _QUANTILES
     index = position.astype("int32")
     low, high = gather(table, index), gather(table, index + 1)
     return low + (high - low) * (position - index)
@@ -44,21 +43,23 @@ def _blend(values: Tensor, own: Tensor) -> Tensor:
     return values * own + _partners(values) * (1 - own)
 
 
-def _mixed_answers(samples: Samples, own: Tensor) -> tuple[Answer, ...]:
+def _mixed_answers(samples: Augmented, own: Tensor) -> tuple[WeightedTarget, ...]:
     """Numbers are blended. Classes count side by side, each by its share, which every loss can honour."""
-    mixed: list[Answer] = []
+    mixed: list[WeightedTarget] = []
     for answer in samples.answers:
         target, weight = answer.target, answer.weight
         if samples.description.task == "regression":
             # A blend is known only where both of its parts are.
-            mixed.append(Answer(_blend(target, own), None if weight is None else weight * _partners(weight)))
+            mixed.append(
+                WeightedTarget(_blend(target, own), None if weight is None else weight * _partners(weight))
+            )
         elif weight is None:
-            mixed += [Answer(target, own), Answer(_partners(target), 1 - own)]
+            mixed += [WeightedTarget(target, own), WeightedTarget(_partners(target), 1 - own)]
         else:
             share = leading(own, weight)
             mixed += [
-                Answer(target, weight * share),
-                Answer(_partners(target), _partners(weight) * (1 - share)),
+                WeightedTarget(target, weight * share),
+                WeightedTarget(_partners(target), _partners(weight) * (1 - share)),
             ]
     return tuple(mixed)
 
@@ -75,7 +76,7 @@ class Mixup(Mixing):
     alpha: Alpha = 0.2
     """Each sample's own share is drawn from Beta(alpha, alpha): the larger, the more even the blend."""
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         own = draws.if_chosen(_beta(draws, self.alpha), 1.0).reshape(-1)
         return replace(samples, inputs=_blend(samples.inputs, own), answers=_mixed_answers(samples, own))
 
@@ -88,7 +89,7 @@ class Cutmix(Mixing):
     alpha: Alpha = 1.0
     """The area that stays is drawn from Beta(alpha, alpha), before the image's edge cuts the rectangle."""
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         images = samples.inputs
         rows, columns = images.shape[1:3]
         side = draws.if_chosen(sqrt(1 - _beta(draws, self.alpha)), 0.0)
@@ -101,7 +102,7 @@ class Cutmix(Mixing):
 
         if samples.description.positions:
             answers = tuple(
-                Answer(
+                WeightedTarget(
                     paste(each.target), None if each.weight is None else paste(pixel_weights(each, images))
                 )
                 for each in samples.answers

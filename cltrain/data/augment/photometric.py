@@ -7,13 +7,12 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from cltrain.data.augment.base import Augmentation, Draws, Range, Samples, Share, ShareRange
+from cltrain.data.augment.base import AreaRange, Augmentation, Augmented, Draws, Probability, Range
 from cltrain.data.augment.sampling import box
 from cltrain.data.description import DataDescription
-from cltrain.data.measuring import value_range
+from cltrain.data.rows import value_range
 from cltrain.engine import Tensor, clip, equal, exp, floor, maximum, minimum, sqrt, where
 from cltrain.engine.graph.dtypes import Array
-from cltrain.nn.adjustable import adjustable
 
 Strength = Annotated[float, Field(ge=0, le=1)]
 
@@ -81,7 +80,7 @@ class ColorJitter(Augmentation):
             raise self.error(f"expected pixels from 0 to {white:g}, found {low:g} to {high:g}. {advice}.")
         return self.model_copy(update={"white": white})
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         def away_from(images: Tensor, neutral: Tensor | float, name: str) -> Tensor:
             assert self.white is not None
             strength = getattr(self, name)
@@ -100,7 +99,7 @@ class ColorJitter(Augmentation):
         return replace(samples, inputs=draws.if_chosen(images, samples.inputs))
 
 
-def _blanked(samples: Samples, draws: Draws, hidden: Tensor, fill: float) -> Samples:
+def _blanked(samples: Augmented, draws: Draws, hidden: Tensor, fill: float) -> Augmented:
     return replace(samples, inputs=where(draws.if_chosen(hidden, False)[..., None], fill, samples.inputs))
 
 
@@ -118,7 +117,7 @@ class Cutout(Augmentation):
             raise self.error(f"expected at most the image's side, {side}, found {self.size}.", "size")
         return self
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         height, width = samples.inputs.shape[1:3]
         top, left = draws.below("row", height) - self.size // 2, draws.below("column", width) - self.size // 2
         return _blanked(samples, draws, box(samples.inputs, top, left, self.size, self.size), self.fill)
@@ -130,15 +129,15 @@ class RandomErasing(Augmentation):
     known_as = ("erase", "erasing", "random_erase")
     aliases: ClassVar = {**Augmentation.aliases, "value": "fill"}
 
-    scale: ShareRange = (0.02, 0.33)
+    scale: AreaRange = (0.02, 0.33)
     """The least and the greatest share of the image's area."""
     ratio: Range = (0.3, 3.3)
     """The rectangle's height over its width. A side that is too long is cut to the image's."""
     fill: float = 0.0
     """The raw value that it gets."""
-    p: Share = 0.5
+    p: Probability = 0.5
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         rows, columns = samples.inputs.shape[1:3]
         side = sqrt(draws.between("scale", *self.scale) * (rows * columns))
         stretch = exp(0.5 * draws.between("ratio", math.log(self.ratio[0]), math.log(self.ratio[1])))
@@ -164,10 +163,10 @@ class GaussianNoise(Augmentation):
             raise self.error(f"{message} For {self.std:g} grey levels, write {self.std / 255:.2g}.", "std")
         return super().fit(description, inputs)
 
-    def build(self, samples: Samples, draws: Draws) -> Samples:
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
         noise = draws.normal("noise", samples.inputs.shape[1:])
         if samples.description.input_dtype == "uint8":
-            noisy = clip(samples.inputs + noise * adjustable(255 * self.std), 0, 255)
+            noisy = clip(samples.inputs + noise * draws.constant(255 * self.std), 0, 255)
         else:
-            noisy = samples.inputs + noise * adjustable(self.std)
+            noisy = samples.inputs + noise * draws.constant(self.std)
         return replace(samples, inputs=draws.if_chosen(noisy, samples.inputs))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cltrain.data.augment.base import Answer, Samples, leading
+from cltrain.data.augment.base import Augmented, WeightedTarget, leading
 from cltrain.engine import Tensor, floor, full, gather, iota, maximum, minimum, where
 
 
@@ -22,7 +22,7 @@ def value_grid(images: Tensor) -> tuple[Tensor, Tensor]:
     return pixel // width % height, pixel % width
 
 
-def pixel_weights(answer: Answer, images: Tensor) -> Tensor:
+def pixel_weights(answer: WeightedTarget, images: Tensor) -> Tensor:
     """The answer's weight at each pixel."""
     weight = full((), 1.0) if answer.weight is None else answer.weight
     return weight.reshape(*weight.shape, *(1,) * (3 - weight.ndim)).broadcast_to(images.shape[:3])
@@ -63,7 +63,7 @@ def _nearest(positions: Tensor) -> Tensor:
     return positions if positions.dtype == "int32" else floor(positions + 0.5).astype("int32")
 
 
-def resampled(samples: Samples, rows: Tensor, columns: Tensor, fill: float | None = None) -> Samples:
+def resampled(samples: Augmented, rows: Tensor, columns: Tensor, fill: float | None = None) -> Augmented:
     """The images as read at these positions, and their targets with them.
 
     A mask takes its nearest pixel, since a blend of two classes is neither. Where the image is `fill`,
@@ -71,13 +71,13 @@ def resampled(samples: Samples, rows: Tensor, columns: Tensor, fill: float | Non
     """
     images, description = samples.inputs, samples.description
 
-    def moved(answer: Answer) -> Answer:
+    def moved(answer: WeightedTarget) -> WeightedTarget:
         if description.target_is_input:
-            return Answer(_read(answer.target, rows, columns, fill), answer.weight)
+            return WeightedTarget(_read(answer.target, rows, columns, fill), answer.weight)
         at, weight = (_nearest(rows), _nearest(columns)), answer.weight
         if fill is not None or (weight is not None and weight.ndim > 1):
             weight = _pixels(pixel_weights(answer, images), *at, None if fill is None else 0.0)
-        return Answer(_pixels(answer.target, *at), weight)
+        return WeightedTarget(_pixels(answer.target, *at), weight)
 
     answers = tuple(map(moved, samples.answers)) if description.positions else samples.answers
     return replace(samples, inputs=_read(images, rows, columns, fill), answers=answers)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cltrain.data.arrays import Chunk, class_numbers, npy_chunks
 from cltrain.data.description import DataDescription
-from cltrain.data.holdout import TableRows
 from cltrain.data.images.cache import Decoded, RowCache, stamp
 from cltrain.data.images.decode import BrokenImage, Header, decode_all, read_header, read_image
 from cltrain.data.images.files import (
@@ -22,10 +22,8 @@ from cltrain.data.images.files import (
     in_class_folders,
     list_images,
 )
-from cltrain.data.inputs import Chunk, npy_chunks
-from cltrain.data.labelled import class_numbers
-from cltrain.data.origins import Origins
-from cltrain.data.splits import Split
+from cltrain.data.samples import Origins
+from cltrain.data.splits import Split, TableRows
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 

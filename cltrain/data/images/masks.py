@@ -12,7 +12,7 @@ from cltrain.data.images.cache import RowCache, stamp
 from cltrain.data.images.decode import COLOUR, read_mask
 from cltrain.data.images.files import ImageFile, list_images, warn_left_out
 from cltrain.data.images.loading import load_images
-from cltrain.data.origins import Origins
+from cltrain.data.samples import Origins
 from cltrain.data.splits import Split
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError

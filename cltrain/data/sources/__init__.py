@@ -1,7 +1,7 @@
 """Where samples come from. Importing this package registers the built-in sources."""
 
 from cltrain.data.sources.arrays import Arrays
-from cltrain.data.sources.base import Source
+from cltrain.data.sources.base import BaseSource, Source
 from cltrain.data.sources.cifar import Cifar10, Cifar100
 from cltrain.data.sources.image_folder import ImageFolder
 from cltrain.data.sources.image_masks import ImageMasks
@@ -11,6 +11,7 @@ from cltrain.data.sources.table import Penguins, Table, Text
 
 __all__ = [
     "Arrays",
+    "BaseSource",
     "Cifar10",
     "Cifar100",
     "FashionMnist",

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cltrain.data.arrays import check_finite
 from cltrain.data.description import DataDescription
-from cltrain.data.inputs import check_finite
 from cltrain.data.rows import left_on_disk
 from cltrain.data.sources.base import Source
 from cltrain.data.splits import Split

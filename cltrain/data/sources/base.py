@@ -1,20 +1,79 @@
-"""The base of all sources."""
+"""The bases of all sources."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from cltrain.data.description import DataDescription, Task
+from cltrain.data.arrays import Chunk, as_samples, labelled_arrays, npy_chunks
+from cltrain.data.description import DataDescription, Reading
+from cltrain.data.features import ArrayFeature
 from cltrain.data.images.loading import image_chunks, labelled_folder
-from cltrain.data.inputs import Chunk, npy_chunks
-from cltrain.data.labelled import labelled_arrays
-from cltrain.data.splits import Split
+from cltrain.data.rows import left_on_disk
+from cltrain.data.samples import Arrays, Samples
+from cltrain.data.schema import INPUT, Schema
+from cltrain.data.splits import Split, TableRows
+from cltrain.data.targets.arrays import UnfitTargets, input_as_target, read_targets
+from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.building.tree import OUTPUT
 from cltrain.spec.component import Component
 
 
-class Source(Component, kind="source"):
+@dataclass(frozen=True)
+class Request:
+    outputs: Mapping[str, Reading | None] = field(default_factory=lambda: {OUTPUT: None})
+    """How to read each output's target; None infers it. Several outputs are named after their columns."""
+    seed: int = 0
+    target_is_input: bool = False
+
+
+@dataclass(frozen=True)
+class RawData:
+    """A source's samples by column. Nothing is fitted yet, since that must wait for the split."""
+
+    schema: Schema
+    splits: Mapping[str, Samples[Array]]
+    """`train`, and `validation` and `test` if the source has its own."""
+    table: TableRows | None = None
+    """Where a table holds or labels the training samples, their rows in it."""
+
+
+class Reader(ABC):
+    """Brings users' new data to a trained model, whose schema it is given. The training data may be gone."""
+
+    @abstractmethod
+    def read_chunks(self, paths: Sequence[Path], schema: Schema) -> Iterator[Chunk[Arrays]]:
+        """The samples for `predict`, in order, in chunks of bounded size."""
+
+    @abstractmethod
+    def read_samples(self, path: Path, schema: Schema) -> Samples[Array]:
+        """Labelled samples for `eval --data`."""
+
+    @abstractmethod
+    def read_values(self, values: Any, schema: Schema) -> Arrays:
+        """The samples that `predict` is given in Python."""
+
+
+class BaseSource(Component, Reader, kind="source"):
     """Where samples come from."""
+
+    @abstractmethod
+    def read(self, request: Request) -> RawData:
+        """Raises UnfitTargets if the targets cannot serve the request."""
+
+    def input_names(self) -> list[str] | None:
+        """Those that a model may read, if they are known before the data is."""
+        return None
+
+    def review(self, data: RawData) -> Iterable[str]:
+        """Warnings about this source's data, beside those that are given for any."""
+        return ()
+
+
+class Source(BaseSource, abstract=True):
+    """A source whose samples are one array with one target, such as an image with its class."""
 
     @abstractmethod
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
@@ -24,11 +83,11 @@ class Source(Component, kind="source"):
         raw numbers or text, whose meaning is inferred or set by `data.task`.
         """
 
-    def load_for(self, task: Task | None, seed: int) -> tuple[DataDescription, dict[str, Split]]:
+    def load_for(self, task: Reading | None, seed: int) -> tuple[DataDescription, dict[str, Split]]:
         """`load`, for a source that reads its targets differently for each `data.task`."""
         return self.load(seed)
 
-    def read_inputs(self, paths: Sequence[Path], description: DataDescription) -> Iterator[Chunk]:
+    def read_inputs(self, paths: Sequence[Path], description: DataDescription) -> Iterator[Chunk[Array]]:
         """The samples for `predict`, in order, in chunks of bounded size.
 
         `description` is the trained model's. The source's own files may be gone.
@@ -44,5 +103,45 @@ class Source(Component, kind="source"):
         return labelled_arrays(path, description)
 
     def audit(self, description: DataDescription, splits: Mapping[str, Split]) -> Iterable[str]:
-        """The warnings that `check` gives about this source's data, beside those it gives for any."""
+        """The warnings about this source's data, beside those that are given for any."""
         return ()
+
+    def read(self, request: Request) -> RawData:
+        (output, task), *others = request.outputs.items()
+        if others:
+            raise UnfitTargets(f"the source {self.type_name} has one target, so the model needs one head.")
+        description, splits = self.load_for(task, request.seed)
+        if request.target_is_input:
+            description, splits = input_as_target(description, splits)
+        else:
+            description, splits = read_targets(description, splits, task)
+        about, target = description.parts()
+        schema = Schema({INPUT: ArrayFeature().described(about)}, {output: target})
+        named = {name: as_named_arrays(split, schema) for name, split in splits.items()}
+        return RawData(schema, named, splits["train"].labels)
+
+    def input_names(self) -> list[str]:
+        return [INPUT]
+
+    def review(self, data: RawData) -> Iterable[str]:
+        splits = {
+            name: Split(x.inputs[INPUT], next(iter(x.targets.values()))) for name, x in data.splits.items()
+        }
+        return self.audit(data.schema.describe(), splits)
+
+    def read_chunks(self, paths: Sequence[Path], schema: Schema) -> Iterator[Chunk[Arrays]]:
+        chunks: Iterator[Chunk[Any]] = self.read_inputs(paths, schema.describe())
+        return (replace(chunk, inputs={INPUT: chunk.inputs}) for chunk in chunks)
+
+    def read_samples(self, path: Path, schema: Schema) -> Samples[Array]:
+        return as_named_arrays(self.read_labelled(path, schema.describe()), schema)
+
+    def read_values(self, values: Any, schema: Schema) -> Arrays:
+        return {INPUT: as_samples(values, schema.describe(), "predict")}
+
+
+def as_named_arrays(split: Split, schema: Schema) -> Samples[Array]:
+    targets = dict.fromkeys(schema.targets, split.inputs if split.targets is None else split.targets)
+    return Samples(dict.fromkeys(schema.inputs, split.inputs), targets, origins=split.origins).map(
+        left_on_disk
+    )

@@ -1,12 +1,13 @@
 """Images that are labelled by their folders, or by a table."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from cltrain.data.description import DataDescription, Task
-from cltrain.data.holdout import TableRows
+from cltrain.data.arrays import class_numbers
+from cltrain.data.description import DataDescription, Reading
+from cltrain.data.features.arrays import Size
 from cltrain.data.images.files import (
     ImageFile,
     by_split,
@@ -19,17 +20,14 @@ from cltrain.data.images.files import (
 )
 from cltrain.data.images.label_table import LabelTable, tables_in
 from cltrain.data.images.loading import SKIP_ADVICE, LabelledFiles, input_shape, labelled_folder, load_splits
-from cltrain.data.labelled import class_numbers
 from cltrain.data.sources.base import Source
-from cltrain.data.splits import Split
+from cltrain.data.splits import Split, TableRows
 from cltrain.data.tables.layout import Names, TableLayout
 from cltrain.data.tables.reader import TABLE_SUFFIXES
-from cltrain.data.tables.targets import known_targets, table_targets
 from cltrain.data.tables.values import ValueReader
+from cltrain.data.targets.tables import known_targets, table_targets
 from cltrain.errors import InputError
 
-Side = Annotated[int, Field(ge=1, le=8192)]
-Size = Side | tuple[Side, Side]
 IMAGE_HINTS = {
     **dict.fromkeys(("image_size", "img_size", "imgsz", "target_size", "resize", "height", "width"), "size"),
     "color_mode": "channels",
@@ -69,7 +67,7 @@ class ImageFolder(TableLayout, Source):
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
         return self.load_for(None, seed)
 
-    def load_for(self, task: Task | None, seed: int) -> tuple[DataDescription, dict[str, Split]]:
+    def load_for(self, task: Reading | None, seed: int) -> tuple[DataDescription, dict[str, Split]]:
         files = list_images(self.path)
         facts, parts = (
             self._by_folders(files) if self.labels is None else self._by_table(self.labels, files, task)
@@ -102,7 +100,7 @@ class ImageFolder(TableLayout, Source):
         return LabelTable.read(path, files, self.column, self.target, self, lenient)
 
     def _by_table(
-        self, path: Path, files: list[ImageFile], task: Task | None
+        self, path: Path, files: list[ImageFile], task: Reading | None
     ) -> tuple[dict[str, Any], dict[str, LabelledFiles]]:
         table = self._table(path, files)
         reader = ValueReader(self.decimal, self.date_order)

@@ -5,13 +5,14 @@ from typing import ClassVar, Literal
 
 from pydantic import field_validator
 
+from cltrain.data.arrays import class_numbers
 from cltrain.data.description import DataDescription
+from cltrain.data.features.arrays import Size
 from cltrain.data.images.files import by_split, find_mask_folders
 from cltrain.data.images.loading import SKIP_ADVICE, input_shape, part_to_score, settle_broken
 from cltrain.data.images.masks import MaskPairs, check_values, class_name, class_value, pair
-from cltrain.data.labelled import class_numbers
 from cltrain.data.sources.base import Source
-from cltrain.data.sources.image_folder import IMAGE_HINTS, Size
+from cltrain.data.sources.image_folder import IMAGE_HINTS
 from cltrain.data.splits import Split
 from cltrain.errors import InputError
 

@@ -1,28 +1,88 @@
-"""Spreadsheets, and their columns of numbers, categories and dates."""
+"""Tables, whose columns may hold numbers, categories, dates, text and the paths of photos."""
 
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
+import numpy as np
+from pydantic import Field, field_validator
 
-from cltrain.data.description import DataDescription, Task
-from cltrain.data.sources.tabular import Samples, TabularSource
+from cltrain.data import features
+from cltrain.data.arrays import Chunk
+from cltrain.data.description import Target
+from cltrain.data.features import Feature
+from cltrain.data.features.text import Length, VocabularySize
+from cltrain.data.samples import Arrays, Origins, Samples
+from cltrain.data.schema import Dialect, Schema
+from cltrain.data.sources.base import BaseSource, RawData, Request
+from cltrain.data.sources.new_tables import NewTable, read_columns
+from cltrain.data.splits import TableRows
 from cltrain.data.tables.audit import Finding, audit_columns
 from cltrain.data.tables.cells import Cells
-from cltrain.data.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, TextColumn
-from cltrain.data.tables.encoding import TableEncoding
 from cltrain.data.tables.layout import Names, TableLayout
-from cltrain.data.tables.new_rows import NewRows
 from cltrain.data.tables.reader import read_table
-from cltrain.data.tables.targets import table_targets
-from cltrain.data.tables.values import ColumnType, ValueReader, infer_type
+from cltrain.data.tables.values import ValueReader, infer_type
+from cltrain.data.targets.arrays import UnfitTargets
+from cltrain.data.targets.tables import TableTargets, join_targets, known_targets, table_targets
 from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.building.tree import COLUMNS, OUTPUT
+from cltrain.spec.problems import suggest
 
 _PENGUINS = Path(__file__).parent / "bundled" / "penguins.csv"
 
 
-class TableFile(TableLayout, TabularSource, abstract=True):
+class TableSource(BaseSource, abstract=True):
+    """Its models take new rows from tables, matched to their columns by name."""
+
+    def new_table(self, schema: Schema) -> NewTable:
+        return NewTable(schema, TableLayout())
+
+    def read_chunks(self, paths: Sequence[Path], schema: Schema) -> Iterator[Chunk[Arrays]]:
+        for path in paths:
+            table = self.new_table(schema)
+            for cells in table.chunks(path):
+                for rows, inputs in table.encode(cells):
+                    yield Chunk([f"{path}:{line}" for line in cells.lines[rows].tolist()], inputs)
+
+    def read_values(self, values: Any, schema: Schema) -> Arrays:
+        table = self.new_table(schema)
+        chunks = table.chunks(values) if isinstance(values, Path) else [table.cells_of(values)]
+        parts = [inputs for cells in chunks for _, inputs in table.encode(cells)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in schema.inputs}
+
+    def read_samples(self, path: Path, schema: Schema) -> Samples[Array]:
+        table = self.new_table(schema)
+        cells = Cells.joined(list(table.chunks(path, labelled=True)))
+        found = {
+            name: known_targets(cells, target.table_columns, table.reader, target, len(schema.targets) == 1)
+            for name, target in schema.targets.items()
+        }
+        rows, targets, present = join_targets(found)
+        values = {name: column[rows] for name, column in table.values(cells).items()}
+        return Samples(schema.encode(values, whole=True), targets, present, Origins(cells, rows))
+
+    def review(self, data: RawData) -> Iterator[str]:
+        assert data.table is not None
+        for finding in audit_table(data):
+            advice = " Leave it out with the source's 'ignore'." if finding.is_useless else ""
+            yield f"{data.table.cells.path}: the column '{finding.column}' {finding.reason}.{advice}"
+
+
+def audit_table(data: RawData) -> list[Finding]:
+    """Of its numbers, categories and dates: at most one for each."""
+    samples, kinds = data.splits["train"], {name: x.type_name for name, x in data.schema.features.items()}
+    kinds = {name: kind for name, kind in kinds.items() if kind in ("number", "category", "date")}
+    findings: dict[str, Finding] = {}
+    for output, target in data.schema.targets.items():
+        values = {name: samples.inputs[name][samples.labelled(output)] for name in kinds}
+        for finding in audit_columns(values, kinds, target, samples.known_targets(output)):
+            if finding.is_useless or finding.column not in findings:
+                findings[finding.column] = finding
+    return list(findings.values())
+
+
+class TableFile(TableLayout, TableSource, abstract=True):
     path: Path
     """A CSV, TSV or .xlsx file, a sample a row."""
     target: Annotated[Names, Field(min_length=1)]
@@ -41,16 +101,73 @@ class TableFile(TableLayout, TabularSource, abstract=True):
             raise self.error(f"'{repeated[0]}' is listed twice. Keep one.", option)
         return found
 
-    def gather(
-        self, cells: Cells, types: Mapping[str, str], task: Task | None, declared: Mapping[str, ColumnType]
-    ) -> Samples:
+    @abstractmethod
+    def named_columns(self) -> list[str]:
+        """Those that the options name beside the targets. They help to find the header."""
+
+    @abstractmethod
+    def features(self, cells: Cells, request: Request) -> dict[str, Feature]:
+        """By input column, unfitted."""
+
+    def declared(self, cells: Cells) -> dict[str, Feature]:
+        """The columns whose type the user gave."""
+        return {}
+
+    def read(self, request: Request) -> RawData:
+        return self.from_cells(read_table(self.path, self, [*self.target, *self.named_columns()]), request)
+
+    def from_cells(self, cells: Cells, request: Request) -> RawData:
+        if request.target_is_input:
+            raise UnfitTargets(f"the source {self.type_name} has its own target. Remove 'target: input'.")
+        inputs, declared = self.features(cells, request), self.declared(cells)
         reader = ValueReader(self.decimal, self.date_order, declared=frozenset(declared))
-        names = self.resolve(cells, self.target, "target")
-        values = {name: reader.read(cells, name, kind) for name, kind in types.items()}
-        rows, facts, targets = table_targets(cells, names, reader, task, declared)
-        description = DataDescription(input_shape=(1,), **facts)
-        values = {name: column[rows] for name, column in values.items()}
-        return Samples(cells, reader, rows, description, tuple(names), targets, types, values)
+        values, columns = read_columns(cells, inputs, reader), self._columns_by_output(cells, request)
+        types, found = {name: each.type_name for name, each in declared.items()}, dict[str, TableTargets]()
+        for output, task in request.outputs.items():
+            try:
+                found[output] = table_targets(cells, columns[output], reader, task, types, len(columns) == 1)
+            except UnfitTargets as failure:
+                failure.output = output
+                raise
+        rows, answers, present = join_targets({name: (x.rows, x.values) for name, x in found.items()})
+        marks, orders = set(reader.marks.values()), set(reader.orders.values())
+        dialect = Dialect(
+            names=cells.names,
+            has_header=cells.has_header,
+            delimiter=cells.delimiter,
+            decimal=marks.pop() if len(marks) == 1 else reader.decimal,
+            date_order=orders.pop() if len(orders) == 1 else reader.date_order,
+        )
+        targets = {name: Target(**x.facts, table_columns=tuple(columns[name])) for name, x in found.items()}
+        samples = Samples(
+            {name: x[rows] for name, x in values.items()}, answers, present, Origins(cells, rows)
+        )
+        return RawData(
+            Schema(inputs, targets, {}, dialect), {"train": samples}, TableRows(cells, rows, reader)
+        )
+
+    def _columns_by_output(self, cells: Cells, request: Request) -> dict[str, list[str]]:
+        """A model whose layers name no target has one head for them all."""
+        targets = self.resolve(cells, self.target, "target")
+        if list(request.outputs) == [OUTPUT]:
+            return {OUTPUT: targets}
+        heads = {output: cells.find(output) for output in request.outputs}
+        for output, column in heads.items():
+            if column not in targets:
+                advice = suggest(output, targets, "targets")
+                raise self.error(
+                    f"a layer has 'target: {output}', which is not listed here. {advice}", "target"
+                )
+        if lacking := [name for name in targets if name not in heads.values()]:
+            raise self.error(
+                f"no head predicts '{lacking[0]}'. Add '- dense: {{units: $outputs, input: NAME, target: "
+                f"{lacking[0]}}}' to the model, where NAME is a layer that the heads share.",
+                "target",
+            )
+        return {output: [cells.name_of(output)] for output in heads}
+
+    def new_table(self, schema: Schema) -> NewTable:
+        return NewTable(schema, self)
 
 
 class Table(TableFile):
@@ -60,64 +177,81 @@ class Table(TableFile):
 
     ignore: Names = ()
     """Columns to leave out."""
-    columns: dict[str, ColumnType] = Field(default_factory=dict)
-    """`number`, `category` or `date`, by name. The types of the other columns are inferred."""
+    columns: dict[str, Feature] = Field(default_factory=dict)
+    """By name: `number`, `category`, `date`, `text` or `image`. The first three are inferred for the rest."""
 
-    def read(self, task: Task | None) -> Samples:
-        return self.samples(read_table(self.path, self, [*self.target, *self.ignore, *self.columns]), task)
+    @field_validator("columns")
+    @classmethod
+    def _fit_for_columns(cls, columns: dict[str, Feature]) -> dict[str, Feature]:
+        for name, feature in columns.items():
+            if feature.cell_type is None:
+                raise ValueError(f"a table's cells cannot hold the type {feature.type_name}, as in '{name}'.")
+            if name == COLUMNS and not feature.joins_columns:
+                raise ValueError(
+                    f"'{COLUMNS}' is the name of the input that holds the numbers. Write 'Columns'."
+                )
+        return columns
 
-    def samples(self, cells: Cells, task: Task | None) -> Samples:
+    def named_columns(self) -> list[str]:
+        return [*self.ignore, *self.columns]
+
+    def input_names(self) -> list[str]:
+        return [COLUMNS, *(name for name, feature in self.columns.items() if not feature.joins_columns)]
+
+    def declared(self, cells: Cells) -> dict[str, Feature]:
+        return dict(
+            zip(self.resolve(cells, list(self.columns), "columns"), self.columns.values(), strict=True)
+        )
+
+    def features(self, cells: Cells, request: Request) -> dict[str, Feature]:
         targets, ignored = (
             self.resolve(cells, self.target, "target"),
             self.resolve(cells, self.ignore, "ignore"),
         )
-        declared = dict(
-            zip(self.resolve(cells, list(self.columns), "columns"), self.columns.values(), strict=True)
-        )
+        declared, tasks = self.declared(cells), {cells.find(name): x for name, x in request.outputs.items()}
         for name in ignored:
             if name in targets or name in declared:
                 other = "target" if name in targets else "columns"
                 raise self.error(f"'{name}' is also under '{other}'. Keep it in one place.", "ignore")
         for name in set(targets) & set(declared):
-            if declared[name] == "category" and (task == "regression" or (len(targets) > 1 and not task)):
-                raise self.error(
-                    f"'{name}' cannot be a category here. Remove it, or set data.task.", "columns"
+            task, kind = tasks.get(name, request.outputs.get(OUTPUT)), declared[name].type_name
+            is_number = task == "regression" or (len(targets) > len(request.outputs) and not task)
+            if kind not in ("number", "category", "date") or (kind == "category" and is_number):
+                message = (
+                    f"the target '{name}' cannot have the type {kind} here. Remove it, or set data.task."
                 )
-        inputs = [name for name in cells.names if name not in targets and name not in ignored]
+                raise self.error(message, "columns")
+        # An input of its own is named as the config spells it, since the model's layers read it by that name.
+        spelled = {cells.name_of(name): name for name, each in self.columns.items() if not each.joins_columns}
+        inputs = {
+            spelled.get(name, name): declared.get(name) or Feature.parse(infer_type(cells, name))
+            for name in cells.names
+            if name not in targets and name not in ignored
+        }
         if not inputs:
             raise self.error(
                 f"{self.path.name} has no column left to learn from.", "ignore" if ignored else "path"
             )
-        return self.gather(
-            cells, {name: declared.get(name) or infer_type(cells, name) for name in inputs}, task, declared
-        )
+        return inputs
 
-    def fit_column(self, name: str, kind: str, values: Array) -> Column:
-        if kind == "category":
-            return CategoryColumn.fit(name, values)
-        return DateColumn.fit(name, values) if kind == "date" else NumberColumn.fit(name, values)
-
-    def findings(self, samples: Samples) -> list[Finding]:
-        return list(audit_columns(samples.values, samples.types, samples.description, samples.targets))
-
-    def new_rows(self, encoding: TableEncoding) -> NewRows:
-        return NewRows(encoding, self, frozenset(self.columns))
+    def new_table(self, schema: Schema) -> NewTable:
+        return NewTable(schema, self, frozenset(self.columns))
 
 
 class Text(TableFile):
-    """A table's column of text, as the ids of its tokens. The model starts with `embedding`."""
+    """A table's one column of text, as the ids of its tokens. The model starts with `embedding`."""
 
     column: str | None = None
     """The column that holds the text. It may be left out if there is only one beside the target."""
-    length: Annotated[int, Field(ge=1, le=65_536)] | None = None
-    """The tokens in a sample: texts are cut or padded to it. By default 98% of them fit, up to 256."""
-    vocabulary: Annotated[int, Field(ge=3, le=2**24)] = 20_000
+    length: Length | None = None
+    """The most tokens in a sample: longer texts are cut. By default 98% of them fit, up to 256."""
+    vocabulary: VocabularySize = 20_000
     """The most ids, counting one for padding and one for unknown words."""
 
-    def read(self, task: Task | None) -> Samples:
-        return self.samples(read_table(self.path, self, [*self.target, *filter(None, [self.column])]), task)
+    def named_columns(self) -> list[str]:
+        return [self.column] if self.column else []
 
-    def samples(self, cells: Cells, task: Task | None) -> Samples:
+    def features(self, cells: Cells, request: Request) -> dict[str, Feature]:
         targets = self.resolve(cells, self.target, "target")
         others = [name for name in cells.names if name not in targets]
         if self.column is None and len(others) != 1:
@@ -125,27 +259,14 @@ class Text(TableFile):
         [name] = others if self.column is None else self.resolve(cells, [self.column], "column")
         if name in targets:
             raise self.error(f"'{name}' is also the target. Name the column that holds the text.", "column")
-        return self.gather(cells, {name: "text"}, task, {})
-
-    def fit_column(self, name: str, kind: str, values: Array) -> Column:
-        column = TextColumn.fit(name, values, self.length, self.vocabulary)
-        if not column.words:
-            raise self.error(f"the column '{name}' holds no text in the training rows.", "column")
-        return column
+        return {name: features.Text(length=self.length, vocabulary=self.vocabulary)}
 
 
-class Penguins(TabularSource):
+class Penguins(TableSource):
     """The species of 344 penguins, from their island, measurements, sex and year. Comes with cltrain.
 
     The Palmer penguins: Gorman, Horst and Hill; Palmer Station LTER, CC0.
     """
 
-    @property
-    def _table(self) -> Table:
-        return Table.parse({"path": _PENGUINS, "target": "species"})
-
-    def read(self, task: Task | None) -> Samples:
-        return self._table.read(task)
-
-    def fit_column(self, name: str, kind: str, values: Array) -> Column:
-        return self._table.fit_column(name, kind, values)
+    def read(self, request: Request) -> RawData:
+        return Table.parse({"path": _PENGUINS, "target": "species"}).read(request)

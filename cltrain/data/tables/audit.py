@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cltrain.data.description import DataDescription
+from cltrain.data.description import Target
 from cltrain.data.tables.cells import alike_spellings
 from cltrain.engine.graph.dtypes import Array
 
@@ -24,7 +24,7 @@ class Finding(NamedTuple):
 
 
 def audit_columns(
-    values: Mapping[str, Array], types: Mapping[str, str], description: DataDescription, targets: Array
+    values: Mapping[str, Array], types: Mapping[str, str], description: Target, targets: Array
 ) -> Iterator[Finding]:
     rows = np.random.default_rng(0).permutation(len(targets))[:_MOST_ROWS]
     for name, column in values.items():
@@ -70,7 +70,7 @@ def _tells(given: Array, wanted: Array) -> bool:
     return bool((np.diff(wanted[order]) != 0)[are_pairs].mean() < 4 * (1 - _CERTAIN) * by_chance)
 
 
-def _copies(values: Array, kind: str, description: DataDescription, targets: Array) -> bool:
+def _copies(values: Array, kind: str, description: Target, targets: Array) -> bool:
     """Whether it is a target under other names, or in other units."""
     codes = _codes(values)
     for target in targets.reshape(len(targets), -1).T:
@@ -86,7 +86,7 @@ def _copies(values: Array, kind: str, description: DataDescription, targets: Arr
     return False
 
 
-def _separates(values: Array, description: DataDescription, targets: Array) -> bool:
+def _separates(values: Array, description: Target, targets: Array) -> bool:
     """Whether each class has a range of the values to itself."""
     if description.task != "classification" or len(values) < 5 * _FEWEST_ROWS:
         return False

@@ -1,72 +1,96 @@
-"""Whether an ONNX file computes what its model does."""
+"""Whether an ONNX file computes what its model does, on generated samples: the model's data may be gone."""
 
-from __future__ import annotations
-
-import json
-from collections.abc import Mapping
+import math
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
 
+from cltrain.data.samples import Arrays
+from cltrain.data.transforms import Normalize, ToFloat
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.graph.traversal import topological
 from cltrain.engine.reference.interpreter import evaluate
-from cltrain.inference.export.samples import draw_columns, draw_samples
-from cltrain.interop.onnx.exporter.convert import INPUT
+from cltrain.inference.export.onnx_file import input_names, output_names
+from cltrain.inference.loading import LoadedModel
 from cltrain.interop.onnx.exporter.evaluator import run_onnx
-
-if TYPE_CHECKING:
-    from cltrain.inference.model import Model
+from cltrain.nn.building.tracing import input_key
+from cltrain.tasks.base import Task, on_host
+from cltrain.tasks.regression.units import Units
 
 TOLERANCE = 1e-4
 """As a share of the outputs' size."""
 _ROUNDING = 2.0**-21
 
 
-def check_onnx(model: Model, file: Path) -> None:
+def check_onnx(model: LoadedModel, file: Path) -> None:
     """Raises if the file is not valid ONNX, or gives other outputs than the model."""
     proto = onnx.load_model_from_string(file.read_bytes())
     onnx.checker.check_model(proto, full_check=True)
-    inputs, samples = _inputs(model, proto)
-    found = run_onnx(proto, inputs)
-    expected = _predict(model, model.checkpoint.weights, samples)
-    allowed = _allowed(model, expected)
-    if found["output"].shape == expected.shape and _apart(found["output"], expected, allowed).any():
-        allowed = allowed + 10 * _rounding_noise(model, samples, expected)
-    _compare("output", found["output"], expected, allowed)
-    # Of the file's own output, since a softmax magnifies the rounding of large scores.
-    if (shares := model.probabilities(found["output"])) is not None:
-        _compare("probabilities", found["probabilities"], shares, np.array(TOLERANCE))
+    given, samples = _examples(model)
+    found, weights = run_onnx(proto, given), model.checkpoint.weights
+    predictions = _predict(model, weights, samples)
+    for output, (name, shares) in output_names(model).items():
+        task, expected = model.pipeline.tasks[output], predictions[output]
+        allowed = _allowed(task, expected)
+        if found[name].shape == expected.shape and _apart(found[name], expected, allowed).any():
+            allowed = allowed + 10 * _rounding_noise(
+                task, _predict(model, _nudged(weights), samples)[output], expected
+            )
+        _compare(name, found[name], expected, allowed)
+        # Of the file's own output, since a softmax magnifies the rounding of large scores.
+        if (probabilities := on_host(task.probabilities, found[name])) is not None:
+            _compare(shares, found[shares], probabilities, np.array(TOLERANCE))
 
 
-def _inputs(model: Model, proto: onnx.ModelProto) -> tuple[dict[str, Array], Array]:
+def _examples(model: LoadedModel) -> tuple[Arrays, Arrays]:
     """The same samples as the file takes them, and as the network does."""
-    table = model.checkpoint.description.table
-    if table is None:
-        samples = draw_samples(model)
-        return {INPUT: samples}, samples
-    names = json.loads(next(each.value for each in proto.metadata_props if each.key == "inputs"))
-    types = {each.name: each.type.tensor_type.elem_type for each in proto.graph.input}
-    columns = draw_columns(table)
-    inputs = {
-        names[column]: values.astype(onnx.helper.tensor_dtype_to_np_dtype(types[names[column]]))
-        for column, values in columns.items()
+    schema, generator, names = model.schema, np.random.default_rng(0), input_names(model)
+    has_rows = all(each.joins_columns for each in schema.features.values())
+    rows, given, encoded = 64 if has_rows else 4 if schema.dialect else 2, {}, {}
+    for column, feature in schema.features.items():
+        values = generator.permutation(feature.examples(rows, generator))
+        if feature.onnx_type is None:
+            given[names[column]] = encoded[column] = _in_range(model, column, values).astype(np.float32)
+        else:
+            given[names[column]] = (
+                values if feature.onnx_type == "string" else values.astype(feature.onnx_type)
+            )
+            encoded[column] = feature.encode(given[names[column]].astype(values.dtype))
+    return given, schema.join(encoded)
+
+
+def _in_range(model: LoadedModel, name: str, values: Array) -> Array:
+    """Like the training data: far outside its range, a model saturates and hides faults."""
+    raw = {key: placeholder(key, (2, *each.shape), each.dtype) for key, each in model.schema.inputs.items()}
+    lookups = [each for each in model.pipeline.lookups(raw) if raw.get(name) in topological([each.ids])]
+    if lookups:
+        ids = np.random.default_rng(0).integers(min(each.limit for each in lookups), size=values.shape)
+        ids[-1, math.ceil(values.shape[1] / 2) :] = 0  # Padding.
+        return ids
+    for transform in reversed(model.schema.transforms.get(name, ())) if values.dtype.kind == "f" else ():
+        if isinstance(transform, Normalize):
+            values = values * np.asarray(transform.std) + np.asarray(transform.mean)
+        elif isinstance(transform, ToFloat):
+            values = values / np.asarray(transform.scale)
+    return values[
+        ..., : model.schema.features[name].shape[-1]
+    ]  # `normalize` may widen grey to three channels.
+
+
+def _predict(model: LoadedModel, weights: Arrays, samples: Arrays) -> dict[str, Array]:
+    typed = {input_key(k): x.astype(model.pipeline.network.inputs[k].dtype) for k, x in samples.items()}
+    raw = {
+        k: placeholder(input_key(k), x.shape, model.pipeline.network.inputs[k].dtype)
+        for k, x in samples.items()
     }
-    rounded = {column: inputs[names[column]].astype(values.dtype) for column, values in columns.items()}
-    return inputs, table.encode(rounded)
+    return evaluate(model.pipeline.predict(None, raw), {**typed, **weights})
 
 
-def _predict(model: Model, weights: Mapping[str, Array], samples: Array) -> Array:
-    held = {name: placeholder(name, array.shape) for name, array in weights.items()}
-    output = model.pipeline.predict(held, placeholder(INPUT, samples.shape))
-    return evaluate({"output": output}, {INPUT: samples, **weights})["output"]
-
-
-def _allowed(model: Model, expected: Array) -> Array:
+def _allowed(task: Task, expected: Array) -> Array:
     """Sizes are taken in the network's units, so that a target's large mean hides nothing."""
-    units = model.pipeline.objective.targets.units
+    units = getattr(task, "units", Units())
     standard = abs((expected - np.array(units.offset)) / np.array(units.scale))
     size = standard.max(initial=0.01, where=np.isfinite(standard))
     return TOLERANCE * size * np.abs(units.scale) + _ROUNDING * abs(
@@ -74,15 +98,17 @@ def _allowed(model: Model, expected: Array) -> Array:
     )
 
 
-def _rounding_noise(model: Model, samples: Array, expected: Array) -> Array:
-    """How far the outputs move when the weights' last bits do. Some sound models magnify that."""
+def _nudged(weights: Arrays) -> Arrays:
     generator = np.random.default_rng(0)
-    nudged = {
-        name: array * (1 + _ROUNDING * generator.standard_normal(array.shape, np.float32))
-        for name, array in model.checkpoint.weights.items()
+    return {
+        name: x * (1 + _ROUNDING * generator.standard_normal(x.shape, np.float32))
+        for name, x in weights.items()
     }
-    moved = abs(_predict(model, nudged, samples) - expected)
-    scale = np.abs(model.pipeline.objective.targets.units.scale)
+
+
+def _rounding_noise(task: Task, nudged: Array, expected: Array) -> Array:
+    """How far the outputs move when the weights' last bits do. Some sound models magnify that."""
+    moved, scale = abs(nudged - expected), np.abs(getattr(task, "units", Units()).scale)
     return (moved / scale).max(initial=0, where=np.isfinite(moved)) * scale
 
 

@@ -1,28 +1,24 @@
 """Which format and file an export gets. The file is checked before it is named."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cltrain.errors import InputError, RunError
 from cltrain.files import replacing
 from cltrain.inference.export import weights
+from cltrain.inference.imported.netcl_file import taking_channels_last
+from cltrain.inference.loading import LoadedModel
 from cltrain.spec.problems import suggest
 
-if TYPE_CHECKING:
-    from cltrain.inference.model import Model
-
-_Encode = Callable[["Model"], bytes]
-_Check = Callable[["Model", Path], None]
+_Encode = Callable[[LoadedModel], bytes]
+_Check = Callable[[LoadedModel, Path], None]
 _Format = tuple[_Encode, _Check]
 
 _SUFFIXES = {".onnx": "onnx", ".h5": "h5", ".hdf5": "h5", ".safetensors": "safetensors", ".npz": "npz"}
 _RUN_FILES = ("best.h5", "last.h5", "config.yaml", "metrics.csv")
 
 
-def export(model: Model, format: str | None = None, path: Path | None = None) -> Path:
+def export(model: LoadedModel, format: str | None = None, path: Path | None = None) -> Path:
     """By default the format follows the suffix, else it is ONNX; and the file lies beside the checkpoint."""
     format = _choose_format(format, path)
     if path is None or path.is_dir():
@@ -30,7 +26,7 @@ def export(model: Model, format: str | None = None, path: Path | None = None) ->
         path = (path or model.path.parent) / f"{stem}.{format}"
         if path.resolve() == model.path.resolve():
             path = path.with_stem(f"{stem}-exported")
-        if model.checkpoint.description.imported and path.exists():  # It may be the model's original.
+        if not model.experiment and path.exists():  # It may be the model's original.
             raise InputError(
                 f"{path} already exists. To replace it, or to choose another name, give -o FILE."
             )
@@ -39,11 +35,12 @@ def export(model: Model, format: str | None = None, path: Path | None = None) ->
     in_a_run = path.name in _RUN_FILES and (path.parent / "config.yaml").exists()
     if path.exists() and (in_a_run or path.samefile(model.path)):
         raise InputError(f"{path} belongs to a run or is the model itself. Export to another file.")
-    _write(model.taking_channels_last() if format == "onnx" else model, path, *_FORMATS[format]())
+    model = model.holding(taking_channels_last(model.path, model.checkpoint)) if format == "onnx" else model
+    _write(model, path, *_FORMATS[format]())
     return path
 
 
-def _write(model: Model, path: Path, encode: _Encode, check: _Check) -> None:
+def _write(model: LoadedModel, path: Path, encode: _Encode, check: _Check) -> None:
     """The file takes its name only once it has been read back and compared with the model."""
     with replacing(path) as file:
         file.write(encode(model))

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from cltrain.checkpoint.format import Checkpoint
-from cltrain.data.imported import Scaling
-from cltrain.inference.imported.made_up import imported_checkpoint, with_scaling
+from cltrain.data.features.imported import Imported, Scaling
+from cltrain.data.schema import INPUT
+from cltrain.inference.imported.models import imported_checkpoint, imported_input, rebuilt, with_shape
 from cltrain.interop.netcl.files import read_model
 from cltrain.interop.netcl.layers import Linear
 from cltrain.interop.netcl.translate import TO_CHANNELS_LAST, translate_layers, translate_weights
@@ -21,19 +22,23 @@ def open_netcl(path: Path) -> Checkpoint:
     model = read_model(path)
     layers, weights, shape = translate_layers(model), translate_weights(model), model.shapes.input
     if len(shape) == 1:
-        return imported_checkpoint(path, layers, weights, shape)
+        return imported_checkpoint(path, layers, weights, {INPUT: imported_input(shape)})
     if linear := next((layer for layer in model.layers if isinstance(layer, Linear)), None):
         # Images of several sizes fit the weights. This refuses the others.
         layers[layers.index("flatten")] = {"reshape": [linear.in_features]}
-    saved = imported_checkpoint(path, [TO_CHANNELS_LAST, *layers], weights, shape, True, free_axes=(1, 2))
-    return with_scaling(saved, (_CIFAR if shape == (3, 32, 32) else _UNIT) if shape[0] in (1, 3) else None)
+    scaling = (_CIFAR if shape == (3, 32, 32) else _UNIT) if shape[0] in (1, 3) else None
+    images = imported_input(shape, True, free_axes=(1, 2)).model_copy(update={"scaling": scaling})
+    return imported_checkpoint(path, [TO_CHANNELS_LAST, *layers], weights, {INPUT: images})
 
 
 def taking_channels_last(path: Path, saved: Checkpoint) -> Checkpoint:
     """A netcl model without the layer that reorders its input, and any other model as it is."""
-    about, (first, *layers) = saved.description.imported, saved.experiment.model
-    if not about or not about.channels_first or first != TO_CHANNELS_LAST:
+    images = saved.schema.features.get(INPUT)
+    if (
+        not isinstance(images, Imported)
+        or not images.channels_first
+        or saved.config.model[0] != TO_CHANNELS_LAST
+    ):
         return saved
-    channels, *sides = saved.description.input_shape
-    layers = layers[:-1] if about.output_shape else layers
-    return with_scaling(imported_checkpoint(path, layers, saved.weights, (*sides, channels)), about.scaling)
+    images = images.model_copy(update={"channels_first": False, "free_axes": ()})
+    return rebuilt(path, saved, {INPUT: with_shape(images, (*images.shape[1:], images.shape[0]))}, skip=1)

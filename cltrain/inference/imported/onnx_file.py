@@ -2,17 +2,20 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from onnx import ModelProto
+
 from cltrain.checkpoint.format import Checkpoint
-from cltrain.data.description import DataDescription
-from cltrain.data.imported import Imported
+from cltrain.data.description import DataDescription, InputDescription, Target
+from cltrain.data.features import Imported
+from cltrain.data.schema import INPUT, Schema
 from cltrain.errors import InputError
-from cltrain.experiment.pipeline import build_pipeline
-from cltrain.inference.imported.made_up import as_values, imported_checkpoint, made_up_experiment, network_of
+from cltrain.experiment.factory import build_pipeline
+from cltrain.inference.imported.models import imported_checkpoint, imported_input, model_config
 from cltrain.interop.onnx.importer import (
     ImportedGraph,
     load_model,
@@ -21,59 +24,82 @@ from cltrain.interop.onnx.importer import (
     to_skeleton,
 )
 from cltrain.interop.onnx.layer import GRAPH
-from cltrain.nn.kept import Kept
+from cltrain.nn.building.tree import OUTPUT, Assets
 from cltrain.spec.values import plain
+from cltrain.tasks.embedding import Embedding
 
 FACTS = "cltrain"
 """The metadata by which an exported model reads back as itself."""
 _LAYER = "onnx_1"
 _USUAL_SIZE = 224
+
 _log = logging.getLogger(__name__)
 
 
 def facts_of(saved: Checkpoint) -> dict[str, Any]:
-    """Nothing for a table, which cannot be read back."""
-    about, experiment = saved.description, saved.experiment
-    if about.table:
+    """Only for one array and one target. A table's model cannot be read back."""
+    schema, config = saved.schema, saved.config
+    if schema.dialect or len(schema.features) > 1 or len(schema.targets) > 1:
         return {}
-    if about.imported:
-        fixed = about.imported.model_copy(update={"free_axes": (), "output_shape": None})
-        about = about.model_copy(update={"imported": fixed})
+    data, [feature] = (
+        schema.describe().model_dump(mode="json", exclude={"file_shape"}),
+        schema.features.values(),
+    )
+    if isinstance(feature, Imported):
+        data["imported"] = feature.model_dump(mode="json", include={"channels_first", "scaling"})
     # A regression's loss works in units that the file has undone.
-    loss = None if about.task == "regression" else plain(experiment.loss)
-    return {"data": about.model_dump(mode="json"), "loss": loss, "metrics": plain(experiment.metrics)}
+    loss = None if data["task"] == "regression" else plain(config.loss)
+    return {"data": data, "loss": loss, "metrics": plain(config.metrics)}
 
 
 def open_onnx(path: Path) -> Checkpoint:
     model = load_model(path)
     notes = {entry.key: _json(entry.value) for entry in model.metadata_props}
-    if model.producer_name == "cltrain" and notes.get("inputs"):
+    is_own, outputs = model.producer_name == "cltrain", [each.name for each in model.graph.output]
+    if is_own and notes.get("inputs"):
         raise InputError(
             f"{path}: a model of a table or of text cannot be read back from ONNX. "
             "Give its run folder, or export it with `--format h5`."
         )
+    classes = notes.get("classes")
+    if is_own:
+        outputs = [name for name in outputs if not name.endswith("probabilities")] or outputs
     try:
-        graph = read_graph(model, [model.graph.output[0].name])
-        input_name = graph.only_input()
+        saved = _with_outputs(path, model, outputs, classes)
+    except InputError as error:
+        if len(outputs) == 1:
+            raise
+        saved = _with_outputs(path, model, outputs[:1], classes)
+        _log.info("Only the first output, '%s', is used, since another cannot be. %s", outputs[0], error)
+    return (
+        _as_exported(path, saved, notes)
+        if is_own and len(saved.schema.features) == len(outputs) == 1
+        else saved
+    )
+
+
+def _with_outputs(path: Path, model: ModelProto, outputs: Sequence[str], classes: Any) -> Checkpoint:
+    try:
+        graph = read_graph(model, outputs)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    if len(model.graph.output) > 1 and model.producer_name != "cltrain":
-        _log.info(
-            "%s has %d outputs. Its first, '%s', is used.", path, len(model.graph.output), *graph.outputs
-        )
-    is_first, sizes = takes_channels_first(graph, input_name), _sample_sizes(path, graph)
-    names = notes.get("classes")
-    saved = imported_checkpoint(
+    inputs = {name if len(graph.inputs) > 1 else INPUT: _input(path, graph, name) for name in graph.inputs}
+    if not inputs:
+        raise InputError(f"{path}: expected '{outputs[0]}' to follow from an input, found none.")
+    layer: dict[str, Any] = {"path": path.name.replace("$", "_"), "data_format": "channels_last"}
+    if len(inputs) > 1:
+        layer["input"], *layer["inputs"] = inputs
+    heads = [{"identity": {"input": f"{_LAYER}.{name}", "target": name}} for name in outputs if outputs[1:]]
+    layer |= {"output": list(outputs)} if heads else {}
+    named = classes if isinstance(classes, dict) else {outputs[0] if heads else OUTPUT: classes}
+    return imported_checkpoint(
         path,
-        [{"onnx": {"path": path.name.replace("$", "_"), "data_format": "channels_last"}}],
+        [{"onnx": layer}, *heads],
         {f"{_LAYER}/{name}": array for name, array in graph.arrays.items()},
-        tuple(size or _USUAL_SIZE for size in sizes),
-        is_first,
-        Kept({f"{_LAYER}/{GRAPH}": to_skeleton(graph)}, sealed=True),
-        [str(name) for name in names] if isinstance(names, list) else (),
-        [axis for axis, size in enumerate(sizes) if size is None],
+        inputs,
+        Assets({f"{_LAYER}/{GRAPH}": to_skeleton(graph)}, sealed=True),
+        {name: [*map(str, each)] for name, each in named.items() if isinstance(each, list)},
     )
-    return _as_exported(path, saved, notes) if model.producer_name == "cltrain" else saved
 
 
 def _json(text: str | bytes) -> Any:
@@ -83,44 +109,65 @@ def _json(text: str | bytes) -> Any:
         return None
 
 
-def _sample_sizes(path: Path, graph: ImportedGraph) -> tuple[int | None, ...]:
-    name, declared = next(iter(graph.inputs.items()))
-    if declared.shape is None or len(declared.shape) < 2:
-        found = "no shape" if declared.shape is None else f"the shape {declared.shape}"
+def _input(path: Path, graph: ImportedGraph, name: str) -> Imported:
+    shape = graph.inputs[name].shape
+    if not shape or (len(shape) < 2 and len(graph.inputs) == 1):
+        found = "no shape" if shape is None else f"the shape {shape}"
         raise InputError(f"{path}: expected its input '{name}' to be (batch, ...), but it declares {found}.")
-    return declared.shape[1:]
+    sizes = shape[1:] or (1,)
+    free = [axis for axis, size in enumerate(sizes) if size is None]
+    return imported_input(
+        tuple(size or _USUAL_SIZE for size in sizes), takes_channels_first(graph, name), free
+    )
 
 
 def _as_exported(path: Path, guessed: Checkpoint, notes: Mapping[str, Any]) -> Checkpoint:
     """With the task, the loss and the metrics that it was trained for."""
-    facts, shape = notes.get(FACTS), guessed.description.input_shape
-    if facts is None:
+    if (facts := notes.get(FACTS)) is None:
         return _from_names(guessed, notes)
     try:
-        about = DataDescription.model_validate(facts["data"]).checked()
-        about = about.model_copy(update={"imported": about.imported or Imported()})
+        data = dict(facts["data"])
+        layout, is_table = data.pop("imported", None) or {}, data.pop("table", None)
+        about, target = DataDescription.model_validate(data).checked().parts()
+        feature = Imported.from_stored(
+            layout | {"type": "imported", "shape": about.input_shape, "about": about}
+        )
         sections = {key: facts[key] for key in ("loss", "metrics") if facts[key] is not None}
-        layers, kept = guessed.experiment.model[:1], guessed.experiment.kept
-        experiment = made_up_experiment(path, layers, shape, kept, **sections)
-        objective = build_pipeline(experiment, about, ()).objective
-        *positions, width = network_of(path, experiment, shape).output_shape
-        wanted = len(objective.targets.classes) or about.outputs
-        fits = tuple(positions) == about.positions and (width == wanted or (width, wanted) == (1, 2))
-        if about.input_shape != shape or about.table or not (fits or objective.embeds):
+        config, schema = (
+            model_config(path, guessed.config.model[:1], **sections),
+            Schema({INPUT: feature}, {OUTPUT: target}),
+        )
+        task = build_pipeline(config, schema, guessed.assets).tasks[OUTPUT]
+        widths = (task.shape[-1], len(task.about.classes) or target.outputs)
+        fits = task.shape[:-1] == target.positions and (widths[0] == widths[1] or widths == (1, 2))
+        if (
+            about.input_shape != guessed.schema.inputs[INPUT].shape
+            or is_table
+            or not (fits or isinstance(task, Embedding))
+        ):
             raise ValueError
     except (ValueError, TypeError, LookupError, InputError):
-        _log.warning("%s: its metadata '%s' does not fit its graph, and is passed over.", path, FACTS)
+        _log.warning("%s: its metadata '%s' does not fit its graph, so it is ignored.", path, FACTS)
         return _from_names(guessed, notes)
-    return replace(guessed, experiment=experiment, description=about)
+    return replace(guessed, config=config, schema=schema)
 
 
 def _from_names(guessed: Checkpoint, notes: Mapping[str, Any]) -> Checkpoint:
     """Without its facts, an exported file still takes raw values, and names its targets."""
-    about, columns = guessed.description, notes.get("columns")
-    assert about.imported is not None
-    changes: dict[str, Any] = {"imported": Imported(output_shape=about.imported.output_shape)}
-    if len(about.input_shape) == 3 and about.input_shape[-1] in (1, 3):
-        changes |= {"input_dtype": "uint8", "input_kind": "image"}
-    if isinstance(columns, list) and len(columns) == about.outputs:
-        changes |= as_values(about.target_shape or (about.outputs,), tuple(map(str, columns)))
-    return replace(guessed, description=about.model_copy(update=changes))
+    shape, target, columns = (
+        guessed.schema.inputs[INPUT].shape,
+        guessed.schema.targets[OUTPUT],
+        notes.get("columns"),
+    )
+    about = InputDescription(input_shape=shape)
+    if len(shape) == 3 and shape[-1] in (1, 3):
+        about = InputDescription(input_shape=shape, input_dtype="uint8", input_kind="image")
+    if isinstance(columns, list) and len(columns) == target.outputs:
+        shape = target.target_shape or (target.outputs,)
+        target = Target(
+            task="regression",
+            columns=tuple(map(str, columns)),
+            target_shape=shape,
+            file_shape=target.file_shape,
+        )
+    return replace(guessed, schema=Schema({INPUT: Imported().described(about)}, {OUTPUT: target}))

@@ -1,52 +1,49 @@
-"""A model's outputs as rows that people read: classes, labels, values, embeddings or neighbours."""
+"""A model's outputs as rows that people read."""
 
-from collections.abc import Iterator, Sequence
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cltrain.data.samples import Arrays
 from cltrain.engine.graph.dtypes import Array
-from cltrain.inference.model import Model
 from cltrain.nn.distances import squared_distance_rows
-
-LABEL_SEPARATOR = ";"
+from cltrain.tasks.base import Probability, Task
 
 
 class Table(NamedTuple):
     header: tuple[str, ...]
     rows: Iterator[tuple[Any, ...]]
 
-
-def _shortest(values: Array) -> list[float]:
-    """By way of text, so that a float32 shows only the digits that it has."""
-    return [float(str(value)) for value in values.astype(np.float32)]
-
-
-def chosen_classes(model: Model, outputs: Array) -> Array:
-    """The number of each sample's or position's class."""
-    if outputs.shape[-1] > 1:
-        return outputs.argmax(-1)
-    shares = model.probabilities(outputs)
-    return (outputs[..., 0] > 0).astype(int) if shares is None else shares.argmax(-1)
+    def csv(self, with_header: bool) -> str:
+        text = io.StringIO()
+        rows = chain([self.header] * with_header, self.rows)
+        csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+        return text.getvalue()
 
 
-def tabulate(model: Model, names: Sequence[str], outputs: Array) -> Table:
-    """A row for each sample. The outputs have the shape (samples, width)."""
-    objective = model.pipeline.objective
-    if objective.embeds or objective.targets.kind == "values":
-        columns = model.checkpoint.description.columns or [f"embedding{i}" for i in range(outputs.shape[1])]
-        rows = ((name, *_shortest(values)) for name, values in zip(names, outputs, strict=True))
-        return Table(("input", *columns), rows)
-    classes, shares = np.array(objective.targets.classes), model.probabilities(outputs)
-    if objective.targets.kind == "multi_label":
-        present = outputs > 0 if shares is None else shares > 0.5
-        answers = [LABEL_SEPARATOR.join(classes[row]) for row in present]
-        sureness = None if shares is None else np.maximum(shares, 1 - shares).prod(-1)
-    else:
-        answers = classes[chosen_classes(model, outputs)].tolist()
-        sureness = None if shares is None else shares.max(-1)
-    probabilities = [None] * len(names) if sureness is None else sureness.tolist()
-    return Table(("input", "prediction", "probability"), zip(names, answers, probabilities, strict=True))
+def _cell(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a text as a formula. Numbers need none."""
+    if not isinstance(value, str):
+        return f"{value:.6f}" if isinstance(value, Probability) else value
+    is_formula = value.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"[+-][\d.]+", value)
+    return f"'{value}" if is_formula else value
+
+
+def tabulate(tasks: Mapping[str, Task], names: Sequence[str], outputs: Arrays) -> Table:
+    """A row for each sample. Of several outputs, each names its columns: `sold`, `sold_probability`."""
+    header, columns = ["input"], [names]
+    for output, task in tasks.items():
+        own = task.columns(outputs[output])
+        for name, values in own.items():
+            is_main = name == "prediction" or len(own) == 1
+            header.append(name if len(tasks) == 1 else output if is_main else f"{output}_{name}")
+            columns.append(values)
+    return Table(tuple(header), zip(*columns, strict=True))
 
 
 def neighbours(

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+
+from pydantic import Field
 
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.traversal import topological
 from cltrain.errors import InputError, ShapeError
+from cltrain.nn.building.tree import Assets
 from cltrain.nn.initializers import Draw
-from cltrain.nn.kept import Kept
 from cltrain.nn.layer import Layer, Scope, show_shape
 from cltrain.spec.problems import closest
 
@@ -30,12 +32,22 @@ class Onnx(Layer):
     Its input and output are channels-last here, whatever they are in the file.
     """
 
-    hints: ClassVar = {"file": "path", "weights": "path", "outputs": "output", "layer": "output"}
+    reads = ("inputs",)
+    hints: ClassVar = {
+        "with": "inputs",
+        "file": "path",
+        "weights": "path",
+        "outputs": "output",
+        "layer": "output",
+    }
 
     path: Path
     """The .onnx file. It is read when a run starts; checkpoints do without it."""
-    output: str | None = None
-    """The name of the value, or of the node, at which to stop. By default the file's first output."""
+    output: str | Annotated[list[str], Field(min_length=1)] | None = None
+    """The value or node at which to stop; by default the file's first output. Of a list, the first goes on as
+    the running value, and later layers can read each as `LAYER.NAME`."""
+    inputs: list[str] | None = None
+    """Earlier outputs for the file's further inputs, in its order. The running value is its first."""
     data_format: Literal["auto", "channels_first", "channels_last"] = "auto"
     """Where the file's input and output have their channels. By default its convolutions tell."""
 
@@ -57,7 +69,7 @@ class Onnx(Layer):
             return scope.indices(ids, limit) if sources.isdisjoint(weights.values()) and sources else ids
 
         try:
-            graph = from_skeleton(scope.keep(GRAPH, read))
+            graph = from_skeleton(scope.asset(GRAPH, read))
         except InputError as error:
             option = "output" if isinstance(error, _NoSuchOutput) else "path"
             raise self.error(str(error), option) from None
@@ -70,48 +82,67 @@ class Onnx(Layer):
             uniform=scope.uniform if scope.training else None,
             indices=indices,
         )
-        return self._apply(graph, x, weights, host)
+        results = self._apply(graph, [x, *map(scope.output, self.inputs or [])], weights, host)
+        for name, result in zip(self.output if isinstance(self.output, list) else [], results, strict=False):
+            scope.publish(name, result)
+        return results[0]
 
     def _read(self) -> ImportedGraph:
         from cltrain.interop.onnx.importer import UnknownOutput, load_model, read_graph
 
         model = load_model(self.path)
+        first = self.output if isinstance(self.output, str) else model.graph.output[0].name
         try:
-            graph = read_graph(model, [model.graph.output[0].name if self.output is None else self.output])
-            graph.only_input()
-            return graph
+            return read_graph(model, self.output if isinstance(self.output, list) else [first])
         except UnknownOutput as error:
-            raise _NoSuchOutput(f"{self.path}: {error} {_advice(str(self.output), error.nodes)}") from None
+            raise _NoSuchOutput(
+                f"{self.path}: {error} {_advice(str(self.output or first), error.nodes)}"
+            ) from None
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
 
-    def _apply(self, graph: ImportedGraph, x: Tensor, weights: dict[str, Tensor], host: Host) -> Tensor:
+    def _apply(
+        self, graph: ImportedGraph, xs: list[Tensor], weights: dict[str, Tensor], host: Host
+    ) -> list[Tensor]:
         from cltrain.interop.onnx.importer import apply_graph, takes_channels_first
         from cltrain.interop.onnx.importer.values import Permuted, channels_last, tensor_of
 
-        is_first = self.data_format == "channels_first" or (
-            self.data_format == "auto" and takes_channels_first(graph, graph.only_input())
-        )
-        given = Permuted(x, channels_last(x.ndim)) if is_first else Permuted.plain(x)
-        declared = next(iter(graph.inputs.values())).shape
-        if declared is not None:
-            _check_input(x, (declared[0], *declared[2:], declared[1]) if is_first else declared)
-        (y,) = apply_graph(graph, [given], weights, host)
-        if y.shape[:1] != x.shape[:1]:
-            raise ShapeError(
-                f"expected '{graph.outputs[0]}' to have a row for each sample, found the shape {y.shape} "
-                f"for {x.shape[0]} samples"
+        if len(graph.inputs) != len(xs):
+            raise self.error(
+                f"'{graph.outputs[0]}' follows from the file's inputs "
+                f"{', '.join(graph.inputs) or 'not at all'}, "
+                f"but the layer is given {len(xs)}. List an earlier output for each after the first.",
+                "inputs",
             )
-        seems_first = y.order == channels_last(y.ndim) or (is_first and _ends_in_positions(y.shape, x.shape))
-        moves = y.ndim > 2 and (seems_first if self.data_format == "auto" else is_first)
-        result = tensor_of(y, channels_last(y.ndim) if moves else None).astype("float32")
-        return result if result.ndim > 1 else result[:, None]
+        given, images, results = [], [], []
+        for (name, declared), x in zip(graph.inputs.items(), xs, strict=True):
+            is_first = self.data_format == "channels_first" or (
+                self.data_format == "auto" and takes_channels_first(graph, name)
+            )
+            x = x[:, 0] if x.shape[1:] == (1,) and len(declared.shape or ()) == 1 else x
+            given.append(Permuted(x, channels_last(x.ndim)) if is_first else Permuted.plain(x))
+            images += [x.shape] * is_first
+            if (shape := declared.shape) is not None:
+                _check_input(x, (shape[0], *shape[2:], *shape[1:2]) if is_first else shape)
+        for name, y in zip(graph.outputs, apply_graph(graph, given, weights, host), strict=True):
+            if y.shape[:1] != xs[0].shape[:1]:
+                raise ShapeError(
+                    f"expected '{name}' to have a row for each sample, found the shape {y.shape} "
+                    f"for {xs[0].shape[0]} samples"
+                )
+            seems_first = y.order == channels_last(y.ndim) or any(
+                _ends_in_positions(y.shape, x) for x in images
+            )
+            moves = y.ndim > 2 and (seems_first if self.data_format == "auto" else bool(images))
+            result = tensor_of(y, channels_last(y.ndim) if moves else None).astype("float32")
+            results.append(result if result.ndim > 1 else result[:, None])
+        return results
 
 
-def kept_graphs(kept: Kept) -> dict[str, ImportedGraph]:
+def stored_graphs(assets: Assets) -> dict[str, ImportedGraph]:
     """Of a network's `onnx` layers, by their names."""
     graphs = {}
-    for name, content in kept.contents.items():
+    for name, content in assets.contents.items():
         if name.endswith(f"/{GRAPH}"):
             from cltrain.interop.onnx.importer import from_skeleton
 

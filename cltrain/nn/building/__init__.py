@@ -1,1 +1,1 @@
-"""From a model as written to its graph: one walk over its layers and blocks."""
+"""From a model as written to a tree of layers, and from that tree to a graph."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from cltrain.engine import Tensor
-from cltrain.nn.building.site import Site
+from cltrain.nn.building.names import Site
 from cltrain.nn.layer import show_shape
 from cltrain.spec.problems import Problem
 
@@ -17,16 +17,16 @@ MOST_IN_ARRAY = 2**31 - 1
 DEEPEST = 32
 
 
-class GivenUp(Exception):
+class LimitReached(Exception):
     """Ends the walk at a limit. Its arguments are the problems to add."""
 
     @classmethod
-    def at(cls, site: Site, message: str) -> GivenUp:
+    def at(cls, site: Site, message: str) -> LimitReached:
         return cls(Problem(message, site.place, site.path))
 
 
-class Tally:
-    """What a walk has met so far."""
+class Budget:
+    """Counts what a walk has met so far."""
 
     def __init__(self) -> None:
         self._layers = self._option_values = self._weights = 0
@@ -34,13 +34,13 @@ class Tally:
     def add_layer(self, repeats_left: int, site: Site) -> None:
         self._layers += 1
         if self._layers + repeats_left > MOST_LAYERS:
-            raise GivenUp.at(site, f"the model has over {MOST_LAYERS:,} layers. Lower 'repeat'.")
+            raise LimitReached.at(site, f"the model has over {MOST_LAYERS:,} layers. Lower 'repeat'.")
 
     def add_values(self, count: int, site: Site) -> None:
         self._option_values += count
         if self._option_values > MOST_OPTION_VALUES:
             message = f"written out, the layers have over {MOST_OPTION_VALUES:,} values in their options."
-            raise GivenUp.at(site, f"{message} Check 'repeat', and the params that blocks pass on.")
+            raise LimitReached.at(site, f"{message} Check 'repeat', and the params that blocks pass on.")
 
     def add_sizes(self, weights: int, y: Tensor, site: Site) -> None:
         self._weights += weights
@@ -52,4 +52,4 @@ class Tally:
             found = f"its output, {show_shape(y.shape)}, has over {MOST_IN_ARRAY:,} values for each sample"
         else:
             return
-        raise GivenUp.at(site, f"{found}. Make it, or its input, smaller.")
+        raise LimitReached.at(site, f"{found}. Make it, or its input, smaller.")

@@ -1,10 +1,11 @@
 """What can be told of a model before its config is valid or its data is read."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from cltrain.nn.blocks import Block
-from cltrain.nn.building.builder import Builder
-from cltrain.nn.building.trace import Trace
+from cltrain.nn.building.resolver import Resolver
+from cltrain.nn.building.tracing import Trace
 from cltrain.nn.layer import Layer
 from cltrain.nn.stock import find_stock
 from cltrain.spec.problems import ConfigError, Place, Problem, fold
@@ -12,17 +13,19 @@ from cltrain.spec.values import Map, as_map
 
 
 class Outline:
-    def __init__(self, model: Any, blocks: Any):
+    def __init__(self, model: Any, blocks: Any, inputs: Iterable[str] | None = None):
+        """`inputs` are the names of the data's inputs, if those are known."""
         written = blocks if isinstance(blocks, dict) else {}
         self._blocks = {name: _block_or_none(block) for name, block in written.items()}
-        builder = Builder(self._blocks, None, Trace())
+        resolver = Resolver(self._blocks, (), Trace())
+        names = None if inputs is None else dict.fromkeys(inputs)
         self.problems: tuple[Problem, ...] = ()
         try:
-            builder.build(model if isinstance(model, list) else [], None)
+            resolver.resolve(model if isinstance(model, list) else [], names)
         except ConfigError as failure:
             self.problems = failure.problems
-        self.addresses, self.gave_up, self.stock = builder.addresses, builder.gave_up, builder.stock
-        self.backbones, self.files = builder.backbones, builder.files
+        self.addresses, self.gave_up, self.stock = resolver.addresses, resolver.gave_up, resolver.stock
+        self.backbones, self.files, self.heads = resolver.backbones, resolver.files, list(resolver.heads)
 
     def spell_out(self, name: str, argument: Any, place: Place | None) -> Map:
         """What follows the name of a layer or block, as a map of options."""

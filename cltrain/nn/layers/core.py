@@ -55,6 +55,15 @@ class Dense(Layer):
         return activate(self.activation, scope, add_bias(self, scope, y))
 
 
+class Identity(Layer):
+    """Gives its input back. With `name`, `input` or `target`, it labels a value or ends a head."""
+
+    keeps_mask = True
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        return x
+
+
 class Parameter(Layer):
     """A learned `value`, the same for every sample. Shape: anything -> (batch, *shape).
 

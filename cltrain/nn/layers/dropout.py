@@ -7,7 +7,6 @@ from pydantic import Field, PositiveInt
 from cltrain.engine import Tensor, where
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.errors import ShapeError
-from cltrain.nn.adjustable import adjustable
 from cltrain.nn.layer import Layer, Scope, show_shape
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -18,7 +17,8 @@ def drop(scope: Scope, x: Tensor, rate: float, shape: Shape | None = None) -> Te
     """`shape` is that of the draws, which broadcast to x."""
     if not scope.training or not rate:
         return x
-    return where(scope.uniform(shape or x.shape) >= adjustable(rate), x * adjustable(1 / (1 - rate)), 0)
+    survives = scope.uniform(shape or x.shape) >= scope.constant(rate)
+    return where(survives, x * scope.constant(1 / (1 - rate)), 0)
 
 
 def drop_samples(scope: Scope, x: Tensor, rate: float) -> Tensor:

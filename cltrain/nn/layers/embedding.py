@@ -36,34 +36,35 @@ class Embedding(Layer):
     output_dim: PositiveInt
     """The width of the vectors."""
     input_dim: PositiveInt | None = None
-    """The number of ids, which count from 0. The source `text` knows it; for other data it is required."""
+    """The number of ids, which count from 0. A text column knows it; for other data it is required."""
     mask_zero: bool | None = None
-    """Whether the id 0 is padding, which attention, pooling and normalisation leave out. True for `text`."""
+    """Whether the id 0 is padding, which attention, pooling and normalisation leave out. True for text."""
     embeddings_initializer: Initializer = Uniform()
     """How the vectors start."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        size = self.input_dim or scope.vocabulary
+        vocabulary = scope.vocabulary(x)
+        size = self.input_dim or vocabulary
         if size is None:
             raise ShapeError("'input_dim' is required, since the data is not text. Give the number of ids")
-        masks = scope.vocabulary is not None if self.mask_zero is None else self.mask_zero
+        masks = vocabulary is not None if self.mask_zero is None else self.mask_zero
         ids = scope.indices(x, size)
         table = scope.weight("embeddings", (size, self.output_dim), self.embeddings_initializer)
         return scope.with_mask(gather(table, ids), ids > 0 if masks and x.ndim > 1 else None)
 
 
 class CategoryEmbedding(Layer, abstract=True):
-    """Replaces the ids at the end of a table's row by learned vectors. The data adds it; no config can."""
+    """Appends a learned vector for each of a table's large categories. The data adds it; no config can."""
 
-    sizes: tuple[int, ...]
+    sizes: dict[str, int]
+    """By input, how many ids it has."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        first = x.shape[1] - len(self.sizes)
-        parts = [x[:, :first]] if first else []
-        for number, size in enumerate(self.sizes):
+        parts = [x] if x.dtype == "float32" else []  # A table may have nothing but such categories.
+        for number, (name, size) in enumerate(self.sizes.items(), 1):
             width = min(32, 2 * math.ceil(size**0.25) + 2)
-            table = scope.weight(f"embeddings_{number + 1}", (size, width), Uniform())
-            parts.append(gather(table, scope.indices(x[:, first + number], size)))
+            table = scope.weight(f"embeddings_{number}", (size, width), Uniform())
+            parts.append(gather(table, scope.output(name)))
         return concat(parts, 1)
 
 
@@ -85,7 +86,8 @@ class PositionEmbedding(Layer):
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_positions(x)
-        return x + scope.weight("embeddings", x.shape[1:], self.initializer)
+        table = scope.weight("embeddings", scope.full_shape or x.shape[1:], self.initializer)
+        return x + (table if table.shape == x.shape[1:] else table[: x.shape[1]])
 
 
 class ClassToken(Layer):

@@ -97,6 +97,8 @@ def join_positions(scope: Scope, parts: Sequence[Tensor], axis: int) -> Tensor:
     masks = [scope.mask(part) for part in parts]
     if all(mask is None for mask in masks):
         return concat(parts, axis)
+    if any(mask is not None for mask in masks[:-1]):
+        scope.fix_length()  # Its padding moves the later parts.
     pairs = zip(parts, masks, strict=True)
     filled = [full(part.shape[:-1], True, "bool") if mask is None else mask for part, mask in pairs]
     return scope.with_mask(concat(parts, axis), concat(filled, axis))

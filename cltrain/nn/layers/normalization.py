@@ -183,5 +183,6 @@ class L2Normalize(Layer, name="l2_normalize"):
     """Shorter vectors are divided by this instead of by their length."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        squares = (x * x).sum(sample_axes(x, self.axis), keepdims=True)
+        axes = sample_axes(x, self.axis)
+        squares = reduce(x, None if axes == (x.ndim - 1,) else scope.mask(x), "sum_squares", axes)
         return x * (1 / sqrt(maximum(squares, self.epsilon**2)))

@@ -1,13 +1,24 @@
 """Pooling over the windows of channels-last data."""
 
+import math
+from abc import abstractmethod
 from typing import Annotated, ClassVar
 
 from pydantic import Field, PositiveInt
 
-from cltrain.engine import Tensor, avg_pool, max_pool, pad
+from cltrain.engine import Tensor, avg_pool, max_pool, maximum, pad, where
 from cltrain.engine.graph.spatial import Padding, Pair, Window
 from cltrain.nn.layer import Layer, Scope, expect_axes
-from cltrain.nn.layers.windows import PaddingOption, SequencePadding, Size, as_row, padding_for, pair
+from cltrain.nn.layers.windows import (
+    PaddingOption,
+    SequencePadding,
+    Size,
+    as_row,
+    mask_after_windows,
+    padding_for,
+    pair,
+    window_mask,
+)
 
 CeilMode = Annotated[bool, Field(description="Whether a last window that overhangs counts, as in PyTorch.")]
 CountPadding = Annotated[bool, Field(description="Whether padding counts as zeros, as it does in PyTorch.")]
@@ -87,10 +98,18 @@ class Pool1d(Layer, abstract=True):
     padding: SequencePadding = "valid"
     ceil_mode: CeilMode = False
 
-    def row_and_window(self, x: Tensor) -> tuple[Tensor, Window]:
+    @abstractmethod
+    def pool(self, row: Tensor, mask: Tensor | None, window: Window) -> Tensor:
+        """Of an image of one row."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_axes(x, "steps", "channels")
-        row, strides = x[:, None], (1, self.strides or self.pool_size)
-        return row, _window(self, row, (1, self.pool_size), strides, as_row(self.padding, self.pool_size))
+        row, stride, mask = x[:, None], self.strides or self.pool_size, window_mask(scope, x)
+        window = _window(self, row, (1, self.pool_size), (1, stride), as_row(self.padding, self.pool_size))
+        y = self.pool(row, None if mask is None else mask[:, None, :, None], window)[:, 0]
+        if mask is not None and self.ceil_mode:
+            scope.fix_length()
+        return mask_after_windows(scope, y, mask, self.pool_size, stride, self.padding)
 
 
 class MaxPool1d(Pool1d):
@@ -98,8 +117,11 @@ class MaxPool1d(Pool1d):
 
     known_as = ("max_pooling1d",)
 
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return _largest(*self.row_and_window(x), self.ceil_mode)[:, 0]
+    def pool(self, row: Tensor, mask: Tensor | None, window: Window) -> Tensor:
+        if mask is None:
+            return _largest(row, window, self.ceil_mode)
+        any_real = _largest(mask.astype("float32"), window, self.ceil_mode) > 0
+        return where(any_real, _largest(where(mask, row, -math.inf), window, self.ceil_mode), 0)
 
 
 class AvgPool1d(Pool1d):
@@ -109,5 +131,11 @@ class AvgPool1d(Pool1d):
 
     count_include_pad: CountPadding = False
 
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return _average(*self.row_and_window(x), self.ceil_mode, self.count_include_pad)[:, 0]
+    def pool(self, row: Tensor, mask: Tensor | None, window: Window) -> Tensor:
+        def mean(x: Tensor) -> Tensor:
+            return _average(x, window, self.ceil_mode, self.count_include_pad)
+
+        if mask is None:
+            return mean(row)
+        total = mean(where(mask, row, 0))
+        return total if self.count_include_pad else total / maximum(mean(mask.astype("float32")), 1e-6)

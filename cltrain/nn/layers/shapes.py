@@ -20,6 +20,9 @@ def without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
 def _select(scope: Scope, x: Tensor, axis: int, part: slice | int) -> Tensor:
     key, mask = (*[slice(None)] * axis, part), scope.mask(x)
     y = x[key] if x.ndim > 2 or isinstance(part, slice) else x[key][:, None]
+    ends = (part.start, part.stop or 0) if isinstance(part, slice) else (part,)
+    if mask is not None and axis < x.ndim - 1 and min(ends) < 0:
+        scope.fix_length()
     if mask is None or y.ndim < 3:
         return y
     if axis < x.ndim - 1:

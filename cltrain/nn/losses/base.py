@@ -8,8 +8,7 @@ from pydantic import PositiveFloat
 
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Array
-from cltrain.nn.batch import Batch, mean_of
-from cltrain.nn.targets import KIND_NAMES, TargetKind
+from cltrain.nn.batch import KIND_NAMES, Batch, TargetKind, mean_of
 from cltrain.spec.component import Component
 
 

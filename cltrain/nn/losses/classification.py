@@ -8,13 +8,11 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from cltrain.engine import Tensor, exp, log1p, log_softmax, maximum, relu, sigmoid, softmax, where
 from cltrain.engine.graph.dtypes import Array
-from cltrain.nn.adjustable import adjustable
-from cltrain.nn.batch import Batch
+from cltrain.nn.batch import CLASSIFYING, Batch
 from cltrain.nn.losses.base import Loss
-from cltrain.nn.targets import CLASSIFYING
 from cltrain.spec.problems import suggest
 
-Share = Annotated[float, Field(ge=0, le=1)]
+UnitInterval = Annotated[float, Field(ge=0, le=1)]
 ByClass = tuple[NonNegativeFloat, ...] | dict[str, NonNegativeFloat]
 
 
@@ -46,10 +44,9 @@ class ScoreLoss(Loss, abstract=True):
         """`ignore` is inherited, but is not what a lone value after the name means."""
         return sorted(super().option_names(), key=lambda name: name in ("ignore", *cls.common_options))
 
-    def _smoothed(self, truth: Tensor, share: float, classes: int) -> Tensor:
-        return truth * adjustable(1 - share, (id(self), "kept")) + adjustable(
-            share / classes, (id(self), "spread")
-        )
+    def _smoothed(self, batch: Batch, truth: Tensor, share: float, classes: int) -> Tensor:
+        own = batch.constant(1 - share, (id(self), "own"))
+        return truth * own + batch.constant(share / classes, (id(self), "others"))
 
     def _by_class(self, option: str, batch: Batch) -> Array:
         """An option that holds a number for each output."""
@@ -72,7 +69,7 @@ class SoftmaxLoss(ScoreLoss, abstract=True):
 
     def _cross_entropy(self, batch: Batch, weighted: bool, smoothing: float = 0) -> dict[str, Tensor]:
         truth, surprise = batch.truth(), -log_softmax(batch.output)
-        shares = self._smoothed(truth, smoothing, truth.shape[-1]) if smoothing else truth
+        shares = self._smoothed(batch, truth, smoothing, truth.shape[-1]) if smoothing else truth
         if not weighted:
             return batch.average(_times(shares, surprise).sum(-1))
         weights = self._by_class("class_weights", batch)
@@ -89,7 +86,7 @@ class CrossEntropy(SoftmaxLoss):
 
     known_as = ("cross_entropy_loss", "categorical_crossentropy", "sparse_categorical_crossentropy", "ce")
 
-    label_smoothing: Share = 0.0
+    label_smoothing: UnitInterval = 0.0
     """The share of each target that is spread evenly over all classes."""
     class_weights: ByClass | None = None
     """A list in the order of the classes, or a map by name in which the others weigh 1."""
@@ -126,7 +123,7 @@ class BinaryCrossEntropy(ScoreLoss):
     accepts = (*CLASSIFYING, "values")
     known_as = ("bce", "bce_loss", "bce_with_logits", "bce_with_logits_loss")
 
-    label_smoothing: Share = 0.0
+    label_smoothing: UnitInterval = 0.0
     """Moves each target this share of the way to 0.5."""
     pos_weight: PositiveFloat | ByClass | None = None
     """The weight of a yes against a no: one number, a list with one for each output, or a map by name."""
@@ -134,7 +131,7 @@ class BinaryCrossEntropy(ScoreLoss):
     def build(self, batch: Batch) -> dict[str, Tensor]:
         truth = batch.truth().astype("float32")
         if self.label_smoothing:
-            truth = self._smoothed(truth, self.label_smoothing, 2)
+            truth = self._smoothed(batch, truth, self.label_smoothing, 2)
         weight = 1.0 if self.pos_weight is None else self._by_class("pos_weight", batch)
         return batch.average(_binary_cross_entropy(batch.output, truth, weight))
 
@@ -149,7 +146,7 @@ class Focal(ScoreLoss):
 
     gamma: NonNegativeFloat = 2.0
     """How much less the easy samples count. With 0 they count in full."""
-    alpha: Share | None = None
+    alpha: UnitInterval | None = None
     """With sigmoids: the weight of a yes, while a no weighs 1 - alpha."""
     class_weights: ByClass | None = None
     """With a softmax: a factor for each class, as a list or a map by name."""

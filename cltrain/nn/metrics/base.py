@@ -6,8 +6,7 @@ from typing import ClassVar, Literal
 
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Array
-from cltrain.nn.batch import Batch, mean_of
-from cltrain.nn.targets import KIND_NAMES, TargetKind
+from cltrain.nn.batch import KIND_NAMES, Batch, TargetKind, mean_of
 from cltrain.spec.component import Component
 
 

@@ -9,9 +9,8 @@ from pydantic import PositiveInt
 
 from cltrain.engine import Tensor, equal, iota, one_hot, where
 from cltrain.engine.graph.dtypes import Array
-from cltrain.nn.batch import Batch
+from cltrain.nn.batch import CLASSIFYING, Batch
 from cltrain.nn.metrics.base import Metric
-from cltrain.nn.targets import CLASSIFYING
 
 
 class ScoreMetric(Metric, abstract=True):

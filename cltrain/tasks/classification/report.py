@@ -6,9 +6,8 @@ from typing import Literal
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
-from cltrain.nn.targets import Targets
 from cltrain.tasks import sections as s
-from cltrain.tasks.class_scores import IGNORED, ClassCounts, predicted_answers, weakest
+from cltrain.tasks.class_scores import IGNORED, ClassCounts, predicted_classes, weakest
 
 MOST_CLASSES, _MOST_FOLDED, _MOST_CONFUSED = 20, 1000, 14
 ALL_CORRECT = s.Section("Worst mistakes", ["Every prediction is correct."])
@@ -18,7 +17,7 @@ def report(
     classes: Sequence[str], logits: Array, true: Array, activation: Literal["softmax", "sigmoid"] | None
 ) -> list[s.Section]:
     """`true` has places in `classes`, or IGNORED. `activation`, if any, makes `logits` probabilities."""
-    predicted = predicted_answers(Targets(), logits)
+    predicted = predicted_classes(logits)
     overview = [class_scores(classes, logits, true), confusion(classes, predicted, true)]
     wrong, scores = (predicted != true) & (true != IGNORED), logits.astype(np.float64)
     if not wrong.any():
@@ -42,7 +41,7 @@ def report(
 
 
 def class_scores(classes: Sequence[str], logits: Array, true: Array, multi_label: bool = False) -> s.Section:
-    counts = ClassCounts(Targets("multi_label" if multi_label else "classes", tuple(classes)))
+    counts = ClassCounts(classes)
     counts.add(logits, true)
     scores, noun = counts.scores(), "label" if multi_label else "class"
     last, unit = ("IoU", "positions") if logits.ndim > 2 else ("F1", "samples")

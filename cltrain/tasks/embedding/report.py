@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cltrain.data.epochs import epoch_order
+from cltrain.data.feeding.epochs import epoch_order
 from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.distances import squared_distance_rows
 from cltrain.tasks import sections as s

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
-from cltrain.nn.targets import Targets
 from cltrain.tasks import sections as s
-from cltrain.tasks.class_scores import IGNORED, predicted_answers
+from cltrain.tasks.class_scores import IGNORED, predicted_classes
 from cltrain.tasks.classification.report import class_scores, confusion, wrong_positions
 
 
 def report(classes: Sequence[str], logits: Array, true: Array) -> list[s.Section]:
     """`true` has a place in `classes`, or IGNORED, for each pixel or step."""
-    predicted = predicted_answers(Targets(), logits)
+    predicted = predicted_classes(logits)
     overview = [class_scores(classes, logits, true), confusion(classes, predicted, true)]
     counted, positions = true != IGNORED, tuple(range(1, true.ndim))
     shares = ((predicted != true) & counted).sum(positions) / np.maximum(counted.sum(positions), 1)

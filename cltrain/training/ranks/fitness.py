@@ -2,7 +2,7 @@
 
 import logging
 
-from cltrain.data.ranks import Ranks
+from cltrain.data.feeding.ranks import Ranks
 from cltrain.engine import Device
 from cltrain.engine.backend import Amp
 from cltrain.experiment.config import Experiment
@@ -20,7 +20,7 @@ def agreed_amp(device: Device, ranks: Ranks) -> Amp:
     return fastest.pop() if len(fastest) == 1 else "off"
 
 
-def check_shares(experiment: Experiment, network: Network, batch_size: int, ranks: int) -> None:
+def check_shards(experiment: Experiment, network: Network, batch_size: int, ranks: int) -> None:
     if ranks == 1:
         return
     advice = "Raise it, or use fewer ranks."

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from cltrain.data.ranks import Ranks, Value
+from cltrain.data.feeding.ranks import Ranks, Value
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError, RunError
 from cltrain.training.ranks import environment

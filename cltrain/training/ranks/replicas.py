@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from cltrain.checkpoint.format import Checkpoint, Fingerprint, RunRecord
-from cltrain.data.ranks import Ranks
+from cltrain.data.feeding.ranks import Ranks
 from cltrain.engine import Device, State
 from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment

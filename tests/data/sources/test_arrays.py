@@ -2,9 +2,9 @@ import h5py
 import numpy as np
 import pytest
 
-from cltrain.data.dataset import load_dataset
-from cltrain.data.section import DataSection
 from cltrain.errors import InputError
+from cltrain.experiment.data_section import DataSection
+from cltrain.experiment.dataset import load_dataset
 
 X = np.arange(24, dtype=np.float64).reshape(12, 2) / 7
 Y = np.arange(12) % 3

@@ -3,9 +3,9 @@ import re
 import numpy as np
 import pytest
 
-from cltrain.data.dataset import load_dataset
-from cltrain.data.section import DataSection
 from cltrain.errors import InputError
+from cltrain.experiment.data_section import DataSection
+from cltrain.experiment.dataset import load_dataset
 from tests.photos import class_folders, photo, save
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cltrain.data.dataset import load_dataset
 from cltrain.errors import InputError
-from cltrain.experiment.pipeline import build_pipeline
+from cltrain.experiment.dataset import load_dataset
+from cltrain.experiment.factory import build_pipeline
 from tests.sales import config, reviews, sales, write_table
 
 

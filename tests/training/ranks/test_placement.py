@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from cltrain.cli import main
-from cltrain.data.ranks import Ranks
+from cltrain.data.feeding.ranks import Ranks
 from cltrain.errors import InputError
 from cltrain.training.ranks import environment
 from cltrain.training.step import prepare_step

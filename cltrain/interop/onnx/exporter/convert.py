@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.engine.graph.dtypes import Array, DType, Shape
 from cltrain.engine.graph.primitives import ELEMENTWISE, MARKERS
 from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import Graph, topological
@@ -17,26 +17,32 @@ from cltrain.interop.onnx.exporter.writer import Value, Writer, element_type
 from cltrain.interop.onnx.orders import in_order
 
 OPSET = 18
-INPUT = "input"
+_WEIGHT = "\0"  # Sets the weights' names apart from any input's.
 # Graphs have a concrete batch size, so two are traced and compared. Both are primes that no layer
 # is likely to have as a size, since equal sizes can take a shortcut through the engine.
 _BATCH_SIZES = (1009, 1013)
 
-Function = Callable[[Mapping[str, Tensor], Tensor], Graph]
+Function = Callable[[Mapping[str, Tensor], Mapping[str, Tensor]], Graph]
 
 
 def to_onnx(
-    function: Function, weights: Mapping[str, Array], input_shape: Shape, name: str = "model"
+    function: Function,
+    weights: Mapping[str, Array],
+    inputs: Mapping[str, tuple[Shape, DType]],
+    name: str = "model",
 ) -> onnx.ModelProto:
-    """`function` maps the weights and a float32 batch to outputs by name. `input_shape` is one sample's."""
-    held = {key: placeholder(key, array.shape) for key, array in weights.items()}
-    batches = [placeholder(INPUT, (size, *input_shape)) for size in _BATCH_SIZES]
+    """`function` maps the weights and a batch of each input to outputs by name. Shapes are one sample's."""
+    held = {key: placeholder(_WEIGHT + key, array.shape) for key, array in weights.items()}
+    batches = [
+        {key: placeholder(key, (size, *x), dtype) for key, (x, dtype) in inputs.items()}
+        for size in _BATCH_SIZES
+    ]
     graph, other = (function(held, batch) for batch in batches)
     order, twins = (topological(each.values(), _operands) for each in (graph, other))
     if [node.op for node in order] != [node.op for node in twins]:
         raise InputError("cannot export a model whose operations change with the batch size.")
-    writer = Writer(INPUT, _BATCH_SIZES[0])
-    writer.batch_axes[batches[0]] = (0,)
+    writer = Writer(next(iter(inputs)), _BATCH_SIZES[0])
+    writer.batch_axes |= dict.fromkeys(batches[0].values(), (0,))
     for node, twin in zip(order, twins, strict=True):
         writer.label = node.origin or name
         writer.batch_axes[node] = _batch_axes(node, twin)
@@ -49,8 +55,8 @@ def to_onnx(
         shape = [sizes.get(n) if axis in writer.batch_axes[node] else n for axis, n in enumerate(node.shape)]
         return helper.make_tensor_value_info(label, element_type(node.dtype), shape)
 
-    outputs = [declare(*output) for output in graph.items()]
-    body = helper.make_graph(writer.nodes, name, [declare(INPUT, batches[0])], outputs, writer.initializers)
+    taken, outputs = ([declare(*each) for each in part.items()] for part in (batches[0], graph))
+    body = helper.make_graph(writer.nodes, name, taken, outputs, writer.initializers)
     # The oldest file version that holds the opset, so that older runtimes load it.
     return helper.make_model_gen_version(
         body, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="cltrain"
@@ -88,7 +94,9 @@ def _convert(writer: Writer, node: Tensor, weights: Mapping[str, Array]) -> Valu
     own = in_order(node.ndim)
     if node.op == "input":
         name = node.attrs["name"]
-        return Value(INPUT if name == INPUT else np.asarray(weights[name], node.dtype), own, node.shape)
+        return Value(
+            np.asarray(weights[name[1:]], node.dtype) if name[0] == _WEIGHT else name, own, node.shape
+        )
     if node.op == "full":
         return Value(np.full((1,) * node.ndim, node.attrs["value"], node.dtype), own, (1,) * node.ndim)
     if _is_named(node):

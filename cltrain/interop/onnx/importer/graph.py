@@ -12,7 +12,6 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from cltrain.engine.graph.dtypes import Array, DType
-from cltrain.errors import InputError
 
 _TYPES: dict[DType, tuple[str, ...]] = {
     "float32": ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16"),
@@ -122,13 +121,6 @@ class ImportedGraph:
     """The file's values of the weights, as they are held, by `Weight.name`."""
     is_own: bool = False
     """Whether cltrain exported it, with its transforms inside."""
-
-    def only_input(self) -> str:
-        """The name of the input, for callers that can feed only one."""
-        if len(self.inputs) != 1:
-            found = f"{len(self.inputs)}: {', '.join(map(str, self.inputs))}" if self.inputs else "none"
-            raise InputError(f"expected '{self.outputs[0]}' to follow from one input, found {found}.")
-        return next(iter(self.inputs))
 
     @property
     def fixed_batch(self) -> int | None:

@@ -1,0 +1,84 @@
+"""Columns of categories."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from cltrain.data.features.base import Feature, export_one_hot, one_hot
+from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.building.tree import Input
+from cltrain.spec.options import Fitted
+
+if TYPE_CHECKING:
+    from cltrain.interop.onnx.exporter.writer import Writer
+
+MOST_ONE_HOT = 16
+UNSEEN_EXAMPLE = "Unseen-ñ 7"
+
+
+class Category(Feature):
+    """One of a set of values. Up to 16 are one-hot, and each of a larger set gets a learned vector."""
+
+    known_as = ("categorical", "string", "factor")
+
+    values: Fitted[tuple[str, ...]] = ()
+    """Their ids count from 1, and 0 is any other value."""
+    embedded: Fitted[bool] = False
+
+    def fit(self, values: Array) -> Self:
+        counts = Counter(values.tolist())
+        embedded = len(counts) > MOST_ONE_HOT
+        # Values that occur once share the vector of unseen ones, which so gets trained.
+        kept = sorted(value for value, count in counts.items() if count > 1 or not embedded)
+        return self.model_copy(update={"values": tuple(kept), "embedded": embedded})
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        """Also for other cases of each value, since a spreadsheet saves true as TRUE."""
+        ids = {value: number for number, value in enumerate(self.values, 1)}
+        return {form: number for value, number in ids.items() for form in letter_cases(value.lower())} | ids
+
+    def encode(self, values: Array) -> Array:
+        ids = np.array([self.ids.get(value, 0) for value in values], np.int32)
+        return ids if self.embedded else one_hot(ids - 1, len(self.values))
+
+    def as_input(self) -> Input:
+        return Input((), "int32", categories=len(self.values) + 1) if self.embedded else Input(self.shape)
+
+    def summary(self) -> str:
+        shown = [value[:20] or "empty" for value in self.values[:4]] + ["..."] * (len(self.values) > 4)
+        examples = f" ({', '.join(shown)})" if shown else ""
+        what = "values that recur, embedded" if self.embedded else "values"
+        return f"category, {len(self.values):,} {what}{examples}"
+
+    @property
+    def onnx_type(self) -> str:
+        return "string"
+
+    def export(self, writer: Writer, values: str) -> str:
+        ids = export_lookup(writer, values, self.ids, 0)
+        if self.embedded:
+            return writer.cast(ids, "int32")
+        return export_one_hot(writer, writer.op("Unsqueeze", ids, writer.integers([1])), 1, len(self.values))
+
+    def examples(self, rows: int, generator: np.random.Generator) -> Array:
+        return np.array(["", UNSEEN_EXAMPLE, *draw(self.ids, rows - 2, generator)], object)
+
+
+def letter_cases(word: str) -> tuple[str, ...]:
+    return word, word.capitalize(), word.upper()
+
+
+def draw(choices: Iterable[str], count: int, generator: np.random.Generator) -> list[str]:
+    return np.resize(generator.permutation(np.array([*choices] or [""], object)), count).tolist()
+
+
+def export_lookup(writer: Writer, x: str, ids: Mapping[str, int], default: int) -> str:
+    ids = ids or {"": default}  # The operator needs a key.
+    options = {"keys_strings": list(ids), "values_int64s": list(ids.values()), "default_int64": default}
+    return writer.op("LabelEncoder", x, domain="ai.onnx.ml", **options)

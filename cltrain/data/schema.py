@@ -1,0 +1,157 @@
+"""What a model knows of its data: a feature for each column or array, and a target for each output."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cltrain.data.description import DataDescription, InputDescription, Record, Target
+from cltrain.data.features import Feature
+from cltrain.data.samples import Arrays
+from cltrain.data.tables.dates import Order
+from cltrain.data.tables.numbers import Mark
+from cltrain.data.transforms import Transform, apply_transforms
+from cltrain.engine import Tensor
+from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.building.tree import COLUMNS, Input
+
+INPUT = "input"
+"""The name of the only input of a source that is no table."""
+
+
+class Dialect(Record):
+    """How the training table was written, for new files that leave doubt."""
+
+    names: tuple[str, ...]
+    has_header: bool
+    delimiter: str
+    decimal: Mark | None
+    date_order: Order | None
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Checkpoints store it, so that a model predicts without its data."""
+
+    features: Mapping[str, Feature]
+    """By column, in the file's order."""
+    targets: Mapping[str, Target]
+    """By output."""
+    transforms: Mapping[str, tuple[Transform, ...]] = field(default_factory=dict)
+    """By input."""
+    dialect: Dialect | None = None
+    """Only a table has one."""
+
+    @cached_property
+    def columns_of(self) -> dict[str, list[str]]:
+        """By input, the columns whose encoded values it holds."""
+        joined = [name for name, each in self.features.items() if each.joins_columns]
+        embedded = {
+            f"{COLUMNS}/{name}": [name] for name in joined if self.features[name].as_input().categories
+        }
+        dense = [name for name in joined if f"{COLUMNS}/{name}" not in embedded]
+        own = {name: [name] for name in self.features if name not in joined}
+        return ({COLUMNS: dense} if dense else {}) | embedded | own
+
+    @cached_property
+    def inputs(self) -> dict[str, Input]:
+        """The arrays of a sample, before any transform."""
+        inputs = {name: self.features[first].as_input() for name, (first, *_) in self.columns_of.items()}
+        if self.is_joined(COLUMNS):
+            inputs[COLUMNS] = Input(
+                (sum(math.prod(self.features[x].shape) for x in self.columns_of[COLUMNS]),)
+            )
+        return inputs
+
+    def is_joined(self, name: str) -> bool:
+        """Whether this input holds columns side by side."""
+        return (
+            name == COLUMNS
+            and name in self.columns_of
+            and self.features[self.columns_of[name][0]].joins_columns
+        )
+
+    def encode(self, values: Arrays, whole: bool = False) -> dict[str, Array]:
+        """From raw values by column to a sample's arrays. Those of a `whole` data set may lie on the disk."""
+        return self.join(
+            {
+                name: (feature.encode_dataset if whole else feature.encode)(values[name])
+                for name, feature in self.features.items()
+            }
+        )
+
+    def join(self, encoded: Arrays) -> dict[str, Array]:
+        arrays = {}
+        for name, columns in self.columns_of.items():
+            about, first = self.inputs[name], encoded[columns[0]]
+            if self.is_joined(name):
+                parts = [np.reshape(encoded[column], (len(first), -1)) for column in columns]
+                arrays[name] = np.concatenate(parts, 1, dtype=np.float32, casting="unsafe")
+            elif first.dtype == about.dtype and first.shape[1:] == about.shape:
+                arrays[name] = first
+            else:
+                arrays[name] = np.asarray(first, about.dtype).reshape(len(first), *about.shape)
+        return arrays
+
+    def transformed(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """What the network takes: ids as they are, and all else as floats."""
+        return {
+            name: raw[name]
+            if about.dtype == "int32"
+            else apply_transforms(self.transforms.get(name, ()), raw[name])
+            for name, about in self.inputs.items()
+        }
+
+    def describe(self, name: str | None = None) -> DataDescription:
+        """One input, by default the first, with the first target."""
+        name = name or next(iter(self.inputs))
+        about = self.features[self.columns_of[name][0]].describe()
+        if self.is_joined(name):
+            about = InputDescription(input_shape=self.inputs[name].shape)
+        return DataDescription.of(about, next(iter(self.targets.values())))
+
+    @property
+    def images(self) -> list[str]:
+        return [name for name in self.inputs if self.describe(name).input_kind == "image"]
+
+    @property
+    def transformable(self) -> list[str]:
+        """The inputs that `data.transforms` is for: the images, or if there are none, all but ids."""
+        return self.images or [name for name, each in self.inputs.items() if each.dtype != "int32"]
+
+    def summary(self) -> list[str]:
+        """A line for each column."""
+        width = min(max(map(len, self.features)), 30)
+        return [f"  {name:{width}}  {feature.summary()}" for name, feature in self.features.items()]
+
+    def to_texts(self) -> dict[str, str]:
+        """A checkpoint's `data` and `transforms`."""
+        data = {
+            "features": {name: each.to_stored() for name, each in self.features.items()},
+            "targets": {name: each.model_dump(mode="json") for name, each in self.targets.items()},
+            "dialect": self.dialect and self.dialect.model_dump(mode="json"),
+        }
+        transforms = {name: [step.to_config() for step in each] for name, each in self.transforms.items()}
+        return {"data": json.dumps(data, ensure_ascii=False), "transforms": json.dumps(transforms)}
+
+    @classmethod
+    def from_stored(cls, data: Any, transforms: Any) -> Schema:
+        """From those texts, parsed. Raises a ValueError if they are not what `to_texts` gives."""
+        try:
+            schema = cls(
+                {name: Feature.from_stored(each) for name, each in data["features"].items()},
+                {name: Target.model_validate(each).checked() for name, each in data["targets"].items()},
+                {name: tuple(map(Transform.parse, each)) for name, each in transforms.items()},
+                data["dialect"] and Dialect.model_validate(data["dialect"]),
+            )
+        except (LookupError, AttributeError, TypeError) as error:
+            raise ValueError(f"the description of its data is damaged ({error!r}).") from error
+        if not schema.features or not schema.targets:
+            raise ValueError("the description of its data lacks the inputs or the targets.")
+        return schema

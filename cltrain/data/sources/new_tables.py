@@ -1,0 +1,157 @@
+"""Tables that a trained model is given, matched to its columns by name."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cltrain.data.features import Category, Feature, Text
+from cltrain.data.samples import Arrays
+from cltrain.data.schema import Schema
+from cltrain.data.tables.cells import Cells, fold_name
+from cltrain.data.tables.delimited import file_encoding
+from cltrain.data.tables.layout import TableLayout
+from cltrain.data.tables.numbers import number_text
+from cltrain.data.tables.reader import table_chunks
+from cltrain.data.tables.values import ValueReader
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+
+_log = logging.getLogger(__name__)
+_MOST_VALUES = 1 << 22
+
+
+def read_columns(cells: Cells, features: Mapping[str, Feature], reader: ValueReader) -> dict[str, Array]:
+    """Each column's raw values, as its feature takes them."""
+    values = {name: reader.read(cells, cells.name_of(name), str(x.cell_type)) for name, x in features.items()}
+    folder = cells.path.parent.absolute()
+    for name in (name for name, feature in features.items() if feature.cell_type == "path"):
+        paths = (cell and os.path.normpath(folder / cell.replace("\\", "/")) for cell in values[name])
+        values[name] = np.array(list(paths), object)
+    return values
+
+
+class NewTable:
+    """One file, or one call of `predict`."""
+
+    def __init__(self, schema: Schema, layout: TableLayout, declared: frozenset[str] = frozenset()):
+        assert schema.dialect is not None
+        self._schema, self._dialect, self._layout = schema, schema.dialect, layout
+        self._targets = [name for target in schema.targets.values() for name in target.table_columns]
+        name, feature = next(iter(schema.features.items()))
+        self._only_text = name if isinstance(feature, Text) and len(schema.features) == 1 else None
+        self.reader = ValueReader(layout.decimal, layout.date_order, binding=False, declared=declared)
+        self._warned: set[str] = set()
+
+    def chunks(self, path: Path, labelled: bool = False) -> Iterator[Cells]:
+        dialect, needed = self._dialect, [*self._schema.features, *(self._targets if labelled else ())]
+        if path.is_dir():
+            raise InputError(f"{path}: expected a table, found a folder. Name the files in it.")
+        if not labelled and (lines := self._as_lines(path)):
+            chunks = (replace(each, names=(needed[0],)) for each in table_chunks(path, lines))
+        else:
+            has_header = None if dialect.has_header or self._starts_with_names(path) else False
+            layout = self._layout.model_copy(update={"header": has_header})
+            chunks = (self._named(each, needed) for each in table_chunks(path, layout, needed, lenient=True))
+        for cells in chunks:
+            self.require(cells, needed)
+            if cells.delimiter == dialect.delimiter:
+                self.reader.decimal = dialect.decimal
+            self.reader.date_order = dialect.date_order
+            yield cells
+
+    def require(self, cells: Cells, needed: Sequence[str]) -> None:
+        if missing := [name for name in needed if cells.find(name) is None]:
+            raise InputError(
+                f"{cells.path}: the model needs the column{'s' * (len(missing) > 1)} "
+                f"{', '.join(repr(name) for name in missing)}. Found: {', '.join(cells.names[:50])[:500]}."
+            )
+
+    def values(self, cells: Cells) -> dict[str, Array]:
+        values = read_columns(cells, self._schema.features, self.reader)
+        for name, feature in self._schema.features.items():
+            if isinstance(feature, Category) and not feature.embedded and name not in self._warned:
+                self._warn_of_unseen(cells, name, feature, values[name])
+        return values
+
+    def encode(self, cells: Cells) -> Iterator[tuple[slice, Arrays]]:
+        """The rows' inputs, in parts of bounded size."""
+        values = self.values(cells)
+        step = max(1, _MOST_VALUES // sum(math.prod(each.shape) for each in self._schema.inputs.values()))
+        for rows in (slice(start, start + step) for start in range(0, len(cells), step)):
+            yield rows, self._schema.encode({name: each[rows] for name, each in values.items()})
+
+    def cells_of(self, values: Any) -> Cells:
+        """From Python: columns by name, as a dict or a data frame; for a text model also a list of texts."""
+        if self._only_text and isinstance(values, list | tuple):
+            values = {self._only_text: values}
+        if not hasattr(values, "keys"):
+            names = ", ".join(self._schema.features)
+            raise InputError(f"predict: expected a table's Path, or a dict of the columns {names}.")
+        listed = {str(name): values[name] for name in list(values.keys())}
+        columns = {name: [*map(_as_cell, [x] if np.ndim(x) == 0 else x)] for name, x in listed.items()}
+        if len(lengths := set(map(len, columns.values()))) != 1 or 0 in lengths:
+            raise InputError(f"predict: expected columns of one length above 0, found {sorted(lengths)}.")
+        cells = Cells.of(Path("predict"), columns)
+        self.require(cells, list(self._schema.features))
+        return cells
+
+    def _warn_of_unseen(self, cells: Cells, name: str, feature: Category, values: Array) -> None:
+        unseen = (row for row, value in enumerate(values) if value and value not in feature.ids)
+        if (row := next(unseen, None)) is not None:
+            self._warned.add(name)
+            _log.warning(
+                "%s: no training row has '%s' in the column '%s'. Such values match no known one.",
+                *(cells.place(row), values[row][:40], name),
+            )
+
+    def _named(self, cells: Cells, needed: Sequence[str]) -> Cells:
+        """Without a header, the columns are the training file's, with or without the unneeded ones."""
+        dialect, targets = self._dialect, self._targets
+        if cells.has_header or dialect.has_header:
+            return cells
+        untargeted = [name for name in dialect.names if name not in targets]
+        for names in (dialect.names, untargeted, [name for name in dialect.names if name in needed]):
+            if len(names) == len(cells.names) and set(names) >= set(needed):
+                return replace(cells, names=tuple(names))
+        raise InputError(
+            f"{cells.place(0)}: expected {len(dialect.names)} columns as in the training file, which "
+            f"had no header, found {len(cells.names)}."
+        )
+
+    def _starts_with_names(self, path: Path) -> bool:
+        layout = self._layout.model_copy(update={"header": False})
+        with closing(table_chunks(path, layout, lenient=True)) as chunks:
+            cells = next(chunks)
+        return any(cells.column(name)[0] in self._dialect.names for name in cells.names)
+
+    def _as_lines(self, path: Path) -> TableLayout | None:
+        """The layout of a file that holds one text on each line, commas and all."""
+        column, dialect = self._only_text, self._dialect
+        if column is None or not path.is_file():
+            return None
+        with path.open("rb") as file:
+            if file.read(2) == b"PK":
+                return None
+        encoding = self._layout.encoding and file_encoding(path, self._layout.encoding)
+        layout = TableLayout(delimiter="none", header=False, quotes=False, encoding=encoding)
+        with closing(table_chunks(path, layout)) as chunks:
+            first = next(chunks).column("1")[0]
+        names = {fold_name(cell.strip('" ')) for each in "\t;,|" for cell in first.split(each)}
+        if fold_name(first.strip('"')) == fold_name(column):
+            return TableLayout(delimiter="none", header=True, encoding=encoding)
+        is_table = fold_name(column) in names or "\t" in first
+        is_plain = path.suffix.lower() == ".txt" or (path.suffix.lower() == ".tsv" and not dialect.has_header)
+        return layout if is_plain and not is_table else None
+
+
+def _as_cell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(int(value)) if value.is_integer() else number_text(float(value))
+    return "" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""From targets as files hold them to classes, labels or numbers."""

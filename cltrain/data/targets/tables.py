@@ -1,0 +1,255 @@
+"""A table's target columns as classes, labels or numbers."""
+
+import functools
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cltrain.data.description import Reading, Target
+from cltrain.data.samples import Arrays
+from cltrain.data.tables import numbers
+from cltrain.data.tables.cells import Cells, alike_spellings
+from cltrain.data.tables.values import ValueReader, are_gaps, infer_type
+from cltrain.data.targets.arrays import FEW_CLASSES, UnfitTargets
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+from cltrain.spec.problems import listed
+
+_log = logging.getLogger(__name__)
+_NO_CLASS = ("", "?", "#N/A")
+_SWITCHES = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), 1.0)
+_SWITCHES |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n"), 0.0)
+
+
+class TableTargets(NamedTuple):
+    rows: Array
+    """The rows that have a target."""
+    facts: dict[str, Any]
+    """Fields of a Target."""
+    values: Array
+    """For those rows."""
+
+
+def table_targets(
+    cells: Cells,
+    names: Sequence[str],
+    reader: ValueReader,
+    task: Reading | None = None,
+    types: Mapping[str, str] | None = None,
+    is_alone: bool = True,
+) -> TableTargets:
+    """`types` are those that the user gave. Raises UnfitTargets if the columns cannot serve the task.
+
+    Rows that lack the target are skipped if it `is_alone`, and otherwise left to the other targets.
+    """
+    found = _read_targets(cells, names, reader, task, types)
+    _tell_of_missing(cells, names, found.rows, is_alone)
+    return found
+
+
+def _read_targets(
+    cells: Cells,
+    names: Sequence[str],
+    reader: ValueReader,
+    task: Reading | None,
+    types: Mapping[str, str] | None,
+) -> TableTargets:
+    names, types = [cells.name_of(name) for name in names], types or {}
+    are_switches = all(_switches(cells.column(name)) is not None for name in names)
+    if task == "multi_label" and len(names) == 1 and not are_switches:
+        return _listed_labels(cells, names[0], None)
+    if task == "multi_label" or (task is None and len(names) > 1 and are_switches):
+        return _label_columns(cells, names)
+    if len(names) > 1 and task == "classification":
+        raise UnfitTargets(f"classification takes one target column, found {len(names)}. Use multi_label.")
+    if len(names) > 1 or task == "regression":
+        return _quantities(cells, names, reader)
+    name = names[0]
+    kind = types.get(name) or infer_type(cells, name)
+    if kind == "date" and task is None:
+        raise UnfitTargets(f"the target '{name}' holds dates. Predict a number, such as the days until then.")
+    if kind != "number":
+        if task is None and name not in types and _lists_labels(cells.column(name)):
+            return _listed_labels(cells, name, None)
+        return _classes(cells, name, cells.column(name), None)
+    values = reader.read(cells, name, "number")
+    if task is None and (name in types or not _look_like_classes(values[~np.isnan(values)])):
+        return _quantities(cells, names, reader)
+    return _classes(cells, name, _class_names(cells.column(name), values), values)
+
+
+def share_a_head(cells: Cells, names: Sequence[str], reader: ValueReader) -> bool:
+    """Whether the columns are of one kind: all quantities, or all labels that are there or not."""
+    if len(names) == 1 or all(_switches(cells.column(name)) is not None for name in names):
+        return True
+    return all(
+        _read_targets(cells, [name], reader, None, None).facts["task"] == "regression" for name in names
+    )
+
+
+def known_targets(
+    cells: Cells, names: Sequence[str], reader: ValueReader, description: Target, is_alone: bool = True
+) -> tuple[Array, Array]:
+    """The rows of new data that have a target, and those targets in a trained model's numbering."""
+    if description.task == "regression":
+        found = _quantities(cells, names, reader)
+    elif description.task == "multi_label" and tuple(names) == description.classes:
+        found = _label_columns(cells, names)
+    elif description.task == "multi_label":
+        found = _listed_labels(cells, names[0], description.classes)
+    else:
+        column = cells.column(names[0])
+        numbering = _numbering(cells, column, description.classes)
+        rows = _with_target(cells, names, np.array([numbering[cell] < 0 for cell in column]))
+        found = TableTargets(rows, {}, np.array([numbering[column[row]] for row in rows], np.int32))
+    _tell_of_missing(cells, names, found.rows, is_alone)
+    return found.rows, found.values
+
+
+def join_targets(found: Mapping[str, tuple[Array, Array]]) -> tuple[Array, Arrays, Arrays]:
+    """From each output's rows and values to the rows that have any target, with `targets` and `present`."""
+    rows = functools.reduce(np.union1d, (own for own, _ in found.values()))
+    targets, present = {}, {}
+    for output, (own, values) in found.items():
+        targets[output] = np.zeros((len(rows), *values.shape[1:]), values.dtype)
+        targets[output][np.searchsorted(rows, own)] = values
+        if len(own) < len(rows):
+            present[output] = np.isin(rows, own).astype(np.float32)
+    return rows, targets, present
+
+
+def _with_target(cells: Cells, names: Sequence[str], lacking: Array) -> Array:
+    if lacking.all():
+        raise InputError(f"{cells.path}: no row has a target: the column {_either(names)} is empty.")
+    return np.flatnonzero(~lacking)
+
+
+def _either(names: Sequence[str]) -> str:
+    return " or ".join(f"'{name}'" for name in names[:5])
+
+
+def _tell_of_missing(cells: Cells, names: Sequence[str], rows: Array, are_skipped: bool) -> None:
+    if len(lines := np.delete(cells.lines, rows)):
+        some = f"{len(lines):,} row{'s' * (len(lines) > 1)} with no value in {_either(names)}"
+        what = f"skipped {some}" if are_skipped else f"only the other targets count in {some}"
+        _log.warning("%s: %s: line %s.", cells.path, what, listed([*map(str, lines)], 8))
+
+
+def _quantities(cells: Cells, names: Sequence[str], reader: ValueReader) -> TableTargets:
+    values = np.stack([reader.read(cells, name, "number") for name in names], axis=1)
+    rows = _with_target(cells, names, np.isnan(values).any(axis=1))
+    facts = {"task": "regression", "columns": tuple(names), "target_shape": (len(names),)}
+    return TableTargets(rows, facts, values[rows].astype(np.float32))
+
+
+def _look_like_classes(values: Array) -> bool:
+    """Whole numbers that recur: a few of them, or all from 0 or 1 up and about equally often."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if (distinct != np.rint(distinct)).any() or (len(distinct) > 2 and 2 * len(distinct) > len(values)):
+        return False
+    counts_up = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
+    return len(distinct) <= FEW_CLASSES or bool(counts_up and counts.max() <= 3 * counts.min())
+
+
+def _class_names(column: list[str], values: Array) -> list[str]:
+    """Whole numbers have one name however they are written; 1.1 and 1.10 stay as typed."""
+    if (values == np.rint(values))[~np.isnan(values)].all():
+        return ["" if np.isnan(value) else str(int(value)) for value in values.tolist()]
+    return ["" if np.isnan(value) else cell for cell, value in zip(column, values, strict=True)]
+
+
+def _classes(cells: Cells, name: str, labels: list[str], values: Array | None) -> TableTargets:
+    rows = _with_target(cells, [name], np.array([label in _NO_CLASS for label in labels]))
+    ranks = dict(zip(labels, labels if values is None else values.tolist(), strict=True))
+    classes = sorted(ranks.keys() - _NO_CLASS, key=lambda label: (ranks[label], label))
+    if len(classes) < 2:
+        raise UnfitTargets(f"every target is {classes[0]}, so there is nothing to learn. Add other rows.")
+    if len(classes) > FEW_CLASSES and len(classes) > 0.9 * len(rows):
+        raise UnfitTargets(
+            f"the target '{name}' has {len(classes):,} different values in {len(rows):,} rows, such as "
+            f"'{classes[0][:40]}', so they are no classes. Choose another column, or write plain numbers."
+        )
+    if alike := alike_spellings(classes):
+        _log.warning("%s: the target '%s' has %s, which count as different classes.", cells.path, name, alike)
+    numbering = {label: number for number, label in enumerate(classes)}
+    encoded = np.array([numbering[labels[row]] for row in rows], np.int32)
+    return TableTargets(rows, {"task": "classification", "classes": tuple(classes)}, encoded)
+
+
+def _numbering(cells: Cells, column: list[str], classes: Sequence[str]) -> dict[str, int]:
+    """For each cell its class's number, or -1 for none."""
+    numbering = dict.fromkeys(_NO_CLASS, -1) | {name: number for number, name in enumerate(classes)}
+    others = [cell for cell in dict.fromkeys(column) if cell not in numbering]
+    are_whole = all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in classes)
+    values = np.fmin(*numbers.readings(others))
+    for cell, value, is_gap in zip(others, values, are_gaps(others), strict=True):
+        same = [name for name in classes if name.casefold() == cell.casefold()]
+        same += [name for name in classes if are_whole and int(name) == value]
+        if len(same) == 1 or (are_whole and is_gap):
+            numbering[cell] = numbering[same[0]] if same else -1
+        else:
+            raise _unknown(cells, column.index(cell), "class", cell, classes)
+    return numbering
+
+
+def _unknown(cells: Cells, row: int, noun: str, name: str, known: Sequence[str]) -> InputError:
+    shown = listed(known, 20)
+    return InputError(
+        f"{cells.place(row)}: the model has no {noun} '{name}'. It knows: {shown}. Correct or remove the row."
+    )
+
+
+def _switches(column: list[str]) -> Array | None:
+    lower = [cell.lower() for cell in column]
+    if not all(cell in _SWITCHES for cell, gap in zip(lower, are_gaps(column), strict=True) if not gap):
+        return None
+    values = np.array([_SWITCHES.get(cell, np.nan) for cell in lower])
+    # Where labels are only ticked, an empty cell is a no.
+    return values if (values == 0).any() else np.where(np.array(column) == "", 0, values)
+
+
+def _label_columns(cells: Cells, names: Sequence[str]) -> TableTargets:
+    columns = []
+    for name in names:
+        column = cells.column(name)
+        if (values := _switches(column)) is None:
+            row = next(row for row, cell in enumerate(column) if _switches([cell]) is None)
+            raise InputError(
+                f"{cells.place(row)}: expected 0 or 1, yes or no, or true or false for the label '{name}', "
+                f"found '{column[row][:40]}'."
+            )
+        columns.append(values)
+    stacked = np.stack(columns, axis=1)
+    rows = _with_target(cells, names, np.isnan(stacked).any(axis=1))
+    return _labels(rows, names, stacked[rows])
+
+
+def _lists_labels(column: list[str]) -> bool:
+    """Whether the cells combine a few labels in many ways, as `cat;dog` does."""
+    distinct = set(column) - {""}
+    labels = {label.strip() for cell in distinct for label in re.split("[;|]", cell)}
+    return len(labels) < len(distinct) and any(re.search("[;|]", cell) for cell in distinct)
+
+
+def _listed_labels(cells: Cells, name: str, known: Sequence[str] | None) -> TableTargets:
+    """An empty cell is a row with none of the labels."""
+    column = cells.column(name)
+    has_commas = any("," in label for label in known or ())
+    separator = "[;|]" if has_commas or re.search("[;|]", "".join(column)) else ","
+    by_row = [{label.strip() for label in re.split(separator, cell)} - {""} for cell in column]
+    labels = known or sorted(set().union(*by_row))
+    numbering = {label: number for number, label in enumerate(labels)}
+    values = np.zeros((len(column), len(labels)), np.float32)
+    for row, present in enumerate(by_row):
+        if unknown := present - numbering.keys():
+            raise _unknown(cells, row, "label", min(unknown), labels)
+        values[row, [numbering[label] for label in present]] = 1
+    return _labels(np.arange(len(column)), labels, values)
+
+
+def _labels(rows: Array, names: Sequence[str], values: Array) -> TableTargets:
+    facts = {"task": "multi_label", "classes": tuple(names), "target_shape": (len(names),)}
+    return TableTargets(rows, facts, values.astype(np.float32))

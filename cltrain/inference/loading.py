@@ -1,0 +1,141 @@
+"""A model file of any kind, opened and ready to run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from cltrain.checkpoint.format import Checkpoint, read_checkpoint
+from cltrain.checkpoint.locate import find_checkpoint
+from cltrain.data.schema import Schema
+from cltrain.data.sources.base import Reader
+from cltrain.engine import Device, open_device
+from cltrain.engine.graph.dtypes import Shape
+from cltrain.errors import InputError
+from cltrain.experiment.config import AmpChoice, Experiment
+from cltrain.experiment.factory import build_pipeline
+from cltrain.experiment.pipeline import Pipeline
+from cltrain.inference.imported.models import rebuilt, with_shape
+from cltrain.inference.imported.netcl_file import open_netcl
+from cltrain.inference.imported.reader import ImportedReader, given_shapes, imported_inputs, shape_for
+from cltrain.inference.predictor import Predictor
+from cltrain.interop.netcl import files as netcl
+
+_BATCH_VALUES, _LARGEST_BATCH = 2**22, 128
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    path: Path
+    checkpoint: Checkpoint
+    pipeline: Pipeline
+    device_choice: str | int = "auto"
+    amp: AmpChoice = "off"
+    """The precision of predictions alone."""
+
+    @property
+    def schema(self) -> Schema:
+        return self.checkpoint.schema
+
+    @property
+    def experiment(self) -> Experiment | None:
+        """None for a model from another program."""
+        return self.checkpoint.config if isinstance(self.checkpoint.config, Experiment) else None
+
+    @property
+    def reader(self) -> Reader:
+        return self.experiment.data.source if self.experiment else ImportedReader(self.path)
+
+    @property
+    def batch_size(self) -> int:
+        if self.experiment:
+            return self.experiment.data.batch_size
+        values = sum(math.prod(each.shape) for each in self.schema.inputs.values())
+        return min(_LARGEST_BATCH, 1 << max(_BATCH_VALUES // values, 1).bit_length() - 1)
+
+    @property
+    def output_shapes(self) -> dict[str, Shape]:
+        """As users get them."""
+        return {name: task.target.file_shape or task.shape for name, task in self.pipeline.tasks.items()}
+
+    @cached_property
+    def device(self) -> Device:
+        """Opened at first use, since exporting needs none."""
+        return open_device(self.device_choice)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.device, self.pipeline, self.checkpoint.weights, self.batch_size, self.amp)
+
+    def holding(self, saved: Checkpoint) -> Self:
+        if saved is self.checkpoint:
+            return self
+        return replace(
+            self, checkpoint=saved, pipeline=build_pipeline(saved.config, saved.schema, saved.assets)
+        )
+
+    def only(self, outputs: Iterable[str]) -> Self:
+        pipeline = self.pipeline.only(outputs)
+        return self if len(pipeline.tasks) == len(self.pipeline.tasks) else replace(self, pipeline=pipeline)
+
+    def sized_for(self, given: Any) -> Self:
+        """Where an imported model's sizes are free, one with those of the arrays in a file or from Python."""
+        inputs = imported_inputs(self.schema)
+        if not any(each.free_axes for each in inputs.values()):
+            return self
+        shapes = given_shapes(given, self.schema)
+        sized = {name: with_shape(x, shape_for(x, shapes.get(name, ()))) for name, x in inputs.items()}
+        return self if sized == inputs else self.holding(rebuilt(self.path, self.checkpoint, sized))
+
+
+def load_model(
+    model: str | PathLike[str] | None = None, device: str | int = "auto", amp: AmpChoice = "off"
+) -> LoadedModel:
+    """`model` is a run folder or a model file; by default the newest run."""
+    path = find_checkpoint(None if model is None else Path(model))
+    saved = _open(path)
+    pipeline = build_pipeline(saved.config, saved.schema, saved.assets)
+    _check_weights(path, saved, pipeline)
+    return LoadedModel(path, saved, pipeline, device, amp)
+
+
+def _open(path: Path) -> Checkpoint:
+    suffix = path.suffix.lower()
+    if suffix == ".netcl" or netcl.is_model(path):
+        return open_netcl(path)
+    if suffix == ".onnx":
+        from cltrain.inference.imported.onnx_file import open_onnx
+
+        return open_onnx(path)
+    if suffix in (".npz", ".safetensors"):
+        raise InputError(
+            f"{path}: expected a model, but such a file holds arrays or weights alone. "
+            "Give a run folder, or an .h5, .onnx or netcl file."
+        )
+    if suffix in (".pt", ".pth", ".keras", ".pb", ".tflite"):
+        raise InputError(
+            f"{path}: cltrain cannot read this library's own files. Export the model as ONNX there."
+        )
+    return read_checkpoint(path)
+
+
+def _check_weights(path: Path, saved: Checkpoint, pipeline: Pipeline) -> None:
+    expected, found = pipeline.network.weights, saved.weights
+    faults = [f"{name} belongs to no layer" for name in found if name not in expected]
+    for name, weight in expected.items():
+        array = found.get(name)
+        if array is None:
+            faults.append(f"{name} is missing")
+        elif array.shape != weight.shape or array.dtype.kind != "f":
+            faults.append(f"{name} should be float32 {weight.shape}, found {array.dtype} {array.shape}")
+        elif not np.isfinite(array).all():
+            faults.append(f"{name} holds values that are not finite")
+    if faults:
+        raise InputError(f"{path}: its weights do not fit its config: {'; '.join(faults)}.")

@@ -1,0 +1,83 @@
+"""A model's outputs for raw samples."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from cltrain.data.feeding.epochs import bucket_of
+from cltrain.data.samples import Arrays
+from cltrain.engine import Device, Program, Tensor, jit
+from cltrain.engine.backend import Amp
+from cltrain.engine.compiler.precision import only_rounded
+from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.tracing import Step, with_precision
+from cltrain.errors import RunError
+from cltrain.experiment.config import AmpChoice
+from cltrain.experiment.pipeline import WEIGHTS, Pipeline
+
+
+class Predictor:
+    """By default it runs in float32, as exported models do."""
+
+    def __init__(
+        self,
+        device: Device,
+        pipeline: Pipeline,
+        weights: Mapping[str, Array],
+        largest_batch: int,
+        amp: AmpChoice = "off",
+    ):
+        self.amp: Amp = device.fastest_amp() if amp == "auto" else amp
+        self.state = device.state()
+        self._pipeline, self._weights, self._largest_batch = pipeline, weights, largest_batch
+        self._programs: dict[tuple[int, int], Program] = {}  # By bucket and batch size.
+
+    def __call__(self, inputs: Arrays) -> dict[str, Array]:
+        """Each text runs in the shortest bucket that holds it, whatever it comes with."""
+        places, tasks = bucket_of(inputs, self._pipeline.buckets), self._pipeline.tasks
+        outputs = {name: np.empty((len(places), *task.shape), np.float32) for name, task in tasks.items()}
+        for bucket in np.unique(places).tolist():
+            rows = np.flatnonzero(places == bucket)
+            # Powers of two, so that calls of many lengths share a few programs.
+            size = min(self._largest_batch, 1 << (len(rows) - 1).bit_length())
+            size = min((n for each, n in self._programs if each == bucket and n >= size), default=size)
+            for taken in np.split(rows, range(size, len(rows), size)):
+                self.loaded_with(
+                    {name: each[np.resize(taken, size)] for name, each in inputs.items()}, bucket
+                )()
+                for name, whole in outputs.items():
+                    whole[taken] = self.state[f"prediction/{bucket}/{size}/outputs/{name}"][: len(taken)]
+        if self.amp == "fp16" and not all(np.isfinite(each).all() for each in outputs.values()):
+            raise RunError("the outputs are not finite in fp16, whose range ends at 65,504. Use --amp bf16.")
+        return outputs
+
+    def loaded_with(self, batch: Arrays, bucket: int = -1) -> Program:
+        """Puts a batch on the device, and gives the program that computes its outputs there."""
+        pipeline, size = self._pipeline, len(next(iter(batch.values())))
+        prefix, lengths = f"prediction/{bucket}/{size}/", pipeline.buckets[bucket]
+        for name, values in batch.items():
+            values = values[:, : lengths[name]] if name in lengths else values
+            self.state[f"{prefix}inputs/{name}"] = np.asarray(values, pipeline.network.inputs[name].dtype)
+
+        def forward(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            weights = {name: x.astype("float32") for name, x in pipeline.weights_in(tensors).items()}
+            raw = {name: tensors[f"{prefix}inputs/{name}"] for name in batch}
+            return {f"{prefix}outputs/{name}": x for name, x in pipeline.predict(weights, raw).items()}
+
+        if not self._programs:
+            self._put_weights(forward)
+        if (bucket, size) not in self._programs:
+            self._programs[bucket, size] = jit(forward, self.state, self.amp)
+        return self._programs[bucket, size]
+
+    def _put_weights(self, forward: Step) -> None:
+        """Those that every call would round are rounded once, which halves their memory."""
+        weights = {WEIGHTS + name: np.asarray(x, np.float32) for name, x in self._weights.items()}
+        tensors = {**self.state.tensors, **{name: placeholder(name, x.shape) for name, x in weights.items()}}
+        halves = {} if self.amp == "off" else only_rounded(with_precision(forward(tensors), self.amp))
+        for name, array in weights.items():
+            if name in halves:
+                self.state.put_rounded(name, array, halves[name])
+            else:
+                self.state[name] = array

@@ -1,0 +1,189 @@
+"""One pass through a tree of layers, which builds its graph."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from cltrain.engine import Tensor, uniform, where
+from cltrain.engine.graph.dtypes import Shape
+from cltrain.engine.graph.random import Key
+from cltrain.engine.graph.tensor import origin, placeholder
+from cltrain.engine.graph.traversal import topological
+from cltrain.errors import ShapeError
+from cltrain.nn.building.tree import Assets, Input, LayerRow, Node, Weight
+from cltrain.nn.constants import LITERALS, Constants
+from cltrain.nn.initializers import Draw, Initializer
+from cltrain.nn.layer import Layer, Scope
+from cltrain.spec.problems import Problem
+
+RunBranch = Callable[[Node, str, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Mode:
+    """What sets a training step apart from inference, which is the default."""
+
+    training: bool = False
+    keys: Sequence[Key] = ()
+    """With the batch's `first_sample`, these decide all random numbers: the seed and the step, say."""
+    first_sample: Key = 0
+    epoch: int | None = None
+    """Counted from 1, it decides which layers are still frozen. By default only those that stay so are."""
+    constants: Constants = LITERALS
+
+
+INFERENCE = Mode()
+
+
+class Lookup(NamedTuple):
+    """Values from the data that a layer uses as indices."""
+
+    ids: Tensor
+    limit: int
+    node: Node
+    is_safe: bool
+    """Whether they are tokens that cannot pass the limit."""
+
+
+def key_of(name: str) -> int:
+    """Randomness is keyed by name, so that adding a layer leaves the others' numbers as they were."""
+    return zlib.crc32(name.encode())
+
+
+def input_key(name: str) -> str:
+    return f"input:{name}"
+
+
+@dataclass
+class Trace:
+    assets: Assets = field(default_factory=Assets)
+    masks_windows: bool = True
+    given: Mapping[str, Tensor] | None = None
+    """The weights by name. Without them, placeholders stand in."""
+    mode: Mode = INFERENCE
+    values: dict[str, Tensor] = field(default_factory=dict)
+    vocabularies: dict[Tensor, int] = field(default_factory=dict)
+    masks: dict[Tensor, Tensor] = field(default_factory=dict)
+    lookups: list[Lookup] = field(default_factory=list)
+    weights: dict[str, Weight] = field(default_factory=dict)
+    updates: dict[str, Tensor] = field(default_factory=dict)
+    layers: list[tuple[LayerRow, Tensor]] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    needs_full_length: bool = False
+
+    def start(self, inputs: Mapping[str, Input], tensors: Mapping[str, Tensor]) -> None:
+        for name, about in inputs.items():
+            self.values[input_key(name)] = tensors[name]
+            if about.vocabulary:
+                self.vocabularies[tensors[name]] = about.vocabulary
+
+    def run(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self.values[node.name] = self.apply(node, self.values[node.source], self._run_branch)
+
+    def apply(self, node: Node, x: Tensor, run_branch: RunBranch) -> Tensor:
+        mask, scope = self.masks.get(x), LayerScope(self, node, run_branch)
+        with origin(f"{node.path.split(' ')[0]} {node.name if node.is_nested else node.layer.type_name}"):
+            zeroed = where(mask[..., None], x, 0) if node.zeroes_padding and mask is not None else x
+            y = node.layer.build(scope, zeroed)
+        if y not in self.masks:
+            if mask is not None and node.layer.keeps_mask:
+                scope.with_mask(y, mask)
+            elif mask is not None and not scope.read_mask:
+                self.needs_full_length, node.zeroes_padding = True, self.masks_windows
+            self.needs_full_length |= x in self.vocabularies
+        row = LayerRow(node.name, node.layer.type_name, y.shape[1:], scope.size, node.path, node.place)
+        self.layers.append((row, y))
+        return y
+
+    def _run_branch(self, node: Node, option: str, x: Tensor) -> Tensor:
+        branch = node.branches[option]
+        self.values[branch.start] = x
+        self.run(branch.nodes)
+        return self.values[branch.result]
+
+
+class LayerScope(Scope):
+    def __init__(self, trace: Trace, node: Node, run_branch: RunBranch):
+        self._trace, self._node, self._run_branch, mode = trace, node, run_branch, trace.mode
+        self.training, self.constant, self.masks_windows = mode.training, mode.constants, trace.masks_windows
+        self.frozen = node.from_epoch == math.inf if mode.epoch is None else node.from_epoch > mode.epoch
+        self.full_shape = node.input_shape
+        self.size = self._draws = 0
+        self.read_mask = False
+
+    def weight(self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True) -> Tensor:
+        trace, node, key = self._trace, self._node, f"{self._node.owner}/{name}"
+        if node.owner == node.name:
+            draw = Initializer.parse(initializer) if isinstance(initializer, str) else initializer
+            trains = trainable and node.from_epoch < math.inf
+            trace.weights[key] = Weight(node.name, shape, draw, trains, int(node.from_epoch) if trains else 1)
+            self.size += math.prod(shape)
+        elif key not in trace.weights or trace.weights[key].shape != shape:
+            found = f"one of {trace.weights[key].shape}" if key in trace.weights else "none"
+            raise ShapeError(f"it needs a weight '{name}' of the shape {shape}, but {node.owner} has {found}")
+        if trace.given is None:
+            return placeholder(key, shape)
+        if key not in trace.given or trace.given[key].shape != shape:
+            found = str(trace.given[key].shape) if key in trace.given else "none"
+            raise ShapeError(f"expected a weight '{key}' of shape {shape}, found {found}")
+        # Each use of a shared layer moves its statistics on from where the last one left them.
+        return trace.updates.get(key, trace.given[key])
+
+    def update(self, name: str, value: Tensor) -> None:
+        self._trace.updates[f"{self._node.owner}/{name}"] = value
+
+    def asset(self, name: str, read: Callable[[], bytes]) -> bytes:
+        return self._trace.assets.get(f"{self._node.owner}/{name}", read)
+
+    def uniform(self, shape: Shape) -> Tensor:
+        self._draws += 1
+        mode = self._trace.mode
+        return uniform(shape, [key_of(f"{self._node.name}/{self._draws}"), *mode.keys], mode.first_sample)
+
+    def output(self, name: str) -> Tensor:
+        return self._trace.values[self._node.reads[name]]
+
+    def publish(self, name: str, x: Tensor) -> None:
+        self._trace.values[f"{self._node.name}.{name}"] = x
+
+    def vocabulary(self, x: Tensor) -> int | None:
+        known = self._trace.vocabularies
+        return max((known[each] for each in topological([x]) if each in known), default=None)
+
+    def fix_length(self) -> None:
+        self._trace.needs_full_length = True
+
+    def mask(self, x: Tensor) -> Tensor | None:
+        self.read_mask = True
+        return self._trace.masks.get(x)
+
+    def with_mask(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is not None:
+            self._trace.masks[x] = mask.broadcast_to(x.shape[:-1])
+        return x
+
+    def indices(self, x: Tensor, limit: int) -> Tensor:
+        sources = {each.attrs["name"] for each in topological([x]) if each.op == "input"}
+        if not sources.isdisjoint(self._trace.weights):
+            raise ShapeError("expected ids from the data, found values that depend on weights")
+        self._trace.lookups.append(
+            Lookup(x, limit, self._node, self._trace.vocabularies.get(x, math.inf) <= limit)
+        )
+        return x.astype("int32")
+
+    def run(self, option: str, x: Tensor) -> Tensor:
+        return self._run_branch(self._node, option, x)
+
+    def apply(self, layer: Layer, x: Tensor, name: str) -> Tensor:
+        node = self._node
+        path, owner = f"{node.name}.{name}", f"{node.owner}.{name}"
+        part = replace(node, name=path, owner=owner, layer=layer, is_nested=True, input_shape=None)
+        return self._trace.apply(part, x, self._run_branch)
+
+    def warn(self, message: str) -> None:
+        self._trace.warnings.append(Problem(message, self._node.place, self._node.path))

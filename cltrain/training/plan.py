@@ -1,0 +1,134 @@
+"""All that is settled before a device is chosen: the data, the model, the batches and the first weights."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from cltrain.checkpoint.format import Checkpoint
+from cltrain.data.feeding.epochs import Epochs, bucketed, sampled_epochs, shuffled_epochs
+from cltrain.data.targets.arrays import strata
+from cltrain.engine.graph.dtypes import Array
+from cltrain.experiment.config import Experiment
+from cltrain.experiment.dataset import Dataset, FitTransforms, load_dataset, measured_transforms
+from cltrain.experiment.factory import build_pipeline, with_defaults_written_out
+from cltrain.experiment.pipeline import Pipeline
+from cltrain.experiment.train_section import Monitor
+from cltrain.interop.huggingface.backbone import read_weights
+from cltrain.nn.building.backbone import Backbone
+from cltrain.nn.building.outline import Outline
+from cltrain.nn.building.tree import Assets
+from cltrain.spec.problems import Place
+from cltrain.spec.reader import read_text
+from cltrain.training.init_from import carried_weights, read_origin
+from cltrain.training.pretrained import as_it_learned, transforms_of_origin, transforms_of_pretraining
+from cltrain.training.review import review_training
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    """With its defaults written out."""
+    dataset: Dataset
+    pipeline: Pipeline
+    monitor: Monitor
+    carried: Mapping[str, Array]
+    """The weights that come from an earlier model."""
+
+    @cached_property
+    def _batches(self) -> Epochs:
+        data, seed, train = self.experiment.data, self.experiment.seed, self.dataset.splits["train"]
+        if data.sampler is None:
+            return shuffled_epochs(len(train), data.batch_size, seed, data.shuffle)
+        return sampled_epochs(data.sampler, strata(self.dataset.schema.targets, train), data.batch_size, seed)
+
+    @property
+    def accumulate(self) -> int:
+        return min(self.experiment.train.accumulate, self._batches.batches)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self._batches.batches // self.accumulate
+
+    @property
+    def total_steps(self) -> int:
+        steps = self.experiment.train.epochs * self.steps_per_epoch
+        return min(steps, self.experiment.train.max_steps or steps)
+
+    @property
+    def samples_per_step(self) -> int:
+        """Of all ranks together."""
+        return self._batches.batch_size * self.accumulate
+
+    @cached_property
+    def epochs(self) -> Epochs:
+        data, inputs = self.experiment.data, self.dataset.splits["train"].inputs
+        whole_steps = replace(self._batches, batches=self.steps_per_epoch * self.accumulate)
+        regroup = data.shuffle and data.sampler is None
+        return bucketed(whole_steps, inputs, self.pipeline.buckets, self.experiment.seed, regroup)
+
+    def with_batch_size(self, size: int) -> Self:
+        data = self.experiment.data.model_copy(update={"batch_size": size})
+        return replace(self, experiment=self.experiment.model_copy(update={"data": data}))
+
+    def unread_backbones(self) -> Iterator[Backbone]:
+        """Those whose weights must come from their files."""
+        network = self.pipeline.network
+        lacking = [name for name in network.weights if name not in self.carried]
+        return (each for each in network.backbones if any(name.startswith(each.prefix) for name in lacking))
+
+    def first_weights(self) -> dict[str, Array]:
+        network, pretrained = self.pipeline.network, dict[str, Array]()
+        for backbone in self.unread_backbones():
+            pretrained |= read_weights(backbone, network.shapes)
+        return network.initial_weights(self.experiment.seed, pretrained | dict(self.carried))
+
+
+def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download: bool = True) -> Plan:
+    """Makes every check that needs no device. A `resumed` run has zeros for weights until it is restored.
+
+    Without `download`, weights that are not here are taken to have their block's normalisation.
+    """
+    if resumed and isinstance(resumed.config, Experiment):
+        experiment = experiment.with_stock_of(resumed.config).completed_by(resumed.config)
+    earlier = resumed or (read_origin(experiment.train) if experiment.train.init_from else None)
+    transforms = _choose_transforms(experiment, earlier, download)
+    dataset = load_dataset(experiment, transforms, earlier.schema if earlier else None)
+    pipeline = build_pipeline(
+        experiment, dataset.schema, Assets(resumed.assets.contents) if resumed else None
+    )
+    for name, split in dataset.splits.items():
+        pipeline.check_ids(split.inputs, f"the {name} split")
+    for warning in review_training(experiment, dataset, pipeline):
+        _log.warning("%s", warning)
+
+    carried = {}
+    if resumed:
+        carried = {name: np.broadcast_to(0.0, shape) for name, shape in pipeline.network.shapes.items()}
+    elif earlier:
+        carried = carried_weights(experiment.train, earlier, pipeline)
+    monitor = experiment.train.watched(pipeline.objective.directions, "validation" in dataset.splits)
+    experiment = with_defaults_written_out(
+        experiment, pipeline, monitor.name, transforms != measured_transforms
+    )
+    # A checkpoint whose config is past a limit could never be loaded.
+    read_text(experiment.to_yaml(), Place("the config, with its defaults written out"), [])
+    return Plan(experiment, dataset, pipeline, monitor, carried)
+
+
+def _choose_transforms(experiment: Experiment, earlier: Checkpoint | None, download: bool) -> FitTransforms:
+    """Earlier weights need their inputs as they learned them."""
+    if backbones := Outline(experiment.model, experiment.blocks).backbones:
+        return partial(
+            transforms_of_pretraining, [as_it_learned(each, earlier, download) for each in backbones]
+        )
+    return (
+        partial(transforms_of_origin, earlier)
+        if earlier and experiment.train.init_from
+        else measured_transforms
+    )

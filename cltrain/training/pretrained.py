@@ -1,0 +1,171 @@
+"""Transforms that give earlier weights their inputs as they learned them."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from cltrain.checkpoint.format import Checkpoint
+from cltrain.data.description import DataDescription
+from cltrain.data.features.imported import Imported, Scaling
+from cltrain.data.rows import value_range
+from cltrain.data.transforms import Normalize, ToFloat, Transform, fit_transforms, transformed
+from cltrain.engine.graph.dtypes import Array
+from cltrain.experiment.data_section import DataSection
+from cltrain.experiment.dataset import measured_transforms
+from cltrain.interop.huggingface.backbone import as_published, is_local
+from cltrain.nn.building.backbone import Backbone
+from cltrain.spec.problems import ConfigError
+
+_log = logging.getLogger(__name__)
+_OVERSHOOT = 0.25  # Resampling takes pixels a little past black and white.
+_DIMMEST_WHITE = 16  # Of 255.
+_NO_PIXELS = (
+    "they expect pixels from 0 to 1 or to 255, and the inputs go from {:.3g} to {:.3g}. These are read as if "
+    "1 were white. In data.transforms, set 'to_float: {{scale: S}}', or for inputs that are normalised "
+    "already, 'normalize: {{mean: 0, std: 1}}'."
+)
+
+
+def as_it_learned(backbone: Backbone, earlier: Checkpoint | None, download: bool) -> Backbone:
+    """With the normalisation of whichever weights it will get: an earlier model's, or else its file's."""
+    if earlier and any(name.startswith(backbone.prefix) for name in earlier.weights):
+        statistics = _pixel_statistics(next(iter(earlier.schema.transforms.values()), ()))
+        return backbone.with_statistics(*statistics) if statistics else backbone
+    return as_published(backbone) if download or is_local(backbone) else backbone
+
+
+def transforms_of_pretraining(
+    backbones: Sequence[Backbone],
+    name: str,
+    section: DataSection,
+    description: DataDescription,
+    inputs: Array,
+) -> tuple[Transform, ...]:
+    """Pixels from 0 to 1, and then the weights' normalisation, whichever of the two the config lists."""
+    first, listed = backbones[0], section.transforms or []
+    normalize = Normalize(mean=first.pretrained.mean, std=first.pretrained.std)
+    for other in backbones:
+        if (other.pretrained.mean, other.pretrained.std) != (normalize.mean, normalize.std):
+            raise ConfigError(other.problem(f"they need another normalisation than those of {first.path}."))
+    if len(description.input_shape) != 3 or not _fits(normalize, description):
+        message = f"their normalisation is not applied, since the samples are {description.input_shape}."
+        _log.warning("%s", first.problem(f"{message} It is for colour or grey images."))
+        return measured_transforms(name, section, description, inputs)
+    scales = [each.scale for each in listed if isinstance(each, ToFloat) and each.scale]
+    scale = scales[0] if scales else _unit_scale(description, inputs)
+    wanted = [ToFloat(scale=scale or 1), normalize]
+    if any(isinstance(each, Normalize) and (each.mean, each.std) != (None, None) for each in listed):
+        chosen = _filled(listed, wanted)
+        wanted = wanted if scale else [*chosen]
+        chosen, wanted = ([_in_colour(each, description) for each in both] for both in (chosen, wanted))
+    else:
+        chosen = [wanted[0], *(t for t in listed if not isinstance(t, ToFloat | Normalize)), normalize]
+        if not scale:
+            _log.warning("%s", first.problem(_NO_PIXELS.format(*value_range(inputs))))
+    return _fitted(chosen, wanted, section, description, inputs, str(first.source))
+
+
+def _pixel_statistics(transforms: Sequence[Transform]) -> tuple[list[float], list[float]] | None:
+    """The mean and deviation of colours from 0 to 1, if the transforms end by normalising those."""
+    last = transforms[-1] if any(isinstance(each, ToFloat) for each in transforms) else None
+    if not isinstance(last, Normalize) or _channels(last) not in (1, 3):
+        return None
+    mean, std = (np.resize(np.asarray(each), 3).tolist() for each in (last.mean, last.std))
+    return (mean, std) if all(0 < each < 1 for each in mean) else None
+
+
+def transforms_of_origin(
+    origin: Checkpoint, name: str, section: DataSection, description: DataDescription, inputs: Array
+) -> tuple[Transform, ...]:
+    """Those of the model that `init_from` names, as far as the config leaves them open."""
+    own = name if name in origin.schema.inputs else next(iter(origin.schema.transformable), None)
+    wanted, feature = list(origin.schema.transforms.get(own or "", ())), origin.schema.features.get(own or "")
+    if isinstance(feature, Imported) and not wanted:
+        return _transforms_of_import(feature.scaling, name, section, description, inputs)
+    if not all(_fits(each, description) for each in wanted if isinstance(each, Normalize)):
+        return measured_transforms(name, section, description, inputs)
+    if origin.schema.describe(own).input_dtype != description.input_dtype:
+        wanted = [ToFloat() if isinstance(each, ToFloat) else each for each in wanted]
+    chosen = wanted if section.transforms is None else _filled(section.transforms, wanted)
+    return _fitted(chosen, wanted, section, description, inputs, "train.init_from")
+
+
+def _transforms_of_import(
+    scaling: Scaling | None, name: str, section: DataSection, description: DataDescription, inputs: Array
+) -> tuple[Transform, ...]:
+    """Its file records none. Pixels are scaled as `predict` assumes, unless the config says how."""
+    if section.transforms is None and description.input_dtype == "uint8" and scaling:
+        mean, std = (tuple(value / 255 for value in each) for each in (scaling.mean, scaling.std))
+        if _fits(normalize := Normalize(mean=mean, std=std), description):
+            message = f"the file of train.init_from records none, so pixels are {scaling.words}."
+            _log.warning(
+                "%s", section.error(f"{message} If it learned with others, list them.", "transforms")
+            )
+            return fit_transforms([ToFloat(), normalize], description, inputs)
+    return measured_transforms(name, section, description, inputs)
+
+
+def _fits(normalize: Normalize, description: DataDescription) -> bool:
+    channels = description.input_shape[-1]
+    return _channels(normalize) in (1, channels) or _colours(normalize, description)
+
+
+def _colours(transform: Transform, description: DataDescription) -> bool:
+    """Whether it makes three channels of a grey image's one."""
+    return _is_grey(description) and isinstance(transform, Normalize) and _channels(transform) == 3
+
+
+def _channels(normalize: Normalize) -> int:
+    return len(normalize.mean) if isinstance(normalize.mean, tuple) else 1
+
+
+def _is_grey(description: DataDescription) -> bool:
+    return description.input_shape[2:] == (1,)
+
+
+def _in_colour(transform: Transform, description: DataDescription) -> Transform:
+    """A grey image's normalisation, repeated for three channels."""
+    if not isinstance(transform, Normalize) or transform.mean is None or not _is_grey(description):
+        return transform
+    mean = np.ravel(transform.mean).tolist()
+    return transform.model_copy(update={"mean": tuple(mean * 3 if len(mean) == 1 else mean)})
+
+
+def _unit_scale(description: DataDescription, inputs: Array) -> float | None:
+    """What brings white to 1; None if the inputs do not look like pixels."""
+    if description.input_dtype == "uint8":
+        return 1 / 255
+    low, high = value_range(inputs)
+    white = 255 if high >= _DIMMEST_WHITE else 1
+    return 1 / white if -_OVERSHOOT * white <= low and high <= (1 + _OVERSHOOT) * white else None
+
+
+def _filled(listed: Sequence[Transform], wanted: Sequence[Transform]) -> list[Transform]:
+    """The listed transforms, with the options that they leave out taken from the wanted of their kind."""
+    unused, filled = list(wanted), []
+    for each in listed:
+        if twin := next((other for other in unused if type(other) is type(each)), None):
+            unused.remove(twin)
+            each = each.model_copy(update={key: getattr(twin, key) for key, value in each if value is None})
+        filled.append(each)
+    return filled
+
+
+def _fitted(
+    chosen: Sequence[Transform],
+    wanted: Sequence[Transform],
+    section: DataSection,
+    description: DataDescription,
+    inputs: Array,
+    owner: str,
+) -> tuple[Transform, ...]:
+    if any(_colours(each, description) for each in wanted):
+        chosen = [_in_colour(each, description) for each in chosen]
+        description = description.model_copy(update={"input_shape": (*description.input_shape[:2], 3)})
+    ours, theirs = (fit_transforms(each, description, inputs) for each in (chosen, wanted))
+    samples = np.asarray(inputs[:4])
+    if not np.allclose(transformed(ours, samples), transformed(theirs, samples), rtol=1e-3, atol=1e-2):
+        message = f"the weights of {owner} learned with other ones. Remove the key to have those."
+        _log.warning("%s", section.error(message, "transforms"))
+    return ours

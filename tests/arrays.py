@@ -4,7 +4,7 @@ import numpy as np
 
 from cltrain.experiment.config import load_experiment
 from cltrain.inference.model import Model
-from cltrain.training.loop import fit
+from tests.tiny import fit
 
 CONFIG = """\
 device: numpy

@@ -2,7 +2,13 @@
 
 from pathlib import Path
 
+from cltrain.data.feeding.ranks import ALONE
+from cltrain.engine import open_device
 from cltrain.experiment.config import parse_experiment
+from cltrain.training.fit import Trainer
+from cltrain.training.listener import Listener
+from cltrain.training.plan import plan_run
+from cltrain.training.step import TrainingStep
 
 # 80 training samples make 5 steps an epoch; 20 validation samples leave a short last batch.
 CONFIG = """\
@@ -34,3 +40,17 @@ def write_tiny(folder):
     path = Path(folder) / "tiny.yaml"
     path.write_text(CONFIG)
     return path
+
+
+def prepare_step(experiment, device=None, ranks=ALONE):
+    """The uncompiled step, on `device` or else on the one that the config names."""
+    device = device or open_device(ranks.choose_device(experiment.device))
+    return TrainingStep(plan_run(experiment), device, ranks)
+
+
+def fit(experiment, out=None, overrides=(), listener=None, **options):
+    return Trainer(listener or Listener(), **options).fit(experiment, out, overrides)
+
+
+def resume(config, out=None, overrides=(), listener=None, **options):
+    return Trainer(listener or Listener(), **options).resume(config, out, overrides)

@@ -18,8 +18,8 @@ import numpy as np
 
 from cltrain.engine import open_device
 from cltrain.experiment.config import load_experiment
-from cltrain.training.bench import seconds_per_step
-from cltrain.training.step import prepare_step
+from cltrain.training.bench import ROUND_SECONDS, median_seconds
+from tests.tiny import prepare_step
 
 RESNET18 = Path(__file__).parents[2] / "configs" / "bench" / "resnet18.yaml"
 AUGMENT = "data.augment=[random_crop: 4, random_flip]"
@@ -56,10 +56,13 @@ def step_costs(options, folder):
     device, steps = open_device(options.device), {}
     for name, variant in VARIANTS.items():
         step = prepare_step(load_experiment(options.config, [*overrides, *variant]), device)
-        steps[name] = step.compile(), step.state
+        steps[name] = step.compile(), step.state.wait
         steps[name][0]()
     # In turns, so that a drifting clock speed meets all alike.
-    rounds = [{name: seconds_per_step(*each) for name, each in steps.items()} for _ in range(options.rounds)]
+    rounds = [
+        {name: median_seconds(*each, ROUND_SECONDS) for name, each in steps.items()}
+        for _ in range(options.rounds)
+    ]
     print(f"{options.config.name} on {device.name}, amp {step.amp}, median of {options.rounds} rounds")
     for name, (program, _) in steps.items():
         seconds = statistics.median(each[name] for each in rounds)

@@ -17,12 +17,12 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-from cltrain.training.starting import prepare_start
 from safetensors.torch import load_file
 
 import cltrain
 from cltrain.experiment.config import load_experiment
 from cltrain.interop.huggingface import hub
+from cltrain.training.plan import plan_run
 from tests.peers.resnets import normalized, resnet
 
 BATCH_SIZE, WEIGHT_DECAY = 32, 0.01
@@ -64,16 +64,19 @@ def in_cltrain(config, seed, options):
 
 
 def in_pytorch(config, seed, options):
-    start = prepare_start(load_experiment(config, [f"seed={seed}"]))
-    device, epochs = "cuda" if torch.cuda.is_available() else "cpu", start.dataset.epochs
+    plan = plan_run(load_experiment(config, [f"seed={seed}"]))
+    device, epochs = "cuda" if torch.cuda.is_available() else "cpu", plan.epochs
     (x, y), (test_x, test_y) = (
-        (torch.tensor(split.inputs[:], device=device), torch.tensor(split.targets[:], device=device).long())
-        for split in (start.dataset.splits["train"], start.dataset.splits["test"])
+        (
+            torch.tensor(split.inputs["input"][:], device=device),
+            torch.tensor(split.targets["output"][:], device=device).long(),
+        )
+        for split in (plan.dataset.splits["train"], plan.dataset.splits["test"])
     )
     torch.manual_seed(seed)
     model = resnet("resnet18", classes=10)
     tensors = load_file(options.weights)
-    tensors["fc.weight"] = torch.tensor(start.pipeline.network.initial_weights(seed)["dense_1/kernel"].T)
+    tensors["fc.weight"] = torch.tensor(plan.pipeline.network.initial_weights(seed)["dense_1/kernel"].T)
     tensors["fc.bias"] = torch.zeros(10)
     model.load_state_dict(tensors)
     model.to(device, memory_format=torch.channels_last)

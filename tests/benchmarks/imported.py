@@ -15,6 +15,7 @@ from onnx import helper
 from cltrain.engine import open_device
 from cltrain.experiment.config import parse_experiment
 from cltrain.training import bench
+from cltrain.training.plan import plan_run
 
 NATIVE = "[resnet18, global_avg_pool, dense: $outputs]"
 CONFIG = """\
@@ -84,7 +85,9 @@ def main():
         path = given.file or write_resnet18(Path(folder) / "resnet18.onnx")
         for workload in (bench.training, bench.prediction):
             native, imported = (
-                bench.measure(workload(experiment(model, given.batch, given.size, given.amp), device))[0]
+                bench.measure(
+                    workload(plan_run(experiment(model, given.batch, given.size, given.amp)), device)
+                )[0]
                 for model in (NATIVE, f"[onnx: '{path.absolute()}']")
             )
             print(

@@ -18,8 +18,9 @@ from pathlib import Path
 from cltrain.experiment.config import load_experiment
 from cltrain.training.listener import Listener
 from cltrain.training.loop import Training
+from cltrain.training.plan import plan_run
 from cltrain.training.run_folder import create_run
-from cltrain.training.step import prepare_step
+from tests.tiny import prepare_step
 
 MLP = Path(__file__).parents[2] / "configs" / "mlp.yaml"
 
@@ -36,7 +37,7 @@ class EpochTimes(Listener):
     def __init__(self):
         self.ends = []
 
-    def epoch_done(self, run, epoch):
+    def epoch_done(self, run):
         self.ends.append(time.perf_counter())
 
     @property
@@ -113,17 +114,20 @@ class Memory(Listener):
     def __init__(self):
         self.next = 0
 
-    def epoch_done(self, run, epoch):
-        if run.steps >= min(self.next, run.total_steps):
-            self.next += run.total_steps // 10
-            held = run.step.state.held_bytes / 2**20
+    def watch(self, training):
+        self.state = training.step.state
+
+    def epoch_done(self, run):
+        if run.steps >= min(self.next, run.plan.total_steps):
+            self.next += run.plan.total_steps // 10
+            held = self.state.held_bytes / 2**20
             where = f"on the host {host_mib()}, in buffers {held:.2f}, by the driver {driver_mib()}"
             print(f"step {run.steps:>8,}: MiB {where}")
 
 
 def memory(config, overrides, steps):
-    epochs = math.ceil(steps / prepare_step(load_experiment(config, overrides)).steps_per_epoch)
-    result = train(config, [*overrides, f"train.epochs={epochs}"], Memory())
+    epochs = math.ceil(steps / plan_run(load_experiment(config, overrides)).steps_per_epoch)
+    result = train(config, [*overrides, f"train.epochs={epochs}"], (listener := Memory()), listener.watch)
     print(f"{result.device}: {result.steps:,} steps in {result.epochs:,} epochs, {result.seconds:.1f} s")
 
 

@@ -22,11 +22,10 @@ from cltrain.checkpoint.format import read_checkpoint
 from cltrain.data.feeding.ranks import ALONE, Ranks
 from cltrain.engine import open_device
 from cltrain.experiment.config import load_experiment
-from cltrain.training import loop
 from cltrain.training.bench import median_seconds, seconds_for
 from cltrain.training.ranks.environment import THREAD_COUNTS, launched_count, load_mpi, own_cores
 from cltrain.training.ranks.mpi import MpiRanks
-from cltrain.training.step import prepare_step
+from tests.tiny import fit, prepare_step
 from tests.training.ranks.cases import experiment as case_experiment
 from tests.training.ranks.processes import ROOT, environment, under_mpiexec, wait_until
 
@@ -75,7 +74,7 @@ def timed_side(options):
         times = [seconds_for(1, program, step.state.wait) for _ in range(1 + options.steps)]
         return max(ranks.from_all(statistics.median(times[1:]) * 1e3))
 
-    found = {"device": step.state.device.name, "batch": step.batch_size, "free": milliseconds()}
+    found = {"device": step.state.device.name, "batch": step.plan.samples_per_step, "free": milliseconds()}
     pin(ranks.rank, options.cores)
     found["pinned"] = milliseconds()
     if ranks.count > 1:
@@ -129,15 +128,23 @@ def shared(options):
     device, case = options.device or "gpu", "augmented"
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         folder = Path(name)
-        fit = [sys.executable, "-m", "cltrain", "fit", ROOT / "configs" / "cnn.yaml", *options.set, "--json"]
+        command = [
+            sys.executable,
+            "-m",
+            "cltrain",
+            "fit",
+            ROOT / "configs" / "cnn.yaml",
+            *options.set,
+            "--json",
+        ]
         choices = {"1 rank": device, "2 ranks": f"{device},{device}"}
         fits = {
-            label: pool.submit(output_of, [*fit, "--out", folder / label, "--devices", choice])
+            label: pool.submit(output_of, [*command, "--out", folder / label, "--devices", choice])
             for label, choice in choices.items()
         }
         command = under_mpiexec(2, "tests.training.ranks.cases", folder, device, case)
         subprocess.run(command, env=environment(), check=True)
-        loop.fit(case_experiment(case), folder / "alone")
+        fit(case_experiment(case), folder / "alone")
         found, expected = (read_checkpoint(folder / each / "last.h5").weights for each in (case, "alone"))
         error = max(np.abs(found[name] - weight).max() for name, weight in expected.items())
         first, second = (np.load(folder / f"{case}-{rank}.npz") for rank in range(2))
@@ -183,7 +190,7 @@ def project(options):
         config = load_experiment(bench_config(model), options.set)
         step = prepare_step(config, device)
         alone = median_seconds(step.compile(), step.state.wait, 0.1)
-        batch, sizes, delays = step.batch_size, [], {}
+        batch, sizes, delays = step.plan.samples_per_step, [], {}
 
         def add_up(array, sizes=sizes, delays=delays):
             sizes.append(array.nbytes)

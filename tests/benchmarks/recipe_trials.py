@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cltrain.experiment.dataset import load_splits
+from cltrain.experiment.dataset import load_dataset
+from cltrain.inference.evaluation import evaluate
 from tests.benchmarks.scenes import write_scenes
 
 PHOTOS_PER_CLASS = 100
@@ -68,13 +69,13 @@ class Files:
 
 
 def held_out(model):
-    experiment = model.checkpoint.experiment
-    return load_splits(experiment.data, experiment.seed)[1]["test"]
+    test = load_dataset(model.loaded.experiment).splits["test"]
+    return test.inputs["input"][:], test.targets["output"]
 
 
 def scores(template):
     def score(model):
-        evaluation = model.evaluation()
+        evaluation = evaluate(model.loaded, None)
         return f"{evaluation.split} {template.format(**evaluation.metrics)}"
 
     return score
@@ -91,15 +92,14 @@ def recall_at_1(points, labels):
 
 
 def recall_beside_pixels(model):
-    test = held_out(model)
-    pixels = recall_at_1(np.asarray(test.inputs[:]), test.targets)
+    pixels = recall_at_1(*held_out(model))
     return f"test Recall@1 {model.evaluate()['recall_at_1']:.1%} (raw pixels {pixels:.1%})"
 
 
 def psnr_of_noisy_images(model):
     """`eval` adds no noise."""
-    [noise] = model.checkpoint.experiment.data.augment
-    clean = np.asarray(held_out(model).inputs[:], np.float32)
+    [noise] = model.loaded.experiment.data.augment
+    clean = np.asarray(held_out(model)[0], np.float32)
     noisy = np.random.default_rng(0).normal(clean, 255 * noise.std).clip(0, 255).round().astype(np.uint8)
     before, after = (10 * np.log10(255**2 / np.mean((x - clean) ** 2)) for x in (noisy, model.predict(noisy)))
     return f"test PSNR {after:.1f} dB (the noisy images {before:.1f} dB)"

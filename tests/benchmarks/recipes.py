@@ -15,27 +15,27 @@ from pathlib import Path
 
 import cltrain
 from cltrain.experiment.config import load_experiment
-from cltrain.training import loop
+from cltrain.training.listener import Listener
 from tests.benchmarks.recipe_trials import TRIALS, Files
 from tests.benchmarks.stages import ROOT, Side, cores_for_each, sharing, timed
+from tests.tiny import prepare_step
+from tests.training.runs import compiled, run_into
 
 RECIPES = ROOT / "recipes"
 WORK = ROOT / "runs" / "recipes"
 
 
-class Stopwatch(loop.Listener):
+class Stopwatch(Listener):
     """From the first step to the end of the last epoch, with validation and saving."""
 
     def __init__(self, done):
         self._done = done
 
     def started(self, run):
-        if run.step.pipeline.network.unfreezing_epochs:
-            run.step.compile()  # So that thawing finds its kernels built.
         self._done()
         self._began = time.perf_counter()
 
-    def epoch_done(self, run, epoch):
+    def epoch_done(self, run):
         self.seconds = time.perf_counter() - self._began
 
 
@@ -44,7 +44,10 @@ def cltrain_side(done, name, overrides, device, cores, out):
     done()
     experiment = load_experiment(RECIPES / f"{name}.yaml", [*overrides, f"device={device}"])
     with sharing(cores):
-        result = loop.fit(experiment, Path(out), listener=(stopwatch := Stopwatch(done)))
+        step = prepare_step(experiment)
+        if step.plan.pipeline.network.unfreezing_epochs:
+            step.compile()  # So that thawing finds its kernels built.
+        result = run_into(Path(out), compiled(step, stopwatch := Stopwatch(done)))
         done({"seconds": stopwatch.seconds, "last epoch": result.metrics})
         score = TRIALS[name].score(cltrain.load(result, device=device))
     precision = "float32" if result.amp == "off" else result.amp

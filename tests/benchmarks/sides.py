@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cltrain.engine import open_device
 from cltrain.experiment.config import load_experiment
 from cltrain.training import bench
+from cltrain.training.plan import plan_run
 from tests.benchmarks.stages import sharing
 
 
@@ -35,7 +36,7 @@ def cltrain_side(done, config, task, batch_size, round_seconds, cores, device, a
     experiment = load_experiment(config, [f"amp={amp}", f"data.batch_size={batch_size}"])
     with sharing(cores):
         opened = open_device(device)
-    workload = (bench.training if task == "train" else bench.prediction)(experiment, opened)
+    workload = (bench.training if task == "train" else bench.prediction)(plan_run(experiment), opened)
     wait = workload.state.wait
     done(0)
     done()

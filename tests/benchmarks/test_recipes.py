@@ -27,7 +27,9 @@ def data(tmp_path_factory, torch):
 
     folder, generator = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
     splits = FashionMnistSample().load(0)[1]
-    parts = splits["train"].take(np.arange(200)), splits["test"].take(np.arange(20))
+    parts = (
+        Split(splits[name].inputs[:n], splits[name].targets[:n]) for name, n in (("train", 200), ("test", 20))
+    )
     arrays = [array for part in parts for array in (part.inputs[..., 0], part.targets.astype(np.uint8))]
     (folder / "fashion-mnist").mkdir()
     for name, array in zip(FASHION_CHECKSUMS, arrays, strict=True):
@@ -106,11 +108,12 @@ def test_both_sides_of_time_to_accuracy_train(data, tmp_path, monkeypatch, capsy
 
 def test_pytorchs_resnet9_is_the_recipes(torch):
     from cltrain.experiment.config import load_experiment
-    from cltrain.experiment.factory import build_network
+    from cltrain.training.plan import plan_run
     from tests.peers.cifar10_recipe import resnet9
     from tests.peers.pair import match_weights
 
-    network = build_network(load_experiment(time_to_accuracy.RECIPE), (32, 32, 3), 10)
+    noise = ["data.source={random: {shape: [32, 32, 3], samples: 40}}", "data.augment=[]"]
+    network = plan_run(load_experiment(time_to_accuracy.RECIPE, noise)).pipeline.network
     assert len(match_weights(resnet9(), network)) == 8 * 5 + 2
 
 

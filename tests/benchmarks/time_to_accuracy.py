@@ -13,34 +13,36 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from cltrain.data.splits import Split
 from cltrain.engine.devices import choose_device
 from cltrain.experiment.config import load_experiment
-from cltrain.experiment.dataset import load_splits
-from cltrain.inference.evaluation import Evaluator
-from cltrain.training import loop
+from cltrain.experiment.dataset import load_dataset
+from cltrain.inference.evaluator import Evaluator
 from cltrain.training.bench import seconds_for
+from cltrain.training.listener import Listener
 from tests.benchmarks.recipe_trials import Files
 from tests.benchmarks.recipes import RECIPES, add_shared_options
 from tests.benchmarks.stages import Side, timed
+from tests.tiny import prepare_step
+from tests.training.runs import compiled, run_into
 
 RECIPE = RECIPES / "cifar10.yaml"
 
 
-class Curve(loop.Listener):
+class Curve(Listener):
     """After each epoch, the seconds of training so far and the test accuracy."""
 
-    def __init__(self, done):
-        self.points, self._done, self._seconds = [], done, 0.0
+    def __init__(self, step, done):
+        self.points, self._step, self._done, self._seconds = [], step, done, 0.0
 
     def started(self, run):
-        step = run.step
-        split, batch_size = step.dataset.splits["test"], step.experiment.data.batch_size
-        self._test = Evaluator(step.state, step.pipeline, split, batch_size, step.amp)
+        split, batch_size = run.plan.dataset.splits["test"], run.plan.experiment.data.batch_size
+        self._test = Evaluator(self._step.state, run.plan.pipeline, split, batch_size, self._step.amp)
         self._done()
         self._since = time.perf_counter()
 
-    def epoch_done(self, run, epoch):
-        run.step.state.wait()
+    def epoch_done(self, run):
+        self._step.state.wait()
         self._seconds += time.perf_counter() - self._since
         self.points.append((round(self._seconds, 3), round(self._test()["accuracy"], 4)))
         self._since = time.perf_counter()
@@ -50,7 +52,8 @@ def cltrain_side(done, overrides, device, out):
     experiment = load_experiment(RECIPE, [*overrides, f"device={device}"])
     done(0)
     done()
-    result = loop.fit(experiment, Path(out), listener=(curve := Curve(done)))
+    step = prepare_step(experiment)
+    result = run_into(Path(out), compiled(step, curve := Curve(step, done)))
     done({"device": f"{result.device}, amp {result.amp}", "epochs": curve.points})
 
 
@@ -63,7 +66,9 @@ def pytorch_side(done, overrides, device):
     torch.manual_seed(experiment.seed)
     torch.backends.cudnn.benchmark = True
     wait = torch.cuda.synchronize if on_gpu else torch.cpu.synchronize
-    recipe = Recipe(experiment, load_splits(experiment.data, experiment.seed)[1], device)
+    splits = load_dataset(experiment).splits
+    pairs = {name: Split(each.inputs["input"], each.targets["output"]) for name, each in splits.items()}
+    recipe = Recipe(experiment, pairs, device)
     if on_gpu:
         wait()
         torch.cuda.set_stream(stream := torch.cuda.Stream())  # The default stream cannot be captured.

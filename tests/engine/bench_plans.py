@@ -6,7 +6,7 @@ from cltrain.engine import open_device
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.tracing import with_precision
 from cltrain.experiment.config import load_experiment
-from cltrain.training.step import prepare_step
+from tests.tiny import prepare_step
 
 BENCH = Path(__file__).parents[2] / "configs" / "bench"
 H100 = Target(
@@ -30,4 +30,4 @@ def bench_graph(model, amp, *overrides):
     step = prepare_step(
         load_experiment(BENCH / f"{model}.yaml", [f"amp={amp}", *overrides]), open_device("numpy")
     )
-    return with_precision(dict(step.function(step.state.tensors)), amp)
+    return with_precision(dict(step.function({}, step.state.tensors)), amp)

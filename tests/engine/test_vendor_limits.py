@@ -10,9 +10,9 @@ from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl import launch_list
 from cltrain.engine.opencl.checks import checks_for
 from cltrain.experiment.config import parse_experiment
-from cltrain.training.step import prepare_step
 from tests.engine.bench_plans import bench_graph
 from tests.engine.compare import assert_close, check, normal_arrays
+from tests.tiny import prepare_step
 
 FIELDS = ("compute_units", "max_group_size", "local_bytes", "alignment", "max_arguments", "max_buffer_bytes")
 # All have the least room for arguments that OpenCL allows. Mali's largest buffer is its least too.

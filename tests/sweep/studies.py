@@ -23,11 +23,11 @@ from cltrain.sweep import study, trial, worker
 study.HEARTBEAT_SECONDS, study.SILENCE_SECONDS, worker.WAIT_SECONDS = 0.2, 6, 0.1
 epoch_done = trial.TrialRun.epoch_done
 
-def hanging(self, run, epoch):
-    if epoch.epoch == 2:
+def hanging(self, run):
+    if len(run.record.history) == 2:
         pathlib.Path("hanging").touch()
         time.sleep(600)
-    epoch_done(self, run, epoch)
+    epoch_done(self, run)
 
 if sys.argv[1] == "hang":
     trial.TrialRun.epoch_done = hanging

@@ -28,11 +28,11 @@ def states(result):
 def during_epoch(monkeypatch, folder, number, action):
     epoch_done = trial.TrialRun.epoch_done
 
-    def hooked(self, run, epoch):
-        if (run.folder.name, epoch.epoch) == (folder, number):
+    def hooked(self, run):
+        if (run.folder.name, len(run.record.history)) == (folder, number):
             monkeypatch.setattr(trial.TrialRun, "epoch_done", epoch_done)
             action()
-        epoch_done(self, run, epoch)
+        epoch_done(self, run)
 
     monkeypatch.setattr(trial.TrialRun, "epoch_done", hooked)
 

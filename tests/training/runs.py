@@ -9,6 +9,7 @@ from cltrain.checkpoint.format import read_checkpoint
 from cltrain.training.listener import Listener
 from cltrain.training.loop import Training
 from cltrain.training.run_folder import create_run
+from tests.tiny import prepare_step
 
 
 class InterruptAt(Listener):
@@ -22,8 +23,8 @@ class InterruptAt(Listener):
             signal.raise_signal(self.number)
 
 
-def compiled(step):
-    training = Training(step, (), Listener())
+def compiled(step, listener=None, debug=False):
+    training = Training(step, (), listener or Listener(), debug)
     training.compile()
     return training
 
@@ -31,6 +32,12 @@ def compiled(step):
 def run_into(folder, training):
     with closing(create_run("run", folder)) as lock:
         return training.run(lock, 0)
+
+
+def fit_meddling(experiment, folder, listener, debug=False):
+    """Gives the listener the loop itself as `training`, which the product's listeners never see."""
+    listener.training = compiled(prepare_step(experiment), listener, debug)
+    return run_into(folder, listener.training)
 
 
 def arrays(path):

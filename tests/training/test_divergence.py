@@ -6,8 +6,8 @@ from cltrain.cli import main
 from cltrain.errors import RunError
 from cltrain.experiment.config import parse_experiment
 from cltrain.training.listener import Listener
-from cltrain.training.loop import fit
-from tests.tiny import tiny
+from tests.tiny import fit, tiny
+from tests.training.runs import fit_meddling
 
 CONFIG = """\
 device: numpy
@@ -64,11 +64,11 @@ def test_a_huge_target_is_named_as_the_cause():
 
 def test_a_spoiled_weight_is_named_and_the_checkpoint_kept(tmp_path):
     class Spoil(Listener):
-        def epoch_done(self, run, epoch):
-            run.step.state["weights/batch_norm_1/gamma"] = np.full(8, np.nan, "f4")
+        def epoch_done(self, run):
+            self.training.step.state["weights/batch_norm_1/gamma"] = np.full(8, np.nan, "f4")
 
     with pytest.raises(RunError, match=r"(?s)at step 6\..*batch_norm_1/gamma.*tiny\.yaml:10.*best\.h5"):
-        fit(tiny(), tmp_path / "run", listener=Spoil(), debug=True)
+        fit_meddling(tiny(), tmp_path / "run", Spoil(), debug=True)
     kept = read_checkpoint(tmp_path / "run" / "best.h5")
     assert all(np.isfinite(weight).all() for weight in kept.weights.values())
 

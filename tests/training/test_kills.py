@@ -42,7 +42,7 @@ STEPS_PER_EPOCH = 7
 # The command line, which says when it has come to a chosen moment. After a step it runs on a little.
 VICTIM = """\
 import os, sys, time
-import cltrain.cli, cltrain.cli.progress, cltrain.training.resuming
+import cltrain.cli, cltrain.cli.progress, cltrain.training.fit
 from cltrain.training import loop
 if sys.argv[-1] != "numpy":
     import cltrain.engine.opencl.device

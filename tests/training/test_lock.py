@@ -10,9 +10,7 @@ from cltrain.errors import InputError
 from cltrain.training import lock
 from cltrain.training.listener import Listener
 from cltrain.training.lock import RunLock
-from cltrain.training.loop import fit
-from cltrain.training.resuming import resume
-from tests.tiny import tiny, write_tiny
+from tests.tiny import fit, resume, tiny, write_tiny
 
 HOLDER = """\
 import pathlib, sys

@@ -9,12 +9,10 @@ import cltrain
 from cltrain.checkpoint.format import read_checkpoint
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import load_experiment
-from cltrain.inference.model import Model
 from cltrain.training import loop, saver
 from cltrain.training.listener import Listener
-from cltrain.training.loop import fit
-from tests.tiny import tiny, write_tiny
-from tests.training.runs import InterruptAt, arrays
+from tests.tiny import fit, tiny, write_tiny
+from tests.training.runs import InterruptAt, arrays, fit_meddling
 
 # Labels are noise, so validation gets worse once the model has begun to learn them by heart.
 OVERFITS = ("train.epochs=12", "model.0.units=64", "optimizer.lr=0.03")
@@ -29,9 +27,9 @@ class After(Listener):
     def __init__(self, epoch, action):
         self.epoch, self.action = epoch, action
 
-    def epoch_done(self, run, epoch):
-        if epoch.epoch == self.epoch:
-            self.action(run)
+    def epoch_done(self, run):
+        if len(run.record.history) == self.epoch:
+            self.action(self)
 
 
 def rows(run):
@@ -62,10 +60,10 @@ def test_each_epoch_is_reshuffled():
     orders = []
 
     class Orders(Listener):
-        def epoch_done(self, run, epoch):
-            orders.append(tuple(run.step.state["data/train/order"]))
+        def epoch_done(self, run):
+            orders.append(tuple(self.training.step.state["data/train/order"]))
 
-    fit(tiny(), listener=Orders())
+    fit_meddling(tiny(), None, Orders())
     assert len(set(orders)) == 3
 
 
@@ -105,8 +103,8 @@ def test_best_holds_the_best_epoch_and_last_the_last(monkeypatch, pause, device_
     result = fit(tiny(*OVERFITS))
     losses = [row["val_loss"] for row in rows(result.run)]
     assert result.best_epoch == np.argmin(losses) + 1 < 12
-    assert Model.load(result.run, "numpy").evaluate()["loss"] == min(losses)
-    assert Model.load(result.run / "last.h5", "numpy").evaluate()["loss"] == losses[-1]
+    assert cltrain.load(result.run, device="numpy").evaluate()["loss"] == min(losses)
+    assert cltrain.load(result.run / "last.h5", device="numpy").evaluate()["loss"] == losses[-1]
     stopped_there = fit(tiny(*OVERFITS, f"train.max_steps={5 * result.best_epoch}")).run
     np.testing.assert_equal(arrays(result.run / "best.h5"), arrays(stopped_there / "last.h5"))
     assert read_checkpoint(result.run / "last.h5").training.record.best_score == min(losses)
@@ -154,7 +152,10 @@ def test_the_average_is_what_is_validated_and_saved():
     plain, averaged = (fit(tiny(f"train.ema={ema}")) for ema in ("false", 0.9))
     assert averaged.metrics["loss"] == plain.metrics["loss"]
     assert averaged.metrics["val_loss"] != plain.metrics["val_loss"]
-    assert Model.load(averaged.run / "last.h5", "numpy").evaluate()["loss"] == averaged.metrics["val_loss"]
+    assert (
+        cltrain.load(averaged.run / "last.h5", device="numpy").evaluate()["loss"]
+        == averaged.metrics["val_loss"]
+    )
     kept, trained = arrays(averaged.run / "last.h5"), arrays(plain.run / "last.h5")
     np.testing.assert_equal(kept["unaveraged/dense_1/kernel"], trained["dense_1/kernel"])
 
@@ -199,9 +200,7 @@ def test_a_signal_stops_after_the_step_and_saves_it(monkeypatch, number):
 def test_a_closed_terminal_saves_the_run(handler, steps):
     previous = signal.signal(signal.SIGHUP, handler)
     try:
-        result = fit(
-            tiny(), listener=After(1, lambda run: [signal.raise_signal(signal.SIGHUP) for _ in "12"])
-        )
+        result = fit(tiny(), listener=After(1, lambda _: [signal.raise_signal(signal.SIGHUP) for _ in "12"]))
     finally:
         signal.signal(signal.SIGHUP, previous)
     assert arrays(result.run / "last.h5")["step"] == steps
@@ -214,7 +213,7 @@ def test_from_python_ctrl_c_saves_and_then_raises(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         cltrain.fit(write_tiny(tmp_path), out="run")
     signal.signal(signal.SIGINT, previous)
-    assert read_checkpoint(Model.load("run").path).training.arrays["step"] == 2
+    assert read_checkpoint(cltrain.load("run").loaded.path).training.arrays["step"] == 2
 
 
 @pytest.mark.parametrize(
@@ -223,9 +222,9 @@ def test_from_python_ctrl_c_saves_and_then_raises(tmp_path, monkeypatch):
 def test_divergence_names_the_step_and_keeps_the_good_checkpoints(tmp_path, monkeypatch, spoiled, pause):
     monkeypatch.setattr(saver, "SHORTEST_PAUSE", pause)
     # An infinite mean square leaves the loss finite: only the look at the snapshot finds it.
-    spoil = After(1, lambda run: run.step.state.update({spoiled: np.full(3, np.inf)}))
+    spoil = After(1, lambda it: it.training.step.state.update({spoiled: np.full(3, np.inf)}))
     with pytest.raises(RunError, match=r"(?s)at step \d+.*lower optimizer\.lr.*best\.h5"):
-        fit(tiny("train.monitor=loss", "train.epochs=2"), tmp_path / "run", listener=spoil)
+        fit_meddling(tiny("train.monitor=loss", "train.epochs=2"), tmp_path / "run", spoil)
     for name in ("best.h5", "last.h5"):
         kept = arrays(tmp_path / "run" / name)
         assert kept["step"] == 5
@@ -266,7 +265,7 @@ def test_it_learns():
     result = fit(
         tiny("data.source=fashion_mnist_sample", "model=[flatten, dense: 10]", "data.batch_size=128")
     )
-    assert Model.load(result.run, "numpy").evaluate()["accuracy"] > 0.75
+    assert cltrain.load(result.run, device="numpy").evaluate()["accuracy"] > 0.75
 
 
 @pytest.mark.parametrize(("amp", "tolerance"), [("off", 1e-4), ("fp16", 1e-2)])

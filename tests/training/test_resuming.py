@@ -11,10 +11,12 @@ from cltrain.cli import main
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.opencl.tuned import from_entries
 from cltrain.errors import InputError, RunError
+from cltrain.experiment.config import load_experiment
+from cltrain.nn import Layer
 from cltrain.training import loop, saver
-from cltrain.training.resuming import resume
-from tests.tiny import tiny, write_tiny
-from tests.training.runs import InterruptAt, arrays, assert_same_run, contents
+from cltrain.training.listener import Listener
+from tests.tiny import fit, resume, tiny, write_tiny
+from tests.training.runs import InterruptAt, arrays, assert_same_run, contents, fit_meddling
 
 CONFIG = Path("tiny.yaml")
 OVERFITS = ("train.epochs=12", "model.0.units=64", "optimizer.lr=0.03")
@@ -36,7 +38,7 @@ def _with_a_config(tmp_path, monkeypatch, caplog):
 
 
 def stopped(step, *overrides):
-    return loop.fit(tiny(*overrides), None, overrides, InterruptAt(step)).run
+    return fit(tiny(*overrides), None, overrides, InterruptAt(step)).run
 
 
 def unbroken(*overrides):
@@ -122,6 +124,40 @@ def test_a_run_resumes_from_its_own_edited_config():
     assert_same_run(resume(config, run).run, unbroken("train.epochs=4"))
 
 
+def test_keys_that_the_config_omits_keep_the_run_s_values():
+    """As if the defaults had been these when the run began."""
+    plain = CONFIG.read_text()
+    spelled = (
+        plain.replace("  batch_size: 16\n", "  batch_size: 10\n  shuffle: false\n")
+        .replace("{lr: 0.01}", "{lr: 0.01, weight_decay: 0.3}")
+        .replace("epochs: 3", "epochs: 3\n  clip_norm: 0.2\n  ema: 0.9")
+    )
+    CONFIG.write_text(spelled + "seed: 4\nscheduler: cosine\nloss: {cross_entropy: {label_smoothing: 0.1}}\n")
+    expected, run = unbroken(), fit(load_experiment(CONFIG), listener=InterruptAt(11)).run
+    CONFIG.write_text(plain.replace("  batch_size: 16\n", "") + "loss: cross_entropy\n")
+    resume(CONFIG, run)
+    assert_same_run(run, expected)
+    assert (run / "config.yaml").read_text() == (expected / "config.yaml").read_text()
+
+
+def test_a_layer_s_omitted_options_keep_the_run_s_values_when_their_default_changes(monkeypatch):
+    expected, run = unbroken(), stopped(7)
+    batch_norm = Layer.registered()["batch_norm"]
+    with monkeypatch.context() as patch:
+        patch.setattr(batch_norm.model_fields["momentum"], "default", 0.5)
+        batch_norm.model_rebuild(force=True)
+        try:
+            assert (
+                cltrain.fit(CONFIG).metrics
+                != read_checkpoint(expected / "last.h5").training.record.history[-1].metrics
+            )
+            resume(CONFIG, run)
+        finally:
+            patch.undo()
+            batch_norm.model_rebuild(force=True)
+    assert_same_run(run, expected)
+
+
 def samples(path="data.npz", count=100, spoil=0.0, classes=3):
     x = np.random.default_rng(0).normal(size=(count, 6)).astype("float32")
     x[0, 0] += spoil
@@ -203,19 +239,19 @@ def test_a_damaged_checkpoint_is_named(name):
 
 
 def test_half_a_step_is_not_saved(monkeypatch):
-    class Fails(loop.Listener):
-        def epoch_done(self, run, epoch):
-            program = run._program
+    class Fails(Listener):
+        def epoch_done(self, run):
+            program = self.training._program
 
             def torn():
                 program()
                 raise RunError("the data's disk is gone")
 
-            run._program = torn
+            self.training._program = torn
 
     monkeypatch.setattr(saver, "SHORTEST_PAUSE", 1000)
     with pytest.raises(RunError, match="disk is gone"):
-        loop.fit(tiny(), Path("run"), (), Fails())
+        fit_meddling(tiny(), Path("run"), Fails())
     assert arrays(Path("run/last.h5"))["step"] == 5
 
 
@@ -237,8 +273,7 @@ def test_a_run_keeps_its_schedules_when_the_tuning_changes(device, device_choice
         return plan
 
     monkeypatch.setattr("cltrain.engine.opencl.state.fitting_plan", planned)
-    for module in ("step", "resuming"):
-        monkeypatch.setattr(f"cltrain.training.{module}.open_device", lambda _: device)
+    monkeypatch.setattr("cltrain.training.fit.open_device", lambda _: device)
 
     def schedules(run):
         return read_checkpoint(run / "last.h5").training.record.kernels.schedules

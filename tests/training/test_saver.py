@@ -13,10 +13,8 @@ from cltrain import files
 from cltrain.errors import RunError
 from cltrain.training import loop, saver
 from cltrain.training.listener import Listener
-from cltrain.training.loop import fit
-from cltrain.training.resuming import resume
-from tests.tiny import tiny, write_tiny
-from tests.training.runs import InterruptAt, arrays, assert_same_run, contents
+from tests.tiny import fit, resume, tiny, write_tiny
+from tests.training.runs import InterruptAt, arrays, assert_same_run, contents, fit_meddling
 
 CONFIG, RUN = Path("tiny.yaml"), Path("run")
 FALLING = "train.monitor=loss"
@@ -52,7 +50,7 @@ def test_a_long_epoch_is_saved_every_two_minutes(monkeypatch, saved_steps):
         now = 0
 
         def progressed(self, run, metrics):
-            run._saver._wait()
+            self.training._saver._wait()
             self.now += 30
 
         def monotonic(self):
@@ -60,7 +58,7 @@ def test_a_long_epoch_is_saved_every_two_minutes(monkeypatch, saved_steps):
 
     clock = HalfAMinuteAStep()
     monkeypatch.setattr(saver, "time", clock)
-    fit(tiny("data.batch_size=8", "train.epochs=1"), listener=clock)
+    fit_meddling(tiny("data.batch_size=8", "train.epochs=1"), RUN, clock)
     assert saved_steps[:3] == [4, 8, 10]
 
 
@@ -122,7 +120,7 @@ def test_files_that_windows_keeps_for_a_viewer(monkeypatch, caplog):
         resume(CONFIG, RUN, (), InterruptAt(12))
     assert "last.new.h5 stands in" in caplog.text
     assert (arrays(RUN / "last.h5")["step"], arrays(RUN / "last.new.h5")["step"]) == (7, 12)
-    assert arrays(cltrain.load(RUN, device="numpy").path)["step"] == 10
+    assert arrays(cltrain.load(RUN, device="numpy").loaded.path)["step"] == 10
     assert_same_run(resume(CONFIG, RUN).run, fit(tiny(FALLING)).run)
 
 
@@ -135,8 +133,8 @@ def test_metrics_that_a_spreadsheet_keeps_catch_up(monkeypatch, caplog):
         return open_file(path, *rest, **options)
 
     class Viewed(Listener):
-        def epoch_done(self, run, epoch):
-            monkeypatch.setattr(Path, "open", busy if epoch.epoch == 1 else open_file)
+        def epoch_done(self, run):
+            monkeypatch.setattr(Path, "open", busy if len(run.record.history) == 1 else open_file)
 
     assert_same_run(fit(tiny(), RUN, listener=Viewed()).run, fit(tiny()).run)
     assert "close it there" in caplog.text

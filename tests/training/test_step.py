@@ -4,9 +4,8 @@ import pytest
 from cltrain.engine import jit
 from cltrain.engine.graph.traversal import topological
 from cltrain.optim import loss_scale
-from cltrain.training.step import prepare_step
 from cltrain.training.update import FAILED_STEP, STEP, UPDATES
-from tests.tiny import tiny
+from tests.tiny import prepare_step, tiny
 
 
 def learned(step):
@@ -22,7 +21,7 @@ def run(step, steps):
 
 def test_ten_steps_match_pytorch(torch):
     step = prepare_step(tiny("model.3.rate=0", "data.shuffle=false", "optimizer.weight_decay=0.1"))
-    nn, state, train = torch.nn, step.state, step.dataset.splits["train"]
+    nn, state, train = torch.nn, step.state, step.plan.dataset.splits["train"]
     peer = nn.Sequential(nn.Linear(6, 8, bias=False), nn.BatchNorm1d(8), nn.SiLU(), nn.Linear(8, 3)).double()
     pairs = {
         "dense_1/kernel": peer[0].weight.data.T,
@@ -35,7 +34,7 @@ def test_ten_steps_match_pytorch(torch):
         tensor.copy_(torch.tensor(state[f"weights/{name}"]))
     optimizer, losses = torch.optim.AdamW(peer.parameters(), 0.01, weight_decay=0.1), []
     for start in [*range(0, 80, 16)] * 2:
-        x, y = (torch.tensor(array[start : start + 16]) for array in (train.inputs, train.targets))
+        x, y = (torch.tensor(array[start : start + 16]) for array in train.arrays())
         optimizer.zero_grad()
         losses.append(nn.functional.cross_entropy(peer(x.double()), y.long()))
         losses[-1].backward()
@@ -50,11 +49,16 @@ def test_an_epoch_takes_its_order_in_whole_batches():
     step = prepare_step(tiny("data.batch_size=24"))
     order = step.feed.order(1)
     step.feed.use_order(order)
-    batch = jit(lambda now: {"x": step.feed.batch(now, now[STEP])[0], STEP: now[STEP] + 1}, step.state)
+    batch = jit(
+        lambda now: {"x": step.feed.batch(now, now[STEP], {}).inputs["input"], STEP: now[STEP] + 1},
+        step.state,
+    )
     assert step.feed.steps_per_epoch == 3
     for rows in order[:72].reshape(3, 24):
         batch()
-        np.testing.assert_array_equal(step.state["x"], step.dataset.splits["train"].inputs[rows])
+        np.testing.assert_array_equal(
+            step.state["x"], step.plan.dataset.splits["train"].inputs["input"][rows]
+        )
 
 
 def test_a_small_set_shrinks_the_batch():
@@ -72,7 +76,7 @@ def test_dropout_differs_from_step_to_step():
 @pytest.mark.parametrize("amp", ["off", "fp16"])
 def test_changing_names_all_that_a_step_writes(amp):
     step = prepare_step(tiny(f"amp={amp}"))
-    assert set(step.function(step.state.tensors)) == set(step.changing)
+    assert set(step.function({}, step.state.tensors)) == set(step.changing)
 
 
 def test_numbers_of_the_config_are_not_in_the_graph():
@@ -80,7 +84,7 @@ def test_numbers_of_the_config_are_not_in_the_graph():
 
     def literals(*overrides):
         step = prepare_step(tiny("scheduler={cosine: 1}", features, *overrides))
-        nodes = topological(step.function(step.state.tensors).values())
+        nodes = topological(step.function({}, step.state.tensors).values())
         return [node.attrs["value"] for node in nodes if node.op == "full"]
 
     changes = ["optimizer.lr=0.3", "optimizer.weight_decay=0.2", "optimizer.betas=[0.5, 0.6]", "seed=4"]
@@ -93,7 +97,7 @@ def test_a_batch_with_no_finite_loss_changes_nothing(amp):
     step = prepare_step(tiny(f"amp={amp}"))
     program = run(step, 2)
     before, totals = learned(step), step.totals.read()
-    step.state["data/train/inputs"] = np.full((80, 6), np.nan)
+    step.state["data/train/0"] = np.full((80, 6), np.nan)
     program()
     program()
     np.testing.assert_equal(learned(step), before)
@@ -124,7 +128,7 @@ def test_fp16_doubles_the_scale_after_a_run_of_good_steps():
 
 def test_fp16_fails_once_no_scale_is_left_to_try():
     step = prepare_step(tiny("amp=fp16"))
-    step.state["data/train/inputs"] = np.full((80, 6), 1e6)
+    step.state["data/train/0"] = np.full((80, 6), 1e6)
     run(step, 30)
     assert (step.state[FAILED_STEP], step.state[UPDATES]) == (25, 0)
 

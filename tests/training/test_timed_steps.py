@@ -9,6 +9,7 @@ import pytest
 
 from cltrain.experiment.config import load_experiment
 from cltrain.training import bench
+from cltrain.training.plan import plan_run
 from tests.benchmarks.compare import CONFIGS
 
 RESULTS = {
@@ -19,7 +20,7 @@ RESULTS = {
 
 def results_of(task, model, device, amp):
     """After one step, SGD's velocity is the gradient."""
-    workload = task(load_experiment(CONFIGS[model], [f"amp={amp}"]), device)
+    workload = task(plan_run(load_experiment(CONFIGS[model], [f"amp={amp}"])), device)
     state, random = workload.state, np.random.default_rng(0)
     program = workload.compile()
     # Shifts that open most ReLUs. With half shut, rounding alone moves resnet50's gradients by over 100%.

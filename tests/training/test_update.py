@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from cltrain.optim import loss_scale
-from cltrain.training.step import prepare_step
 from cltrain.training.update import FAILED_STEP, STEP, UPDATES
-from tests.tiny import tiny
+from tests.tiny import prepare_step, tiny
 
 PLAIN = ("model.3.rate=0", "data.shuffle=false")
 SGD = "optimizer={sgd: {lr: 0.1, momentum: 0.9}}"
@@ -28,9 +27,9 @@ NAMES = {
 
 def train(step, epochs):
     for epoch in range(1, epochs + 1):
-        if epoch == 1 or epoch in step.pipeline.network.unfreezing_epochs:
+        if epoch == 1 or epoch in step.plan.pipeline.network.unfreezing_epochs:
             program = step.compile(epoch)
-        for _ in range(step.steps_per_epoch):
+        for _ in range(step.plan.steps_per_epoch):
             program()
     return program
 
@@ -42,7 +41,7 @@ def learned(step):
 
 def train_peer(torch, step, epochs):
     """The weights after each step, from those that the step holds now."""
-    nn, split, experiment = torch.nn, step.dataset.splits["train"], step.experiment
+    nn, split, experiment = torch.nn, step.plan.dataset.splits["train"], step.plan.experiment
     options, rule = experiment.train, experiment.optimizer
     peer = nn.Sequential(nn.Linear(6, 8, bias=False), nn.BatchNorm1d(8), nn.SiLU(), nn.Linear(8, 3)).double()
     peer.load_state_dict(
@@ -56,12 +55,12 @@ def train_peer(torch, step, epochs):
     sgd = rule.type_name == "sgd"
     optimizer = torch.optim.SGD(groups, 0.1, momentum=0.9) if sgd else torch.optim.AdamW(groups, 0.01)
     cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * (5 // options.accumulate))
-    thaws, history = step.pipeline.network.unfreezing_epochs or [1, 1], []
+    thaws, history = step.plan.pipeline.network.unfreezing_epochs or [1, 1], []
     for epoch in range(1, epochs + 1):
         peer[0].requires_grad_(epoch >= thaws[0])
         peer[1].requires_grad_(epoch >= thaws[1]).train(epoch >= thaws[1])
         for batch in range(5 // options.accumulate * options.accumulate):
-            x, y = (torch.tensor(array[batch * 16 :][:16]) for array in (split.inputs, split.targets))
+            x, y = (torch.tensor(array[batch * 16 :][:16]) for array in split.arrays())
             (nn.functional.cross_entropy(peer(x.double()), y.long()) / options.accumulate).backward()
             if (batch + 1) % options.accumulate:
                 continue
@@ -80,7 +79,7 @@ def assert_tracks_pytorch(torch, overrides, device=None):
     step = prepare_step(tiny(*PLAIN, "scheduler=cosine", "train.epochs=4", "amp=off", *overrides), device)
     history = train_peer(torch, step, 4)
     train(step, 4)
-    shares = (step.experiment.train.ema or 0.0) ** np.arange(len(history))[::-1]
+    shares = (step.plan.experiment.train.ema or 0.0) ** np.arange(len(history))[::-1]
     for name in NAMES:
         average = np.average([weights[name] for weights in history], axis=0, weights=shares)
         np.testing.assert_allclose(
@@ -143,9 +142,9 @@ def test_fp16_skips_an_overflowing_step_whole(options):
 @pytest.mark.parametrize("bad_batch", [0, 1])
 def test_one_bad_batch_skips_its_whole_step(amp, bad_batch):
     step = prepare_step(tiny(*PLAIN, f"amp={amp}", "train.accumulate=2"))
-    inputs, before = step.dataset.splits["train"].inputs.copy(), learned(step)
+    inputs, before = step.plan.dataset.splits["train"].inputs["input"].copy(), learned(step)
     inputs[16 * bad_batch] = np.nan
-    step.state["data/train/inputs"] = inputs
+    step.state["data/train/0"] = inputs
     step.compile()()
     np.testing.assert_equal(learned(step), before | {FAILED_STEP: int(amp == "off")})
 

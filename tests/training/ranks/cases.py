@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from cltrain.experiment.config import parse_experiment
-from cltrain.training import loop
-from cltrain.training.ranks import follower, replicas
+from cltrain.training.fit import Trainer
+from cltrain.training.ranks import replicas
 
 # Smooth, and with SGD: Adam would blow up the rounding of a gradient near zero.
 # 16 does not divide by 3, nor 15 by 2, and the last of 33 validation samples is alone in its batch of 16.
@@ -72,9 +72,9 @@ def main(folder, devices, *cases):
     replicas.Replicas.start_alike = lambda self, *rest: runs.append(self) or start_alike(self, *rest)
     for case in cases:
         if ranks.leads:
-            loop.fit(experiment(case), Path(folder) / case, ranks=ranks)
+            Trainer(ranks=ranks).fit(experiment(case), Path(folder) / case)
         else:
-            follower.follow(ranks)
+            Trainer(ranks=ranks).follow()
         held = runs.pop()
         arrays = {name: held._state[name] for name in held._changing}
         np.savez(Path(folder) / f"{case}-{ranks.rank}.npz", drift=held.drift, **arrays)

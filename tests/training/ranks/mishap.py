@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cltrain.cli import main, ranks
 from cltrain.errors import RunError
-from cltrain.training import step
+from cltrain.training import fit, step
 from cltrain.training.ranks.environment import launched_rank
 from tests.training.ranks.processes import wait_until
 from tests.training.runs import arrays
@@ -66,8 +66,8 @@ if __name__ == "__main__":
         Path("elsewhere").mkdir(exist_ok=True)
         os.chdir("elsewhere")
     elif what == "other data":
-        prepare_start = step.prepare_start
-        step.prepare_start = lambda config, old: prepare_start(config.model_copy(update={"seed": 5}), old)
+        plan_run = fit.plan_run
+        fit.plan_run = lambda config, old: plan_run(config.model_copy(update={"seed": 5}), old)
     else:
         before_step(int(number), MISHAPS[what])
     sys.exit(main(arguments))

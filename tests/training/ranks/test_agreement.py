@@ -7,7 +7,7 @@ import pytest
 
 from cltrain.checkpoint.format import read_checkpoint
 from cltrain.engine.devices import list_devices
-from cltrain.training import loop
+from tests.tiny import fit
 from tests.training.ranks.cases import CASES, experiment
 from tests.training.ranks.processes import environment, under_mpiexec
 from tests.training.runs import arrays
@@ -29,7 +29,7 @@ def trained(request, mpi, tmp_path_factory):
 
 
 def assert_like_one_rank(folder, case, alone, tolerance=1e-5, weights_only=False):
-    loop.fit(experiment(case), alone)
+    fit(experiment(case), alone)
     for name in ("last.h5", "best.h5"):
         found, expected = (read_checkpoint(each / name) for each in (folder / case, alone))
         for key, weight in expected.weights.items():
@@ -67,7 +67,7 @@ def test_fp16_skips_the_same_steps(trained, tmp_path):
 
 
 def test_batch_norm_keeps_the_statistics_of_all_ranks(trained, tmp_path):
-    loop.fit(experiment("batch norm"), tmp_path)
+    fit(experiment("batch norm"), tmp_path)
     found, expected = arrays(trained[0] / "batch norm" / "last.h5"), arrays(tmp_path / "last.h5")
     mean, variance = "batch_norm_1/moving_mean", "batch_norm_1/moving_variance"
     np.testing.assert_allclose(found[mean], expected[mean], atol=1e-6)

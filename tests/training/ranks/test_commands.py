@@ -12,6 +12,7 @@ import pytest
 
 import cltrain
 from cltrain.checkpoint.format import read_checkpoint
+from tests.training.listings import write_listings
 from tests.training.ranks.cases import CONFIG
 from tests.training.ranks.processes import alive_with, environment, under_mpiexec, wait_until
 from tests.training.runs import arrays, assert_same_run, contents
@@ -37,13 +38,13 @@ def with_mishap(count, rank, what, step, *more):
     return run(under_mpiexec(count, "tests.training.ranks.mishap", rank, what, step, *FIT, *more))
 
 
-def assert_like_an_unbroken_run():
-    cltrain.fit("ranks.yaml", out="unbroken")
+def assert_like_an_unbroken_run(*overrides):
+    cltrain.fit("ranks.yaml", overrides, out="unbroken")
     found, expected = (read_checkpoint(Path(each) / "last.h5") for each in ("run", "unbroken"))
     for name, weight in expected.weights.items():
         np.testing.assert_allclose(found.weights[name], weight, rtol=0, atol=1e-5)
     for got, wanted in zip(found.training.record.history, expected.training.record.history, strict=True):
-        assert got.metrics == pytest.approx(wanted.metrics, abs=1e-5)
+        assert got.metrics == pytest.approx(wanted.metrics, rel=1e-5, abs=1e-5)
 
 
 def test_devices_starts_ranks_outside_an_activated_environment_and_one_speaks():
@@ -86,6 +87,23 @@ def test_as_many_ranks_resume_to_the_same_bits():
     assert with_mishap(2, 0, "term", 7).returncode == 143
     assert run([*CLTRAIN, *FIT, *TWO, "--resume"]).returncode == 0
     assert_same_run(Path("run"), Path("unbroken"))
+
+
+@pytest.mark.parametrize(
+    "more",
+    [[], pytest.param(["train.accumulate=2", "data.stream=true"], marks=pytest.mark.slow)],
+    ids=" ".join,
+)
+def test_several_inputs_and_targets_with_gaps_train_as_in_one_process_and_resume_exactly(more, monkeypatch):
+    monkeypatch.setenv("CLTRAIN_CACHE_DIR", str(Path("cache").absolute()))
+    write_listings("ranks.yaml")
+    done = run([*CLTRAIN, *FIT[:-1], "both", *TWO, *more])
+    assert done.returncode == 0, done.stderr
+    assert with_mishap(2, 1, "term", 4 if more else 8, *more).returncode == 143
+    assert arrays(Path("run/last.h5"))["step"] == (4 if more else 8)
+    assert run([*CLTRAIN, *FIT, *TWO, "--resume"]).returncode == 0
+    assert_same_run(Path("run"), Path("both"))
+    assert_like_an_unbroken_run(*more)
 
 
 @pytest.mark.parametrize("rank", [pytest.param(0, marks=pytest.mark.slow), 1])

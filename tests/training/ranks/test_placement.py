@@ -10,8 +10,7 @@ from cltrain.cli import main
 from cltrain.data.feeding.ranks import Ranks
 from cltrain.errors import InputError
 from cltrain.training.ranks import environment
-from cltrain.training.step import prepare_step
-from tests.tiny import tiny, write_tiny
+from tests.tiny import prepare_step, tiny, write_tiny
 
 
 @pytest.mark.parametrize(

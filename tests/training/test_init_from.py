@@ -120,5 +120,5 @@ def test_columns_and_words_keep_their_meaning(cli, source, model):
     assert (before == after).all()
     shutil.rmtree("old")
     resumed = fit(cli, "train.epochs=2", "--resume")
-    assert resumed.description.table == read_checkpoint(Path("new/last.h5")).description.table
+    assert resumed.schema.features == read_checkpoint(Path("new/last.h5")).schema.features
     cli("eval", "new")

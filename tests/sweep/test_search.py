@@ -9,7 +9,6 @@ import pytest
 
 from cltrain.experiment.config import load_experiment
 from cltrain.sweep import study, trial
-from cltrain.training import loop
 from tests.sweep.studies import FOLDER, stored, write_search
 from tests.tiny import CONFIG
 
@@ -128,12 +127,12 @@ def test_a_trial_that_keeps_killing_its_workers_is_given_up(cli, monkeypatch):
     class Killed(BaseException):
         pass
 
-    def fit(experiment, *rest, real=loop.fit):
+    def fit(trainer, experiment, *rest, real=trial.Trainer.fit):
         if experiment.optimizer.lr == 0.5:
             raise Killed
-        return real(experiment, *rest)
+        return real(trainer, experiment, *rest)
 
-    monkeypatch.setattr(loop, "fit", fit)
+    monkeypatch.setattr(trial.Trainer, "fit", fit)
     monkeypatch.setattr(study, "SILENCE_SECONDS", -1)
     config = write_search("optimizer.lr: [0.01, 0.5]")
     for _ in range(study.MAX_LOST_WORKERS):

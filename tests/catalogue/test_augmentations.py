@@ -8,8 +8,8 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from cltrain.data.augment import Augmentation, Samples
-from cltrain.data.augment.base import Answer, Draws
+from cltrain.data.augment import Augmentation, Augmented
+from cltrain.data.augment.base import Draws, WeightedTarget
 from cltrain.data.description import DataDescription
 from cltrain.spec.problems import Place
 from cltrain.spec.reader import read_text
@@ -159,7 +159,9 @@ def augmented(device, torch, case, targets, **facts):
     draws = Recorded(case, augmentation.p)
 
     def function(tensors):
-        samples = augmentation.build(Samples(tensors["x"], (Answer(tensors["y"]),), description), draws)
+        samples = augmentation.build(
+            Augmented(tensors["x"], (WeightedTarget(tensors["y"]),), description), draws
+        )
         results = {"inputs": samples.inputs, **{f"drawn/{name}": x for name, x in draws.drawn.items()}}
         for number, answer in enumerate(samples.answers):
             results[f"target{number}"] = answer.target

@@ -6,7 +6,7 @@ from cltrain.engine import grad
 from tests.catalogue.running import assert_close, run
 from tests.interop.onnx_import.files import draw, exported
 from tests.interop.onnx_import.torchvision_files import lively
-from tests.nn.networks import network_of
+from tests.nn.networks import forward, network_of
 
 COVERS = {"layer": ["onnx"]}
 
@@ -21,9 +21,12 @@ def test_a_training_step_matches_pytorch(torch, device, tmp_path):
     network, slope = network_of(f"model: [onnx: {path}]", x.shape[1:]), draw(5, 2)
 
     def step(tensors):
-        forward, names = network.forward(tensors, tensors["x"], training=True), network.trainable_in(1)
-        gradients = grad((forward.output * slope).sum(), [tensors[name] for name in names])
-        return {"output": forward.output, **forward.updates, **dict(zip(names, gradients, strict=True))}
+        (output, updates), names = (
+            forward(network, tensors, tensors["x"], training=True),
+            network.trainable_in(1),
+        )
+        gradients = grad((output * slope).sum(), [tensors[name] for name in names])
+        return {"output": output, **updates, **dict(zip(names, gradients, strict=True))}
 
     found = run(device, step, {"x": x, **network.initial_weights(0)})
     output = module.train()(images)

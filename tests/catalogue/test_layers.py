@@ -11,7 +11,7 @@ from cltrain.engine import grad, open_device
 from tests.catalogue import layer_twins as twins
 from tests.catalogue.layer_twins import channels_first, functional, spatial
 from tests.catalogue.running import assert_close, run
-from tests.nn.networks import network_of, random_weights, samples
+from tests.nn.networks import forward, network_of, random_weights, samples
 
 IMAGE, SEQUENCE, VECTOR = (7, 5, 3), (7, 6), (13,)
 
@@ -219,11 +219,11 @@ def network_for(text):
 def compare(torch, device, text):
     case, network = EVERY_CASE[text], network_for(text)
     arrays = {"x": case.draw(5, *case.shape), **random_weights(network)}
-    slope = np.random.default_rng(4).normal(size=(5, *network.output_shape)).astype("f4")
+    slope = np.random.default_rng(4).normal(size=(5, *network.output_shapes["output"])).astype("f4")
     sources = ["x", *network.trainable_in(1)]
 
     def forward_and_back(tensors):
-        y = network.forward(tensors, tensors["x"], training=True, keys=(1,)).output
+        y = forward(network, tensors, tensors["x"], training=True, keys=(1,))[0]
         gradients = grad((y * tensors["slope"]).sum(), [tensors[name] for name in sources])
         return {"output": y, **dict(zip(sources, gradients, strict=True))}
 

@@ -5,12 +5,12 @@ from itertools import combinations, permutations
 import numpy as np
 import pytest
 import yaml
-from cltrain.nn.targets import Targets
 
+from cltrain.data.description import Target
 from cltrain.engine import grad, open_device
 from cltrain.nn import Batch, Loss
-from cltrain.tasks.objective import Objective
 from tests.catalogue.running import assert_close, run
+from tests.nn.objectives import classes, objective_of
 
 ROWS, PADDING, CLASSES = 11, 2, 5
 WEIGHTS = [0.5, 2, 1, 0.25, 3]
@@ -20,17 +20,17 @@ GROUPS = np.array([0, 1, 0, 2, 1, 1, 0, 3, 2, 0, 1, 0, 2])
 
 def problem(name):
     """Outputs, targets and what those are."""
-    random, rows, names = np.random.default_rng(0), ROWS + PADDING, tuple("abcde")
+    random, rows = np.random.default_rng(0), ROWS + PADDING
     scores, maps = random.normal(0, 2, (rows, CLASSES)), random.normal(0, 2, (rows, 3, 7, CLASSES))
     return {
-        "classes": (scores, random.integers(CLASSES, size=rows), Targets(classes=names)),
-        "soft": (scores, random.dirichlet(np.ones(CLASSES), rows), Targets("soft", names)),
-        "binary": (scores[:, :1], random.integers(2, size=rows), Targets(classes=names[:2])),
-        "labels": (scores, random.integers(2, size=scores.shape) * 1.0, Targets("multi_label", names)),
-        "pixels": (maps, random.integers(CLASSES, size=(rows, 3, 7)), Targets(classes=names)),
-        "holes": (maps, random.integers(CLASSES + 1, size=(rows, 3, 7)), Targets(classes=names, ignored=2)),
-        "values": (scores, random.normal(size=scores.shape), Targets("values")),
-        "embeddings": (scores / 4, GROUPS, Targets()),
+        "classes": (scores, random.integers(CLASSES, size=rows), classes(5)),
+        "soft": (scores, random.dirichlet(np.ones(CLASSES), rows), classes(5, soft=True)),
+        "binary": (scores[:, :1], random.integers(2, size=rows), classes(2)),
+        "labels": (scores, random.integers(2, size=scores.shape) * 1.0, classes(5, task="multi_label")),
+        "pixels": (maps, random.integers(CLASSES, size=(rows, 3, 7)), classes(5)),
+        "holes": (maps, random.integers(CLASSES + 1, size=(rows, 3, 7)), classes(6, ignored="c")),
+        "values": (scores, random.normal(size=scores.shape), Target(task="regression")),
+        "embeddings": (scores / 4, GROUPS, classes(4)),
     }[name]
 
 
@@ -137,10 +137,11 @@ OF_EMBEDDINGS = [case for case, (name, _) in CASES.items() if name == "embedding
 
 
 def loss_and_gradient(device, case, outputs, targets, about, padding=PADDING):
-    objective = Objective([Loss.parse(yaml.safe_load(case))], [], targets=about)
+    objective = objective_of(about, [Loss.parse(yaml.safe_load(case))])
 
     def function(tensors):
-        loss = objective.loss(Batch(tensors["x"], tensors["y"], tensors["weight"] if padding else None))
+        batch = Batch(tensors["x"], tensors["y"], tensors["weight"] if padding else None)
+        loss = objective.loss({"output": [batch]})
         return {"loss": loss, "gradient": grad(loss, [tensors["x"]])[0]}
 
     weight = (np.arange(len(outputs)) < len(outputs) - padding) * 1.0

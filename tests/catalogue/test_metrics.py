@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 import yaml
-from cltrain.nn.targets import Targets
 
+from cltrain.data.description import Target, TargetStatistics
 from cltrain.engine import jit
 from cltrain.nn import Batch, Metric
-from cltrain.tasks.objective import Objective
 from cltrain.tasks.regression.units import Units
+from tests.nn.objectives import classes, objective_of
 
 SAMPLES, BATCH, CLASSES = 47, 13, 5
+UNITS = Units((5e3,) * CLASSES, (3.0,) * CLASSES)
 
 
 def problem(name):
@@ -18,18 +19,19 @@ def problem(name):
     random = np.random.default_rng(0)
     labels, flags = random.integers(CLASSES, size=SAMPLES), random.integers(2, size=(SAMPLES, CLASSES))
     noise, masks = random.normal(size=(SAMPLES, CLASSES)), random.integers(CLASSES + 1, size=(SAMPLES, 3, 7))
-    scores, units = noise + np.eye(CLASSES)[labels], Units((5e3,) * CLASSES, (3.0,) * CLASSES)
+    scores = noise + np.eye(CLASSES)[labels]
+    statistics = TargetStatistics(mean=UNITS.offset, std=UNITS.scale, low=0, high=1e4)
     maps = random.normal(size=(SAMPLES, 3, 7, CLASSES)) + np.eye(CLASSES + 1)[masks, :CLASSES]
     values = 5e3 + 3 * (noise + random.normal(0, 0.5, noise.shape))
     return {
-        "classes": (scores, labels, Targets()),
-        "absent": (scores - [0, 0, 0, 0, 99], labels % 3, Targets()),
-        "soft": (scores, 0.1 + 0.5 * np.eye(CLASSES)[labels], Targets("soft")),
-        "two": (noise[:, :2] + np.eye(2)[labels % 2], labels % 2, Targets()),
-        "binary": ((noise[:, :1] + flags[:, :1] - 0.5).round(1), flags[:, 0], Targets()),
-        "labels": ((noise + flags - 0.5).round(1), flags * 1.0, Targets("multi_label")),
-        "holes": (maps, masks, Targets(ignored=CLASSES)),
-        "values": (noise, values, Targets("values", units=units, mean=units.offset)),
+        "classes": (scores, labels, classes(5)),
+        "absent": (scores - [0, 0, 0, 0, 99], labels % 3, classes(5)),
+        "soft": (scores, 0.1 + 0.5 * np.eye(CLASSES)[labels], classes(5, soft=True)),
+        "two": (noise[:, :2] + np.eye(2)[labels % 2], labels % 2, classes(2)),
+        "binary": ((noise[:, :1] + flags[:, :1] - 0.5).round(1), flags[:, 0], classes(2)),
+        "labels": ((noise + flags - 0.5).round(1), flags * 1.0, classes(5, task="multi_label")),
+        "holes": (maps, masks, classes(6, ignored="f")),
+        "values": (noise, values, Target(task="regression", statistics=statistics)),
     }[name]
 
 
@@ -91,10 +93,11 @@ COVERS = {"metric": [case for case, *_ in CASES]}
 
 def measure(device, case, outputs, targets, about):
     metric = Metric.parse(yaml.safe_load(case))
-    objective, state, found = Objective([], [metric], targets=about), device.state(), {}
+    fitted = {"units": UNITS} if about.task == "regression" else {}
+    objective, state, found = objective_of(about, [], [metric], **fitted), device.state(), {}
 
     def function(tensors):
-        batch = Batch(tensors["x"], tensors["y"], tensors["weight"])
+        batch = {"output": [Batch(tensors["x"], tensors["y"], tensors["weight"])]}
         results = objective.sums(batch) | objective.rows(batch)
         found.update({name: [] for name in results})
         return results
@@ -109,7 +112,7 @@ def measure(device, case, outputs, targets, about):
         for name, parts in found.items():
             parts.append(state[name])
     join = np.concatenate if metric.keeps_rows else sum
-    return objective.results({name: join(parts) for name, parts in found.items()})[metric.label]
+    return metric.result({name.rpartition(".")[2]: join(parts) for name, parts in found.items()})
 
 
 @pytest.mark.parametrize(("case", "name", "peer"), CASES, ids=[f"{case} {name}" for case, name, _ in CASES])
@@ -123,11 +126,11 @@ def test_metric_matches_scikit_learn(device, sklearn, case, name, peer):
 
 def test_auc_still_ranks_probabilities_that_round_to_one(device):
     outputs, labels = np.array([[0, 30.0], [0, 31], [0, 32], [0, 33]]), np.array([0, 0, 1, 1])
-    assert measure(device, "auc", outputs, labels, Targets()) == 1
-    assert np.isnan(measure(device, "auc", outputs, labels * 0, Targets()))
+    assert measure(device, "auc", outputs, labels, classes(2)) == 1
+    assert np.isnan(measure(device, "auc", outputs, labels * 0, classes(2)))
 
 
 def test_recall_at_k_gives_nothing_for_a_collapse_and_skips_lone_samples(device):
     labels = np.array([0, 0, 1, 1, 2])
-    assert measure(device, "recall_at_k", np.full((5, CLASSES), 0.3), labels, Targets()) == 0
-    assert measure(device, "recall_at_k", np.eye(CLASSES)[labels], labels, Targets()) == 1
+    assert measure(device, "recall_at_k", np.full((5, CLASSES), 0.3), labels, classes(5)) == 0
+    assert measure(device, "recall_at_k", np.eye(CLASSES)[labels], labels, classes(5)) == 1

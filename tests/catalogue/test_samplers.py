@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
+import yaml
 
-from cltrain.data.description import DataDescription
-from cltrain.data.feeding.epochs import training_epochs
-from cltrain.data.splits import Split
 from cltrain.errors import InputError
-from cltrain.experiment.data_section import DataSection
+from cltrain.experiment.config import parse_experiment
+from cltrain.training.plan import plan_run
 
 COVERS = {"sampler": ("class_balanced", "pk")}
 COUNTS = [300, 61, 0, 30, 7, 2]
@@ -15,10 +14,17 @@ LABELS = np.repeat(np.arange(6), COUNTS)
 PRESENT = np.flatnonzero(COUNTS)
 
 
-def epochs_of(sampler, batch_size, seed=0, facts=None, **options):
-    section = {"source": "fashion_mnist_sample", "sampler": sampler, "batch_size": batch_size, **options}
-    description = DataDescription(input_shape=(1,), classes=tuple("abcdef"), **facts or {})
-    return training_epochs(DataSection.parse(section), description, Split(LABELS[:, None], LABELS), seed)
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def epochs_of(sampler, batch_size, seed=0, y=LABELS, **options):
+    np.savez("d.npz", x=np.arange(len(y), dtype="f4")[:, None], y=y)
+    data = {"source": {"arrays": "d.npz"}, "validation": 0, "sampler": sampler, "batch_size": batch_size}
+    model = [{"dense": 96}, {"reshape": [*y.shape[1:], -1] if y.ndim == 3 else [-1]}, {"dense": "$outputs"}]
+    config = {"seed": seed, "data": data | options, "model": model}
+    return plan_run(parse_experiment(yaml.safe_dump(config))).epochs
 
 
 def batches_of(epochs, epoch=0):
@@ -62,8 +68,18 @@ def test_an_epoch_depends_on_the_seed_and_its_number_alone(sampler):
         ("pk", 18, {}, "make a batch of 16, but data.batch_size is 18"),
         ({"pk": {"classes": 2}}, 16, {}, "make a batch of 8, but data.batch_size is 16"),
         ("class_balanced", 16, {"shuffle": False}, "class_balanced draws samples at random"),
-        ("class_balanced", 16, {"facts": {"task": "multi_label"}}, "one class for each sample"),
-        ("pk", 16, {"facts": {"target_shape": (4, 4)}}, "one class for each sample"),
+        (
+            "class_balanced",
+            16,
+            {"y": np.eye(6, dtype=int)[LABELS] | [1, 0, 0, 0, 0, 0]},
+            "one class for each sample",
+        ),
+        (
+            "pk",
+            16,
+            {"y": np.resize(LABELS, (400, 4, 4)), "task": "segmentation"},
+            "one class for each sample",
+        ),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(sampler, batch_size, options, message):

@@ -4,17 +4,15 @@ import numpy as np
 import pytest
 
 from cltrain.data.augment import apply_augmentations
-from cltrain.engine import open_device
+from cltrain.engine import one_hot, open_device
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.engine.tracing import with_precision
 from cltrain.errors import InputError
 from cltrain.experiment.config import load_experiment, parse_experiment
-from cltrain.inference.evaluation import Evaluator
-from cltrain.training.loop import fit
-from cltrain.training.step import prepare_step
 from tests.catalogue.running import run
 from tests.engine.bench_plans import BENCH, CPU, H100, PORTABLE_GPU
+from tests.tiny import fit, prepare_step
 
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 8, 6, 3), dtype=np.uint8)
 CLASSES, MASKS = np.arange(40) % 3, IMAGES[..., 0] // 86
@@ -45,13 +43,13 @@ def computed(step, function):
 
 
 def test_draws_follow_the_seed_the_step_and_the_position_in_the_step(experiment):
-    dataset = prepare_step(experiment(PER_SAMPLE)).dataset
+    dataset = prepare_step(experiment(PER_SAMPLE)).plan.dataset
 
     def augmented(count, keys, first_sample=0):
         def function(tensors):
             batch, seed, step = (tensors["x"], tensors["x"]), tensors["keys"][0], tensors["keys"][1]
             samples = apply_augmentations(
-                dataset.augmentations, dataset.description, batch, [seed, step], first_sample
+                dataset.augmentations["input"], dataset.schema.describe(), batch, [seed, step], first_sample
             )
             return {"x": samples.inputs}
 
@@ -64,12 +62,12 @@ def test_draws_follow_the_seed_the_step_and_the_position_in_the_step(experiment)
 
 
 def test_a_crop_takes_every_shift_equally_often_whatever_the_flip(experiment):
-    dataset = prepare_step(experiment("random_flip, random_crop: 1")).dataset
+    dataset = prepare_step(experiment("random_flip, random_crop: 1")).plan.dataset
 
     def function(tensors):
         return {
             "x": apply_augmentations(
-                dataset.augmentations, dataset.description, (tensors["x"],) * 2, [0]
+                dataset.augmentations["input"], dataset.schema.describe(), (tensors["x"],) * 2, [0]
             ).inputs
         }
 
@@ -81,9 +79,11 @@ def test_a_crop_takes_every_shift_equally_often_whatever_the_flip(experiment):
 
 def test_evaluation_is_not_augmented(experiment):
     steps = [prepare_step(experiment(augment)) for augment in ("", f"{PER_SAMPLE}, mixup")]
-    plain, augmented = (Evaluator(s.state, s.pipeline, s.dataset.splits["validation"], 8)() for s in steps)
+    plain, augmented = (s.compile_validation()() for s in steps)
     assert plain == augmented
-    plain, augmented = (computed(s, lambda tensors, s=s: {"loss": s.backward(tensors).loss}) for s in steps)
+    plain, augmented = (
+        computed(s, lambda tensors, s=s: {"loss": s.backward({}, tensors).loss}) for s in steps
+    )
     assert plain != augmented
 
 
@@ -91,9 +91,9 @@ def test_the_loss_of_a_mix_is_pytorchs_on_soft_targets(experiment, torch):
     step = prepare_step(experiment("mixup: 1, cutmix", "loss={cross_entropy: {label_smoothing: 0.1}}"))
 
     def function(tensors):
-        backward = step.backward(tensors)
-        soft = sum(part.truth() * part.weight[:, None] for part in backward.batches)
-        return {"loss": backward.loss, "output": backward.batches[0].output, "soft": soft}
+        backward = step.backward({}, tensors)
+        soft = sum(one_hot(part.target, 3) * part.weight[:, None] for part in backward.batches["output"])
+        return {"loss": backward.loss, "output": backward.batches["output"][0].output, "soft": soft}
 
     found = {name: torch.tensor(value) for name, value in computed(step, function).items()}
     assert found["soft"].sum(1).tolist() == pytest.approx([1] * 8)
@@ -133,7 +133,7 @@ def test_a_long_list_runs_on_the_device_as_on_numpy(experiment, device):
 def test_crop_and_flip_cost_at_most_one_launch(amp, target):
     def launches(augment):
         step = prepare_step(load_experiment(BENCH / "cnn.yaml", [f"data.augment={augment}", "device=numpy"]))
-        return len(make_plan(with_precision(step.function(step.state.tensors), amp), target).launches)
+        return len(make_plan(with_precision(step.function({}, step.state.tensors), amp), target).launches)
 
     assert launches("[random_flip, random_crop: 4]") <= launches("[]") + 1
 

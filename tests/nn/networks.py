@@ -5,11 +5,17 @@ import numpy as np
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.experiment.config import parse_experiment
-from cltrain.experiment.factory import build_network
+from cltrain.nn.building.tracing import Mode
+from cltrain.nn.building.tree import Input
+from cltrain.nn.network import Network
 
 
 def experiment_of(text):
     return parse_experiment(text + "\ndata: {source: fashion_mnist_sample}", "net.yaml")
+
+
+def build_network(experiment, shape, outputs):
+    return Network(experiment.model, experiment.blocks, {"input": Input(tuple(shape))}, {"output": outputs})
 
 
 def network_of(text, shape=(8, 8, 3), outputs=4):
@@ -25,10 +31,17 @@ def random_weights(network):
     }
 
 
+def forward(network, weights, x, **mode):
+    """The only output and the updated statistics, as tensors."""
+    found = network.forward(weights, dict.fromkeys(network.inputs, x), Mode(**mode))
+    [output] = found.outputs.values()
+    return output, found.updates
+
+
 def run(network, weights, x, **options):
     """The output and the updated statistics."""
     held = {name: placeholder(name, value.shape) for name, value in weights.items()}
-    output, updates, *_ = network.forward(held, placeholder("x", x.shape), **options)
+    output, updates = forward(network, held, placeholder("x", x.shape), **options)
     values = evaluate({"output": output, **updates}, {"x": x, **weights})
     return values.pop("output"), values
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from cltrain.data.description import DataDescription
-from cltrain.experiment.factory import build_objective
+from cltrain.experiment.config import parse_experiment
 from cltrain.spec.problems import ConfigError
+from cltrain.training.plan import plan_run
 from tests.nn.networks import experiment_of, network_of, random_weights, run, samples
 
 
@@ -142,11 +142,10 @@ def test_mistakes_that_need_no_data(text, message):
     ids=range(10),
 )
 def test_shape_errors_are_at_the_layers_line(text, message):
-    experiment = experiment_of(text)
+    data = "data: {source: {random: {shape: [8, 8, 3], classes: 4, samples: 20}}}"
+    experiment = parse_experiment(f"{text}\n{data}", "net.yaml")
     with pytest.raises(ConfigError, match=f"^net.yaml:{message}"):
-        build_objective(
-            experiment, network_of(text), DataDescription(input_shape=(8, 8, 3), classes=tuple("abcd"))
-        )
+        plan_run(experiment)
 
 
 def test_layers_unfreeze_at_their_epoch_and_no_sooner_than_their_block():

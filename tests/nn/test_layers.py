@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cltrain.spec.problems import ConfigError
+from cltrain.tasks.base import final_activation
 from tests.nn.networks import network_of, random_weights, run, samples
 
 
@@ -78,13 +79,13 @@ def test_initializer_options_are_used_and_heads_are_no_window():
 @pytest.mark.parametrize("name", ["softmax", "log_softmax", "sigmoid"])
 def test_a_final_activation_is_found_behind_reshapes(name):
     network, x = network_of(f"model: [{name}, flatten]", (1, 1, 4)), samples(3, 1, 1, 4)
-    assert network.ends_in == name
+    assert final_activation(network.heads["output"].output) == name
     expected = run(network_of(f"model: [{name}]", (4,)), {}, x[:, 0, 0])[0]
     np.testing.assert_array_equal(run(network, {}, x)[0], expected)
 
 
 def test_a_softmax_over_other_classes_is_not_final():
-    assert network_of("model: [softmax, flatten]", (2, 4)).ends_in is None
+    assert final_activation(network_of("model: [softmax, flatten]", (2, 4)).heads["output"].output) is None
 
 
 MISTAKES = {

@@ -7,7 +7,7 @@ from cltrain.engine import grad
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from tests.interop.test_onnx_export import assert_network_exports
-from tests.nn.networks import network_of, random_weights, run
+from tests.nn.networks import forward, network_of, random_weights, run
 
 IDS = np.array([[3, 1, 4, 1, 5], [2, 6, 0, 0, 0], [0, 0, 5, 3, 1], [0, 0, 0, 0, 0]], "f4")
 POOLED = [
@@ -24,6 +24,11 @@ POOLED = [
     "parameter: [2, 4], concat: {with: e, axis: 1}, global_avg_pool",
     "parameter: [2, 4], multi_head_attention: {num_heads: 2, value: e}, flatten",
     "pad: 1, reshape: [1, -1, 4], permute: [2, 1, 3], squeeze, global_avg_pool",
+    "flatten",
+    "permute: [2, 1], global_max_pool",
+    "conv1d: {filters: 2, kernel_size: 2}, global_avg_pool",
+    "max_pool1d, avg_pool1d: {padding: same}, flatten",
+    "layer_norm: {axis: [1, 2]}, rms_norm: {axis: 1}, global_avg_pool",
 ]
 
 
@@ -52,7 +57,7 @@ def test_a_sample_of_only_padding_has_finite_outputs_and_gradients(layers):
     network = masked(layers)
     weights = random_weights(network)
     held = {name: placeholder(name, value.shape) for name, value in weights.items()}
-    y = network.forward(held, placeholder("x", IDS.shape), training=True).output
+    y = forward(network, held, placeholder("x", IDS.shape), training=True)[0]
     graph = {"y": y, **dict(zip(held, grad((y * y).sum(), list(held.values())), strict=True))}
     assert all(np.isfinite(value).all() for value in evaluate(graph, {"x": IDS, **weights}).values())
 
@@ -72,13 +77,6 @@ def test_more_padding_gives_the_same_output_and_statistics():
     vectors = weights["e/embeddings"][IDS[IDS > 0].astype(int)]
     expected = 0.9 * weights["batch_norm_1/moving_variance"] + 0.1 * vectors.var(0, ddof=1)
     np.testing.assert_allclose(long[1]["batch_norm_1/moving_variance"], expected, rtol=1e-5)
-
-
-@pytest.mark.parametrize("layer", ["flatten", "conv1d: {filters: 2, kernel_size: 2}", "permute: [2, 1]"])
-def test_a_layer_that_ends_the_mask_warns(layer):
-    (warning,) = masked(f"{layer}, relu").warnings
-    assert warning.startswith("net.yaml:1: model[1] ")
-    assert "the padding mask ends here" in warning
 
 
 def test_log_softmax_leaves_nothing_in_padding_that_would_overflow_fp16():

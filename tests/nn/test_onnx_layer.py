@@ -8,7 +8,7 @@ import cltrain
 from cltrain.checkpoint.format import read_checkpoint
 from tests.interop.onnx_import.files import backbone, draw, parsed, peer_outputs, saved
 from tests.interop.onnx_import.test_exporters import keras_model
-from tests.nn.networks import network_of
+from tests.nn.networks import forward, network_of
 from tests.photos import TINY, class_folders
 
 SOURCE = "{image_folder: photos}"
@@ -67,11 +67,11 @@ def test_guessed_transforms_are_told(cli, file):
 def test_a_checkpoint_never_opens_the_file_that_it_names(cli, file):
     cli.fit(SOURCE, "train.epochs=1", model=model())
     with h5py.File("run/best.h5", "a") as checkpoint:
-        checkpoint["kept/onnx_1/graph"][:40] = 0
+        checkpoint["assets/onnx_1/graph"][:40] = 0
     assert "graph is damaged" in cli("predict", "run", "photos", status=2).err
     with h5py.File("run/best.h5", "a") as checkpoint:
-        del checkpoint["kept"]
-    assert "lacks /kept/onnx_1/graph" in cli("predict", "run", "photos", status=2).err
+        del checkpoint["assets"]
+    assert "lacks /assets/onnx_1/graph" in cli("predict", "run", "photos", status=2).err
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,10 @@ def test_an_export_as_a_backbone_warns_of_its_own_transforms(cli, file):
 @pytest.mark.parametrize(("output", "shape"), [("b", (5, 5, 4)), ("last", (5, 5, 4)), ("logits", (5,))])
 def test_outputs_are_channels_last_however_the_file_has_them(tmp_path, output, shape):
     path = saved(tmp_path / "keras.onnx", keras_model())
-    assert network_of(f"model: [onnx: {{path: {path}, output: {output}}}]", (9, 9, 3)).output_shape == shape
+    assert (
+        network_of(f"model: [onnx: {{path: {path}, output: {output}}}]", (9, 9, 3)).output_shapes["output"]
+        == shape
+    )
 
 
 @pytest.mark.parametrize(("output", "shape"), [("mixed", (4, 6, 8)), ("gate", (1, 1, 8)), ("y", (4, 6, 8))])
@@ -117,7 +120,10 @@ def test_outputs_are_channels_last_after_reshapes_too(tmp_path, output, shape):
         y = Transpose <perm = [0, 2, 3, 1]> (c)
     }"""
     path = saved(tmp_path / "m.onnx", parsed(text, 13, kernel=(8, 3, 1, 1), square=(8, 8)))
-    assert network_of(f"model: [onnx: {{path: {path}, output: {output}}}]", (4, 6, 3)).output_shape == shape
+    assert (
+        network_of(f"model: [onnx: {{path: {path}, output: {output}}}]", (4, 6, 3)).output_shapes["output"]
+        == shape
+    )
 
 
 def test_what_trains(tmp_path):
@@ -145,7 +151,9 @@ def test_dropout_drops_in_training_only(tmp_path):
     text = "(float[N, 999] x) => (float[N, 999] y) { y = Dropout <ratio = 0.25> (x) }"
     network = network_of(f"model: [onnx: {saved(tmp_path / 'm.onnx', parsed(text, 9))}]", (999,))
     x = draw(4, 999)
-    found = evaluate({str(mode): network.forward({}, constant(x), mode).output for mode in (False, True)}, {})
+    found = evaluate(
+        {str(mode): forward(network, {}, constant(x), training=mode)[0] for mode in (False, True)}, {}
+    )
     np.testing.assert_array_equal(found["False"], x)
     kept = found["True"] != 0
     assert kept.mean() == pytest.approx(0.75, abs=0.03)

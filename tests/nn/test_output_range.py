@@ -2,7 +2,6 @@ from math import inf
 
 import pytest
 
-from cltrain.engine.graph.tensor import placeholder
 from cltrain.tasks.regression.units import output_range
 from tests.nn.networks import network_of
 
@@ -27,6 +26,4 @@ from tests.nn.networks import network_of
 )
 def test_a_final_activation_bounds_the_output(ending, expected):
     network = network_of(f"model: [flatten, {{dense: 4}}, {ending}]")
-    weights = {name: placeholder(name, weight.shape) for name, weight in network.weights.items()}
-    output = network.forward(weights, placeholder("input", (2, *network.input_shape))).output
-    assert output_range(output) == pytest.approx(expected)
+    assert output_range(network.heads["output"].output) == pytest.approx(expected)

@@ -6,10 +6,9 @@ import pytest
 
 from cltrain.errors import InputError
 from cltrain.experiment.config import parse_experiment
-from cltrain.experiment.factory import build_network
 from cltrain.nn import stock
 from cltrain.nn.blocks import Block
-from tests.nn.networks import experiment_of, network_of
+from tests.nn.networks import build_network, experiment_of, network_of
 
 HEAD = "global_avg_pool, dense: $outputs"
 
@@ -43,7 +42,7 @@ def test_it_has_the_published_size(name, channels, count):
     ],
 )
 def test_it_ends_at_its_feature_map(layer, shape, output):
-    assert network_of(f"model: [{layer}]", shape).output_shape == output
+    assert network_of(f"model: [{layer}]", shape).output_shapes["output"] == output
 
 
 def test_every_param_is_described():

@@ -50,9 +50,8 @@ class Recipe:
 
     def __init__(self, experiment, splits, device):
         def on_device(split):
-            return torch.tensor(split.inputs[:], device=device), torch.tensor(
-                split.targets, device=device
-            ).long()
+            images, labels = split.inputs["input"][:], split.targets["output"]
+            return torch.tensor(images, device=device), torch.tensor(labels, device=device).long()
 
         (self.images, self.labels), self.test = on_device(splits["train"]), on_device(splits["test"])
         std, mean = torch.std_mean(self.images.float(), dim=(0, 1, 2))

@@ -9,9 +9,9 @@ from torch import nn
 
 from cltrain.experiment.config import load_experiment
 from cltrain.experiment.pipeline import WEIGHTS
-from cltrain.training.step import prepare_step
 from tests.peers.held_out_twins import HELD_OUT_TWINS, ClassTokenAndPositions
 from tests.peers.twins import TWINS, Parts, SelfAttention, optimizer_for, torch_batch
+from tests.tiny import prepare_step
 
 OUR_NAMES = {
     nn.Linear: {"weight": "kernel", "bias": "bias"},
@@ -89,7 +89,7 @@ class Pair:
 
         twin, _ = (TWINS | HELD_OUT_TWINS)[config.stem](parts)
         self._twin, self._optimizer = twin.double(), optimizer_for(twin)
-        self._links = match_weights(twin, self._step.pipeline.network)
+        self._links = match_weights(twin, self._step.plan.pipeline.network)
         for name, link in self._links.items():
             view = link.view(link.tensor)
             view[...] = self._state[WEIGHTS + name].reshape(view.shape)
@@ -101,8 +101,8 @@ class Pair:
         self._program()
         loss = self._step.totals.read()["loss"]
 
-        batch = self._step.dataset.splits["train"].take(next(self._batches))
-        inputs, labels = torch_batch(self._step.experiment.data.source, batch)
+        batch = self._step.plan.dataset.splits["train"].take(next(self._batches))
+        inputs, labels = torch_batch(self._step.plan.experiment.data.source, batch)
         self._optimizer.zero_grad()
         outputs = self._twin(inputs.double() if inputs.is_floating_point() else inputs)
         expected = nn.functional.cross_entropy(outputs, labels)

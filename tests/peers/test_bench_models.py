@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cltrain.experiment.config import load_experiment
-from cltrain.experiment.factory import build_network
+from tests.nn.networks import build_network
 
 BENCH = Path(__file__).resolve().parents[2] / "configs" / "bench"
 SMALL = ["awkward", "cnn", "mlp", "resnet18"]

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from cltrain import engine as e
+from cltrain.nn.building.tree import Input
 from cltrain.nn.network import Network
 from tests.catalogue.running import assert_close, run
 
@@ -36,8 +37,10 @@ COUNTS = {
 
 
 def layer(kind, x, weights=None, **options):
-    network = Network([{kind: {"name": "it", **options}}], {}, x.shape[1:], 1)
-    return network.forward({f"it/{name}": value for name, value in (weights or {}).items()}, x).output
+    network = Network([{kind: {"name": "it", **options}}], {}, {"input": Input(x.shape[1:])}, {"output": 1})
+    return network.forward(
+        {f"it/{name}": value for name, value in (weights or {}).items()}, {"input": x}
+    ).outputs["output"]
 
 
 def on_image(kind, x, **options):

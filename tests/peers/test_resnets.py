@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from cltrain.training.starting import prepare_start
 from PIL import Image
 
 from cltrain.errors import CltrainError
 from cltrain.experiment.config import parse_experiment
 from cltrain.inference.predictor import Predictor
 from cltrain.interop.huggingface import hub
+from cltrain.training.plan import plan_run
 
 CONFIG = """
 data: {{source: {{arrays: '{data}'}}, validation: 0}}
@@ -31,11 +31,11 @@ def both_logits(name, weights, file, size, device, torch, folder):
     twin = resnet(name).eval()
     twin.load_state_dict(load_file(file))
     text = CONFIG.format(data=folder / "images.npz", name=name, weights=weights)
-    pipeline = prepare_start(parse_experiment(text)).pipeline
+    plan = plan_run(parse_experiment(text))
     with torch.no_grad():
         head = {"fc/kernel": twin.fc.weight.numpy().T.copy(), "fc/bias": twin.fc.bias.numpy()}
-        predictor = Predictor(device, pipeline, pipeline.network.initial_weights(0) | head, 4)
-        return predictor(images), twin(normalized(torch.tensor(images))).numpy()
+        predictor = Predictor(device, plan.pipeline, plan.first_weights() | head, 4)
+        return predictor({"input": images})["output"], twin(normalized(torch.tensor(images))).numpy()
 
 
 @pytest.mark.parametrize("name", ["resnet18", pytest.param("resnet34", marks=pytest.mark.slow)])

@@ -205,5 +205,5 @@ def optimizer_for(network, fused=None):
 
 def torch_batch(source, split):
     """Samples of the source `random` and their labels, as the twins take them."""
-    inputs, labels = torch.tensor(split.inputs), torch.tensor(split.targets).long()
+    inputs, labels = torch.tensor(split.inputs["input"]), torch.tensor(split.targets["output"]).long()
     return inputs.long() if source.vocabulary else inputs.movedim(-1, 1).contiguous(), labels

@@ -7,21 +7,19 @@ import numpy as np
 import pytest
 
 from cltrain.cli import main
-from cltrain.data.sources import FashionMnistSample
+from cltrain.data.sources.mnist import FashionMnistSample
 from cltrain.errors import InputError
 from cltrain.experiment.config import load_experiment
-from cltrain.inference.evaluation import Evaluator
 from cltrain.training.checking import check_config
-from cltrain.training.step import prepare_step
-from tests.training.runs import compiled, run_into
+from tests.tiny import fit, prepare_step
 
 CONFIG = Path(__file__).parents[2] / "configs" / "embedder.yaml"
 
 
 def test_recall_rises_and_the_gallery_finds_an_image_itself(device_choice, tmp_path, capsys):
-    step = prepare_step(load_experiment(CONFIG, [f"device={device_choice}", "train.epochs=1"]))
-    before = Evaluator(step.state, step.pipeline, step.dataset.splits["validation"], 64)()
-    after = run_into(tmp_path / "run", compiled(step)).metrics
+    experiment = load_experiment(CONFIG, [f"device={device_choice}", "train.epochs=1"])
+    before = prepare_step(experiment).compile_validation()()
+    after = fit(experiment, tmp_path / "run").metrics
     assert after["val_recall_at_1"] > before["recall_at_1"] + 0.05
     assert after["val_loss"] < before["loss"] / 2
 

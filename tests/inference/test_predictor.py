@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from cltrain.training.starting import prepare_start
 
 from cltrain.engine import jit
 from cltrain.engine.compiler.precision import only_rounded
@@ -9,6 +8,7 @@ from cltrain.engine.tracing import with_precision
 from cltrain.experiment.config import parse_experiment
 from cltrain.experiment.pipeline import put_weights
 from cltrain.inference.predictor import Predictor
+from cltrain.training.plan import plan_run
 
 CONFIG = """\
 data: {source: {random: {shape: [6, 8], classes: 3, samples: 8}}, validation: 0, transforms: []}
@@ -21,7 +21,7 @@ model:
 
 @pytest.mark.parametrize(("amp", "half"), [("bf16", "bfloat16"), ("fp16", "float16")])
 def test_weights_that_are_rounded_once_give_the_same_bits(device, amp, half):
-    pipeline = prepare_start(parse_experiment(CONFIG)).pipeline
+    pipeline = plan_run(parse_experiment(CONFIG)).pipeline
     random = np.random.default_rng(0)
     weights = {
         name: random.normal(size=x.shape).astype(np.float32) / 2
@@ -31,10 +31,10 @@ def test_weights_that_are_rounded_once_give_the_same_bits(device, amp, half):
     state = device.state()
     put_weights(state, weights)
     state["samples"] = samples
-    jit(lambda t: {"y": pipeline.predict(pipeline.weights_in(t), t["samples"])}, state, amp)()
+    jit(lambda t: pipeline.predict(pipeline.weights_in(t), {"input": t["samples"]}), state, amp)()
 
     predictor = Predictor(device, pipeline, weights, 4, amp)
-    np.testing.assert_array_equal(predictor(samples), state["y"])
+    np.testing.assert_array_equal(predictor({"input": samples})["output"], state["output"])
     halves = {name for name, x in predictor.state.tensors.items() if x.dtype == half}
     assert halves == {f"weights/{name}" for name in weights if name.endswith("kernel")}
 

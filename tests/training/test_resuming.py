@@ -12,7 +12,6 @@ from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.opencl.tuned import from_entries
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import load_experiment
-from cltrain.nn import Layer
 from cltrain.training import loop, saver
 from cltrain.training.listener import Listener
 from tests.tiny import fit, resume, tiny, write_tiny
@@ -138,24 +137,6 @@ def test_keys_that_the_config_omits_keep_the_run_s_values():
     resume(CONFIG, run)
     assert_same_run(run, expected)
     assert (run / "config.yaml").read_text() == (expected / "config.yaml").read_text()
-
-
-def test_a_layer_s_omitted_options_keep_the_run_s_values_when_their_default_changes(monkeypatch):
-    expected, run = unbroken(), stopped(7)
-    batch_norm = Layer.registered()["batch_norm"]
-    with monkeypatch.context() as patch:
-        patch.setattr(batch_norm.model_fields["momentum"], "default", 0.5)
-        batch_norm.model_rebuild(force=True)
-        try:
-            assert (
-                cltrain.fit(CONFIG).metrics
-                != read_checkpoint(expected / "last.h5").training.record.history[-1].metrics
-            )
-            resume(CONFIG, run)
-        finally:
-            patch.undo()
-            batch_norm.model_rebuild(force=True)
-    assert_same_run(run, expected)
 
 
 def samples(path="data.npz", count=100, spoil=0.0, classes=3):

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from cltrain.training.starting import prepare_start
 from PIL import Image
 
 import cltrain
 from cltrain.errors import InputError
 from cltrain.experiment.config import load_experiment
+from cltrain.training.plan import plan_run
 from tests.netcl_files import (
     CNN,
     FLATTEN,
@@ -64,9 +64,8 @@ def test_the_real_file_gives_netcls_output(cli, shared, device_choice):
     assert_close(cltrain.load(folder / "model.netcl", device=device_choice).predict(x), expected)
     assert_close(predicted(cli, folder / "model.netcl", x), expected)
     cli("init", folder / "config.json")
-    start = prepare_start(load_experiment("config.yaml", [f"train.init_from={folder / 'model.netcl'}"]))
-    network = start.pipeline.network
-    assert_close(run(network, network.initial_weights(0), np.moveaxis(x, 1, -1))[0], expected)
+    plan = plan_run(load_experiment("config.yaml", [f"train.init_from={folder / 'model.netcl'}"]))
+    assert_close(run(plan.pipeline.network, plan.first_weights(), np.moveaxis(x, 1, -1))[0], expected)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -14,8 +14,8 @@ from cltrain.data.rows import Rows, choose_rows, left_on_disk
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.dataset import load_dataset
 from cltrain.formats import mapped
-from cltrain.training.loop import fit
-from cltrain.training.step import prepare_step
+from cltrain.training.fit import Trainer
+from tests.datasets import only
 from tests.tiny import tiny
 
 VALUES = np.random.default_rng(0).normal(size=(50, 3, 2))
@@ -81,13 +81,13 @@ def test_a_large_file_stays_on_the_disk_and_trains_alike(tmp_path, all_is_large,
     path = tmp_path / "data.npz"
     SAVERS[saver](path, x=VALUES, y=LABELS)
     experiment = config(path, f"data.stream={stream}")
-    expected = fit(config(path), tmp_path / "in memory").metrics
-    checksum = load_dataset(experiment.data, 0).splits["train"].checksum()
+    expected = Trainer().fit(config(path), tmp_path / "in memory").metrics
+    checksum = load_dataset(experiment).splits["train"].checksum()
     all_is_large()
-    train = load_dataset(experiment.data, 0).splits["train"]
-    assert isinstance(train.inputs, Rows)
+    train = load_dataset(experiment).splits["train"]
+    assert isinstance(only(train.inputs), Rows)
     assert train.checksum() == checksum
-    assert fit(experiment, tmp_path / "on disk").metrics == expected
+    assert Trainer().fit(experiment, tmp_path / "on disk").metrics == expected
     assert not list((tmp_path / "cache").glob("*"))
 
 
@@ -103,7 +103,7 @@ def test_no_stage_copies_a_whole_split(tmp_path, all_is_large, monkeypatch, over
     experiment = config(tmp_path / "data.npz", "data.validation=0.5", "train.epochs=1", *overrides)
     tracemalloc.start()
     try:
-        fit(experiment, tmp_path / "run")
+        Trainer().fit(experiment, tmp_path / "run")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -135,11 +135,11 @@ def test_a_damaged_large_file_is_named(tmp_path, all_is_large):
     content[10_000] ^= 1
     path.write_bytes(content)
     with pytest.raises(InputError, match=r"data.npz: .*CRC"):
-        prepare_step(config(path))
+        load_dataset(config(path))
     with h5py.File(path, "w") as root:
         root.create_dataset("x", (10**9, 1000), "f4", chunks=True)
     with pytest.raises(InputError, match="no values were written"):
-        prepare_step(config(path))
+        load_dataset(config(path))
 
 
 def test_no_room_to_unpack_says_what_to_do(tmp_path, all_is_large):
@@ -147,4 +147,4 @@ def test_no_room_to_unpack_says_what_to_do(tmp_path, all_is_large):
     np.savez_compressed(tmp_path / "data.npz", x=VALUES, y=LABELS)
     (tmp_path / "cache").touch()
     with pytest.raises(RunError, match="CLTRAIN_CACHE_DIR"):
-        prepare_step(config(tmp_path / "data.npz"))
+        load_dataset(config(tmp_path / "data.npz"))

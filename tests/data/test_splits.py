@@ -4,14 +4,11 @@ import pytest
 from cltrain.data.feeding.epochs import epoch_order
 from cltrain.data.splits import stratified_rows
 from cltrain.errors import InputError
-from cltrain.experiment.data_section import DataSection
-from cltrain.experiment.dataset import load_dataset
+from tests.datasets import load_data
 
 
 def section(samples=50, **options):
-    return DataSection.parse(
-        {"source": {"random": {"shape": [3], "classes": 2, "samples": samples}}} | options
-    )
+    return {"source": {"random": {"shape": [3], "classes": 2, "samples": samples}}} | options
 
 
 def test_rows_sorted_by_class_give_each_class_its_share():
@@ -47,10 +44,10 @@ def test_each_epoch_has_its_own_order():
 
 @pytest.mark.parametrize(("share", "sizes"), [(0.2, {"train": 40, "validation": 10}), (0, {"train": 50})])
 def test_validation_comes_out_of_training(share, sizes):
-    splits = load_dataset(section(validation=share), seed=0).splits
+    splits = load_data(section(validation=share)).splits
     assert {name: len(split) for name, split in splits.items()} == sizes
 
 
 def test_too_few_samples_to_validate():
     with pytest.raises(InputError, match=r"set data\.validation to 0"):
-        load_dataset(section(samples=2), seed=0)
+        load_data(section(samples=2))

@@ -5,8 +5,7 @@ from cltrain.data.description import DataDescription
 from cltrain.data.splits import Split
 from cltrain.data.targets.arrays import UnfitTargets, read_targets
 from cltrain.errors import InputError
-from cltrain.experiment.data_section import DataSection
-from cltrain.experiment.dataset import load_dataset
+from tests.datasets import load_data
 
 RANDOM = np.random.default_rng(0)
 ROWS = np.arange(120)
@@ -75,7 +74,7 @@ def test_targets_that_cannot_serve_the_task_are_refused(y, task):
 
 
 def test_the_task_overrides_a_source_that_has_classes():
-    section = DataSection.parse({"source": {"random": [2]}, "task": "regression", "validation": 0})
-    assert load_dataset(section, 0).description.statistics.high == 9
+    section = {"source": {"random": [2]}, "task": "regression", "validation": 0}
+    assert load_data(section).schema.describe().statistics.high == 9
     with pytest.raises(InputError, match="10 classes, which do not suit regression"):
-        load_dataset(DataSection.parse({"source": "fashion_mnist_sample", "task": "regression"}), 0)
+        load_data({"source": "fashion_mnist_sample", "task": "regression"})

@@ -6,8 +6,7 @@ from cltrain.data.transforms import Normalize, ToFloat, Transform, apply_transfo
 from cltrain.engine import constant
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
-from cltrain.experiment.data_section import DataSection
-from cltrain.experiment.dataset import load_dataset
+from tests.datasets import load_data, only
 
 
 def fit(transforms, x):
@@ -50,13 +49,13 @@ def test_given_statistics_are_kept():
 
 def test_statistics_come_from_the_training_split_alone():
     source = {"random": {"shape": [2], "samples": 40}}
-    dataset = load_dataset(DataSection.parse({"source": source, "transforms": ["normalize"]}), seed=0)
-    np.testing.assert_allclose(dataset.transforms[0].mean, dataset.splits["train"].inputs.mean(0), atol=1e-6)
+    dataset = load_data({"source": source, "transforms": ["normalize"]})
+    np.testing.assert_allclose(only(dataset.schema.transforms)[0].mean, only(dataset.splits["train"].inputs).mean(0), atol=1e-6)
 
 
 @pytest.mark.parametrize(
     ("source", "expected"), [("fashion_mnist_sample", [ToFloat, Normalize]), ({"random": [4, 4, 1]}, [])]
 )
 def test_only_images_have_default_transforms(source, expected):
-    dataset = load_dataset(DataSection.parse({"source": source}), seed=0)
-    assert list(map(type, dataset.transforms)) == expected
+    dataset = load_data({"source": source})
+    assert list(map(type, only(dataset.schema.transforms))) == expected

@@ -3,15 +3,14 @@ import numpy as np
 import pytest
 
 from cltrain.errors import InputError
-from cltrain.experiment.data_section import DataSection
-from cltrain.experiment.dataset import load_dataset
+from tests.datasets import load_data, only
 
 X = np.arange(24, dtype=np.float64).reshape(12, 2) / 7
 Y = np.arange(12) % 3
 
 
 def read(path, **options):
-    return load_dataset(DataSection.parse({"source": {"arrays": str(path)}, "validation": 0} | options), 0)
+    return load_data({"source": {"arrays": str(path)}, "validation": 0} | options)
 
 
 def load(folder, options=None, **arrays):
@@ -24,9 +23,9 @@ def test_keras_names_give_splits_and_grey_images_get_their_channel(tmp_path, cap
     parts = {"X_train": images, "y_train": Y[:, None], "x_test": images[:5], "y_test": Y[:5, None]}
     dataset = load(tmp_path, {"validation": 0.5}, x_val=images[:2], y_val=Y[:2, None], notes=[None], **parts)
     assert [len(dataset.splits[name]) for name in ("train", "validation", "test")] == [12, 2, 5]
-    np.testing.assert_array_equal(dataset.splits["test"].inputs, images[:5, ..., None])
-    np.testing.assert_array_equal(dataset.splits["test"].targets, Y[:5])
-    assert dataset.transforms == ()
+    np.testing.assert_array_equal(only(dataset.splits["test"].inputs), images[:5, ..., None])
+    np.testing.assert_array_equal(only(dataset.splits["test"].targets), Y[:5])
+    assert only(dataset.schema.transforms) == ()
     assert "[to_float, normalize]" in caplog.text
 
 
@@ -36,22 +35,22 @@ def test_hdf5_with_big_endian_numbers_and_class_names(tmp_path, text):
         file["x"] = X.astype(">f8")
         file["y"] = np.array([name.encode() for name in ["öl", "no", "010"] * 4], text)
     dataset = read(tmp_path / "data.h5")
-    assert dataset.description.classes == ("010", "no", "öl")
-    np.testing.assert_array_equal(dataset.splits["train"].targets, 2 - Y)
-    np.testing.assert_array_equal(dataset.splits["train"].inputs, X.astype(np.float32))
+    assert dataset.schema.describe().classes == ("010", "no", "öl")
+    np.testing.assert_array_equal(only(dataset.splits["train"].targets), 2 - Y)
+    np.testing.assert_array_equal(only(dataset.splits["train"].inputs), X.astype(np.float32))
 
 
 @pytest.mark.parametrize("names", [(1, 2, 3), (2, 10, 700), (-1, 0, 1), (1.0, 2.0, 5.0)])
 def test_labels_from_one_or_with_gaps_are_mapped(tmp_path, names):
     dataset = load(tmp_path, x=X, y=np.array(names)[Y])
-    assert dataset.description.classes == tuple(str(int(name)) for name in names)
-    np.testing.assert_array_equal(dataset.splits["train"].targets, Y)
+    assert dataset.schema.describe().classes == tuple(str(int(name)) for name in names)
+    np.testing.assert_array_equal(only(dataset.splits["train"].targets), Y)
 
 
 def test_classes_match_across_splits_that_lack_some(tmp_path, caplog):
     dataset = load(tmp_path, x_train=X, y_train=Y * 2, x_test=X[:2], y_test=[4, 3])
-    assert dataset.description.classes == ("0", "2", "3", "4")
-    assert dataset.splits["test"].targets.tolist() == [3, 2]
+    assert dataset.schema.describe().classes == ("0", "2", "3", "4")
+    assert only(dataset.splits["test"].targets).tolist() == [3, 2]
     assert "no training sample has the class 3" in caplog.text
 
 
@@ -104,6 +103,6 @@ def test_unfit_files_are_explained(tmp_path):
 def test_noise_is_not_expected_to_show_every_class(caplog):
     source = {"random": {"shape": [2], "classes": 9, "samples": 4}}
     assert (
-        len(load_dataset(DataSection.parse({"source": source, "validation": 0}), 0).description.classes) == 9
+        len(load_data({"source": source, "validation": 0}).schema.describe().classes) == 9
     )
     assert not caplog.text

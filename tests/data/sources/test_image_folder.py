@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from cltrain.errors import InputError
-from cltrain.experiment.data_section import DataSection
-from cltrain.experiment.dataset import load_dataset
+from tests.datasets import load_data, only
 from tests.photos import class_folders, photo, save
 
 
@@ -16,7 +15,7 @@ def root(tmp_path, image_cache):
 
 def load(root, section=None, seed=0, **options):
     source = {"image_folder": {"path": str(root), **options}}
-    return load_dataset(DataSection.parse({"source": source, "validation": 0.25, **(section or {})}), seed)
+    return load_data({"source": source, "validation": 0.25, **(section or {})}, seed)
 
 
 def sizes(dataset):
@@ -32,7 +31,7 @@ def test_litter_is_ignored_and_never_a_class(root, caplog):
     photo(root / "red/.ipynb_checkpoints/a.png")
     (root / "red/loop").symlink_to(root)
     dataset = load(root)
-    assert dataset.description.classes == ("green", "red")
+    assert dataset.schema.describe().classes == ("green", "red")
     assert sizes(dataset) == {"train": 12, "validation": 4} and not caplog.text
 
 
@@ -41,14 +40,14 @@ def test_what_is_left_out_is_named(root, caplog):
     photo(root / "loose.png")
     (root / "blue").mkdir()
     (root / "red/film.mov").touch()
-    assert load(root).description.classes == ("green", "red")
+    assert load(root).schema.describe().classes == ("green", "red")
     assert all(name in caplog.text for name in ("loose.png", "blue", "film.mov"))
 
 
 def test_the_split_is_stratified_and_seeded(root):
     class_folders(root, ("red", "green", "blue"))
     first, again, other = (load(root, seed=seed).splits["validation"] for seed in (0, 0, 1))
-    assert np.bincount(first.targets).tolist() == [2, 2, 2]
+    assert np.bincount(only(first.targets)).tolist() == [2, 2, 2]
     assert first.checksum() == again.checksum() != other.checksum()
 
 
@@ -57,35 +56,35 @@ def test_splits_match_classes_by_name(root, caplog):
     class_folders(root / "valid", ("red", "blue"), 1)
     class_folders(root / "test", {"red": "red", "reed": "red"}, 1)
     dataset = load(root)
-    assert dataset.description.classes == ("blue", "green", "red", "reed")
-    assert [split.targets.tolist() for split in dataset.splits.values()][1:] == [[0, 2], [2, 3]]
-    assert np.asarray(dataset.splits["validation"].inputs).mean((1, 2)).argmax(-1).tolist() == [2, 0]
+    assert dataset.schema.describe().classes == ("blue", "green", "red", "reed")
+    assert [only(split.targets).tolist() for split in dataset.splits.values()][1:] == [[0, 2], [2, 3]]
+    assert np.asarray(only(dataset.splits["validation"].inputs)).mean((1, 2)).argmax(-1).tolist() == [2, 0]
     assert "no training sample has the class reed" in caplog.text
 
 
 def test_train_may_be_a_vehicle(root):
-    assert load(class_folders(root, {"car": "red", "train": "blue"})).description.classes == ("car", "train")
+    assert load(class_folders(root, {"car": "red", "train": "blue"})).schema.describe().classes == ("car", "train")
 
 
 def test_class_names_stay_as_typed_and_numbers_are_in_order(root):
     class_folders(root, {"010": "red", "9": "red", "2": "red"}, 2)
-    assert load(root).description.classes == ("2", "9", "010")
-    assert sorted(set(load(root, {"task": "regression"}).splits["train"].targets.ravel())) == [2, 9, 10]
+    assert load(root).schema.describe().classes == ("2", "9", "010")
+    assert sorted(set(only(load(root, {"task": "regression"}).splits["train"].targets).ravel())) == [2, 9, 10]
 
 
 def test_size_and_channels(root):
     for name in ("a/1.png", "a/2.JPG", "b/3.webp", "b/4.tif"):
         photo(root / name, size=(12, 20))
-    assert load(root).description.input_shape == (12, 20, 3)
+    assert load(root).schema.describe().input_shape == (12, 20, 3)
     photo(root / "b/5.png", size=(300, 40))
-    assert load(root).description.input_shape == (12, 12, 3)
-    assert load(root, size=[4, 6], channels=1).splits["train"].inputs.shape[1:] == (4, 6, 1)
+    assert load(root).schema.describe().input_shape == (12, 12, 3)
+    assert only(load(root, size=[4, 6], channels=1).splits["train"].inputs).shape[1:] == (4, 6, 1)
 
 
 def test_grey_images_have_one_channel(root):
     for number in range(4):
         save(root / f"{number % 2}/{number}.png", np.full((5, 5), number, np.uint8))
-    assert load(root).description.input_shape == (5, 5, 1)
+    assert load(root).schema.describe().input_shape == (5, 5, 1)
 
 
 def test_broken_files_are_all_named_and_skipped_only_on_request(root, caplog):
@@ -97,7 +96,7 @@ def test_broken_files_are_all_named_and_skipped_only_on_request(root, caplog):
     with pytest.raises(InputError, match=r"(?s)3 of.*skip_broken.*0.png.*empty.*heic.*Convert.*red.1.png"):
         load(root)
     dataset = load(root, {"validation": 0}, skip_broken=True)
-    assert dataset.splits["train"].targets.tolist() == [0] * 7 + [1] * 8
+    assert only(dataset.splits["train"].targets).tolist() == [0] * 7 + [1] * 8
     assert sizes(dataset)["test"] == 3 and "a.heic" in caplog.text
 
 
@@ -161,8 +160,8 @@ id,file,kind,weight,big,round,tags,stars
 def test_labels_from_a_table(root, caplog, target, task, names, expected):
     dataset = labelled(root, TABLE, {"task": task}, column="file", target=target)
     train = dataset.splits["train"]
-    assert (dataset.description.columns or dataset.description.classes) == names
-    assert np.asarray(train.inputs)[:, 0, 0, 0].tolist() == [3, 1, 0] and train.targets.tolist() == expected
+    assert (dataset.schema.describe().columns or dataset.schema.describe().classes) == names
+    assert np.asarray(only(train.inputs))[:, 0, 0, 0].tolist() == [3, 1, 0] and only(train.targets).tolist() == expected
     assert "'gone.png' on line 3" in caplog.text and re.search(r"have no row.*2\.png", caplog.text)
 
 

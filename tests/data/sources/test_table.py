@@ -7,6 +7,7 @@ from PIL import Image
 from cltrain.errors import InputError
 from cltrain.experiment.dataset import load_dataset
 from cltrain.experiment.factory import build_pipeline
+from tests.datasets import only
 from tests.sales import config, reviews, sales, write_table
 
 
@@ -17,13 +18,13 @@ def load(tmp_path, monkeypatch):
     def dataset(rows, options="target: price", *overrides, source="table"):
         write_table("t.csv", rows)
         experiment = config(f"{{{source}: {{path: t.csv, {options}}}}}", *overrides)
-        return load_dataset(experiment.data, experiment.seed)
+        return load_dataset(experiment)
 
     return dataset
 
 
 def columns(dataset):
-    return {column.name: column for column in dataset.description.table.columns}
+    return dataset.schema.features
 
 
 def extended(rows, **makers):
@@ -32,12 +33,12 @@ def extended(rows, **makers):
 
 def test_types_are_inferred_and_may_be_given(load, caplog):
     found = columns(load(sales()))
-    assert [column.kind for column in found.values()] == ["number", "category", "category", "date"]
+    assert [column.type_name for column in found.values()] == ["number", "category", "category", "date"]
     assert found["country"].values == ("DE", "NA", "true") and not found["country"].embedded
     assert "00007" in found["shop"].values and found["shop"].embedded
     assert not caplog.text
     found = columns(load(sales(), "target: price, ignore: sold, columns: {shop: number}"))
-    assert [column.kind for column in found.values()] == ["number", "category", "number"]
+    assert [column.type_name for column in found.values()] == ["number", "category", "number"]
 
 
 def test_only_training_rows_are_fitted(load):
@@ -46,13 +47,13 @@ def test_only_training_rows_are_fitted(load):
     dataset = load(late + early, "target: price, ignore: t", "data.validation={share: 0.33, time: t}")
     filled = np.array([1, 2, 2, 9])
     wanted = [[(1000 - 3.5) / filled.std(), 0, 0], [(2 - 3.5) / filled.std(), 1, 1]]
-    np.testing.assert_allclose(dataset.splits["validation"].inputs, wanted, rtol=1e-6)
-    assert dataset.description.statistics.mean == (0.75,)
+    np.testing.assert_allclose(only(dataset.splits["validation"].inputs), wanted, rtol=1e-6)
+    assert dataset.schema.describe().statistics.mean == (0.75,)
 
 
 def test_a_date_gives_elapsed_time_month_and_weekday(load):
     rows = [{"d": day, "price": n / 2} for n, day in enumerate(["2024-02-29", "2024-03-04"])]
-    inputs = load(rows, "target: price", "data.validation=0").splits["train"].inputs
+    inputs = only(load(rows, "target: price", "data.validation=0").splits["train"].inputs)
     assert inputs[:, 0].tolist() == [-1, 1]
     assert (inputs[:, 1:13].argmax(1).tolist(), inputs[:, 13:].argmax(1).tolist()) == ([1, 2], [3, 0])
 
@@ -62,9 +63,8 @@ def test_a_typo_is_a_gap_where_the_type_is_given(load, caplog):
     rows[5]["area"] = "12..5"
     with pytest.raises(InputError, match=r"t.csv:7: expected a number in the column 'area', found '12..5'"):
         load(rows)
-    assert (
-        load(rows, "target: price, columns: {area: number}", "data.validation=0").splits["train"].inputs[5, 1]
-    )
+    train = load(rows, "target: price, columns: {area: number}", "data.validation=0").splits["train"]
+    assert train.inputs["columns"][5, 1]
     assert "'12..5' on line 7" in caplog.text
 
 
@@ -82,16 +82,16 @@ def test_a_typo_is_a_gap_where_the_type_is_given(load, caplog):
 def test_kinds_of_target(load, make, task, names, first):
     rows = extended(sales(60), y=lambda n, _: make(n))
     dataset = load(rows, "target: y", "data.validation=0", *([f"data.task={task}"] if task else []))
-    assert (dataset.description.classes or dataset.description.columns) == names
-    assert dataset.splits["train"].targets[0].tolist() == first
+    assert (dataset.schema.describe().classes or dataset.schema.describe().columns) == names
+    assert only(dataset.splits["train"].targets)[0].tolist() == first
 
 
 def test_several_target_columns(load):
     rows = extended(sales(60), a=lambda n, _: n % 2, b=lambda n, _: ["yes", "no", "no"][n % 3])
     labels = load(rows, "target: [a, b]", "data.validation=0")
-    assert labels.description.task == "multi_label"
-    assert labels.splits["train"].targets[:2].tolist() == [[0, 1], [1, 0]]
-    assert load(rows, "target: [price, a]").description.columns == ("price", "a")
+    assert labels.schema.describe().task == "multi_label"
+    assert only(labels.splits["train"].targets)[:2].tolist() == [[0, 1], [1, 0]]
+    assert load(rows, "target: [price, a]").schema.describe().columns == ("price", "a")
 
 
 @pytest.mark.parametrize(
@@ -131,15 +131,15 @@ def test_groups_stay_on_one_side_and_follow_the_seed(load):
     held = []
     for seed in (0, 0, 1):
         splits = load(rows, "target: y", "data.validation={share: 0.2, group: shop}", f"seed={seed}").splits
-        held.append(set(splits["validation"].targets.flat))
-        assert held[-1].isdisjoint(splits["train"].targets.flat) and 35 <= len(splits["validation"]) <= 45
+        held.append(set(only(splits["validation"].targets).flat))
+        assert held[-1].isdisjoint(only(splits["train"].targets).flat) and 35 <= len(splits["validation"]) <= 45
     assert held[0] == held[1] != held[2]
 
 
 def test_the_latest_dates_are_held_out(load):
     rows = extended(sales(), y=lambda _, row: np.datetime64(row["sold"]).astype(int) + 0.5)
     splits = load(rows, "target: y", "data.validation={share: 0.25, time: sold}").splits
-    assert splits["train"].targets.max() < splits["validation"].targets.min()
+    assert only(splits["train"].targets).max() < only(splits["validation"].targets).min()
     assert abs(len(splits["validation"]) - 50) <= 1
 
 
@@ -149,7 +149,9 @@ def test_the_latest_dates_are_held_out(load):
         ("target: prise", "seed=0", r"t.yaml:3: .*target: .* no column 'prise'. Did you mean 'price'"),
         ("target: price, ignore: [shpo]", "seed=0", "Did you mean 'shop'"),
         ("target: price, ignore: price", "seed=0", "also under 'target'"),
-        ("target: price, columns: {area: text}", "seed=0", "'number', 'category' or 'date'"),
+        ("target: price, columns: {area: numbr}", "seed=0", "Did you mean 'number'"),
+        ("target: price, columns: {area: array}", "seed=0", "cannot hold the type array"),
+        ("target: price, columns: {price: text}", "seed=0", "the target 'price' cannot have the type text"),
         ("target: price, sheet: one", "seed=0", "no use for it"),
         ("target: sold", "seed=0", "holds dates"),
         ("target: country", "data.task=regression", "expected a number in the column 'country'"),
@@ -167,7 +169,7 @@ def test_mistakes(load, options, override, message):
 
 def test_a_source_without_columns_refuses_a_split_by_one():
     with pytest.raises(InputError, match="no columns to split by"):
-        load_dataset(config("{random: {shape: [2]}}", "data.validation={group: a}").data, 0)
+        load_dataset(config("{random: {shape: [2]}}", "data.validation={group: a}"))
 
 
 def test_text_is_numbered_cut_and_padded(load):
@@ -175,29 +177,29 @@ def test_text_is_numbered_cut_and_padded(load):
     rows = [{"t": t, "text": text, "y": "pq"[t % 2]} for t, text in enumerate(texts)]
     options = "target: y, column: text, length: 4"
     dataset = load(rows, options, "data.validation={share: 0.25, time: t}", source="text")
-    assert dataset.splits["train"].inputs.tolist() == [[3, 2, 3, 2], [2, 0, 0, 0], [1, 3, 0, 0]]
-    assert dataset.splits["validation"].inputs.tolist() == [[1, 1, 1, 0]]
-    assert columns(load(rows, options + ", vocabulary: 3", source="text"))["text"].vocabulary == 3
+    assert only(dataset.splits["train"].inputs).tolist() == [[3, 2, 3, 2], [2, 0, 0, 0], [1, 3, 0, 0]]
+    assert only(dataset.splits["validation"].inputs).tolist() == [[1, 1, 1, 0]]
+    assert columns(load(rows, options + ", vocabulary: 3", source="text"))["text"].as_input().vocabulary == 3
 
 
 def test_embeddings_take_their_sizes_from_the_data(load):
-    def network(description, model):
-        return build_pipeline(config("penguins", model=model), description, ()).network
+    def network(schema, model):
+        return build_pipeline(config("penguins", model=model), schema).network
 
-    text = load(reviews(), "target: label", source="text").description
+    text = load(reviews(), "target: label", source="text").schema
     weights = network(text, "[embedding: 8, global_avg_pool, dense: $outputs]").weights
-    assert weights["embedding_1/embeddings"].shape == (text.table.columns[0].vocabulary, 8)
+    assert weights["embedding_1/embeddings"].shape == (text.inputs["review"].vocabulary, 8)
     assert "mask ends here" in network(text, "[embedding: 8, flatten, dense: $outputs]").warnings[0]
     with pytest.raises(InputError, match="Start it with 'embedding: 64'"):
         network(text, "[dense: $outputs]")
-    table = load(sales(600)).description
+    table = load(sales(600)).schema
     assert network(table, "[dense: 1]").weights["input.categories/embeddings_1"].shape == (31, 8)
 
 
 def test_penguins(caplog):
-    dataset = load_dataset(config("penguins").data, 0)
-    assert dataset.description.classes == ("Adelie", "Chinstrap", "Gentoo")
-    assert np.bincount(dataset.splits["validation"].targets).tolist() == [15, 7, 12]
+    dataset = load_dataset(config("penguins"))
+    assert dataset.schema.describe().classes == ("Adelie", "Chinstrap", "Gentoo")
+    assert np.bincount(only(dataset.splits["validation"].targets)).tolist() == [15, 7, 12]
     assert not caplog.text
 
 
@@ -209,6 +211,6 @@ def test_images_are_split_by_a_column_of_their_labels(tmp_path, monkeypatch):
     Path("1.png").write_bytes(b"")
     write_table("t.csv", rows)
     source = "{image_folder: {path: ., labels: t.csv, target: y, skip_broken: true}}"
-    splits = load_dataset(config(source, "data.validation={share: 0.5, group: patient}").data, 0).splits
-    assert set(splits["train"].targets.flat).isdisjoint(splits["validation"].targets.flat)
+    splits = load_dataset(config(source, "data.validation={share: 0.5, group: patient}")).splits
+    assert set(only(splits["train"].targets).flat).isdisjoint(only(splits["validation"].targets).flat)
     assert len(splits["train"]) + len(splits["validation"]) == 11

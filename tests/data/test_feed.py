@@ -7,11 +7,9 @@ from cltrain.data.feeding import feed
 from cltrain.engine import open_device
 from cltrain.errors import InputError
 from cltrain.experiment.config import parse_experiment
-from cltrain.inference.evaluation import Evaluator
-from cltrain.training.loop import fit
-from cltrain.training.step import prepare_step
+from cltrain.inference.evaluator import Evaluator
 from cltrain.training.update import STEP
-from tests.tiny import tiny
+from tests.tiny import fit, prepare_step, tiny
 from tests.training.runs import compiled, run_into
 
 # 91 training samples make 11 batches, of which steps take 10; 39 validation samples leave a short batch.
@@ -93,7 +91,9 @@ def test_a_stream_takes_up_at_the_states_step(taken, small_windows):
 def test_an_unfinished_evaluation_does_not_shift_the_next(small_windows):
     small_windows(6 * 4 + 4, 2)
     step = prepare_step(tiny())
-    evaluate = Evaluator(step.state, step.pipeline, step.dataset.splits["validation"], 2, stream=True)
+    evaluate = Evaluator(
+        step.state, step.plan.pipeline, step.plan.dataset.splits["validation"], 2, stream=True
+    )
     first = evaluate()
     evaluate._program()
     assert evaluate() == first
@@ -105,7 +105,7 @@ def test_data_beyond_the_largest_buffer_streams_unless_that_is_forbidden(device)
     small = device.limited(max_buffer_bytes=1000)
     step = prepare_step(tiny(), small)
     assert step.feed.streams
-    assert step.state.tensors["data/train/inputs"].shape == (32, 6)
+    assert step.state.tensors["data/train/0"].shape == (32, 6)
     with pytest.raises(InputError, match=r"data\.stream"):
         prepare_step(tiny("data.stream=false"), small)
 
@@ -128,9 +128,9 @@ def test_a_failed_read_reaches_the_caller(tmp_path):
             return super().__getitem__(key)
 
     step = prepare_step(tiny())
-    split = step.dataset.splits["validation"]
-    split = type(split)(split.inputs.view(Failing), split.targets)
-    evaluate = Evaluator(step.state, step.pipeline, split, 4, stream=True)
+    split = step.plan.dataset.splits["validation"]
+    split = split.map(lambda array: array.view(Failing))
+    evaluate = Evaluator(step.state, step.plan.pipeline, split, 4, stream=True)
     for _ in range(2):
         with pytest.raises(OSError, match="the disk is gone"):
             evaluate()

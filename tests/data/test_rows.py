@@ -14,9 +14,8 @@ from cltrain.data.rows import Rows, choose_rows, left_on_disk
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.dataset import load_dataset
 from cltrain.formats import mapped
-from cltrain.training.fit import Trainer
 from tests.datasets import only
-from tests.tiny import tiny
+from tests.tiny import fit, tiny
 
 VALUES = np.random.default_rng(0).normal(size=(50, 3, 2))
 LABELS = np.arange(50) // 25
@@ -81,13 +80,13 @@ def test_a_large_file_stays_on_the_disk_and_trains_alike(tmp_path, all_is_large,
     path = tmp_path / "data.npz"
     SAVERS[saver](path, x=VALUES, y=LABELS)
     experiment = config(path, f"data.stream={stream}")
-    expected = Trainer().fit(config(path), tmp_path / "in memory").metrics
+    expected = fit(config(path), tmp_path / "in memory").metrics
     checksum = load_dataset(experiment).splits["train"].checksum()
     all_is_large()
     train = load_dataset(experiment).splits["train"]
     assert isinstance(only(train.inputs), Rows)
     assert train.checksum() == checksum
-    assert Trainer().fit(experiment, tmp_path / "on disk").metrics == expected
+    assert fit(experiment, tmp_path / "on disk").metrics == expected
     assert not list((tmp_path / "cache").glob("*"))
 
 
@@ -103,7 +102,7 @@ def test_no_stage_copies_a_whole_split(tmp_path, all_is_large, monkeypatch, over
     experiment = config(tmp_path / "data.npz", "data.validation=0.5", "train.epochs=1", *overrides)
     tracemalloc.start()
     try:
-        Trainer().fit(experiment, tmp_path / "run")
+        fit(experiment, tmp_path / "run")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -50,7 +50,9 @@ def test_given_statistics_are_kept():
 def test_statistics_come_from_the_training_split_alone():
     source = {"random": {"shape": [2], "samples": 40}}
     dataset = load_data({"source": source, "transforms": ["normalize"]})
-    np.testing.assert_allclose(only(dataset.schema.transforms)[0].mean, only(dataset.splits["train"].inputs).mean(0), atol=1e-6)
+    np.testing.assert_allclose(
+        only(dataset.schema.transforms)[0].mean, only(dataset.splits["train"].inputs).mean(0), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(

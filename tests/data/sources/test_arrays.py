@@ -102,7 +102,5 @@ def test_unfit_files_are_explained(tmp_path):
 
 def test_noise_is_not_expected_to_show_every_class(caplog):
     source = {"random": {"shape": [2], "classes": 9, "samples": 4}}
-    assert (
-        len(load_data({"source": source, "validation": 0}).schema.describe().classes) == 9
-    )
+    assert len(load_data({"source": source, "validation": 0}).schema.describe().classes) == 9
     assert not caplog.text

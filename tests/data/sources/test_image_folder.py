@@ -63,7 +63,10 @@ def test_splits_match_classes_by_name(root, caplog):
 
 
 def test_train_may_be_a_vehicle(root):
-    assert load(class_folders(root, {"car": "red", "train": "blue"})).schema.describe().classes == ("car", "train")
+    assert load(class_folders(root, {"car": "red", "train": "blue"})).schema.describe().classes == (
+        "car",
+        "train",
+    )
 
 
 def test_class_names_stay_as_typed_and_numbers_are_in_order(root):
@@ -161,7 +164,10 @@ def test_labels_from_a_table(root, caplog, target, task, names, expected):
     dataset = labelled(root, TABLE, {"task": task}, column="file", target=target)
     train = dataset.splits["train"]
     assert (dataset.schema.describe().columns or dataset.schema.describe().classes) == names
-    assert np.asarray(only(train.inputs))[:, 0, 0, 0].tolist() == [3, 1, 0] and only(train.targets).tolist() == expected
+    assert (
+        np.asarray(only(train.inputs))[:, 0, 0, 0].tolist() == [3, 1, 0]
+        and only(train.targets).tolist() == expected
+    )
     assert "'gone.png' on line 3" in caplog.text and re.search(r"have no row.*2\.png", caplog.text)
 
 

@@ -132,7 +132,9 @@ def test_groups_stay_on_one_side_and_follow_the_seed(load):
     for seed in (0, 0, 1):
         splits = load(rows, "target: y", "data.validation={share: 0.2, group: shop}", f"seed={seed}").splits
         held.append(set(only(splits["validation"].targets).flat))
-        assert held[-1].isdisjoint(only(splits["train"].targets).flat) and 35 <= len(splits["validation"]) <= 45
+        assert (
+            held[-1].isdisjoint(only(splits["train"].targets).flat) and 35 <= len(splits["validation"]) <= 45
+        )
     assert held[0] == held[1] != held[2]
 
 

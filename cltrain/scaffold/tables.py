@@ -31,15 +31,14 @@ def propose_for_tables(request: Request) -> Proposal | None:
 
 
 def propose_for_photo_table(request: Request) -> Proposal | None:
-    """None if the table only labels its photos, which is for the source `image_folder`."""
+    """None if the table only labels its photos, or gives names and no paths. Both are for `image_folder`."""
     cells = read_table(request.data, request.layout, [*request.targets, *request.columns])
     if not request.targets and len(cells.names) <= 2:
         return None
-    return (
-        _propose(request, cells, needs_more_than_photos=True)
-        if any(map(_names_photos, map(cells.column, cells.names)))
-        else None
-    )
+    photos = (_sample(column) for column in map(cells.column, cells.names) if _names_photos(column))
+    if not any((cells.path.parent / cell.replace("\\", "/")).is_file() for each in photos for cell in each):
+        return None
+    return _propose(request, cells, needs_more_than_photos=True)
 
 
 def _sample(column: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ from cltrain.cli import main
 from cltrain.data.sources import Random
 from cltrain.engine.backend import KernelTime
 from cltrain.engine.reference.device import NumpyDevice, NumpyProgram
-from cltrain.training import bench, loop
+from cltrain.training import bench
 from tests.tiny import write_tiny
 
 
@@ -194,7 +194,7 @@ def test_a_failure_gives_status_1(run):
 
 
 def test_only_debug_shows_a_traceback(run, monkeypatch):
-    monkeypatch.setattr(loop, "prepare_step", lambda experiment: 1 / 0)
+    monkeypatch.setattr("cltrain.training.fit.plan_run", lambda *_: 1 / 0)
     assert "Traceback" not in run("fit tiny.yaml", status=1).err
     assert "Traceback" in run("fit tiny.yaml --debug", status=1).err
 

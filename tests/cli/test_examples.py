@@ -33,7 +33,7 @@ def test_each_example_is_listed_and_its_copy_stands_alone(cli):
     for number, name in enumerate(listed):
         copy = cli.json("examples", name, "-o", number)["config"]
         assert load_experiment(copy).model == load_experiment(CHECKOUT / f"{name}.yaml").model
-    assert listed["configs/mlp"].startswith("A perceptron")
+    assert listed["configs/mlp"].startswith("A multilayer perceptron")
 
 
 def test_the_next_command_suits_the_example(cli):

@@ -71,7 +71,7 @@ def test_safetensors_and_npz_hold_the_checkpoints_weights(run, tmp_path):
         for name in names:
             np.testing.assert_array_equal(tensors.get_tensor(name), checkpoint["weights"][name], strict=True)
             np.testing.assert_array_equal(arrays[name], checkpoint["weights"][name], strict=True)
-        assert json.loads(tensors.metadata()["data"])["classes"][1] == "Trouser"
+        assert json.loads(tensors.metadata()["data"])["targets"]["output"]["classes"][1] == "Trouser"
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def table(cli):
 
 def trained(cli, text, *overrides, encoding="utf-8"):
     Path("a.yaml").write_bytes(text.encode(encoding))
-    return cltrain.load(cli.json("fit", "a.yaml", *overrides)["run"], device="numpy").checkpoint
+    return cltrain.load(cli.json("fit", "a.yaml", *overrides)["run"], device="numpy").loaded.checkpoint
 
 
 @pytest.mark.parametrize(
@@ -43,8 +43,8 @@ def test_any_editor_s_file_trains_the_same_model(cli, encoding, newline):
 @pytest.mark.parametrize("name", ["yes", "no", "010"])
 def test_a_class_is_named_as_typed(cli, name):
     saved = trained(cli, f"{CONFIG}loss: {{cross_entropy: {{ignore: {name}}}}}\n")
-    assert set(saved.description.classes) == {"yes", "no", "010"}
-    assert saved.experiment.loss[0].ignore == name
+    assert set(saved.schema.describe().classes) == {"yes", "no", "010"}
+    assert saved.config.loss[0].ignore == name
 
 
 def test_all_mistakes_come_at_once_with_line_and_fix(cli):

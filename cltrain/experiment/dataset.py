@@ -10,6 +10,7 @@ from cltrain.data.description import DataDescription
 from cltrain.data.features import Feature, Text
 from cltrain.data.samples import Samples
 from cltrain.data.schema import Schema
+from cltrain.data.sources import Random
 from cltrain.data.sources.base import RawData, Request
 from cltrain.data.splits import stratified_rows
 from cltrain.data.targets.arrays import UnfitTargets, measure_targets, strata
@@ -56,7 +57,8 @@ def load_dataset(
     schema, splits = split_and_encode(experiment, raw, earlier)
     train = splits["train"]
     findings = [*section.source.review(raw), *duplicates(splits, "images" if schema.images else "samples")]
-    for output, target in schema.targets.items():
+    is_noise = isinstance(section.source, Random)  # A benchmark may have more classes than samples.
+    for output, target in () if is_noise else schema.targets.items():
         findings += [*unseen_classes(output, target, splits), *uneven_classes(output, target, splits)]
     for finding in findings:
         _log.warning("%s", finding)

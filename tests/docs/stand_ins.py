@@ -11,6 +11,7 @@ import openpyxl
 from cltrain.data.sources import mnist
 from cltrain.data.sources.download import cache_folder
 from cltrain.data.sources.mnist import FashionMnistSample
+from cltrain.data.splits import Split
 from tests import netcl_files
 from tests.photos import class_folders, photo, scene
 from tests.sales import sales, write_table
@@ -80,7 +81,7 @@ def shrink_the_sample(monkeypatch):
 
     def first_few(source, seed):
         description, splits = load(source, seed)
-        return description, {name: split.take(np.arange(40)) for name, split in splits.items()}
+        return description, {name: Split(x.inputs[:40], x.targets[:40]) for name, x in splits.items()}
 
     monkeypatch.setattr(FashionMnistSample, "load", first_few)
 

@@ -74,7 +74,8 @@ def test_the_sample_is_the_start_of_the_whole_set():
     whole, sample = FashionMnist(path=INSTALLED).load(0)[1], FashionMnistSample().load(0)[1]
     assert (len(whole["train"]), len(whole["test"])) == (60000, 10000)
     for name, split in sample.items():
-        assert whole[name].take(np.arange(len(split))).checksum() == split.checksum()
+        np.testing.assert_array_equal(whole[name].inputs[: len(split)], split.inputs)
+        np.testing.assert_array_equal(whole[name].targets[: len(split)], split.targets)
 
 
 def test_downloads_once(server):

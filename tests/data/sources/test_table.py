@@ -123,7 +123,7 @@ def test_rows_with_no_target_are_left_out(load, caplog):
     rows = sales(50)
     rows[0]["price"], rows[3]["price"] = "", "n/a"
     assert sum(map(len, load(rows).splits.values())) == 48
-    assert "2 rows have no target in 'price', and left out: line 2, 5" in caplog.text
+    assert "skipped 2 rows with no value in 'price': line 2, 5" in caplog.text
 
 
 def test_groups_stay_on_one_side_and_follow_the_seed(load):
@@ -191,7 +191,7 @@ def test_embeddings_take_their_sizes_from_the_data(load):
     text = load(reviews(), "target: label", source="text").schema
     weights = network(text, "[embedding: 8, global_avg_pool, dense: $outputs]").weights
     assert weights["embedding_1/embeddings"].shape == (text.inputs["review"].vocabulary, 8)
-    assert "mask ends here" in network(text, "[embedding: 8, flatten, dense: $outputs]").warnings[0]
+    assert not network(text, "[embedding: 8, flatten, dense: $outputs]").takes_lengths({"review": 8})
     with pytest.raises(InputError, match="Start it with 'embedding: 64'"):
         network(text, "[dense: $outputs]")
     table = load(sales(600)).schema

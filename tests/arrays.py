@@ -2,8 +2,8 @@
 
 import numpy as np
 
+import cltrain
 from cltrain.experiment.config import load_experiment
-from cltrain.inference.model import Model
 from tests.tiny import fit
 
 CONFIG = """\
@@ -29,4 +29,4 @@ def write(folder, layers=("dense: $outputs",), **arrays):
 
 def train(config, *overrides):
     result = fit(load_experiment(config, overrides), config.parent / "run")
-    return result, Model.load(result.run, "numpy")
+    return result, cltrain.load(result.run, device="numpy")

@@ -11,7 +11,8 @@ from cltrain.checkpoint.format import read_checkpoint, write_checkpoint
 from cltrain.checkpoint.locate import find_checkpoint
 from cltrain.data.sources import Random
 from cltrain.errors import InputError
-from cltrain.experiment.dataset import load_splits
+from cltrain.experiment.dataset import load_dataset
+from tests.datasets import only
 from tests.tiny import write_tiny
 
 X = np.random.default_rng(1).normal(size=(37, 6))
@@ -34,7 +35,7 @@ def load(model):
 
 def test_the_layout_is_plain_hdf5_in_keras_s_names(copy):
     with h5py.File(copy) as file:
-        assert dict(file.attrs) == {"format": "cltrain", "format_version": 1}
+        assert dict(file.attrs) == {"format": "cltrain", "format_version": 2}
         assert set(file["weights/batch_norm_1"]) == {"gamma", "beta", "moving_mean", "moving_variance"}
         kernel = file["weights/dense_1/kernel"]
         assert (kernel.shape, kernel.dtype) == ((6, 8), np.float32)
@@ -42,7 +43,7 @@ def test_the_layout_is_plain_hdf5_in_keras_s_names(copy):
 
 def test_predict_is_the_arithmetic_that_the_file_describes(copy):
     saved = read_checkpoint(copy)
-    w, (normalize,) = saved.weights, saved.transforms
+    w, (normalize,) = saved.weights, only(saved.schema.transforms)
     h = (X - normalize.mean) / normalize.std @ w["dense_1/kernel"]
     h = (h - w["batch_norm_1/moving_mean"]) / np.sqrt(w["batch_norm_1/moving_variance"] + 1e-5)
     h = h * w["batch_norm_1/gamma"] + w["batch_norm_1/beta"]
@@ -60,10 +61,10 @@ def test_predictions_on_the_device_match_numpy(run, device_choice):
 @pytest.mark.parametrize("split", ["validation", "train"])
 def test_evaluation_counts_each_sample_once(run, split):
     model = load(run)
-    samples = load_splits(model.checkpoint.experiment.data, seed=0)[1][split]
-    logits = model.predict(samples.inputs).astype(float)
-    losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(len(samples)), samples.targets]
-    expected = {"loss": losses.mean(), "accuracy": (logits.argmax(1) == samples.targets).mean()}
+    samples = load_dataset(model.loaded.experiment).splits[split]
+    logits = model.predict(only(samples.inputs)).astype(float)
+    losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(len(samples)), only(samples.targets)]
+    expected = {"loss": losses.mean(), "accuracy": (logits.argmax(1) == only(samples.targets)).mean()}
     assert model.evaluate(split) == pytest.approx(expected, abs=1e-6)
 
 
@@ -90,7 +91,7 @@ def test_a_saved_model_leaves_the_optimizer_out(run, tmp_path):
 
 def test_a_checkpoint_that_is_open_in_a_viewer(copy):
     with h5py.File(copy):
-        write_checkpoint(copy, replace(load(copy).checkpoint, training=None))
+        write_checkpoint(copy, replace(load(copy).loaded.checkpoint, training=None))
     assert read_checkpoint(copy).training is None
 
 
@@ -105,7 +106,7 @@ def replace_bias(value):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda file: file.attrs.modify("format_version", 2), "Upgrade cltrain"),
+        (lambda file: file.attrs.modify("format_version", 3), "Upgrade cltrain"),
         (lambda file: file.attrs.pop("format"), "another program's"),
         (lambda file: file.pop("config"), "lacks the text /config"),
         (lambda file: file.pop("weights/dense_2/bias"), "dense_2/bias is missing"),
@@ -124,7 +125,7 @@ def test_a_checkpoint_that_does_not_fit(copy, change, message):
 def test_a_damaged_checkpoint(copy):
     content = copy.read_bytes()
     saved = read_checkpoint(copy)
-    parts = saved.weights["dense_1/kernel"].tobytes(), str(saved.transforms[0].std[0]).encode()
+    parts = saved.weights["dense_1/kernel"].tobytes(), str(only(saved.schema.transforms)[0].std[0]).encode()
     flipped = [
         content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :] for at in map(content.index, parts)
     ]
@@ -147,5 +148,5 @@ def test_the_newest_run_goes_by_time_and_has_a_checkpoint(tmp_path, monkeypatch)
 
 
 def test_the_public_bases_are_those_of_their_kinds():
-    bases = ["Layer", "Loss", "Metric", "Optimizer", "Scheduler", "Source", "Transform"]
+    bases = ["Layer", "Loss", "Metric", "Optimizer", "Scheduler", "Source", "Transform", "Task", "Feature"]
     assert [getattr(cltrain, name).kind for name in bases] == [name.lower() for name in bases]

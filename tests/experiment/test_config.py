@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from cltrain.experiment.config import load_experiment, parse_experiment
-from cltrain.experiment.factory import build_network
 from cltrain.spec.problems import ConfigError
+from tests.nn.networks import build_network
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 BASE = """\

@@ -11,9 +11,10 @@ from PIL import Image
 
 import cltrain
 from cltrain.errors import InputError
-from cltrain.inference.prediction.files import Predictions, check_request
+from cltrain.inference.prediction.files import Predictions
 from cltrain.training.checking import check_config
 from tests.arrays import LAYER_LINE, train, write
+from tests.datasets import only
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(150, 4)).astype(np.float32)
@@ -36,14 +37,14 @@ def exported(model, x):
     np.testing.assert_allclose(found["output"], model.predict(x), rtol=1e-4, atol=1e-4)
     back = cltrain.load(model.export(), device="numpy")
     np.testing.assert_allclose(back.predict(x), found["output"], rtol=1e-4, atol=1e-4)
-    assert back.pipeline.objective.metrics == model.pipeline.objective.metrics
+    assert only(back.loaded.pipeline.tasks).metrics == only(model.loaded.pipeline.tasks).metrics
     metadata = session.get_modelmeta().custom_metadata_map
     return found | {key: json.loads(value) for key, value in metadata.items()}
 
 
 def predictions(model, x, **options):
-    np.save(file := model.path.parent / "new.npy", x)
-    return Predictions(model, [file], **options)
+    np.save(file := model.loaded.path.parent / "new.npy", x)
+    return Predictions(model.loaded, [file], **options)
 
 
 def columns(model, x, **options):
@@ -123,10 +124,10 @@ def test_a_class_for_each_pixel_with_one_ignored(tmp_path):
     _, model = train(write(tmp_path, [PIXELWISE], x=IMAGES, y=masks), loss, SCALED, "optimizer.lr=0.3")
     assert model.evaluate() == {"loss": pytest.approx(0, abs=0.05), "accuracy": 1, "iou": 1}
     assert exported(model, IMAGES[:3])["classes"] == ["0", "10", "20"]
-    predictions(model, IMAGES[:3]).write(tmp_path / "masks")
+    predictions(model, IMAGES[:3], output=tmp_path / "masks").write(tmp_path / "masks")
     np.testing.assert_array_equal(Image.open(tmp_path / "masks" / "new-2.png"), MASKS[2] * 10)
     with pytest.raises(InputError, match="or a folder, for PNG masks"):
-        check_request(model, [], None, None, None)
+        predictions(model, IMAGES[:3])
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from cltrain.data.schema import Schema
 from cltrain.engine.backend import Amp
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
-from cltrain.experiment.config import ModelConfig, parse_stored
+from cltrain.experiment.config import Experiment, ModelConfig, parse_stored
 from cltrain.experiment.pipeline import WEIGHTS
 from cltrain.formats.hdf5 import Entries, read_hdf5, write_hdf5
 from cltrain.nn.building.tree import Assets
@@ -117,9 +117,16 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if _RECORD in entries:
             record = RunRecord.model_validate_json(_text(entries, _RECORD))
             training = TrainingState(record, _arrays_under(entries, _STATE))
+        config = parse_stored(_text(entries, "config"), f"{path}:/config")
+        schema = Schema.from_stored(
+            json.loads(_text(entries, "data")), json.loads(_text(entries, "transforms"))
+        )
+        unscaled = any(each.task == "regression" and not each.statistics for each in schema.targets.values())
+        if unscaled and isinstance(config, Experiment):
+            raise ValueError("the description of its data lacks the targets' statistics.")
         return Checkpoint(
-            parse_stored(_text(entries, "config"), f"{path}:/config"),
-            Schema.from_stored(json.loads(_text(entries, "data")), json.loads(_text(entries, "transforms"))),
+            config,
+            schema,
             _arrays_under(entries, WEIGHTS),
             Assets({name: x.tobytes() for name, x in _arrays_under(entries, _ASSETS).items()}, sealed=True),
             training,

@@ -74,8 +74,7 @@ def test_what_is_more_than_data_is_refused(copy, put, message):
 
 def test_its_config_cannot_extend_a_file(copy):
     with h5py.File(copy, "r+") as file:
-        del file["config"]
-        file["config"] = f"extends: '{write_tiny(copy.parent)}'"
+        file["config"] = f"extends: '{write_tiny(copy.parent)}'\n{file.pop('config')[()].decode()}"
     with pytest.raises(InputError, match="Only a config file can extend"):
         cltrain.load(copy, device="numpy")
 
@@ -90,7 +89,9 @@ def test_its_config_cannot_extend_a_file(copy):
 )
 def test_facts_that_disagree_are_refused(copy, change, message):
     with h5py.File(copy, "r+") as file:
-        file["data"] = json.dumps(json.loads(file.pop("data")[()]) | change)
+        data = json.loads(file.pop("data")[()])
+        data["targets"]["output"] |= change
+        file["data"] = json.dumps(data)
     with pytest.raises(InputError, match=rf"copy\.h5: .*{message}"):
         cltrain.load(copy, device="numpy")
 

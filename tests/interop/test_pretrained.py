@@ -65,7 +65,7 @@ def assert_sees(unit_pixels, raw):
     windows = np.lib.stride_tricks.sliding_window_view((unit_pixels - MEAN) / STD, (2, 3), (1, 2))
     features = np.einsum("nhwcij,ocij->nhwo", windows, TENSORS["part.0.weight"]).mean((1, 2))
     features = (features - mean) / np.sqrt(variance + 1e-5) * gamma + beta
-    weights = model.checkpoint.weights
+    weights = model.loaded.checkpoint.weights
     expected = features @ weights["dense_1/kernel"] + weights["dense_1/bias"]
     np.testing.assert_allclose(model.predict(raw), expected, atol=1e-4)
     exported = onnxruntime.InferenceSession(model.export()).run(["output"], {"input": raw.astype("f4")})[0]
@@ -315,7 +315,7 @@ def test_by_name_only_fit_downloads_and_only_once(cli, local_hub):
     assert "has not been checked" in cli("check", "net.yaml", "model.body.weights=us/small").err
     assert not local_hub
     assert (fit(cli, "model.body.weights=us/small")["body.part_0/kernel"] == KERNEL).all()
-    assert read_checkpoint(Path("run/last.h5")).transforms[-1].std == (0.25, 0.25, 0.25)
+    assert read_checkpoint(Path("run/last.h5")).schema.transforms["input"][-1].std == (0.25, 0.25, 0.25)
     local_hub.clear()
     fit(cli, "model.body.weights=us/small", out="again")
     assert "100 missing" in cli("check", "net.yaml", "model.0={resnet18: us/small}", status=2).err

@@ -103,7 +103,7 @@ def test_a_corrupted_onnx_export_is_caught(cli, monkeypatch, fault):
 def test_a_flipped_bit_in_the_weights_is_caught(cli, monkeypatch, format):
     model, _ = lively_model(images())
     content = io.BytesIO(model.export(f"sound.{format}").read_bytes())
-    place = content.getvalue().index(model.checkpoint.weights["conv2d_1/bias"].tobytes())
+    place = content.getvalue().index(model.loaded.checkpoint.weights["conv2d_1/bias"].tobytes())
     content.getbuffer()[place] ^= 1
     monkeypatch.setattr(weights, f"{format}_bytes", lambda model: content.getvalue())
     assert_refused(cli, f"a.{format}")
@@ -112,7 +112,7 @@ def test_a_flipped_bit_in_the_weights_is_caught(cli, monkeypatch, format):
 def test_a_model_that_magnifies_rounding_is_no_false_alarm(cli, monkeypatch):
     chaotic = "conv2d: {filters: 8, kernel_size: 3, padding: same, activation: tanh, repeat: 24}"
     model, _ = lively_model(config(IMAGES, model=f"[{chaotic}, flatten, dense: $outputs]"))
-    for name, array in model.checkpoint.weights.items():
+    for name, array in model.loaded.checkpoint.weights.items():
         array *= 4 if name.endswith("kernel") else 1
     assert model.export().exists()
     monkeypatch.setattr(onnx_check, "_rounding_noise", lambda *_: 0)

@@ -29,6 +29,8 @@ PLACES = {
     **{kind: kind + ": {%s}" for kind in ("optimizer", "scheduler")},
     "loss": "loss: [{%s}]",
     "metric": "metrics: [{%s}]",
+    "task": "data: {source: fashion_mnist_sample, task: {%s}}",
+    "feature": "data: {source: {table: {columns: {a: {%s}}}}}",
 }
 
 
@@ -66,7 +68,7 @@ def test_the_whole_configs_of_the_docs_pass_both_the_schema_and_cltrain(validato
         parse_experiment(text)
 
 
-@pytest.mark.parametrize("kind", sorted(set(PLACES) - {"source"}))
+@pytest.mark.parametrize("kind", sorted(set(PLACES) - {"source", "task", "feature"}))
 def test_every_case_of_the_catalogue_passes(validator, kind):
     assert cases(kind)
     for case in cases(kind):

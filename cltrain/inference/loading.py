@@ -22,9 +22,9 @@ from cltrain.errors import InputError
 from cltrain.experiment.config import AmpChoice, Experiment
 from cltrain.experiment.factory import build_pipeline
 from cltrain.experiment.pipeline import Pipeline
-from cltrain.inference.imported.models import rebuilt, with_shape
+from cltrain.inference.imported.models import rebuilt
 from cltrain.inference.imported.netcl_file import open_netcl
-from cltrain.inference.imported.reader import ImportedReader, given_shapes, imported_inputs, shape_for
+from cltrain.inference.imported.reader import ImportedReader, imported_inputs, sized_inputs
 from cltrain.inference.predictor import Predictor
 from cltrain.interop.netcl import files as netcl
 
@@ -90,8 +90,7 @@ class LoadedModel:
         inputs = imported_inputs(self.schema)
         if not any(each.free_axes for each in inputs.values()):
             return self
-        shapes = given_shapes(given, self.schema)
-        sized = {name: with_shape(x, shape_for(x, shapes.get(name, ()))) for name, x in inputs.items()}
+        sized = sized_inputs(given, self.schema)
         return self if sized == inputs else self.holding(rebuilt(self.path, self.checkpoint, sized))
 
 

@@ -13,13 +13,12 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
 from cltrain.experiment.config import load_experiment
-from cltrain.experiment.factory import build_network
 from cltrain.interop.onnx.exporter import to_onnx
 from cltrain.interop.onnx.exporter.evaluator import run_onnx
 from cltrain.interop.onnx.exporter.operators import PRIMITIVE_RULES
 from cltrain.nn.layer import Layer
 from tests.catalogue.test_layers import EVERY_CASE, network_for
-from tests.nn.networks import random_weights, samples
+from tests.nn.networks import build_network, forward, random_weights, samples
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 SHAPE = (9, 8, 4)
@@ -60,8 +59,20 @@ EXPRESSIONS = {
 }
 
 
+def function_to_onnx(function, weights, shape):
+    return to_onnx(lambda held, given: function(held, given["input"]), weights, {"input": (shape, "float32")})
+
+
+def inference(network):
+    return lambda weights, x: {"output": forward(network, weights, x)[0]}
+
+
+def network_to_onnx(network, weights):
+    return function_to_onnx(inference(network), weights, network.inputs["input"].shape)
+
+
 def assert_exports(function, weights, shape, draw=samples):
-    model = to_onnx(function, weights, shape)
+    model = function_to_onnx(function, weights, shape)
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model.SerializeToString())
     held = {name: placeholder(name, value.shape) for name, value in weights.items()}
@@ -75,13 +86,6 @@ def assert_exports(function, weights, shape, draw=samples):
     np.testing.assert_allclose(checked.astype(float), found.astype(float), rtol=0, atol=1e-4, strict=True)
 
 
-def assert_network_exports(network, weights, draw=samples):
-    def infer(weights, x):
-        return {"output": network.forward(weights, x).output}
-
-    assert_exports(infer, weights, network.input_shape, draw)
-
-
 @pytest.mark.parametrize("name", EXPRESSIONS)
 def test_expressions(name):
     assert_exports(lambda weights, x: {"output": EXPRESSIONS[name](x)}, {}, SHAPE)
@@ -90,7 +94,9 @@ def test_expressions(name):
 @pytest.mark.parametrize("layer", EVERY_CASE)
 def test_layers(layer):
     network = network_for(layer)
-    assert_network_exports(network, random_weights(network), EVERY_CASE[layer].draw)
+    assert_exports(
+        inference(network), random_weights(network), network.inputs["input"].shape, EVERY_CASE[layer].draw
+    )
 
 
 def test_every_layer_is_among_them():
@@ -104,7 +110,7 @@ def test_shipped_models_keep_their_layout_between_convolutions(name):
     experiment = load_experiment(CONFIGS / f"{name}.yaml")
     network = build_network(experiment, getattr(experiment.data.source, "shape", (28, 28, 1)), 10)
     weights = {name: np.ones(weight.shape, "f4") for name, weight in network.weights.items()}
-    model = to_onnx(lambda held, x: {"output": network.forward(held, x).output}, weights, network.input_shape)
+    model = network_to_onnx(network, weights)
     operators = [node.op_type for node in model.graph.node]
     assert operators.count("Transpose") <= 2
     assert "Expand" not in operators
@@ -118,4 +124,4 @@ def test_only_the_primitives_of_gradients_have_no_rule():
 @pytest.mark.parametrize("function", [lambda x: x - x.mean(0), lambda x: x[1:], lambda x: x[::-1]])
 def test_what_depends_on_the_batch_size_is_refused(function):
     with pytest.raises(InputError, match="depends on the batch size"):
-        to_onnx(lambda weights, x: {"output": function(x)}, {}, (3,))
+        function_to_onnx(lambda weights, x: {"output": function(x)}, {}, (3,))

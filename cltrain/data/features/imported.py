@@ -1,5 +1,7 @@
 """The inputs of a model that was read from an ONNX or netcl file."""
 
+from typing import Self
+
 from pydantic import FiniteFloat, PositiveFloat
 
 from cltrain.data.description import Record
@@ -24,3 +26,6 @@ class Imported(ArrayFeature):
     """For image files, where the model's file does not say how they become inputs."""
     free_axes: Fitted[tuple[int, ...]] = ()
     """Those of a sample that may have any length."""
+
+    def with_shape(self, shape: tuple[int, ...]) -> Self:
+        return self.described(self.about.model_copy(update={"input_shape": shape}))

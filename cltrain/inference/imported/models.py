@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cltrain.checkpoint.format import Checkpoint
-from cltrain.data.description import InputDescription, Target
+from cltrain.data.description import Target
 from cltrain.data.features.imported import Imported, Scaling
 from cltrain.data.schema import Schema
 from cltrain.engine.graph.dtypes import Array, Shape
@@ -37,11 +37,7 @@ def imported_input(shape: Shape, channels_first: bool = False, free_axes: Sequen
     if len(shape) == 3 and channels in (1, 3):
         scaling = _UNIT if channels == 1 else _IMAGENET if channels_first else _RAW
     facts = {"channels_first": channels_first, "scaling": scaling, "free_axes": tuple(free_axes)}
-    return with_shape(Imported().model_copy(update=facts), shape)
-
-
-def with_shape(feature: Imported, shape: Shape) -> Imported:
-    return feature.described(InputDescription.model_validate(dict(feature.about) | {"input_shape": shape}))
+    return Imported().model_copy(update=facts).with_shape(shape)
 
 
 def imported_checkpoint(

@@ -5,7 +5,7 @@ from pathlib import Path
 from cltrain.checkpoint.format import Checkpoint
 from cltrain.data.features.imported import Imported, Scaling
 from cltrain.data.schema import INPUT
-from cltrain.inference.imported.models import imported_checkpoint, imported_input, rebuilt, with_shape
+from cltrain.inference.imported.models import imported_checkpoint, imported_input, rebuilt
 from cltrain.interop.netcl.files import read_model
 from cltrain.interop.netcl.layers import Linear
 from cltrain.interop.netcl.translate import TO_CHANNELS_LAST, translate_layers, translate_weights
@@ -41,4 +41,4 @@ def taking_channels_last(path: Path, saved: Checkpoint) -> Checkpoint:
     ):
         return saved
     images = images.model_copy(update={"channels_first": False, "free_axes": ()})
-    return rebuilt(path, saved, {INPUT: with_shape(images, (*images.shape[1:], images.shape[0]))}, skip=1)
+    return rebuilt(path, saved, {INPUT: images.with_shape((*images.shape[1:], images.shape[0]))}, skip=1)

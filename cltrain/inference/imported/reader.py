@@ -1,7 +1,7 @@
 """Users' samples, brought into the layout and the scale that an imported model takes."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
 from pathlib import Path
@@ -9,24 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from cltrain.data.arrays import (
-    SPLIT_SUFFIXES,
-    Chunk,
-    as_samples,
-    as_targets,
-    chunks_from,
-    labelled_arrays,
-    read_npy,
-)
+from cltrain.data.arrays import SPLIT_SUFFIXES, Chunk, as_samples, as_targets, chunks_from, read_npy
 from cltrain.data.description import DataDescription
 from cltrain.data.features import Imported
 from cltrain.data.images.loading import image_chunks, labelled_folder
 from cltrain.data.samples import Arrays, Samples
 from cltrain.data.schema import INPUT, Schema
 from cltrain.data.sources.base import Reader
-from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.formats.arrays import read_arrays
+from cltrain.spec.problems import listed
 
 _CONTAINERS = (".npz", ".h5", ".hdf5")
 
@@ -37,31 +30,21 @@ def imported_inputs(schema: Schema) -> dict[str, Imported]:
     return {name: each for name, each in schema.features.items() if isinstance(each, Imported)}
 
 
-def shape_for(feature: Imported, found: Shape) -> Shape:
-    """The sample shape to run at, for an array of this shape."""
-    own, given = feature.shape, found[-len(feature.shape) :]
-    moved = [(*given[-1:], *given[:-1])] if feature.channels_first else []
-    for sample in (given, *moved) if len(given) == len(own) and all(given) else ():
-        if all(axis in feature.free_axes or n == own[axis] for axis, n in enumerate(sample)):
-            return sample
-    return own
-
-
-def given_shapes(given: Any, schema: Schema) -> dict[str, Shape]:
-    """By input, the shapes of the arrays in a file or from Python, as far as there are any."""
-    if isinstance(given, Path):
-        suffix = given.suffix.lower() if given.is_file() else ""
-        if suffix == ".npy":
-            given = read_npy(given)
-        elif suffix in _CONTAINERS:
-            arrays = read_arrays(given, lambda name: name in schema.features or name.lower().startswith("x"))[
-                0
-            ]
-            names = {name.lower(): name for name in arrays}
-            x = next((names[f"x{each}"] for each in SPLIT_SUFFIXES if f"x{each}" in names), None)
-            given = arrays[x] if x and INPUT in schema.features else arrays
-    named = given if isinstance(given, Mapping) else {INPUT: given}
-    return {name: tuple(getattr(named[name], "shape", ())) for name in schema.features if name in named}
+def sized_inputs(given: Any, schema: Schema) -> dict[str, Imported]:
+    """The inputs, with any free sizes taken from the arrays in a file or from Python."""
+    inputs = imported_inputs(schema)
+    if isinstance(given, Path) and not (given.is_file() and given.suffix.lower() in (".npy", *_CONTAINERS)):
+        return inputs
+    for name, array in _by_input(given, schema).items():
+        if (feature := inputs.get(name)) is None:
+            continue
+        own, found = feature.shape, tuple(getattr(array, "shape", ()))[-len(feature.shape) :]
+        layouts = [found, (*found[-1:], *found[:-1])] if feature.channels_first else [found]
+        for shape in layouts if len(found) == len(own) and all(found) else ():
+            if all(axis in feature.free_axes or n == own[axis] for axis, n in enumerate(shape)):
+                inputs[name] = feature.with_shape(shape)
+                break
+    return inputs
 
 
 class ImportedReader(Reader):
@@ -71,33 +54,7 @@ class ImportedReader(Reader):
         self._path = path
 
     def read_values(self, values: Any, schema: Schema, source: str = "predict") -> Arrays:
-        features = imported_inputs(schema)
-        if not isinstance(values, Mapping):
-            values = {INPUT: values}
-        elif len(features) == len(values) == 1:
-            values = {INPUT: next(iter(values.values()))}
-        if not features.keys() <= values.keys():
-            raise InputError(
-                f"{source}: expected an array for each of the inputs {', '.join(features)}, under its name "
-                f"in a dict or an .npz file, found {', '.join(map(str, values)) or 'none'}."
-            )
-        arrays = {}
-        for name, feature in features.items():
-            shape, label = (
-                getattr(values[name], "shape", ()),
-                source if name == INPUT else f"{source}: {name}",
-            )
-            own, last = feature.shape, _channels_last(schema, name)
-            if shape[-len(own) :] != own and last.input_shape in (
-                shape[-len(own) :],
-                (*shape[1 - len(own) :], 1),
-            ):
-                arrays[name] = _moved(feature, as_samples(values[name], last, label))
-            else:
-                arrays[name] = as_samples(values[name], schema.describe(name), label)
-        if len(counts := {len(each) for each in arrays.values()}) > 1:
-            raise InputError(f"{source}: expected as many samples in each input, found {sorted(counts)}.")
-        return arrays
+        return _samples(_by_input(values, schema), schema, source)
 
     def read_chunks(self, paths: Sequence[Path], schema: Schema) -> Iterator[Chunk[Arrays]]:
         parts: list[Iterator[Chunk[Arrays]]] = []
@@ -106,48 +63,34 @@ class ImportedReader(Reader):
                 chunks: Iterator[Chunk[Any]] = image_chunks(list(run), self._pictures(schema))
                 parts.append(replace(x, inputs=_scaled(x.inputs, schema)) if x.names else x for x in chunks)
             else:
-                parts += [
-                    chunks_from(path, self.read_values(_arrays(path), schema, str(path))) for path in run
-                ]
+                parts += [chunks_from(path, self.read_values(path, schema, str(path))) for path in run]
         return chain.from_iterable(parts)
 
     def read_samples(self, path: Path, schema: Schema) -> Samples[Array]:
-        """A lone target is the first output's."""
-        first, features = next(iter(schema.targets)), imported_inputs(schema)
+        """Class folders and the array `y` hold the first output's targets."""
+        first, target = next(iter(schema.targets.items()))
         if path.is_dir() and _holds_images(path, schema):
             split = labelled_folder(path, self._pictures(schema))
             inputs = _scaled(split.inputs[:], schema)
-        elif len(features) > 1 or (len(schema.targets) > 1 and _has_named_targets(path, schema)):
-            return self._named_samples(path, schema)
-        else:
-            try:
-                split = labelled_arrays(path, schema.describe())
-                inputs = {INPUT: split.inputs}
-            except InputError as error:
-                try:
-                    split = labelled_arrays(path, _channels_last(schema, INPUT))
-                except InputError:
-                    raise error from None
-                inputs = {INPUT: np.ascontiguousarray(_moved(features[INPUT], split.inputs))}
-        return Samples(
-            inputs, {first: inputs[INPUT] if split.targets is None else split.targets}, {}, split.origins
-        )
-
-    def _named_samples(self, path: Path, schema: Schema) -> Samples[Array]:
-        arrays = read_arrays(path, lambda name: True)[0]
-        given = arrays if len(schema.features) > 1 else {INPUT: arrays.get("x", arrays.get(INPUT))}
-        inputs = {
-            name: np.asarray(x, np.float32) for name, x in self.read_values(given, schema, str(path)).items()
-        }
-        named = {name: name for name in schema.targets if name in arrays} or {next(iter(schema.targets)): "y"}
-        if not arrays.keys() >= set(named.values()):
+            targets = {first: inputs[INPUT] if split.targets is None else split.targets}
+            return Samples(inputs, targets, {}, split.origins)
+        if path.is_dir():
             raise InputError(
-                f"{path}: expected the targets as y, or under the names {', '.join(schema.targets)}."
+                f"{path}: expected an .npz or HDF5 file with the arrays x and y, found a folder."
             )
+        given, targets = _from_container(path, schema, with_targets=True)
+        inputs = {
+            name: np.ascontiguousarray(x, np.uint8 if x.dtype == np.uint8 else np.float32)
+            for name, x in _samples(given, schema, str(path)).items()
+        }
+        if target.target_is_input:
+            return Samples(inputs, {first: inputs[INPUT]})
+        if not targets:
+            named = f", or under the names {', '.join(schema.targets)}" * (len(schema.targets) > 1)
+            raise InputError(f"{path}: expected the targets as the array y{named}, found none.")
         count = len(next(iter(inputs.values())))
         return Samples(
-            inputs,
-            {k: as_targets(arrays[x], count, schema.targets[k], f"{path}: {x}") for k, x in named.items()},
+            inputs, {k: as_targets(y, count, schema.targets[k], f"{path}: {k}") for k, y in targets.items()}
         )
 
     def _pictures(self, schema: Schema) -> DataDescription:
@@ -162,14 +105,58 @@ class ImportedReader(Reader):
         )
 
 
-def _arrays(path: Path) -> Any:
-    return read_arrays(path, lambda name: True)[0] if path.suffix.lower() in _CONTAINERS else read_npy(path)
+def _input_names(names: Collection[str], schema: Schema) -> dict[str, str]:
+    """By input, the name of its array. The only input takes the only array, or else `x_test` or `x`."""
+    if len(schema.features) > 1:
+        return {name: name for name in schema.features if name in names}
+    spelled = {str(name).lower(): name for name in names}
+    usual = [spelled[x] for x in (*(f"x{each}" for each in SPLIT_SUFFIXES), INPUT) if x in spelled]
+    return dict(zip([INPUT], names if len(names) == 1 else usual, strict=False))
 
 
-def _has_named_targets(path: Path, schema: Schema) -> bool:
-    return path.is_file() and not schema.targets.keys().isdisjoint(
-        set(read_arrays(path, lambda name: False)[1]) - {"y"}
-    )
+def _by_input(given: Any, schema: Schema) -> Arrays:
+    if isinstance(given, Path) and given.suffix.lower() in _CONTAINERS:
+        return _from_container(given, schema, with_targets=False)[0]
+    if not isinstance(given, Mapping):
+        return {INPUT: read_npy(given) if isinstance(given, Path) else given}
+    return {name: given[key] for name, key in _input_names(given, schema).items()}
+
+
+def _from_container(path: Path, schema: Schema, with_targets: bool) -> tuple[Arrays, Arrays]:
+    """The arrays of an .npz or HDF5 file, by input and by output."""
+    names = read_arrays(path, lambda name: False)[1]
+    inputs = _input_names(names, schema)
+    targets = {name: name for name in schema.targets if name in names and len(schema.targets) > 1}
+    if targets.keys() <= {"y"}:
+        x = inputs.get(INPUT, "").lower()
+        y = f"y{x[1:]}" if x.startswith("x") else "y"
+        targets = {next(iter(schema.targets)): name for name in names if name.lower() == y}
+    targets = targets if with_targets else {}
+    arrays = read_arrays(path, {*inputs.values(), *targets.values()}.__contains__)[0]
+    return {k: arrays[name] for k, name in inputs.items()}, {k: arrays[name] for k, name in targets.items()}
+
+
+def _samples(given: Arrays, schema: Schema, source: str) -> Arrays:
+    """Checked, and in the file's layout."""
+    features, arrays = imported_inputs(schema), {}
+    if lacking := [name for name in features if name not in given]:
+        wanted = (
+            f"an array for each of the inputs {listed([*features])}" if len(features) > 1 else "the array x"
+        )
+        raise InputError(
+            f"{source}: expected {wanted}, under its name in a dict or an .npz file, "
+            f"found none for {listed(lacking)}."
+        )
+    for name, feature in features.items():
+        shape, rank = getattr(given[name], "shape", ()), len(feature.shape)
+        label, last = source if name == INPUT else f"{source}: {name}", _channels_last(schema, name)
+        if shape[-rank:] != feature.shape and last.input_shape in (shape[-rank:], (*shape[1 - rank :], 1)):
+            arrays[name] = _moved(feature, as_samples(given[name], last, label))
+        else:
+            arrays[name] = as_samples(given[name], schema.describe(name), label)
+    if len(counts := {len(each) for each in arrays.values()}) > 1:
+        raise InputError(f"{source}: expected as many samples in each input, found {sorted(counts)}.")
+    return arrays
 
 
 def _holds_images(path: Path, schema: Schema) -> bool:

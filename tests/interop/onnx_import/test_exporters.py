@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from cltrain import load
+from cltrain.tasks.base import on_host
 from tests.interop.onnx_import.files import assert_matches, draw, exported, parsed, peer_outputs, saved
 from tests.interop.onnx_import.running import run_model
 from tests.interop.onnx_import.torchvision_files import lively
@@ -191,7 +192,9 @@ def test_attributes_for_inputs_as_opset_9_has_them(tmp_path):
     assert_matches(path, x)
     imported = load(path, device="numpy")
     scores = imported.predict(x).reshape(3, 4)
-    np.testing.assert_array_equal(imported.probabilities(scores), scores)
+    np.testing.assert_array_equal(
+        on_host(imported.loaded.pipeline.tasks["output"].probabilities, scores), scores
+    )
 
 
 def test_a_head_as_pytorchs_newer_exporter_writes_it(tmp_path):

@@ -7,7 +7,8 @@ from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
 from cltrain.engine.tracing import with_precision
-from cltrain.training.step import prepare_step
+from cltrain.training.plan import plan_run
+from cltrain.training.step import TrainingStep
 from tests.benchmarks.imported import NATIVE, experiment, write_resnet18
 from tests.engine.bench_plans import CPU, H100
 from tests.interop.onnx_import.files import saved
@@ -28,7 +29,7 @@ def work(graph, target):
 def inference(model, shape):
     network = network_of(f"model: {model}", shape, outputs=1000)
     weights = {name: placeholder(name, each.shape) for name, each in network.weights.items()}
-    return {"output": network.forward(weights, placeholder("x", (32, *shape))).output}
+    return network.forward(weights, {"input": placeholder("x", (32, *shape))}).outputs
 
 
 @pytest.mark.parametrize(
@@ -43,9 +44,11 @@ def test_resnet18_predicts_with_the_same_launches_and_bytes(models, amp, target)
 
 @pytest.mark.slow
 def test_resnet18_trains_with_the_same_launches_and_bytes(models):
-    steps = (prepare_step(experiment(model, 32, 224, "bf16"), open_device("numpy")) for model in models)
+    steps = (
+        TrainingStep(plan_run(experiment(model, 32, 224, "bf16")), open_device("numpy")) for model in models
+    )
     native, imported = (
-        work(with_precision(dict(each.function(each.state.tensors)), "bf16"), H100) for each in steps
+        work(with_precision(dict(each.function({}, each.state.tensors)), "bf16"), H100) for each in steps
     )
     assert imported == native
 

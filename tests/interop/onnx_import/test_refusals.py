@@ -40,9 +40,7 @@ CASES = {
     "shape must not depend": vectors("s = Cast <to = 7> (x)\n y = Reshape (x, s)"),
     "a row for each sample": vectors("y = Transpose (x)"),
     "would mix samples": vectors("f = Reshape (x, s)\n y = Softmax (f)", batch=1, s=[4]),
-    "one input, found 2: x, z": parsed(
-        "(float[N, 4] x, float[N, 4] z) => (float[N, 4] y) { y = Add (x, z) }"
-    ),
+    "to follow from an input": vectors("y = Relu (w)", w=(2, 4)),
     "the type string": parsed("(string[N, 4] x) => (string[N, 4] y) { y = Identity (x) }"),
     "declares no shape": parsed("(float[] x) => (float[] y) { y = Relu (x) }"),
     "past the limit of 268,435,456": vectors("w = ConstantOfShape (s)\n y = MatMul (x, w)", s=HUGE),

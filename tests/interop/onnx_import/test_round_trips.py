@@ -7,20 +7,20 @@ from cltrain import load
 from cltrain.engine import grad
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
-from cltrain.interop.onnx.exporter import to_onnx
 from tests.catalogue.test_layers import EVERY_CASE, network_for
 from tests.interop.onnx_import.files import peer_outputs
 from tests.interop.onnx_import.running import run_model
 from tests.interop.onnx_import.test_exporters import block_file, images
-from tests.nn.networks import network_of, random_weights, run
+from tests.interop.test_onnx_export import network_to_onnx
+from tests.nn.networks import forward, network_of, random_weights, run
 
 
 @pytest.mark.parametrize("layer", EVERY_CASE)
 def test_every_layer_reads_back(layer):
     network = network_for(layer)
-    weights, x = random_weights(network), EVERY_CASE[layer].draw(3, *network.input_shape)
-    model = to_onnx(lambda held, x: {"y": network.forward(held, x).output}, weights, network.input_shape)
-    np.testing.assert_allclose(run_model(model, {"input": x})["y"], run(network, weights, x)[0], atol=1e-4)
+    weights, x = random_weights(network), EVERY_CASE[layer].draw(3, *network.inputs["input"].shape)
+    found = run_model(network_to_onnx(network, weights), {"input": x})["output"]
+    np.testing.assert_allclose(found, run(network, weights, x)[0], atol=1e-4)
 
 
 @pytest.mark.slow
@@ -35,7 +35,7 @@ def test_an_imported_model_exports_and_has_gradients(torch, tmp_path, family):
         {name: placeholder(name, shape) for name, shape in network.shapes.items()},
         network.trainable_in(1),
     )
-    y = network.forward(held, placeholder("x", x.shape), training=True).output
+    y, _ = forward(network, held, placeholder("x", x.shape), training=True)
     gradients = dict(zip(names, grad((y * y).sum(), [held[name] for name in names]), strict=True))
     for name, gradient in evaluate(gradients, {"x": x, **network.initial_weights(0)}).items():
         assert np.isfinite(gradient).all() and gradient.any(), name

@@ -107,7 +107,7 @@ def test_predict_reads_and_writes_named_arrays(cli, model):
         ({"age": None}, "an array for each of the inputs photo, numbers, age, ids"),
         ({"age": draw(4)}, "as many samples in each input, found [4, 5]"),
         ({"numbers": draw(5, 3)}, "numbers: expected the shape (samples, 2)"),
-        ({"ids": GIVEN["ids"] + 1}, "from 0 to 4, found 5"),
+        ({"ids": GIVEN["ids"] + 2}, "from 0 to 4, found 5"),
     ],
 )
 def test_arrays_that_do_not_fit_are_named(cli, model, change, message):
@@ -117,7 +117,7 @@ def test_arrays_that_do_not_fit_are_named(cli, model, change, message):
 
 def test_eval_scores_the_outputs_that_have_targets(cli, model):
     expected = peer(model, GIVEN)
-    kind = (expected["kind"].argmax(1) + [1, 0, 0, 0, 0]) % 3
+    kind = (expected["kind"].argmax(1) + (np.arange(5) == 0)) % 3
     np.savez("both.npz", **GIVEN, price=expected["price"][:, 0] + 2, kind=kind)
     metrics = cli.json("eval", model, "--data", "both.npz")["metrics"]
     assert (metrics["price_rmse"], metrics["kind_accuracy"]) == pytest.approx((2, 0.8), abs=1e-4)
@@ -165,7 +165,8 @@ def test_a_layer_takes_earlier_outputs_and_offers_its_own(cli, tmp_path):
     np.savez("data.npz", x=x, y=np.arange(20) % 2)
     layers = """[
         global_avg_pool: {name: means},
-        onnx: {path: m.onnx, input: input, inputs: [means], output: [maps, mixed], name: body, trainable: false},
+        onnx: {path: m.onnx, input: input, inputs: [means], output: [maps, mixed], name: body,
+            trainable: false},
         flatten, concat: {with: [body.mixed]}, dense: $outputs]"""
     cli.fit("{arrays: data.npz}", "train.epochs=1", "data.transforms=[]", model=layers)
     outputs = peer(path, {"photo": x.transpose(0, 3, 1, 2), "means": x.mean((1, 2))})

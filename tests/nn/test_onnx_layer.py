@@ -6,6 +6,7 @@ import pytest
 
 import cltrain
 from cltrain.checkpoint.format import read_checkpoint
+from cltrain.inference.loading import load_model
 from tests.interop.onnx_import.files import backbone, draw, parsed, peer_outputs, saved
 from tests.interop.onnx_import.test_exporters import keras_model
 from tests.nn.networks import forward, network_of
@@ -33,7 +34,7 @@ def weights_of(path):
     [("true", 1, True), ("false", 1, False), ("{from_epoch: 2}", 1, False), ("{from_epoch: 2}", 2, True)],
 )
 def test_trainable_decides_for_weights_and_statistics(cli, tmp_path, file, trainable, epochs, moves):
-    before = cltrain.load(file).checkpoint.weights
+    before = load_model(file).checkpoint.weights
     cli.fit(SOURCE, f"train.epochs={epochs}", model=model(f"trainable: {trainable}"))
     after = weights_of(tmp_path / "run/last.h5")
     assert after["kernel"].shape == (3, 3, 3, 4)

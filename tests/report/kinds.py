@@ -59,6 +59,27 @@ def texts(*overrides, model="[embedding: 4, global_avg_pool, dense: $outputs]"):
     return train("{text: {path: t.csv, target: y}}", model, *overrides)
 
 
+def listings():
+    """A photo, a text and a number, with a price and a class of which some are missing."""
+    generator, rows = np.random.default_rng(0), [["photo", "the text", "size", "price", "sold"]]
+    for n in range(80):
+        photo(Path(f"photos/{n}.png"), COLOURS["red" if n % 2 else "green"])
+        size, price = generator.normal(size=2).round(3)
+        sold = generator.choice(["no", "yes", ""])
+        rows.append([f"photos/{n}.png", f"{MARKUP} says {n}", size, price if n % 7 or not sold else "", sold])
+    write_table(rows)
+    columns = "{photo: {image: {size: 8}}, the text: text}"
+    model = """
+- global_avg_pool: {input: photo, name: look}
+- embedding: {output_dim: 4, input: the text}
+- global_avg_pool
+- concat: {with: [look, columns], name: all}
+- dense: {units: $outputs, target: price}
+- dense: {units: $outputs, input: all, target: sold}"""
+    source = f"{{table: {{path: t.csv, target: [price, sold], columns: {columns}}}}}"
+    return train(source, model, "data.augment=[random_flip]")
+
+
 def labels():
     x = np.random.default_rng(0).normal(size=(120, 4))
     return arrays(DENSE, x=x, y=(x[:, :3] + x[:, 3:] ** 3 > [0, 1, -1]).astype(int))
@@ -78,7 +99,7 @@ def many_classes():
     return train("{random: {shape: [4], classes: 1000, samples: 4000}}", DENSE, "data.batch_size=500")
 
 
-KINDS = (photos, masks, prices, texts, labels, embedder, autoencoder, many_classes)
+KINDS = (photos, masks, prices, texts, listings, labels, embedder, autoencoder, many_classes)
 
 
 class Page(HTMLParser):

@@ -16,6 +16,7 @@ from cltrain.report.page import number
 from cltrain.training import loop
 from tests.report import kinds
 from tests.report.kinds import DENSE, MARKUP, Page, arrays
+from tests.tiny import fit as tiny_fit
 from tests.tiny import tiny, write_tiny
 from tests.training.runs import InterruptAt, contents
 
@@ -43,7 +44,7 @@ def test_fit_shows_the_best_epoch_as_the_command_does(cli, device_choice):
 def test_after_fit_nothing_is_compiled_and_the_checkpoints_are_the_same(monkeypatch):
     compiled, original = [], NumpyState.compile
     monkeypatch.setattr(NumpyState, "compile", lambda *given: compiled.append(1) or original(*given))
-    loop.fit(tiny(), Path("plain"))
+    tiny_fit(tiny(), Path("plain"))
     without = len(compiled)
     fit()
     assert len(compiled) == 2 * without
@@ -132,7 +133,7 @@ def fail(*_):
 
 
 def test_a_failure_among_the_samples_leaves_the_curves(cli, monkeypatch):
-    monkeypatch.setattr(single, "_task_sections", fail)
+    monkeypatch.setattr(single, "_output_sections", fail)
     assert "no room" in cli("fit", write_tiny("."), "--out", "run").err
     assert "curves" in Page("run").texts
 
@@ -145,7 +146,7 @@ def test_a_report_that_cannot_be_written_is_only_a_warning(cli, monkeypatch):
 
 
 def test_ctrl_c_during_the_report_still_says_where_the_run_is(cli, monkeypatch):
-    def interrupt(run):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(reporter, "_page", interrupt)
@@ -158,7 +159,7 @@ def test_an_interrupted_run_waits_for_no_report_and_a_resumed_one_gets_it(cli, m
         pass
 
     monkeypatch.setattr(loop, "POLL_SECONDS", 0)
-    assert loop.fit(tiny(), Path("run"), listener=Interrupted(7)).signal == signal.SIGINT
+    assert tiny_fit(tiny(), Path("run"), listener=Interrupted(7)).signal == signal.SIGINT
     assert not Path("run/report.html").exists()
     cli("report", "run/last.h5", *NUMPY)
     assert "from step 7," in Page("run/last.html").text

@@ -1,6 +1,7 @@
 """What the page says, against figures that are worked out here."""
 
 import base64
+import csv
 import io
 import re
 from pathlib import Path
@@ -9,7 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import cltrain
+from cltrain.inference import baseline
+from cltrain.inference.evaluation import load_splits
+from cltrain.inference.loading import load_model
 from cltrain.report import findings
 from cltrain.report.page import number, percent
 from tests.report import kinds
@@ -26,10 +29,11 @@ def cards(page):
 
 
 def validation(run):
-    model = cltrain.load(run, device="numpy")
-    splits = model.splits()
-    part = splits["validation"]
-    return model.outputs(np.asarray(part.inputs)), np.asarray(part.wanted), np.asarray(splits["train"].wanted)
+    """The outputs and targets of the validation split, and the targets of the training split."""
+    model = load_model(run, "numpy")
+    train, part = (load_splits(model)[name] for name in ("train", "validation"))
+    outputs = model.predictor(part.inputs)["output"]
+    return outputs, np.asarray(part.targets["output"]), np.asarray(train.targets["output"])
 
 
 def pixels(picture):
@@ -91,6 +95,30 @@ def test_rows_are_quoted_from_their_table():
     assert cards(page)["rmse"][1] == number(np.sqrt(np.mean((y - trained.mean()) ** 2)))
 
 
+def test_each_of_several_outputs_has_its_sections_without_the_rows_that_lack_its_target():
+    run = kinds.listings()
+    page, model = Page(run), load_model(run, "numpy")
+    part = load_splits(model)["validation"]
+    outputs, known = model.predictor(part.inputs), part.labelled("sold")
+    assert 0 < len(known) < len(part)
+    right = outputs["sold"].argmax(1)[known] == part.targets["sold"][known]
+    priced = part.labelled("price")
+    errors = (outputs["price"] - part.targets["price"])[priced]
+    assert cards(page)["sold_accuracy"][0] == number(right.mean())
+    assert cards(page)["price_rmse"][0] == number(np.sqrt(np.mean(errors**2)))
+    assert sum(int(row[-1]) for row in page.rows["sold:-scores-by-class"][1:]) == len(known)
+    with Path("t.csv").open(encoding="utf-8") as file:
+        table = list(csv.DictReader(file))
+    for target in ("price", "sold"):
+        header, *rows = page.rows[f"{target}:-worst-mistakes"]
+        assert len(page.pictures(f"{target}:-worst-mistakes")) == len(rows) > 0
+        for row in (dict(zip(header, each, strict=True)) for each in rows):
+            written = table[int(row["sample"].removeprefix("t.csv:")) - 2]
+            assert (row["size"], row["the text"]) == (written["size"], written["the text"])
+            assert row["true"] == (written[target] if target == "sold" else number(float(written[target])))
+    assert len(page.pictures("augmented-samples")) == 24
+
+
 def test_texts_are_quoted_as_written():
     assert Page(kinds.texts()).rows["worst-mistakes"][1][3].startswith(f"{MARKUP} Says ")
 
@@ -136,7 +164,7 @@ def test_masks_are_named_by_their_files():
 def test_an_embedder_is_compared_with_its_raw_inputs(sklearn):
     run = arrays("[dense: 3]", "loss=triplet", x=X, y=CLASSES)
     page, (outputs, y, _) = Page(run), validation(run)
-    raw = cltrain.load(run).splits()["validation"].inputs
+    raw = load_splits(load_model(run))["validation"].inputs["input"]
     own, other = (sklearn.neighbors.NearestNeighbors().fit(x).kneighbors()[1][:, 0] for x in (outputs, raw))
     assert cards(page) == {"recall_at_1": (number((y[own] == y).mean()), number((y[other] == y).mean()))}
     assert len(page.rows["neighbours"]) > 6
@@ -167,7 +195,7 @@ def test_a_thousand_classes_make_a_small_page():
     "limit", [("MOST_SAMPLES", 20), ("MOST_OUTPUT_VALUES", 60), ("MOST_INPUT_VALUES", 80)]
 )
 def test_a_large_split_is_sampled_and_says_so(limit, monkeypatch):
-    monkeypatch.setattr(findings, *limit)
+    monkeypatch.setattr(findings if limit[0] == "MOST_SAMPLES" else baseline, *limit)
     run = arrays(DENSE, x=X, y=CLASSES)
     page, (_, y, _) = Page(run), validation(run)
     assert "20 of the 50 validation samples" in page.text

@@ -56,6 +56,10 @@ def review_training(experiment: Experiment, dataset: Dataset, pipeline: Pipeline
 def _check_batches(data: DataSection, pipeline: Pipeline) -> None:
     schema, losses = pipeline.schema, [loss for task in pipeline.tasks.values() for loss in task.losses]
     pairing = [loss.type_name for loss in losses if isinstance(loss, PairLoss)]
+    if data.sampler and not data.shuffle:
+        raise data.error(
+            f"{data.sampler.type_name} draws samples at random. Remove one of the two.", "shuffle"
+        )
     if data.sampler and all(x.task != "classification" or x.positions for x in schema.targets.values()):
         found = " and ".join(each.summary() for each in schema.targets.values())
         raise data.sampler.error(

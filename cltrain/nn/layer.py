@@ -6,9 +6,9 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, PlainValidator, PositiveInt, field_validator
+from pydantic import Field, PlainValidator, PositiveInt, field_validator, model_validator
 
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Shape
@@ -17,7 +17,7 @@ from cltrain.nn.constants import Constants
 from cltrain.nn.initializers import Draw
 from cltrain.spec.component import Component
 from cltrain.spec.options import Options
-from cltrain.spec.problems import describe
+from cltrain.spec.problems import ConfigError, Problem, describe
 
 
 def _layer_list(value: Any) -> list[Any]:
@@ -62,6 +62,13 @@ class Placement(Options):
             return self.trainable.from_epoch
         return 1 if self.trainable else math.inf
 
+    @model_validator(mode="after")
+    def _check_sharing(self) -> Self:
+        if self.share_weights and self.trainable is not True:
+            message = f"shared weights train as their owner's do. Set it on '{self.share_weights}'."
+            raise ConfigError(Problem(message, path=".trainable"))
+        return self
+
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str | None) -> str | None:
@@ -83,8 +90,6 @@ class Scope(ABC):
     """Whether the layer, or something around it, does not train in this epoch."""
     constant: Constants
     """For numbers that a sweep may vary."""
-    masks_windows: bool
-    """Whether convolutions and pooling leave padding out. `data.padding` says."""
     full_shape: Shape | None
     """Of one sample of the layer's input, when texts have their full length."""
 
@@ -126,6 +131,10 @@ class Scope(ABC):
     @abstractmethod
     def mask(self, x: Tensor) -> Tensor | None:
         """Booleans of x's shape without the channels, false at padding; None if x has no padding."""
+
+    @abstractmethod
+    def optional_mask(self, x: Tensor) -> Tensor | None:
+        """`mask`, for the layers that read the padding under `data.padding: fixed`."""
 
     @abstractmethod
     def with_mask(self, x: Tensor, mask: Tensor | None) -> Tensor:

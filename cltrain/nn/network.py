@@ -110,11 +110,18 @@ class Network:
             )
             for name, x in self.inputs.items()
         }
+        trace = Trace(self.assets, given={name: placeholder(name, x) for name, x in self.shapes.items()})
+        trace.start(self.inputs, inputs)
         try:
-            found = self.forward({name: placeholder(name, x) for name, x in self.shapes.items()}, inputs)
+            trace.run(self._nodes)
         except (ShapeError, ConfigError):
             return False
-        return all(found.outputs[name].shape[1:] == shape for name, shape in self.output_shapes.items())
+        # What follows the length without a mask has padding that later layers would count.
+        full = {row.name: row.shape for row in self.layers}
+        return all(
+            row.shape == full.get(row.name) or y in trace.masks or y in trace.vocabularies
+            for row, y in trace.layers
+        ) and all(trace.values[x.key].shape[1:] == x.output.shape[1:] for x in self.heads.values())
 
     def _refuse_unread_parts(self, trace: Trace) -> None:
         graph = topological([head.output for head in self.heads.values()])

@@ -6,7 +6,7 @@ import pytest
 from cltrain.engine import grad
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
-from tests.interop.test_onnx_export import assert_network_exports
+from tests.interop.test_onnx_export import assert_exports, inference
 from tests.nn.networks import forward, network_of, random_weights, run
 
 IDS = np.array([[3, 1, 4, 1, 5], [2, 6, 0, 0, 0], [0, 0, 5, 3, 1], [0, 0, 0, 0, 0]], "f4")
@@ -25,6 +25,7 @@ POOLED = [
     "parameter: [2, 4], multi_head_attention: {num_heads: 2, value: e}, flatten",
     "pad: 1, reshape: [1, -1, 4], permute: [2, 1, 3], squeeze, global_avg_pool",
     "flatten",
+    "slice: {axis: 1, start: -4, stop: -1}, take: -1",
     "permute: [2, 1], global_max_pool",
     "conv1d: {filters: 2, kernel_size: 2}, global_avg_pool",
     "max_pool1d, avg_pool1d: {padding: same}, flatten",
@@ -65,7 +66,7 @@ def test_a_sample_of_only_padding_has_finite_outputs_and_gradients(layers):
 @pytest.mark.parametrize("layers", POOLED)
 def test_masks_export(layers):
     network = masked(layers)
-    assert_network_exports(network, random_weights(network), lambda *shape: np.resize(IDS, shape))
+    assert_exports(inference(network), random_weights(network), (5,), lambda *shape: np.resize(IDS, shape))
 
 
 def test_more_padding_gives_the_same_output_and_statistics():

@@ -34,6 +34,7 @@ from cltrain.spec.values import Map, Text, as_map, extent, place_of
 
 Parsed = TypeVar("Parsed", bound=Placement)
 Found = TypeVar("Found")
+_NAMING = ("input", "target", "with")
 
 
 class _BranchFailed(Exception):
@@ -69,6 +70,7 @@ class Resolver:
         self._blocks = {fold(name): (name, block) for name, block in blocks.items()}
         self._widths = [*widths] or [UNKNOWN]
         self._starts: list[str] = []  # The inputs, while the first layer has yet to choose among them.
+        self._inputs: list[str] = []
         self._last_head = 0
         self._problems: dict[tuple[Place | str, str], Problem] = {}
         self._used: set[str] = set()
@@ -108,6 +110,7 @@ class Resolver:
             owner = Owner("", "input.categories", 1)
             first = values[COLUMNS if COLUMNS in values else next(iter(sizes))]
             named[COLUMNS] = self._apply(CategoryEmbedding(sizes=sizes), owner.name, owner, first, site, ids)
+        self._inputs = list(named)
         if known and len(named) > 1 and COLUMNS not in named:
             self._starts = list(named)
             return None
@@ -186,7 +189,8 @@ class Resolver:
         options = Map(site.place)
         for key, value in written.items():
             place = written.places[key] or site.place
-            keep = key in nested and isinstance(value, list)
+            # Outside blocks, names may be those of columns, such as 'price ($)' or '2020-21'.
+            keep = isinstance(value, list) if key in nested else key in _NAMING and not site.blocks
             try:
                 options.put(key, *((value, place) if keep else substitute(value, site.variables, place)))
             except ConfigError as failure:
@@ -333,6 +337,8 @@ class Resolver:
             find = partial(names.owner, placement.share_weights, kind)
             shared = self._look_up(find, placement, "share_weights", site)
             x = x if shared else None
+        if name in self._inputs and len(self._inputs) > 1 and not site.blocks:
+            self._note(site, Problem(f"'{name}' is an input of the data. Choose another name.", path=".name"))
         if name and placement.repeat > 1:
             names.claim(name)
         site = site.but(

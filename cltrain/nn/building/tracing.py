@@ -88,16 +88,23 @@ class Trace:
     def apply(self, node: Node, x: Tensor, run_branch: RunBranch) -> Tensor:
         mask, scope = self.masks.get(x), LayerScope(self, node, run_branch)
         with origin(f"{node.path.split(' ')[0]} {node.name if node.is_nested else node.layer.type_name}"):
-            zeroed = where(mask[..., None], x, 0) if node.zeroes_padding and mask is not None else x
-            y = node.layer.build(scope, zeroed)
-        if y not in self.masks:
-            if mask is not None and node.layer.keeps_mask:
+            # A layer that mixes positions gets zeros for padding, whether or not it knows of masks.
+            mixes = not (node.layer.keeps_mask or node.layer.nested)
+            y = node.layer.build(scope, self.zeroed(x) if mixes else x)
+        if y not in self.masks and y is not x:
+            if node.layer.keeps_mask:
                 scope.with_mask(y, mask)
-            elif mask is not None and not scope.read_mask:
-                self.needs_full_length, node.zeroes_padding = True, self.masks_windows
-            self.needs_full_length |= x in self.vocabularies
+            elif (mask is not None and not scope.read_mask) or x in self.vocabularies:
+                self.needs_full_length = True
         row = LayerRow(node.name, node.layer.type_name, y.shape[1:], scope.size, node.path, node.place)
         self.layers.append((row, y))
+        return y
+
+    def zeroed(self, x: Tensor) -> Tensor:
+        if x not in self.masks or not self.masks_windows:
+            return x
+        y = where(self.masks[x][..., None], x, 0)
+        self.masks[y] = self.masks[x]
         return y
 
     def _run_branch(self, node: Node, option: str, x: Tensor) -> Tensor:
@@ -110,7 +117,7 @@ class Trace:
 class LayerScope(Scope):
     def __init__(self, trace: Trace, node: Node, run_branch: RunBranch):
         self._trace, self._node, self._run_branch, mode = trace, node, run_branch, trace.mode
-        self.training, self.constant, self.masks_windows = mode.training, mode.constants, trace.masks_windows
+        self.training, self.constant = mode.training, mode.constants
         self.frozen = node.from_epoch == math.inf if mode.epoch is None else node.from_epoch > mode.epoch
         self.full_shape = node.input_shape
         self.size = self._draws = 0
@@ -146,7 +153,8 @@ class LayerScope(Scope):
         return uniform(shape, [key_of(f"{self._node.name}/{self._draws}"), *mode.keys], mode.first_sample)
 
     def output(self, name: str) -> Tensor:
-        return self._trace.values[self._node.reads[name]]
+        x = self._trace.values[self._node.reads[name]]
+        return x if self._node.layer.keeps_mask else self._trace.zeroed(x)
 
     def publish(self, name: str, x: Tensor) -> None:
         self._trace.values[f"{self._node.name}.{name}"] = x
@@ -161,6 +169,9 @@ class LayerScope(Scope):
     def mask(self, x: Tensor) -> Tensor | None:
         self.read_mask = True
         return self._trace.masks.get(x)
+
+    def optional_mask(self, x: Tensor) -> Tensor | None:
+        return self.mask(x) if self._trace.masks_windows else None
 
     def with_mask(self, x: Tensor, mask: Tensor | None) -> Tensor:
         if mask is not None:

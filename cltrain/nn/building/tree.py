@@ -47,8 +47,6 @@ class Node:
     """The keys of the other values that it names."""
     branches: dict[str, Branch] = field(default_factory=dict)
     """By option, the layers inside it."""
-    zeroes_padding: bool = False
-    """Whether the layer knows nothing of masks, and so is given zeros where the padding is."""
 
 
 @dataclass(frozen=True)

@@ -244,4 +244,4 @@ ActivationOption = Annotated[
 
 
 def activate(activation: Activation | None, scope: Scope, x: Tensor) -> Tensor:
-    return activation.build(scope, x) if activation else x
+    return scope.with_mask(activation.build(scope, x), scope.optional_mask(x)) if activation else x

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from cltrain.engine import Tensor, conv2d, conv2d_transpose, where
+from cltrain.engine import Tensor, conv2d, conv2d_transpose
 from cltrain.engine.graph.spatial import Pair
 from cltrain.errors import ShapeError
 from cltrain.nn.initializers import glorot_uniform, zeros
@@ -26,7 +26,6 @@ from cltrain.nn.layers.windows import (
     mask_after_windows,
     padding_for,
     pair,
-    window_mask,
 )
 
 Filters = Annotated[PositiveInt, Field(description="The channels of the output.")]
@@ -81,13 +80,12 @@ class Conv1d(Convolution):
         _check_groups(self.groups, x.shape[2], self.filters)
         shape = (self.kernel_size, x.shape[2] // self.groups, self.filters)
         kernel = scope.weight("kernel", shape, self.kernel_initializer)
-        mask, span = window_mask(scope, x), (self.kernel_size - 1) * self.dilation_rate + 1
-        x = x if mask is None else where(mask[..., None], x, 0)
+        span = (self.kernel_size - 1) * self.dilation_rate + 1
         row, strides, dilation = x[:, None], (1, self.strides), (1, self.dilation_rate)
         sides = padding_for(as_row(self.padding, span), row.shape, (1, self.kernel_size), strides, dilation)
         y = conv2d(row, kernel[None], strides, sides, dilation, self.groups)[:, 0]
-        y = activate(self.activation, scope, add_bias(self, scope, y))
-        return mask_after_windows(scope, y, mask, span, self.strides, self.padding)
+        y = mask_after_windows(scope, x, add_bias(self, scope, y), span, self.strides, self.padding)
+        return activate(self.activation, scope, y)
 
 
 class Conv2d(Convolution):

@@ -52,7 +52,9 @@ class Dense(Layer):
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         x = x if x.ndim > 1 else x[:, None]
         y = x @ scope.weight("kernel", (x.shape[-1], self.units), self.kernel_initializer)
-        return activate(self.activation, scope, add_bias(self, scope, y))
+        return activate(
+            self.activation, scope, scope.with_mask(add_bias(self, scope, y), scope.optional_mask(x))
+        )
 
 
 class Identity(Layer):

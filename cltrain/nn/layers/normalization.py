@@ -48,6 +48,17 @@ def _masked_moments(x: Tensor, mask: Tensor, axes: Sequence[int]) -> tuple[Tenso
     return mean, reduce((x - mean) ** 2, mask, "mean", axes)
 
 
+def _standardized(x: Tensor, mask: Tensor | None, axes: Sequence[int], epsilon: float) -> Tensor:
+    if mask is None:
+        return standardize(x, tuple(axes), epsilon)
+    mean, variance = _masked_moments(x, mask, axes)
+    return (x - mean) / sqrt(variance + epsilon)
+
+
+def _mask_along(scope: Scope, x: Tensor, axes: Sequence[int]) -> Tensor | None:
+    return None if min(axes) == x.ndim - 1 else scope.optional_mask(x)
+
+
 def _shapes_along(x: Tensor, axes: Sequence[int]) -> tuple[Shape, Shape]:
     """The shape of a weight that spans these axes, and the one in which it broadcasts to x."""
     return tuple(x.shape[a] for a in axes), tuple(n if a in axes else 1 for a, n in enumerate(x.shape))
@@ -122,7 +133,8 @@ class LayerNorm(Norm):
                 "it normalises single values, so nothing of its input remains. Move it, or set 'axis'."
             )
         gamma, beta = _gamma_and_beta(self, scope, shape)
-        return standardize(x, axes, self.epsilon) * gamma.reshape(*spread) + beta.reshape(*spread)
+        y = _standardized(x, _mask_along(scope, x, axes), axes, self.epsilon)
+        return y * gamma.reshape(*spread) + beta.reshape(*spread)
 
 
 class GroupNorm(Norm):
@@ -146,11 +158,7 @@ class GroupNorm(Norm):
             raise ShapeError(f"groups ({groups}) must divide the channels ({channels})")
         gamma, beta = _gamma_and_beta(self, scope, (channels,))
         grouped = x.reshape(batch, -1, groups, channels // groups)
-        if mask is None:
-            y = standardize(grouped, (1, 3), self.epsilon)
-        else:
-            mean, variance = _masked_moments(grouped, mask.reshape(batch, -1, 1), (1, 3))
-            y = (grouped - mean) / sqrt(variance + self.epsilon)
+        y = _standardized(grouped, None if mask is None else mask.reshape(batch, -1, 1), (1, 3), self.epsilon)
         return y.reshape(*x.shape) * gamma + beta
 
 
@@ -168,7 +176,7 @@ class RmsNorm(Norm):
         axes = sample_axes(x, self.axis)
         shape, spread = _shapes_along(x, axes)
         scale = scope.weight("scale", shape, ones).reshape(*spread)
-        return x * (1 / sqrt((x * x).mean(axes, keepdims=True) + self.epsilon)) * scale
+        return x * (1 / sqrt(reduce(x * x, _mask_along(scope, x, axes), "mean", axes) + self.epsilon)) * scale
 
 
 class L2Normalize(Layer, name="l2_normalize"):

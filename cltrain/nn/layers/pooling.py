@@ -17,7 +17,6 @@ from cltrain.nn.layers.windows import (
     mask_after_windows,
     padding_for,
     pair,
-    window_mask,
 )
 
 CeilMode = Annotated[bool, Field(description="Whether a last window that overhangs counts, as in PyTorch.")]
@@ -104,12 +103,11 @@ class Pool1d(Layer, abstract=True):
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_axes(x, "steps", "channels")
-        row, stride, mask = x[:, None], self.strides or self.pool_size, window_mask(scope, x)
+        row, stride, mask = x[:, None], self.strides or self.pool_size, scope.optional_mask(x)
         window = _window(self, row, (1, self.pool_size), (1, stride), as_row(self.padding, self.pool_size))
         y = self.pool(row, None if mask is None else mask[:, None, :, None], window)[:, 0]
-        if mask is not None and self.ceil_mode:
-            scope.fix_length()
-        return mask_after_windows(scope, y, mask, self.pool_size, stride, self.padding)
+        overhang = stride - 1 if self.ceil_mode else 0
+        return mask_after_windows(scope, x, y, self.pool_size, stride, self.padding, overhang)
 
 
 class MaxPool1d(Pool1d):
@@ -135,7 +133,6 @@ class AvgPool1d(Pool1d):
         def mean(x: Tensor) -> Tensor:
             return _average(x, window, self.ceil_mode, self.count_include_pad)
 
-        if mask is None:
+        if mask is None or self.count_include_pad:
             return mean(row)
-        total = mean(where(mask, row, 0))
-        return total if self.count_include_pad else total / maximum(mean(mask.astype("float32")), 1e-6)
+        return mean(row) / maximum(mean(mask.astype("float32")), 1e-6)

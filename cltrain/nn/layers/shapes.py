@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
-from cltrain.engine import Tensor, pad
+from cltrain.engine import Tensor, equal, iota, pad, where
 from cltrain.errors import ShapeError
 from cltrain.nn.layer import Axes, Layer, Scope, expect_positions, sample_axes, sample_axis, show_shape
 from cltrain.nn.layers.windows import Sides, pair
@@ -20,14 +20,26 @@ def without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
 def _select(scope: Scope, x: Tensor, axis: int, part: slice | int) -> Tensor:
     key, mask = (*[slice(None)] * axis, part), scope.mask(x)
     y = x[key] if x.ndim > 2 or isinstance(part, slice) else x[key][:, None]
-    ends = (part.start, part.stop or 0) if isinstance(part, slice) else (part,)
-    if mask is not None and axis < x.ndim - 1 and min(ends) < 0:
-        scope.fix_length()
     if mask is None or y.ndim < 3:
         return y
     if axis < x.ndim - 1:
         return scope.with_mask(y, mask[key])
     return scope.with_mask(y, mask if y.ndim == x.ndim else None)
+
+
+def _ends(scope: Scope, x: Tensor, axis: int) -> Tensor | None:
+    """For padded sequences, the position after each one's last step, from which negative ones count."""
+    mask = scope.optional_mask(x)
+    if mask is None or (axis, x.ndim) != (1, 3):
+        return None
+    return where(mask, iota(x.shape[1]) + 1, 0).max(1, keepdims=True)
+
+
+def _steps_at(scope: Scope, x: Tensor, positions: Tensor) -> Tensor:
+    """Each sequence's own positions, (batch, count). Those before its start are padding."""
+    chosen, mask = equal(positions[..., None], iota(x.shape[1])), scope.mask(x)
+    assert mask is not None
+    return scope.with_mask(chosen.astype("float32") @ x, (chosen & mask[:, None]).max(2))
 
 
 class Flatten(Layer):
@@ -62,6 +74,7 @@ class Reshape(Layer):
             )
         y = x.reshape(x.shape[0], *self.target_shape)
         if y.ndim > 2 and y.shape[-1] == x.shape[-1] and (mask := scope.mask(x)) is not None:
+            scope.fix_length()  # Which steps end up together depends on the length.
             return scope.with_mask(y, mask.reshape(*y.shape[:-1]))
         return y
 
@@ -136,7 +149,7 @@ class Slice(Layer):
     hints: ClassVar = {"dim": "axis"}
 
     start: int = 0
-    """The first position. Negative ones count from the end."""
+    """The first position. Negative ones count from the end, which for a text is its last token."""
     stop: int | None = None
     """The position after the last. By default, the end."""
     step: PositiveInt = 1
@@ -150,7 +163,14 @@ class Slice(Layer):
         if max(abs(self.start), abs(self.stop or 0)) > length or not range(length)[part]:
             found = f"{self.start} to {'the end' if self.stop is None else self.stop}"
             raise ShapeError(f"expected a range within the {length} values of axis {axis}, found {found}")
-        return _select(scope, x, axis, part)
+        ends, stop = _ends(scope, x, axis), self.stop or 0
+        if ends is None or min(self.start, stop) >= 0:
+            return _select(scope, x, axis, part)
+        positions = iota(len(range(length)[part])) * self.step + self.start
+        positions = positions + ends if self.start < 0 else positions
+        if self.start < 0 < stop:
+            scope.fix_length()  # The number of steps depends on the length.
+        return _steps_at(scope, x, where(positions < (stop if stop > 0 else ends + stop), positions, -1))
 
 
 class Take(Layer):
@@ -160,11 +180,14 @@ class Take(Layer):
     hints: ClassVar = {"dim": "axis"}
 
     index: int
-    """Counted from 0. Negative ones count from the end."""
+    """Counted from 0. Negative ones count from the end, which for a text is its last token."""
     axis: int = 1
     """The axis that goes."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         if x.ndim < 3 and "axis" not in self.model_fields_set:
             raise ShapeError(f"expected input (batch, steps, channels), found {show_shape(x.shape)}")
-        return _select(scope, x, sample_axis(x, self.axis), self.index)
+        axis = sample_axis(x, self.axis)
+        if -x.shape[axis] <= self.index < 0 and (ends := _ends(scope, x, axis)) is not None:
+            return _steps_at(scope, x, ends + self.index)[:, 0]
+        return _select(scope, x, axis, self.index)

@@ -58,21 +58,19 @@ def as_row(padding: SequencePadding, span: int) -> PaddingOption:
     return padding if isinstance(padding, str) else (0, padding)
 
 
-def window_mask(scope: Scope, x: Tensor) -> Tensor | None:
-    """Of a sequence (batch, steps, channels), if windows are to leave its padding out."""
-    return scope.mask(x) if scope.masks_windows else None
-
-
 def mask_after_windows(
-    scope: Scope, y: Tensor, mask: Tensor | None, span: int, stride: int, padding: SequencePadding
+    scope: Scope, x: Tensor, y: Tensor, span: int, stride: int, padding: SequencePadding, overhang: int = 0
 ) -> Tensor:
-    """y, in which a window counts if the unpadded sequence would have it. The first always does."""
-    if mask is None:
+    """y, in which a window counts if the unpadded x would have it. A text that has none keeps the first."""
+    if (mask := scope.optional_mask(x)) is None:
         return y
-    reach = (span if padding == "valid" else 1) if isinstance(padding, str) else span - sum(pair(padding))
-    steps = iota(y.shape[1])
-    last = minimum(maximum(steps * stride + (reach - 1), 0), mask.shape[1] - 1)
-    if reach < 1 or (padding == "same" and stride > 1):
+    if overhang or (padding == "same" and stride > 1):
         scope.fix_length()  # Where the windows lie depends on the length.
-    ends = gather(mask.astype("int32").permute(1, 0), last).permute(1, 0) > 0
-    return scope.with_mask(y, ends | (equal(steps, 0) & mask.max(1, keepdims=True)))
+    before, after = (0, 0 if padding == "valid" else span - 1) if isinstance(padding, str) else pair(padding)
+    reach = max(span - 1 - after - overhang, 0) if overhang else span - 1 - after
+    steps = iota(y.shape[1])
+    needed = steps * stride + (reach - before)
+    found = gather(mask.astype("int32").permute(1, 0), minimum(maximum(needed, 0), mask.shape[1] - 1))
+    counts = found.permute(1, 0) > 0
+    too_short = mask.max(1, keepdims=True) & ~counts.max(1, keepdims=True)
+    return scope.with_mask(y, counts | (equal(steps, 0) & too_short))

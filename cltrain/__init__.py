@@ -18,42 +18,61 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cltrain.data.description import DataDescription, Target
     from cltrain.data.features import Feature
     from cltrain.data.sources import Source
+    from cltrain.data.splits import Split
     from cltrain.data.transforms import Transform
     from cltrain.inference.model import Model
+    from cltrain.interop.onnx.exporter.writer import Writer
     from cltrain.nn import Batch, Layer, Loss, Metric, Scope
     from cltrain.nn.initializers import Initializer
     from cltrain.optim.optimizers import Optimizer
     from cltrain.optim.schedulers import Scheduler
     from cltrain.spec.options import Fitted
     from cltrain.tasks import Task
+    from cltrain.tasks.base import Baseline
+    from cltrain.tasks.sections import Histogram, Plot, Section, Series, Table
     from cltrain.training.listener import FitResult
 
 __version__ = "0.1.0"
 __all__ = [
+    "Baseline",
     "Batch",
+    "DataDescription",
     "Feature",
     "Fitted",
+    "Histogram",
     "Initializer",
     "Layer",
     "Loss",
     "Metric",
     "Optimizer",
+    "Plot",
     "Scheduler",
     "Scope",
+    "Section",
+    "Series",
     "Source",
+    "Split",
+    "Table",
+    "Target",
     "Task",
     "Transform",
+    "Writer",
     "fit",
     "load",
 ]
 
 _HOMES = {
     **dict.fromkeys(("Batch", "Layer", "Loss", "Metric", "Scope"), "cltrain.nn"),
+    **dict.fromkeys(("DataDescription", "Target"), "cltrain.data.description"),
+    **dict.fromkeys(("Baseline", "Task"), "cltrain.tasks.base"),
+    **dict.fromkeys(("Histogram", "Plot", "Section", "Series", "Table"), "cltrain.tasks.sections"),
     "Feature": "cltrain.data.features",
     "Fitted": "cltrain.spec.options",
-    "Task": "cltrain.tasks",
+    "Split": "cltrain.data.splits",
+    "Writer": "cltrain.interop.onnx.exporter.writer",
     "Initializer": "cltrain.nn.initializers",
     "Optimizer": "cltrain.optim.optimizers",
     "Scheduler": "cltrain.optim.schedulers",

@@ -13,7 +13,7 @@ from cltrain.training.listener import FitResult
 
 COMMANDS = {
     "cltrain": "--version --debug",
-    "init": "DATA --target --output -o --set --json --debug",
+    "init": "DATA --target --output -o --set --task --json --debug",
     "examples": "NAME --output -o --json --debug",
     "fit": "CONFIG OVERRIDES --out --resume --devices --device --json --debug",
     "eval": "MODEL --split --data --device --json --debug",
@@ -28,7 +28,10 @@ COMMANDS = {
     "devices": "--test --device --json --debug",
     "schema": "--json --debug",
 }
-PACKAGE = "Batch Initializer Layer Loss Metric Optimizer Scheduler Scope Source Transform fit load"
+PACKAGE = """
+Baseline Batch DataDescription Feature Fitted Histogram Initializer Layer Loss Metric Optimizer Plot Scheduler
+Scope Section Series Source Split Table Target Task Transform Writer fit load
+"""
 ENGINE = """
 Device Program State Tensor argmax avg_pool batch_norm clip concat constant conv2d conv2d_transpose cos equal
 erf exp floor full gather grad iota is_finite jit log log1p log_softmax max_pool maximum minimum moments

@@ -158,7 +158,7 @@ def test_a_mistake_is_reported_in_the_file_that_holds_it(tmp_path):
         ("extends: a.yaml", "a.yaml:1: extends: the files extend each other"),
         ("extends: b.yaml", "a.yaml:1: extends: there is no file"),
         ("", "a.yaml: expected a config"),
-        ("seed: 1", "a.yaml:1: 'data' is required.*\n.*'model' is required"),
+        ("seed: 1", "a.yaml:1: 'model' is required.*\n.*'data' is required"),
         (BASE + "epochs: 3", "a.yaml:16: .*belongs under 'train'"),
     ],
     ids=range(5),
@@ -184,4 +184,4 @@ def test_the_manuals_configs_build(page):
     examples = re.findall(r"```yaml\n(.*?)```", (CONFIGS.parent / "docs" / page).read_text("utf-8"), re.S)
     assert examples
     for text in examples:
-        assert build_network(parse_experiment(text), (28, 28, 1), 10).output_shape == (10,)
+        assert build_network(parse_experiment(text), (28, 28, 1), 10).output_shapes == {"output": (10,)}

@@ -150,7 +150,8 @@ def test_an_embedder(tmp_path, sklearn, caplog, loss):
     config = write(tmp_path, ["dense: 5"], x_train=x, y_train=y, x_test=x, y_test=y)
     _, model = train(config, f"loss={loss}", "train.epochs=20", "train.monitor=val_recall_at_1")
     onnx, scores = exported(model, x), model.evaluate()
-    assert list(onnx) == ["output", "cltrain"] and not caplog.text
+    assert list(onnx) == ["output", "cltrain"]
+    assert all("are also in the" in message for message in caplog.messages)
     finder = sklearn.neighbors.NearestNeighbors(metric="cosine" if loss == "info_nce" else "euclidean")
     nearest = finder.fit(onnx["output"]).kneighbors(n_neighbors=1, return_distance=False)[:, 0]
     assert scores["recall_at_1"] == pytest.approx((y[nearest] == y).mean()) and scores["recall_at_1"] > 0.8

@@ -50,7 +50,7 @@ def wheel(source):
 
 def test_the_sdist_holds_the_project_and_nothing_else(source):
     held = {file.relative_to(source).as_posix() for file in source.rglob("*") if file.is_file()}
-    top = {"LICENSE", "README.md", "pyproject.toml", "PKG-INFO", ".gitignore"}
+    top = {"CHANGELOG.md", "LICENSE", "README.md", "pyproject.toml", "PKG-INFO", ".gitignore"}
     assert held == top | files_in("cltrain", "configs", "recipes", "docs", "tests", ".ci")
 
 

@@ -13,6 +13,6 @@ def test_every_component_and_option_is_described():
     lacking = [each.__name__ for each in ours if not description(each)]
     for owner in (*ours, *SECTIONS.values()):
         lacking += [
-            f"{owner.__name__}.{name}" for name in owner.model_fields if not option_description(owner, name)
+            f"{owner.__name__}.{name}" for name in owner.option_names() if not option_description(owner, name)
         ]
     assert not lacking

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from cltrain.experiment.config import Experiment
+from cltrain.data.features import Feature
+from cltrain.experiment.config import Experiment, OutputSection
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.json_schema import LAYER_LISTS, stock_options
 from cltrain.experiment.train_section import EarlyStopping, TrainSection
@@ -23,6 +24,7 @@ SECTIONS: dict[str, type[Options]] = {
     "data": DataSection,
     "blocks": Block,
     "blocks.pretrained": Pretrained,
+    "outputs": OutputSection,
     "optimizer.groups": Group,
     "train": TrainSection,
     "train.early_stopping": EarlyStopping,
@@ -51,7 +53,7 @@ def takes(schema: Json, inner: bool = False) -> str:
         text = f"({' or '.join(words)})" if inner and len(words) > 1 else " or ".join(words)
     elif "$ref" in schema:
         name = schema["$ref"].rpartition("/")[2].lower()
-        text = "list of layers" if name == "layers" else name
+        text = {"layers": "list of layers", "basesource": "source"}.get(name, name)
     elif "enum" in schema:
         text = ", ".join(f"`{as_yaml(choice)}`" for choice in schema["enum"] if not str(choice).isupper())
     elif schema.get("type") == "array" and isinstance(schema["items"], list):
@@ -115,7 +117,8 @@ def pages() -> dict[str, str]:
     """The text of each page, by file name."""
     kinds: dict[str, list[type[Component]]] = {}
     for each in sorted(all_components(), key=lambda each: (each.kind, each.type_name)):
-        if each.__module__.startswith("cltrain."):
+        is_internal = issubclass(each, Feature) and each.cell_type is None  # No config can name these.
+        if each.__module__.startswith("cltrain.") and not is_internal:
             kinds.setdefault(each.kind, []).append(each)
     parts = {f"{plural(kind)}.md": kind_page(kind, components) for kind, components in kinds.items()}
     parts["architectures.md"] = architectures_page()

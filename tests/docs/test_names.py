@@ -99,7 +99,7 @@ def command_faults(words):
 def faults(text, folder):
     yield from link_faults(text, folder)
     for block in blocks(text):
-        if block.language == "yaml":
+        if block.language == "yaml" and not block.excuse:
             yield from yaml_faults(block.text)
         elif block.language == "diff":
             assert changed_files(block.text)
@@ -117,7 +117,7 @@ def faults(text, folder):
             yield from key_faults(key[0])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_a_page_names_only_what_exists(page):
     assert list(faults(read(page), page.parent)) == []
 

@@ -15,14 +15,12 @@ from cltrain.data.features import Imported
 from cltrain.data.schema import INPUT, Schema
 from cltrain.errors import InputError
 from cltrain.experiment.factory import build_pipeline
+from cltrain.formats import reading
 from cltrain.inference.imported.models import imported_checkpoint, imported_input, model_config
-from cltrain.interop.onnx.importer import (
-    ImportedGraph,
-    load_model,
-    read_graph,
-    takes_channels_first,
-    to_skeleton,
-)
+from cltrain.interop.onnx.importer.files import load_model
+from cltrain.interop.onnx.importer.graph import ImportedGraph, takes_channels_first
+from cltrain.interop.onnx.importer.reading import read_graph
+from cltrain.interop.onnx.importer.serialization import to_skeleton
 from cltrain.interop.onnx.layer import GRAPH
 from cltrain.nn.building.tree import OUTPUT, Assets
 from cltrain.spec.values import plain
@@ -79,10 +77,8 @@ def open_onnx(path: Path) -> Checkpoint:
 
 
 def _with_outputs(path: Path, model: ModelProto, outputs: Sequence[str], classes: Any) -> Checkpoint:
-    try:
+    with reading(path):
         graph = read_graph(model, outputs)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     inputs = {name if len(graph.inputs) > 1 else INPUT: _input(path, graph, name) for name in graph.inputs}
     if not inputs:
         raise InputError(f"{path}: expected '{outputs[0]}' to follow from an input, found none.")

@@ -13,17 +13,16 @@ from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.traversal import topological
 from cltrain.errors import InputError, ShapeError
+from cltrain.formats import reading
 from cltrain.nn.building.tree import Assets
 from cltrain.nn.initializers import Draw
 from cltrain.nn.layer import Layer, Scope, show_shape
-from cltrain.spec.problems import closest
 
 if TYPE_CHECKING:
-    from cltrain.interop.onnx.importer import Host, ImportedGraph
-    from cltrain.interop.onnx.importer.graph import Node
+    from cltrain.interop.onnx.importer.graph import ImportedGraph
+    from cltrain.interop.onnx.importer.running import Host
 
 GRAPH = "graph"
-_CANDIDATES = 12
 
 
 class Onnx(Layer):
@@ -52,12 +51,18 @@ class Onnx(Layer):
     """Where the file's input and output have their channels. By default its convolutions tell."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        from cltrain.interop.onnx.importer import Host, from_skeleton, to_skeleton
+        from cltrain.interop.onnx.importer.files import load_model
+        from cltrain.interop.onnx.importer.reading import UnknownOutput, read_graph
+        from cltrain.interop.onnx.importer.running import Host
+        from cltrain.interop.onnx.importer.serialization import from_skeleton, to_skeleton
 
         arrays: dict[str, Array] = {}
 
         def read() -> bytes:
-            whole = self._read()
+            model = load_model(self.path)
+            wanted = self.output or model.graph.output[0].name
+            with reading(self.path):
+                whole = read_graph(model, wanted if isinstance(wanted, list) else [wanted])
             arrays.update(whole.arrays)
             return to_skeleton(whole)
 
@@ -71,7 +76,7 @@ class Onnx(Layer):
         try:
             graph = from_skeleton(scope.asset(GRAPH, read))
         except InputError as error:
-            option = "output" if isinstance(error, _NoSuchOutput) else "path"
+            option = "output" if isinstance(error.__cause__, UnknownOutput) else "path"
             raise self.error(str(error), option) from None
         weights = {
             each.name: scope.weight(each.name, each.shape, stored(each.name), each.trainable)
@@ -87,24 +92,11 @@ class Onnx(Layer):
             scope.publish(name, result)
         return results[0]
 
-    def _read(self) -> ImportedGraph:
-        from cltrain.interop.onnx.importer import UnknownOutput, load_model, read_graph
-
-        model = load_model(self.path)
-        first = self.output if isinstance(self.output, str) else model.graph.output[0].name
-        try:
-            return read_graph(model, self.output if isinstance(self.output, list) else [first])
-        except UnknownOutput as error:
-            raise _NoSuchOutput(
-                f"{self.path}: {error} {_advice(str(self.output or first), error.nodes)}"
-            ) from None
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
-
     def _apply(
         self, graph: ImportedGraph, xs: list[Tensor], weights: dict[str, Tensor], host: Host
     ) -> list[Tensor]:
-        from cltrain.interop.onnx.importer import apply_graph, takes_channels_first
+        from cltrain.interop.onnx.importer.graph import takes_channels_first
+        from cltrain.interop.onnx.importer.running import apply_graph
         from cltrain.interop.onnx.importer.values import Permuted, channels_last, tensor_of
 
         if len(graph.inputs) != len(xs):
@@ -144,14 +136,10 @@ def stored_graphs(assets: Assets) -> dict[str, ImportedGraph]:
     graphs = {}
     for name, content in assets.contents.items():
         if name.endswith(f"/{GRAPH}"):
-            from cltrain.interop.onnx.importer import from_skeleton
+            from cltrain.interop.onnx.importer.serialization import from_skeleton
 
             graphs[name.removesuffix(f"/{GRAPH}")] = from_skeleton(content)
     return graphs
-
-
-class _NoSuchOutput(InputError):
-    pass
 
 
 def _ends_in_positions(output: Shape, image: Shape) -> bool:
@@ -171,12 +159,3 @@ def _check_input(x: Tensor, declared: Sequence[int | None]) -> None:
         expected = ", ".join(["batch", *(str(n or "any") for n in declared[1:])])
         advice = f". Give the source 'channels: {declared[-1]}'" if len(declared) == x.ndim == 4 else ""
         raise ShapeError(f"the file takes input ({expected}), found {show_shape(x.shape)}{advice}")
-
-
-def _advice(name: str, nodes: Sequence[Node]) -> str:
-    kinds = {node.outputs[0]: node.kind for node in nodes}
-    near, alike = closest(name, kinds), [value for value in kinds if name.lower() in str(value).lower()]
-    lines = [f"\n    {value}  ({kinds[value]})" for value in (alike if len(alike) > 1 else list(kinds))]
-    which = f"{len(lines):,} values" + (" with that in their name" if len(alike) > 1 else "")
-    guess = f"Did you mean '{near}'? " if near else ""
-    return f"{guess}The last of its {which}, and their operators:{''.join(lines[-_CANDIDATES:])}"

@@ -4,7 +4,8 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from cltrain.engine import jit, open_device
-from cltrain.interop.onnx.importer import apply_graph, read_graph
+from cltrain.interop.onnx.importer.reading import read_graph
+from cltrain.interop.onnx.importer.running import apply_graph
 from cltrain.interop.onnx.importer.values import Permuted, tensor_of
 
 

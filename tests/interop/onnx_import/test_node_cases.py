@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
-from cltrain.interop.onnx.importer.rules import RULES
+from cltrain.interop.onnx.importer.running import RULES
 from tests.interop.onnx_import.running import run_model
 
 DOCS = Path(__file__).parents[3] / "docs" / "import.md"

@@ -5,7 +5,9 @@ import onnxruntime
 import pytest
 
 import cltrain
-from cltrain.interop.onnx.importer import from_skeleton, read_graph, takes_channels_first, to_skeleton
+from cltrain.interop.onnx.importer.graph import takes_channels_first
+from cltrain.interop.onnx.importer.reading import read_graph
+from cltrain.interop.onnx.importer.serialization import from_skeleton, to_skeleton
 from tests.interop.onnx_import.files import draw, parsed, saved
 from tests.interop.onnx_import.running import run_model
 

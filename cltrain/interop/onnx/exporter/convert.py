@@ -12,9 +12,9 @@ from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
+from cltrain.interop.onnx import in_order
 from cltrain.interop.onnx.exporter.operators import COMPOSITE_RULES, PRIMITIVE_RULES
 from cltrain.interop.onnx.exporter.writer import Value, Writer, element_type
-from cltrain.interop.onnx.orders import in_order
 
 OPSET = 18
 _WEIGHT = "\0"  # Sets the weights' names apart from any input's.

@@ -9,8 +9,8 @@ import numpy as np
 from cltrain.engine.graph.primitives import ELEMENTWISE
 from cltrain.engine.graph.spatial import Window
 from cltrain.engine.graph.tensor import Tensor
+from cltrain.interop.onnx import Order, in_order
 from cltrain.interop.onnx.exporter.writer import Value, Writer
-from cltrain.interop.onnx.orders import Order, in_order
 
 Rule = Callable[[Writer, Tensor], Value]
 

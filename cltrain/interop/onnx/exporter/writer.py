@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.interop.onnx.orders import Order, in_order
+from cltrain.interop.onnx import Order, in_order
 
 
 @dataclass(frozen=True)

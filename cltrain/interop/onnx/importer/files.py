@@ -7,7 +7,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
-from cltrain.errors import InputError
+from cltrain.formats import reading
 from cltrain.formats.limits import check_declared
 
 _MAX_REUSE = 2
@@ -15,27 +15,22 @@ _MAX_REUSE = 2
 
 
 def load_model(path: Path) -> ModelProto:
-    try:
+    with reading(path):
         if path.exists() and not path.is_file():
-            raise InputError(f"{path}: expected an ONNX file, found a folder, a pipe or a device.")
+            raise ValueError("expected an ONNX file, found a folder, a pipe or a device.")
         if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
-            raise InputError(f"{path}: it is over 2 GB, which no ONNX file can be.")
+            raise ValueError("it is over 2 GB, which no ONNX file can be.")
         content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}.") from error
-    try:
-        model = ModelProto.FromString(content)
-    except (DecodeError, UnicodeDecodeError):
-        model = ModelProto()
-    if not model.graph.output or not model.opset_import:
-        advice = "Copy or export it again."
-        if content.startswith(b"version https://git-lfs"):
-            advice = "It is a Git LFS pointer: fetch the model with `git lfs pull`."
-        raise InputError(f"{path}: not an ONNX model, or a damaged one. {advice}")
-    try:
+        try:
+            model = ModelProto.FromString(content)
+        except (DecodeError, UnicodeDecodeError):
+            model = ModelProto()
+        if not model.graph.output or not model.opset_import:
+            advice = "Copy or export it again."
+            if content.startswith(b"version https://git-lfs"):
+                advice = "It is a Git LFS pointer: fetch the model with `git lfs pull`."
+            raise ValueError(f"not an ONNX model, or a damaged one. {advice}")
         _read_external(model, path)
-    except ValueError as error:
-        raise InputError(f"{path}: {str(error).rstrip('.')}.") from None
     return model
 
 
@@ -61,7 +56,7 @@ def _read_external(model: ModelProto, path: Path) -> None:
                 source.seek(offset)
                 tensor.raw_data = source.read(length)
         except OSError as error:
-            raise ValueError(f"cannot read its weights in {file}: {error.strerror}") from error
+            raise ValueError(f"cannot read its weights in {file}: {error.strerror}.") from error
         tensor.data_location = TensorProto.DEFAULT
         del tensor.external_data[:]
 
@@ -71,17 +66,17 @@ def _data_file(path: Path, location: str, name: str) -> Path:
     try:
         file = (path.parent / location).resolve()
     except (OSError, RuntimeError, ValueError):
-        raise ValueError(f"'{name}' keeps its values in {location!r}, which cannot be a file") from None
+        raise ValueError(f"'{name}' keeps its values in {location!r}, which cannot be a file.") from None
     spelled = Path(location)
     inside = file.is_relative_to(path.parent.resolve()) or file.parent == path.resolve().parent
     if spelled.is_absolute() or ".." in spelled.parts or not inside:
         raise ValueError(
             f"'{name}' keeps its values in {location!r}, outside the model's folder. "
-            "External data must lie beside the model, or in a folder under it"
+            "External data must lie beside the model, or in a folder under it."
         )
     if not file.is_file():
         raise ValueError(
-            f"its weights are in {path.parent / location}, and there is no such file. Copy it with the model"
+            f"its weights are in {path.parent / location}, and there is no such file. Copy it with the model."
         )
     return file
 
@@ -91,7 +86,7 @@ def _span(entries: dict[str, str], size: int, what: str) -> tuple[int, int]:
         offset = int(entries.get("offset") or 0)
         length = int(entries.get("length") or size - offset)
     except ValueError:
-        raise ValueError(f"the offset or length of {what} is not a number") from None
+        raise ValueError(f"the offset or length of {what} is not a number.") from None
     if min(offset, length) < 0 or offset + length > size:
-        raise ValueError(f"{what} lies beyond the file's {size:,} bytes. Copy both files again")
+        raise ValueError(f"{what} lies beyond the file's {size:,} bytes. Copy both files again.")
     return offset, length

@@ -19,6 +19,8 @@ _TYPES: dict[DType, tuple[str, ...]] = {
     "uint8": ("UINT8",),
     "bool": ("BOOL",),
 }
+WITHOUT_EFFECT = {"stash_type", "saturate", "round_mode", "storage_order", "seed", "training_mode", "spatial"}
+"""Attributes for types and outputs that are refused, or for what cltrain decides itself."""
 _CHANNELS_FIRST = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "BatchNormalization")
 _REARRANGING = ("Transpose", "Reshape", "Flatten", "Unsqueeze", "Squeeze", "MatMul", "Gemm", "Shape")
 
@@ -76,9 +78,8 @@ class Node:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {
-            each.name: _attribute_value(helper.get_attribute_value(each)) for each in self.proto.attribute
-        }
+        given = (each for each in self.proto.attribute if each.name not in WITHOUT_EFFECT)
+        return {each.name: _attribute_value(helper.get_attribute_value(each)) for each in given}
 
 
 def _attribute_value(value: Any) -> Any:

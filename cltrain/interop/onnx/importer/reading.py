@@ -7,41 +7,38 @@ import onnx
 import onnx.inliner
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
-from cltrain.engine.graph.dtypes import Array, as_array
-from cltrain.errors import InputError, ShapeError
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import ShapeError
 from cltrain.interop.onnx.importer.graph import ImportedGraph, Input, Node, array_of, engine_type
-from cltrain.interop.onnx.importer.rules import MAX_COMPUTED, RULES, Budget, Call, attributes_of
-from cltrain.interop.onnx.importer.running import apply_node
+from cltrain.interop.onnx.importer.running import ATTRIBUTES, MAX_COMPUTED, RULES, Budget, Call, apply_node
 from cltrain.interop.onnx.importer.values import as_constant
 from cltrain.interop.onnx.importer.weights import with_weights
+from cltrain.spec.problems import closest
 
 OLDEST_OPSET = 7
 MAX_NODES = 100_000
 _MAX_DEPTH = 32
+_CANDIDATES = 12
 
 
-class UnknownOutput(InputError):
-    def __init__(self, name: str, nodes: Sequence[Node]):
-        super().__init__(f"it has no value '{name}'.")
-        self.nodes = nodes
-        """The nodes that depend on an input, in order."""
+class UnknownOutput(ValueError):
+    pass
 
 
-def read_graph(
-    model: ModelProto, outputs: Sequence[str] | None = None, given: Mapping[str, Array] | None = None
-) -> ImportedGraph:
+def read_graph(model: ModelProto, outputs: Sequence[str] | None = None) -> ImportedGraph:
     """Reads the graph that computes `outputs`, which name values or nodes and default to all of the model's.
 
-    Its inputs are those that the outputs depend on, in the file's order. `given` has example arrays for
-    values at which the graph should start. The caller adds the file's name to any InputError.
+    Its inputs are those that the outputs depend on, in the file's order. Raises a ValueError.
     """
     try:
-        return _read(_inline_functions(model), outputs, given or {})
+        return _read(_inline_functions(model), outputs)
+    except UnknownOutput:
+        raise
     except (ValueError, ShapeError) as error:
-        raise InputError(f"{str(error).rstrip('.')}.") from error
+        raise ValueError(f"{str(error).rstrip('.')}.") from error
 
 
-def _read(model: ModelProto, outputs: Sequence[str] | None, given: Mapping[str, Array]) -> ImportedGraph:
+def _read(model: ModelProto, outputs: Sequence[str] | None) -> ImportedGraph:
     opset, body = opset_of(model), model.graph
     stored = {tensor.name: tensor for tensor in body.initializer}
     # Files older than IR version 4 list their weights among the inputs.
@@ -49,20 +46,19 @@ def _read(model: ModelProto, outputs: Sequence[str] | None, given: Mapping[str, 
     nodes = [Node.of(proto) for proto in _simplify_squeezes(body.node)]
     wanted = tuple(_find(name, nodes, declared) for name in outputs or ())
     wanted = wanted or tuple(each.name for each in body.output)
-    nodes, sources = _needed(nodes, wanted, set(given))
+    nodes, sources = _needed(nodes, wanted)
     check_nodes(nodes, opset)
-    inputs = {name: _example(given[name]) for name in given if name in sources}
-    inputs |= {name: _input(each) for name, each in declared.items() if name in sources - set(given)}
+    inputs = {name: _input(each) for name, each in declared.items() if name in sources}
     if missing := sorted(map(str, sources - set(inputs) - set(stored))):
         if any(each.values.name in missing for each in body.sparse_initializer):
             raise ValueError("sparse weights are not supported")
         raise ValueError(f"it is damaged: nothing gives the value '{missing[0]}'")
-    constants = {name: array_of(stored[name]) for name in stored if name in sources and name not in inputs}
+    constants = {name: array_of(stored[name]) for name in stored if name in sources}
     nodes, from_storage = _fold_constants(nodes, constants, opset)
-    graph = ImportedGraph(
-        opset, inputs, wanted, tuple(nodes), constants, is_own=model.producer_name == "cltrain"
+    is_own = model.producer_name == "cltrain"
+    return with_weights(
+        ImportedGraph(opset, inputs, wanted, tuple(nodes), constants, is_own=is_own), from_storage
     )
-    return with_weights(graph, from_storage)
 
 
 def opset_of(model: ModelProto) -> int:
@@ -86,17 +82,24 @@ def _find(name: str, nodes: Sequence[Node], inputs: Mapping[str, object]) -> str
         return name
     if named := [node.outputs[0] for node in nodes if node.name == name and node.outputs]:
         return named[0]
-    reached, computing = set(inputs), []
+    reached, kinds = set(inputs), {}
     for node in nodes:
         if node.outputs and node.kind not in ("Shape", "Size") and reached.intersection(node.inputs):
             reached.update(filter(None, node.outputs))
-            computing.append(node)
-    raise UnknownOutput(name, computing)
+            kinds[node.outputs[0]] = node.kind
+    near, alike = closest(name, kinds), [value for value in kinds if name.lower() in str(value).lower()]
+    lines = [f"\n    {value}  ({kinds[value]})" for value in (alike if len(alike) > 1 else kinds)]
+    which = f"{len(lines):,} values" + (" with that in their name" if len(alike) > 1 else "")
+    guess = f"Did you mean '{near}'? " if near else ""
+    shown = "".join(lines[-_CANDIDATES:])
+    raise UnknownOutput(
+        f"it has no value '{name}'. {guess}The last of its {which}, and their operators:{shown}"
+    )
 
 
-def _needed(nodes: Sequence[Node], outputs: Sequence[str], given: set[str]) -> tuple[list[Node], set[str]]:
+def _needed(nodes: Sequence[Node], outputs: Sequence[str]) -> tuple[list[Node], set[str]]:
     """The nodes that the outputs need, each after its inputs, and the names that no node gives."""
-    producers = {name: node for node in nodes for name in node.outputs if name and name not in given}
+    producers = {name: node for node in nodes for name in node.outputs if name}
     order, read, done = list[Node](), set(outputs), dict[int, bool]()
     stack = [(producers[name], False) for name in reversed(outputs) if name in producers]
     while stack:
@@ -111,8 +114,7 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[str], given: set[str]) -> t
             stack += [(producers[name], False) for name in reversed(node.inputs) if name in producers]
         elif not done[id(node)]:
             raise ValueError(f"it is damaged: the node '{node.name}' depends on itself")
-
-    unread = (producers.keys() - read) | given
+    unread = producers.keys() - read
     return [node.without_outputs(unread) for node in order], read - set(producers)
 
 
@@ -125,9 +127,7 @@ def check_nodes(nodes: Sequence[Node], opset: int) -> None:
         if node.kind not in RULES:
             unsupported[str(node.kind)] += 1
         else:
-            unknown = [
-                each.name for each in node.proto.attribute if each.name not in attributes_of(node.kind)
-            ]
+            unknown = {each.name for each in node.proto.attribute} - ATTRIBUTES[node.kind]
             unsupported.update(f"{node.kind} with '{name}'" for name in unknown)
     if unsupported:
         listed = ", ".join(kind + f" ({n} nodes)" * (n > 1) for kind, n in sorted(unsupported.items()))
@@ -144,10 +144,6 @@ def check_nodes(nodes: Sequence[Node], opset: int) -> None:
         except onnx.checker.ValidationError as error:
             reason = str(error).partition("\n")[0]
             raise ValueError(f"{node.kind} '{node.name}' is not valid ONNX: {reason}") from None
-
-
-def _example(array: Array) -> Input:
-    return Input(shape=array.shape, dtype=as_array(array)[1])
 
 
 def _input(declared: ValueInfoProto) -> Input:
@@ -214,13 +210,8 @@ def _simplify_squeezes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             and otherwise
             and then[-1].input[:1] == otherwise[-1].input[:]
         ):
-            yield from then[:-1]
-            yield NodeProto(
-                op_type="Squeeze",
-                name=node.name,
-                input=then[-1].input,
-                output=node.output,
-                attribute=then[-1].attribute,
-            )
+            squeeze = onnx.helper.make_node("Squeeze", then[-1].input, node.output, node.name)
+            squeeze.attribute.extend(then[-1].attribute)
+            yield from (*then[:-1], squeeze)
         else:
             yield node

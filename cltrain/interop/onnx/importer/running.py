@@ -1,20 +1,86 @@
-"""Applies an imported graph to tensors, node by node. Constant results are computed at once."""
+"""Applies an imported graph to tensors, by a rule for each operator. Constant results are computed at once.
 
-from collections.abc import Mapping, Sequence
+A rule takes a `Call`, then the node's inputs by position and its attributes by name. So a parameter
+serves both the opsets in which it is an attribute and those in which it is an input, and an attribute
+that a rule does not name is refused instead of being ignored.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
-from cltrain.engine import Tensor
-from cltrain.engine.graph.dtypes import Array
-from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import topological
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import ShapeError
-from cltrain.interop.onnx.importer import operators  # noqa: F401
 from cltrain.interop.onnx.importer.dynamic_batch import DynamicBatch
-from cltrain.interop.onnx.importer.graph import ImportedGraph, host_type
-from cltrain.interop.onnx.importer.rules import RULES, Budget, Call, Host
+from cltrain.interop.onnx.importer.graph import WITHOUT_EFFECT, ImportedGraph, Node, host_type
 from cltrain.interop.onnx.importer.values import Permuted, Value, as_permuted, tensor_of
+
+Rule = Callable[..., Value | list[Value]]
+AnyRule = TypeVar("AnyRule", bound=Rule)
+RULES: dict[str, Rule] = {}
+ATTRIBUTES: dict[str, set[str]] = {}
+MAX_COMPUTED = 2**28
+"""How many constant values a graph may compute, beyond a few times the number that it stores."""
+
+
+def operator(*kinds: str, also: Iterable[str] = ()) -> Callable[[AnyRule], AnyRule]:
+    """`also` names the attributes that the rule takes through its `**` parameter."""
+
+    def register(rule: AnyRule) -> AnyRule:
+        for kind in kinds:
+            RULES[kind], ATTRIBUTES[kind] = (
+                rule,
+                {*inspect.signature(rule).parameters, *also, *WITHOUT_EFFECT},
+            )
+        return rule
+
+    return register
+
+
+@dataclass(frozen=True)
+class Host:
+    """Callbacks into the network around a graph. With the defaults, the graph runs in inference mode."""
+
+    update: Callable[[str, Tensor], None] | None = None
+    """Takes the next moving statistics, by `Weight.name`. With it, batch norm uses the batch's own."""
+    uniform: Callable[[Shape], Tensor] | None = None
+    """Draws random numbers. Without it, dropout does nothing."""
+    indices: Callable[[Tensor, int], Tensor] = lambda ids, limit: ids
+    """Sees the indices that come from the data, and the length that they must stay below."""
+
+
+@dataclass
+class Budget:
+    """Limits constant folding, because a file of a few bytes can ask for any number of values."""
+
+    left: int = MAX_COMPUTED
+
+    def spend(self, values: int) -> None:
+        self.left -= values
+        if self.left < 0:
+            raise ShapeError(f"the constants that the file computes are past the limit of {MAX_COMPUTED:,}")
+
+
+@dataclass(frozen=True)
+class Call:
+    node: Node
+    opset: int
+    budget: Budget
+    host: Host = field(default_factory=Host)
+    weight_names: Mapping[str, str] = field(default_factory=dict)
+    dynamic_batch: DynamicBatch | None = None
+
+    def combines_axes(self, x: Value, axes: range) -> None:
+        """Checks that the operator does not mix samples when it combines its first input along `axes`."""
+        if self.dynamic_batch:
+            self.dynamic_batch.check_unmixed(self.node.inputs[0], x, axes)
+
 
 MAX_SAMPLE_SIZE = 2**31 - 1
 # Rules trust a node to follow the standard, and fail in many ways where it does not.

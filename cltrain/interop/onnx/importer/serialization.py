@@ -24,22 +24,17 @@ class _Metadata(BaseModel):
 
 
 def to_skeleton(graph: ImportedGraph) -> bytes:
-    nodes, unread = [], list[str]()
-    for node in graph.nodes:
-        nodes.append(NodeProto(op_type=node.kind, name=node.name, attribute=node.proto.attribute))
-        nodes[-1].input.extend(node.inputs)
-        nodes[-1].output.extend(node.proto.output)
-        unread += [name for name in node.proto.output if name not in node.outputs]
+    nodes = [
+        NodeProto(
+            op_type=x.kind, name=x.name, input=x.inputs, output=x.proto.output, attribute=x.proto.attribute
+        )
+        for x in graph.nodes
+    ]
+    unread = tuple(name for node in graph.nodes for name in node.proto.output if name not in node.outputs)
     constants = [numpy_helper.from_array(array, name) for name, array in graph.constants.items()]
     body = helper.make_graph(nodes, "imported", [], [], constants)
     model = helper.make_model(body, opset_imports=[helper.make_opsetid("", graph.opset)])
-    metadata = _Metadata(
-        inputs=dict(graph.inputs),
-        outputs=graph.outputs,
-        unread=tuple(unread),
-        weights=dict(graph.weights),
-        is_own=graph.is_own,
-    )
+    metadata = _Metadata.model_validate(vars(graph) | {"unread": unread})
     helper.set_model_props(model, {"cltrain": metadata.model_dump_json()})
     return bytes(model.SerializeToString())
 
@@ -64,12 +59,5 @@ def from_skeleton(content: bytes) -> ImportedGraph:
             raise ValueError("a weight's axes do not fit its shape")
     except (DecodeError, ValueError, IndexError) as error:
         raise InputError(f"its ONNX graph is damaged: {str(error).rstrip('.')}.") from error
-    return ImportedGraph(
-        opset,
-        metadata.inputs,
-        metadata.outputs,
-        tuple(nodes),
-        constants,
-        metadata.weights,
-        is_own=metadata.is_own,
-    )
+    known = {name: value for name, value in metadata if name != "unread"}
+    return ImportedGraph(opset, nodes=tuple(nodes), constants=constants, **known)

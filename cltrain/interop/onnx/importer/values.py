@@ -11,7 +11,7 @@ import numpy as np
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.tensor import Tensor, constant
 from cltrain.errors import ShapeError
-from cltrain.interop.onnx.orders import Order, in_order
+from cltrain.interop.onnx import Order, in_order
 
 
 @dataclass(frozen=True)

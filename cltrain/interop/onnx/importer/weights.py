@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
+from cltrain.interop.onnx import Order, in_order
 from cltrain.interop.onnx.importer.graph import ImportedGraph, Node, Weight
 from cltrain.interop.onnx.importer.values import kernel_order
-from cltrain.interop.onnx.orders import Order, in_order
 
 _NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization")
 _WEIGHT_INPUTS = {

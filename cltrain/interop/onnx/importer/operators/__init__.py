@@ -1,12 +1,3 @@
 """The rules for operators, with one file for each family. Importing one registers its rules."""
 
-from cltrain.interop.onnx.importer.operators import (  # noqa: F401
-    activations,
-    elementwise,
-    indexing,
-    normalization,
-    reductions,
-    resizing,
-    shapes,
-    spatial,
-)
+from cltrain.interop.onnx.importer.operators import elementwise, reductions, resizing, shapes, spatial  # noqa: F401

@@ -1,39 +1,36 @@
-"""Operators that create constants, read shapes, and rearrange or repeat values."""
+"""Operators that create constants, read shapes, and rearrange, join, cut, pad or pick values."""
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
+from cltrain.engine import concat, gather, pad, where
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import common_shape
-from cltrain.interop.onnx.importer.rules import Call, operator
+from cltrain.errors import ShapeError
+from cltrain.interop.onnx.importer.running import Call, operator
 from cltrain.interop.onnx.importer.values import (
     Integers,
     Permuted,
     Value,
     align,
     as_constant,
+    as_permuted,
     axis_of,
     integers,
     reshaped,
+    tensor_of,
     transposed,
 )
 
 
-@operator("Constant")
-def constant(
-    call: Call,
-    value: Array | None = None,
-    value_float: float | None = None,
-    value_floats: Sequence[float] | None = None,
-    value_int: int | None = None,
-    value_ints: Sequence[int] | None = None,
-) -> Value:
-    (given,) = (x for x in (value, value_float, value_floats, value_int, value_ints) if x is not None)
-    if value is not None:
-        return value
-    return np.array(given, np.int64 if value_float is None and value_floats is None else np.float32)
+@operator("Constant", also=("value", "value_float", "value_floats", "value_int", "value_ints"))
+def constant(call: Call, **attributes: Any) -> Value:
+    [(name, value)] = attributes.items()
+    return np.asarray(value, np.float32 if "float" in name else np.int64 if "int" in name else None)
 
 
 @operator("ConstantOfShape")
@@ -44,7 +41,7 @@ def constant_of_shape(call: Call, shape: Value, value: Array | None = None) -> V
 
 
 @operator("Range")
-def number_range(call: Call, start: Value, limit: Value, delta: Value, stash_type: int = 1) -> Value:
+def number_range(call: Call, start: Value, limit: Value, delta: Value) -> Value:
     first, end, step = (as_constant(each, "bounds").reshape(()) for each in (start, limit, delta))
     count = max(math.ceil((end.item() - first.item()) / step.item()), 0)
     call.budget.spend(count)
@@ -138,3 +135,116 @@ def space_to_depth(call: Call, x: Value, blocksize: int, mode: str = "DCR") -> V
     perm = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
     blocks = transposed(reshaped(x, (batch, channels, height // n, n, width // n, n)), perm)
     return reshaped(blocks, (batch, channels * n * n, height // n, width // n))
+
+
+def _cut(x: Value, parts: dict[int, slice]) -> Value:
+    key = [parts.get(axis, slice(None)) for axis in range(x.ndim)]
+    if not isinstance(x, Permuted):
+        return x[tuple(key)]
+    shape = [len(range(n)[part]) for n, part in zip(x.shape, key, strict=True)]
+    if not all(shape):  # The engine has no empty tensors, and Concat passes over these.
+        return np.zeros(shape, x.tensor.dtype)
+    return x.like(x.tensor[tuple(key[axis] for axis in x.order)])
+
+
+@operator("Concat")
+def concatenate(call: Call, *values: Value, axis: int) -> Value:
+    parts = [value for value in values if all(value.shape)] or [values[0]]
+    axis = axis_of(parts[0], axis)
+    if len({part.ndim for part in parts}) > 1:
+        raise ShapeError("its inputs must have the same number of axes")
+    if not any(isinstance(part, Permuted) for part in parts):
+        call.budget.spend(sum(math.prod(part.shape) for part in parts))
+        return np.concatenate([as_constant(part, "inputs") for part in parts], axis)
+    call.combines_axes(values[0], range(axis, axis + 1))
+    if call.dynamic_batch and axis:  # A token, say, that was expanded to the file's batch of 1.
+        batch = max(part.shape[0] for part in parts)
+        parts = [expanded(call, as_permuted(part), (batch, *part.shape[1:])) for part in parts]
+    order, tensors = align(*parts)
+    return Permuted(concat(tensors, order.index(axis)), order)
+
+
+@operator("Split")
+def split(
+    call: Call, x: Value, split: Integers | None = None, axis: int = 0, num_outputs: int | None = None
+) -> list[Value]:
+    axis, count = axis_of(x, axis), len(call.node.outputs)
+    call.combines_axes(x, range(axis, axis + 1))
+    length, most = x.shape[axis], -(-x.shape[axis] // count)
+    sizes = (
+        [most] * (count - 1) + [length - most * (count - 1)] if split is None else integers(split, "split")
+    )
+    if sum(sizes) != length or min(sizes) < 0 or {len(sizes), num_outputs or count} != {count}:
+        raise ShapeError(f"cannot split {length} values into {count} parts of {sizes}")
+    return [_cut(x, {axis: slice(end - n, end)}) for n, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+@operator("Slice")
+def sliced(
+    call: Call,
+    x: Value,
+    starts: Integers,
+    ends: Integers,
+    axes: Integers | None = None,
+    steps: Integers | None = None,
+) -> Value:
+    firsts = integers(starts, "starts")
+    along = range(len(firsts)) if axes is None else integers(axes, "axes")
+    strides = [1] * len(firsts) if steps is None else integers(steps, "steps")
+    parts = {}
+    for axis, start, end, step in zip(along, firsts, integers(ends, "ends"), strides, strict=True):
+        parts[axis_of(x, axis)] = slice(max(start, -x.shape[axis]), end, step)
+    if call.dynamic_batch:  # Some exporters spell out the whole of the batch.
+        for axis in call.dynamic_batch.axes(call.node.inputs[0], x):
+            written = range(call.dynamic_batch.shapes[call.node.inputs[0]][axis])
+            if written[parts.get(axis, slice(0))] == written:
+                del parts[axis]
+    for axis in parts:
+        call.combines_axes(x, range(axis, axis + 1))
+    return _cut(x, parts)
+
+
+@operator("Gather")
+def pick(call: Call, x: Value, indices: Value, axis: int = 0) -> Value:
+    axis = axis_of(x, axis)
+    length, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if isinstance(indices, Permuted):
+        ids = call.host.indices(tensor_of(indices), length)
+        return Permuted.plain(gather(tensor_of(x), where(ids < 0, ids + length, ids), axis))
+    if indices.dtype.kind not in "iu" or ((indices < -length) | (indices >= length)).any():
+        raise ShapeError(f"expected indices from {-length} to {length - 1}")
+    if not isinstance(x, Permuted):
+        call.budget.spend(math.prod(shape))
+        return np.asarray(np.take(x, indices, axis))
+    rows = indices.reshape(-1) % length
+    if (np.diff(rows) == 1).all():  # A view, which fuses.
+        return reshaped(_cut(x, {axis: slice(int(rows[0]), int(rows[-1]) + 1)}), shape)
+    return reshaped(x.like(gather(x.tensor, rows, x.tensor_axis(axis))), shape)
+
+
+@operator("Pad")
+def padded(
+    call: Call,
+    data: Value,
+    pads: Integers,
+    value: Value | float | None = None,
+    axes: Integers | None = None,
+    mode: str = "constant",
+) -> Value:
+    along = range(data.ndim) if axes is None else [axis_of(data, a) for a in integers(axes, "axes")]
+    amounts = integers(pads, "pads")
+    sides = dict(zip(along, zip(amounts[: len(along)], amounts[len(along) :], strict=True), strict=True))
+    x, crops = as_permuted(data), {a: slice(max(-lo, 0), min(hi, 0) or None) for a, (lo, hi) in sides.items()}
+    widths = [tuple(max(n, 0) for n in sides.get(axis, (0, 0))) for axis in x.order]
+    if mode == "constant":
+        fill = as_constant(0 if value is None else value, "constant value")
+        return _cut(x.like(pad(x.tensor, widths, fill.item() if fill.size else 0)), crops)
+    if mode not in ("edge", "reflect", "wrap"):
+        raise ShapeError(f"the mode '{mode}' is not supported")
+    tensor = as_permuted(_cut(x, crops)).tensor
+    for axis, (before, after) in enumerate(widths):
+        if before or after:
+            call.budget.spend(before + tensor.shape[axis] + after)
+            rows = np.pad(np.arange(tensor.shape[axis]), (before, after), mode)  # type: ignore[call-overload]
+            tensor = gather(tensor, rows, axis)
+    return x.like(tensor)

@@ -1,15 +1,15 @@
 """Convolution and pooling. The engine slides over two axes, so a sequence is an image with one row."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 from cltrain import engine
 from cltrain.engine import Tensor, conv2d, conv2d_transpose, full, pad
 from cltrain.engine.graph.spatial import NO_PADDING, Padding, Pair, Window, windows
 from cltrain.errors import ShapeError
-from cltrain.interop.onnx.importer.rules import Call, operator
+from cltrain.interop.onnx.importer.running import Call, operator
 from cltrain.interop.onnx.importer.values import (
     Permuted,
     Value,
@@ -21,6 +21,7 @@ from cltrain.interop.onnx.importer.values import (
 )
 
 Sizes = Sequence[int] | None
+_SLIDING = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 
 
 def _as_images(x: Value) -> Tensor:
@@ -41,28 +42,32 @@ def _pair(sizes: Sizes, rank: int, neutral: int) -> Pair:
     return first, second
 
 
-def _window(rank: int, size: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes) -> Window:
-    pads = pads or ()
-    before, after = _pair(pads[: rank - 2], rank, 0), _pair(pads[rank - 2 :], rank, 0)
-    padding = (before[0], after[0]), (before[1], after[1])
-    return Window(_pair(size, rank, 1), _pair(strides, rank, 1), padding, _pair(dilations, rank, 1))
-
-
 def _split_padding(total: int, auto_pad: str) -> Pair:
     """SAME_UPPER puts an odd pixel at the end."""
     return (total // 2, total - total // 2) if auto_pad == "SAME_UPPER" else (total - total // 2, total // 2)
 
 
-def _auto_padded(window: Window, images: Tensor, auto_pad: str) -> Window:
+def _window(
+    x: Value,
+    size: Sizes,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: str = "",
+) -> Window:
+    rank, pads = x.ndim, pads or ()
+    before, after = _pair(pads[: rank - 2], rank, 0), _pair(pads[rank - 2 :], rank, 0)
+    padding = (before[0], after[0]), (before[1], after[1])
+    window = Window(_pair(size, rank, 1), _pair(strides, rank, 1), padding, _pair(dilations, rank, 1))
     if auto_pad in ("NOTSET", "VALID", ""):
         return window
     if auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
         raise ShapeError(f"auto_pad cannot be '{auto_pad}'")
     rows, columns = (
         _split_padding(max((length - 1) // stride * stride + window.span(axis) - length, 0), auto_pad)
-        for axis, (length, stride) in enumerate(zip(images.shape[1:3], window.strides, strict=True))
+        for axis, (length, stride) in enumerate(zip(_pair(x.shape[2:], rank, 1), window.strides, strict=True))
     )
-    return Window(window.size, window.strides, (rows, columns), window.dilation)
+    return replace(window, padding=(rows, columns))
 
 
 def _kernel(x: Value, weight: Value, declared: Sizes) -> Tensor:
@@ -83,44 +88,26 @@ def _absorb_pad(x: Tensor, padding: Padding) -> tuple[Tensor, Padding]:
     return x.inputs[0], ((top + rows[0], bottom + rows[1]), (left + columns[0], right + columns[1]))
 
 
-@operator("Conv")
+@operator("Conv", also=_SLIDING)
 def conv(
-    call: Call,
-    x: Value,
-    weight: Value,
-    bias: Value | None = None,
-    auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
-    group: int = 1,
-    kernel_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
+    call: Call, x: Value, weight: Value, bias: Value | None = None, group: int = 1, **sliding: Any
 ) -> Value:
-    images, kernel = _as_images(x), _kernel(x, weight, kernel_shape)
-    window = _auto_padded(_window(x.ndim, weight.shape[2:], strides, dilations, pads), images, auto_pad)
+    images, kernel = _as_images(x), _kernel(x, weight, sliding.pop("kernel_shape", None))
+    window = _window(x, weight.shape[2:], **sliding)
     images, padding = _absorb_pad(images, window.padding)
     y = conv2d(images, kernel, window.strides, padding, window.dilation, group)
     return _from_images(y if bias is None else y + tensor_of(bias, (0,)), x.ndim)
 
 
-@operator("ConvTranspose")
+@operator("ConvTranspose", also=(*_SLIDING, "output_padding", "output_shape"))
 def conv_transpose(
-    call: Call,
-    x: Value,
-    weight: Value,
-    bias: Value | None = None,
-    auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
-    group: int = 1,
-    kernel_shape: Sizes = None,
-    output_padding: Sizes = None,
-    output_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
+    call: Call, x: Value, weight: Value, bias: Value | None = None, group: int = 1, **sliding: Any
 ) -> Value:
-    images, kernel = _as_images(x), _kernel(x, weight, kernel_shape)
-    window = _window(x.ndim, weight.shape[2:], strides, dilations, pads)
-    extra, sides = _pair(output_padding, x.ndim, 0), list(window.padding)
+    images, kernel = _as_images(x), _kernel(x, weight, sliding.pop("kernel_shape", None))
+    auto_pad, output_shape = sliding.pop("auto_pad", ""), sliding.pop("output_shape", None)
+    extra = _pair(sliding.pop("output_padding", None), x.ndim, 0)
+    window = _window(x, weight.shape[2:], **sliding)
+    sides = list(window.padding)
     if output_shape or auto_pad.startswith("SAME"):
         for axis, (length, stride) in enumerate(zip(images.shape[1:3], window.strides, strict=True)):
             wanted = _pair(output_shape[2 - x.ndim :], x.ndim, 1)[axis] if output_shape else length * stride
@@ -134,76 +121,38 @@ def conv_transpose(
     return _from_images(y if bias is None else y + tensor_of(bias, (0,)), x.ndim)
 
 
-def _pool_each_axis(rule: Callable[..., Value], call: Call, x: Value, pads: Sizes, **sizes: Sizes) -> Value:
-    """Pools over more than two axes by taking the maximum or the mean along each in turn."""
-    count = x.ndim - 2
-    for axis in range(count):
-        own = {key: each and [each[axis]] for key, each in sizes.items()}
-        before, length, after = x.shape[: 2 + axis], x.shape[2 + axis], x.shape[3 + axis :]
-        rows = transposed(reshaped(x, (math.prod(before), length, math.prod(after))), (0, 2, 1))
-        y = rule(call, rows, pads=pads and [pads[axis], pads[count + axis]], **own)
-        x = reshaped(transposed(y, (0, 2, 1)), (*before, y.shape[2], *after))
-    return x
-
-
-@operator("MaxPool")
-def max_pool(
-    call: Call,
-    x: Value,
-    kernel_shape: Sizes,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
-    storage_order: int = 0,
-) -> Value:
-    """`storage_order` concerns only the second output, which is not supported."""
-    if x.ndim > 4:
-        one = partial(max_pool, auto_pad=auto_pad, ceil_mode=ceil_mode)
-        return _pool_each_axis(
-            one, call, x, pads, kernel_shape=kernel_shape, dilations=dilations, strides=strides
-        )
-    images = _as_images(x)
-    window = _auto_padded(_window(x.ndim, kernel_shape, strides, dilations, pads), images, auto_pad)
-    window = window.overhanging(images.shape) if ceil_mode and auto_pad != "VALID" else window
-    if window.dilation != (1, 1):
-        return _from_images(windows(images.astype("float32"), window, -math.inf).max(3), x.ndim)
-    return _from_images(engine.max_pool(images, window.size, window.strides, window.padding), x.ndim)
-
-
-@operator("AveragePool")
-def average_pool(
-    call: Call,
-    x: Value,
-    kernel_shape: Sizes,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
-) -> Value:
-    if x.ndim > 4:
-        one = partial(
-            average_pool, auto_pad=auto_pad, ceil_mode=ceil_mode, count_include_pad=count_include_pad
-        )
-        return _pool_each_axis(
-            one, call, x, pads, kernel_shape=kernel_shape, dilations=dilations, strides=strides
-        )
-    images = _as_images(x)
-    written = _auto_padded(_window(x.ndim, kernel_shape, strides, dilations, pads), images, auto_pad)
-    window = written.overhanging(images.shape) if ceil_mode and auto_pad != "VALID" else written
-    counted = bool(count_include_pad) and written.padding != NO_PADDING
-    if window == Window((images.shape[1], images.shape[2]), window.strides):
-        y = images.mean((1, 2), keepdims=True)
-    elif window.dilation == (1, 1) and (window == written or not counted):
-        y = engine.avg_pool(images, window.size, window.strides, window.padding, counted)
-    else:  # The overhang never counts, even where the padding does.
-        ones = pad(full((1, *images.shape[1:3], 1), 1), [(0, 0), *written.padding, (0, 0)], int(counted))
-        rows, columns = ((0, a[1] - b[1]) for a, b in zip(window.padding, written.padding, strict=True))
-        y = windows(images, window).sum(3) / windows(ones, replace(window, padding=(rows, columns))).sum(3)
+@operator("MaxPool", "AveragePool", also=_SLIDING)
+def pool(call: Call, x: Value, ceil_mode: int = 0, count_include_pad: int = 0, **sliding: Any) -> Value:
+    if (count := x.ndim - 2) > 2:  # Then the maximum or the mean is taken along each axis in turn.
+        for axis in range(count):
+            own = {key: each if key == "auto_pad" else each[axis::count] for key, each in sliding.items()}
+            before, length, after = x.shape[: 2 + axis], x.shape[2 + axis], x.shape[3 + axis :]
+            rows = transposed(reshaped(x, (math.prod(before), length, math.prod(after))), (0, 2, 1))
+            pooled = pool(call, rows, ceil_mode, count_include_pad, **own)
+            x = reshaped(transposed(pooled, (0, 2, 1)), (*before, pooled.shape[2], *after))
+        return x
+    images, written = _as_images(x), _window(x, sliding.pop("kernel_shape"), **sliding)
+    window = (
+        written.overhanging(images.shape) if ceil_mode and sliding.get("auto_pad") != "VALID" else written
+    )
+    if call.node.kind == "AveragePool":
+        y = _average(images, window, written, bool(count_include_pad) and written.padding != NO_PADDING)
+    elif window.dilation == (1, 1):
+        y = engine.max_pool(images, window.size, window.strides, window.padding)
+    else:
+        y = windows(images.astype("float32"), window, -math.inf).max(3)
     return _from_images(y, x.ndim)
+
+
+def _average(images: Tensor, window: Window, written: Window, counts_padding: bool) -> Tensor:
+    """`window` is the `written` one with the overhang of ceil_mode, which never counts."""
+    if window == Window((images.shape[1], images.shape[2]), window.strides):
+        return images.mean((1, 2), keepdims=True)
+    if window.dilation == (1, 1) and (window == written or not counts_padding):
+        return engine.avg_pool(images, window.size, window.strides, window.padding, counts_padding)
+    ones = pad(full((1, *images.shape[1:3], 1), 1), [(0, 0), *written.padding, (0, 0)], int(counts_padding))
+    rows, columns = ((0, a[1] - b[1]) for a, b in zip(window.padding, written.padding, strict=True))
+    return windows(images, window).sum(3) / windows(ones, replace(window, padding=(rows, columns))).sum(3)
 
 
 @operator("GlobalAveragePool", "GlobalMaxPool")

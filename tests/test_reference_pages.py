@@ -1,5 +1,5 @@
 from cltrain.spec.component import all_components
-from cltrain.spec.docstrings import description, option_description
+from cltrain.spec.schema import description, option_description
 from docs.reference.generate import FOLDER, SECTIONS, pages
 
 

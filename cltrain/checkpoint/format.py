@@ -16,7 +16,8 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment, ModelConfig, parse_stored
 from cltrain.experiment.pipeline import WEIGHTS
-from cltrain.formats.hdf5 import Entries, read_hdf5, write_hdf5
+from cltrain.files import replacing
+from cltrain.formats.hdf5 import Entries, hdf5_image, read_hdf5
 from cltrain.nn.building.tree import Assets
 
 FORMAT, FORMAT_VERSION = "cltrain", 2
@@ -88,23 +89,22 @@ class Checkpoint:
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    write_hdf5(path, *checkpoint_content(checkpoint))
+    content = checkpoint_bytes(checkpoint)
+    with replacing(path) as file:
+        file.write(content)
 
 
-def checkpoint_content(checkpoint: Checkpoint) -> tuple[dict[str, str | int], Entries]:
-    """The file's attributes and datasets."""
+def checkpoint_bytes(checkpoint: Checkpoint) -> memoryview:
     entries: dict[str, Array | str] = {
         "config": checkpoint.config.to_yaml(),
         **checkpoint.schema.to_texts(),
         **{WEIGHTS + name: array for name, array in checkpoint.weights.items()},
-        **{
-            _ASSETS + name: np.frombuffer(each, np.uint8) for name, each in checkpoint.assets.contents.items()
-        },
+        **{_ASSETS + name: np.frombuffer(x, np.uint8) for name, x in checkpoint.assets.contents.items()},
     }
     if checkpoint.training:
         entries[_RECORD] = checkpoint.training.record.model_dump_json()
         entries |= {_STATE + name: array for name, array in checkpoint.training.arrays.items()}
-    return {"format": FORMAT, "format_version": FORMAT_VERSION}, entries
+    return hdf5_image({"format": FORMAT, "format_version": FORMAT_VERSION}, entries)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -158,7 +158,5 @@ def _text(entries: Entries, name: str) -> str:
 
 def _arrays_under(entries: Entries, prefix: str) -> dict[str, Array]:
     return {
-        name.removeprefix(prefix): np.asarray(value)
-        for name, value in entries.items()
-        if name.startswith(prefix)
+        name.removeprefix(prefix): np.asarray(x) for name, x in entries.items() if name.startswith(prefix)
     }

@@ -1,6 +1,7 @@
 """Brings the entries of a checkpoint in format 1 to format 2."""
 
 import json
+import re
 from typing import Any
 
 from cltrain.data.description import InputDescription
@@ -29,9 +30,7 @@ def from_format_1(entries: Entries, origin: str) -> Entries:
         "data": json.dumps(schema),
         "transforms": json.dumps({transformed: transforms}),
     }
-    moved = {
-        f"assets/{name[5:]}" if name.startswith("kept/") else name: each for name, each in entries.items()
-    }
+    moved = {re.sub("^kept/", "assets/", name): each for name, each in entries.items()}
     return {**moved, **texts}
 
 
@@ -39,15 +38,12 @@ def _config(config: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
     if data.get("imported"):  # Format 1 gave such a model a source of noise.
         return {key: config[key] for key in ("name", "blocks", "model", "loss", "metrics") if key in config}
     section, losses = config["data"], config.get("loss") or []
-    names = {
-        next(iter(each)) if isinstance(each, dict) else each
-        for each in (losses if isinstance(losses, list) else [losses])
-    }
+    losses = losses if isinstance(losses, list) else [losses]
+    names = {next(iter(each)) if isinstance(each, dict) else each for each in losses}
     positions = data["target_shape"][:-1] if data.get("soft") else data["target_shape"]
     if data["task"] == "classification":
-        section["task"] = (
-            "embedding" if names and names <= _PAIR_LOSSES else "segmentation" if positions else data["task"]
-        )
+        is_embedding = names and names <= _PAIR_LOSSES
+        section["task"] = "embedding" if is_embedding else "segmentation" if positions else "classification"
     section["padding"] = "fixed"
     return config
 

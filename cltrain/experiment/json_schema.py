@@ -7,7 +7,7 @@ from cltrain.experiment.sweep_section import SweepSection
 from cltrain.nn.layer import Layer, Layers, Placement
 from cltrain.nn.stock import Stock, architectures
 from cltrain.spec.plugins import load_plugins
-from cltrain.spec.schema import Json, SchemaWriter, any_of, any_spelling, reference
+from cltrain.spec.schema import ONE_KEY, Json, SchemaWriter, any_of, any_spelling, by_name, reference
 
 LAYER_LISTS = {get_args(Layers)[1]: reference("layers")}
 
@@ -18,7 +18,9 @@ def config_schema() -> Json:
     definitions: Json = {}
     in_layers = SchemaWriter(definitions, LAYER_LISTS, expressions=True)
     placement = in_layers.options(Placement)
-    definitions["model.stock"] = any_of(_stock_use(each, placement) for each in architectures().values())
+    definitions["model.stock"] = by_name(
+        {x.name: (_argument(x, placement), x.about) for x in architectures().values()}
+    )
     layer = any_of([in_layers.component(Layer), reference("model.stock"), reference("expression")])
     entry = any_of([layer, _block_use(placement)])
     definitions["layers"] = {"type": "array", "items": entry, "minItems": 1}
@@ -53,27 +55,14 @@ def stock_options(stock: Stock) -> dict[str, Json]:
     return {name: form | {"description": stock.meanings[name]} for name, form in forms.items()}
 
 
-def _stock_use(stock: Stock, placement: Json) -> Json:
+def _argument(stock: Stock, placement: Json) -> Json:
     own = stock_options(stock)
     options = placement | {"properties": own | placement["properties"]}
-    argument = any_of([options, {"type": "null"}, *list(own.values())[:1]])
-    spelled = any_spelling([stock.name])
-    named = {
-        "type": "object",
-        "properties": {stock.name: argument | {"description": stock.about}},
-        "patternProperties": {spelled: argument},
-        "additionalProperties": False,
-        "minProperties": 1,
-        "maxProperties": 1,
-    }
-    return any_of(
-        [{"const": stock.name, "description": stock.about}, {"type": "string", "pattern": spelled}, named]
-    )
+    return any_of([options, {"type": "null"}, *list(own.values())[:1]])
 
 
 def _block_use(placement: Json) -> Json:
     """A schema cannot read the names of a config's blocks, so any name that is no layer's may be one."""
     name = {"type": "string", "not": {"pattern": any_spelling(Layer.registered())}}
     argument = {"properties": placement["properties"]}
-    one_key = {"type": "object", "minProperties": 1, "maxProperties": 1}
-    return any_of([name, one_key | {"propertyNames": name, "additionalProperties": argument}])
+    return any_of([name, ONE_KEY | {"propertyNames": name, "additionalProperties": argument}])

@@ -82,8 +82,8 @@ def _flattened(entries: Map, prefix: str = "") -> Iterator[tuple[str, tuple[Any,
     """An override such as `sweep.parameters.optimizer.lr=[…]` arrives as one map inside another."""
     for key, value in entries.items():
         if (
-            value
-            and isinstance(value, dict)
+            isinstance(value, dict)
+            and value
             and all(isinstance(x, dict | list | None) for x in value.values())
         ):
             yield from _flattened(as_map(value), f"{prefix}{key}.")

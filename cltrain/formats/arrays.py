@@ -1,14 +1,15 @@
 """Named arrays from users' .npz and HDF5 files. Nothing is unpickled, and no other file is opened."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 import h5py
 import numpy as np
 
-from cltrain.engine.graph.dtypes import Array
-from cltrain.errors import InputError, RunError
+from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.errors import RunError
+from cltrain.formats import reading
 from cltrain.formats.hdf5 import open_hdf5
 from cltrain.formats.mapped import check_hdf5_size, map_hdf5_dataset, map_npz_member
 
@@ -20,24 +21,22 @@ def read_arrays(path: Path, wanted: Wanted) -> tuple[dict[str, Array], list[str]
 
     Text comes as str, and large arrays of numbers as memory maps.
     """
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
-    with file:
+    with reading(path), path.open("rb") as file:
         start = file.read(len(np.lib.format.MAGIC_PREFIX))
         file.seek(0)
         if start == np.lib.format.MAGIC_PREFIX:
-            raise InputError(f"{path}: expected named arrays, found one .npy array. Save with numpy.savez.")
+            raise ValueError("expected named arrays, found one .npy array. Save with numpy.savez.")
         try:
             arrays, names = (_read_npz if start.startswith(b"PK") else _read_hdf5)(file, wanted)
-            return {name: _decoded(array) for name, array in arrays.items()}, names
+            return {
+                k: np.char.decode(x, "utf-8") if x.dtype.kind == "S" else x for k, x in arrays.items()
+            }, names
         except RunError:
             raise
         except MemoryError as error:
-            raise InputError(f"{path}: its arrays do not fit in memory: {error}") from error
+            raise ValueError(f"its arrays do not fit in memory: {error}") from error
         except Exception as error:  # Zip, zlib, NumPy's header parser and HDF5 each raise their own kinds.
-            raise InputError(f"{path}: cannot read it as an .npz or HDF5 file: {error}") from error
+            raise ValueError(f"cannot read it as an .npz or HDF5 file: {error}") from error
 
 
 def _read_npz(file: BinaryIO, wanted: Wanted) -> tuple[dict[str, Array], list[str]]:
@@ -73,5 +72,14 @@ def _read_hdf5(file: BinaryIO, wanted: Wanted) -> tuple[dict[str, Array], list[s
         return arrays, list(root)
 
 
-def _decoded(array: Array) -> Array:
-    return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
+def weight_faults(expected: Mapping[str, Shape], found: Mapping[str, Array]) -> list[str]:
+    """All that keeps these arrays from being a model's weights."""
+    faults = [f"{name} belongs to no layer" for name in found if name not in expected]
+    for name, shape in expected.items():
+        if (array := found.get(name)) is None:
+            faults.append(f"{name} is missing")
+        elif array.shape != shape or array.dtype.kind != "f":
+            faults.append(f"{name} should be float32 {shape}, found {array.dtype} {array.shape}")
+        elif not (abs(array) <= np.finfo(np.float32).max).all():
+            faults.append(f"{name} holds values that are not finite")
+    return faults

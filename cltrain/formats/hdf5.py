@@ -14,7 +14,7 @@ import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
-from cltrain.files import replacing
+from cltrain.formats import reading
 from cltrain.formats.limits import check_declared
 
 Entries = Mapping[str, Array | str]
@@ -36,13 +36,7 @@ def _checksum(value: Array | str) -> int:
     return zlib.crc32(value.encode() if isinstance(value, str) else np.asarray(value).tobytes())
 
 
-def write_hdf5(path: Path, attributes: Mapping[str, str | int], entries: Entries) -> None:
-    image = hdf5_image(attributes, entries)
-    with replacing(path) as target:
-        target.write(image.getbuffer())
-
-
-def hdf5_image(attributes: Mapping[str, str | int], entries: Entries) -> io.BytesIO:
+def hdf5_image(attributes: Mapping[str, str | int], entries: Entries) -> memoryview:
     # Built in memory: the library then takes no file lock, and a full disk is an ordinary OSError.
     image = io.BytesIO()
     # From 1.10 on, the file's own structures carry checksums.
@@ -53,7 +47,7 @@ def hdf5_image(attributes: Mapping[str, str | int], entries: Entries) -> io.Byte
                 file.create_dataset(name, data=value, fletcher32=True)
             else:
                 file.create_dataset(name, data=_stored(value)).attrs["crc32"] = _checksum(value)
-    return image
+    return image.getbuffer()
 
 
 def _stored(value: Array | str) -> Array:
@@ -154,12 +148,10 @@ def read_hdf5(path: Path, check: Check | None = None) -> tuple[dict[str, Any], d
 
     `check` sees the attributes first, and may refuse a file whose contents it would not understand.
     """
-    try:
+    with reading(path):
         if path.exists() and not path.is_file():
-            raise InputError(f"{path}: expected a file, found a folder, a pipe or a device.")
+            raise ValueError("expected a file, found a folder, a pipe or a device.")
         source = path.open("rb")
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
     try:
         with source, open_hdf5(source) as file:
             attributes = dict(file.attrs)

@@ -10,8 +10,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from cltrain.checkpoint.format import Checkpoint, read_checkpoint
 from cltrain.checkpoint.locate import find_checkpoint
 from cltrain.data.schema import Schema
@@ -22,6 +20,7 @@ from cltrain.errors import InputError
 from cltrain.experiment.config import AmpChoice, Experiment
 from cltrain.experiment.factory import build_pipeline
 from cltrain.experiment.pipeline import Pipeline
+from cltrain.formats.arrays import weight_faults
 from cltrain.inference.imported.models import rebuilt
 from cltrain.inference.imported.netcl_file import open_netcl
 from cltrain.inference.imported.reader import ImportedReader, imported_inputs, sized_inputs
@@ -101,7 +100,8 @@ def load_model(
     path = find_checkpoint(None if model is None else Path(model))
     saved = _open(path)
     pipeline = build_pipeline(saved.config, saved.schema, saved.assets)
-    _check_weights(path, saved, pipeline)
+    if faults := weight_faults(pipeline.network.shapes, saved.weights):
+        raise InputError(f"{path}: its weights do not fit its config: {'; '.join(faults)}.")
     return LoadedModel(path, saved, pipeline, device, amp)
 
 
@@ -123,18 +123,3 @@ def _open(path: Path) -> Checkpoint:
             f"{path}: cltrain cannot read this library's own files. Export the model as ONNX there."
         )
     return read_checkpoint(path)
-
-
-def _check_weights(path: Path, saved: Checkpoint, pipeline: Pipeline) -> None:
-    expected, found = pipeline.network.weights, saved.weights
-    faults = [f"{name} belongs to no layer" for name in found if name not in expected]
-    for name, weight in expected.items():
-        array = found.get(name)
-        if array is None:
-            faults.append(f"{name} is missing")
-        elif array.shape != weight.shape or array.dtype.kind != "f":
-            faults.append(f"{name} should be float32 {weight.shape}, found {array.dtype} {array.shape}")
-        elif not np.isfinite(array).all():
-            faults.append(f"{name} holds values that are not finite")
-    if faults:
-        raise InputError(f"{path}: its weights do not fit its config: {'; '.join(faults)}.")

@@ -88,14 +88,11 @@ class Options(BaseModel):
                 return list(map(merged, own, theirs)) if any(isinstance(x, Options) for x in own) else own
             return own.completed_by(theirs) if isinstance(own, Options) and type(own) is type(theirs) else own
 
-        return self.model_copy(
-            update={
-                name: merged(getattr(self, name), getattr(other, name))
-                if name in self.model_fields_set
-                else getattr(other, name)
-                for name in self.option_names()
-            }
-        )
+        values = {name: getattr(other, name) for name in self.option_names()}
+        given = {
+            name: merged(getattr(self, name), values[name]) for name in values.keys() & self.model_fields_set
+        }
+        return self.model_copy(update=values | given)
 
     def error(self, message: str, option: str | None = None) -> ConfigError:
         """A mistake that shows only later, at the line of these options or of one of them."""

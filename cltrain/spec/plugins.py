@@ -1,6 +1,7 @@
 """Components that installed packages add, through the entry-point group `cltrain.plugins`."""
 
 import logging
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from traceback import extract_tb
 
@@ -8,15 +9,11 @@ from cltrain.spec import component
 
 GROUP = "cltrain.plugins"
 _log = logging.getLogger(__name__)
-_loaded = False
 
 
+@cache
 def load_plugins() -> None:
     """Imports each plug-in once. A broken one is skipped, so that it stops only the configs that need it."""
-    global _loaded
-    if _loaded:
-        return
-    _loaded = True
     for entry in sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value)):
         if fault := _load(entry):
             package = entry.dist.name if entry.dist else entry.name

@@ -32,6 +32,20 @@ _STANDARD_TAGS = [f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", 
 # Web pages and word processors put in spaces that YAML takes for letters.
 _ODD_SPACE = r"[\xa0\u2000-\u200b\u202f\u3000]"
 _WRONG_SPACE = re.compile(rf""" *+(\t|{_ODD_SPACE})\s*+[^\s#]|[^#'"]*?[:-] *+({_ODD_SPACE})""")
+_ESCAPE = "a backslash in double quotes starts an escape. Use single quotes."
+_ADVICE = {
+    "'`'": ("backticks belong to Markdown, not to YAML. Remove them.", False),
+    "an alias": (f"a '*' starts an alias in YAML. {_STAR}", False),
+    "escape": (_ESCAPE, False),
+    "quoted scalar": ("a quote opens here and is never closed.", True),
+    "simple key": ("expected 'key: value', with a space after the colon.", True),
+    "mapping values are not allowed": (
+        "a ':' cannot stand here. Check this line's indent, and that the line above has its ': '; "
+        "text that holds ': ' needs quotes.",
+        False,
+    ),
+}
+"""By words in PyYAML's error: our message, and whether it concerns the line where the value opened."""
 
 
 def read_file(path: Path, problems: list[Problem]) -> Any:
@@ -99,8 +113,7 @@ class _Reader:
         except (OverflowError, ValueError) as failure:  # As in "C:\\Uffffffff".
             if isinstance(failure, ConfigError):
                 raise
-            message = "a backslash in double quotes starts an escape. Use single quotes."
-            raise self._failure(message, self._parser.line) from None
+            raise self._failure(_ESCAPE, self._parser.line) from None
         except yaml.reader.ReaderError as failure:
             line = self._text.count("\n", 0, failure.position)
             message = f"the control character U+{failure.character:04X} is not allowed. Remove it."
@@ -143,22 +156,9 @@ class _Reader:
         if "flow mapping" in context or "flow sequence" in context:
             opening, closing = "{}" if "mapping" in context else "[]"
             return self._failure(f"the '{opening}' lacks its '{closing}', or a comma between items.", opened)
-        if "'`'" in problem:
-            return self._failure("backticks belong to Markdown, not to YAML. Remove them.", line)
-        if "an alias" in context:
-            return self._failure(f"a '*' starts an alias in YAML. {_STAR}", line)
-        if "escape" in problem:
-            return self._failure("a backslash in double quotes starts an escape. Use single quotes.", line)
-        if "quoted scalar" in context:
-            return self._failure("a quote opens here and is never closed.", opened)
-        if "simple key" in context:
-            return self._failure("expected 'key: value', with a space after the colon.", opened)
-        if "mapping values are not allowed" in problem:
-            message = (
-                "a ':' cannot stand here. Check this line's indent, and that the line above has its "
-                "': '; text that holds ': ' needs quotes."
-            )
-            return self._failure(message, line)
+        for sign, (message, is_at_opening) in _ADVICE.items():
+            if sign in problem or sign in context:
+                return self._failure(message, opened if is_at_opening else line)
         if "block" in context:
             message = f"this line does not line up with the entries from line {opened + 1}. Check its indent"
             return self._failure(f"{message}, and its brackets and '-'.", line)

@@ -1,18 +1,23 @@
-"""JSON Schema (draft 7) for options as a config has them.
+"""JSON Schema (draft 7) for options as a config has them, described by their docstrings.
 
 Pydantic's own schema describes the validated objects, and so knows nothing of a component's three forms.
 """
 
+import ast
+import functools
+import inspect
+import itertools
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from cltrain.spec.component import Component
-from cltrain.spec.docstrings import description, option_description
 from cltrain.spec.expressions import EXPRESSION
 from cltrain.spec.merging import is_kind
 from cltrain.spec.options import Also, Options
@@ -21,6 +26,7 @@ from cltrain.spec.values import plain
 
 Json = dict[str, Any]
 
+ONE_KEY: Json = {"type": "object", "minProperties": 1, "maxProperties": 1}
 _TEXT = ["string", "number", "boolean"]  # Where text is expected, 010 and true stay as typed.
 _TYPES = {NoneType: "null", bool: "boolean", int: "integer", float: "number", str: _TEXT, Path: _TEXT}
 _LIMITS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
@@ -44,6 +50,17 @@ def any_of(choices: Iterable[Json]) -> Json:
         each for choice in choices for each in (choice["anyOf"] if set(choice) == {"anyOf"} else [choice])
     ]
     return flat[0] if len(flat) == 1 else {"anyOf": flat}
+
+
+def by_name(forms: Mapping[str, tuple[Json, str]]) -> Json:
+    """A bare name, or a map of one name to its argument. `forms` has each one's argument and description."""
+    named = ONE_KEY | {
+        "properties": {name: _described(*each) for name, each in forms.items()},
+        "patternProperties": {any_spelling([name]): form for name, (form, _) in forms.items()},
+        "additionalProperties": False,
+    }
+    bare = [{"const": name, "description": text} for name, (_, text) in forms.items()]
+    return any_of([*bare, {"type": "string", "pattern": any_spelling(forms)}, named])
 
 
 class SchemaWriter:
@@ -72,20 +89,8 @@ class SchemaWriter:
         key = self._prefix + base.__name__
         if key not in self._definitions:
             self._definitions[key] = {}  # Components may hold others of their kind.
-            found = base.registered()
-            forms = {name: self._argument(each) for name, each in found.items()}
-            named = {
-                "type": "object",
-                "properties": {name: _described(forms[name], description(found[name])) for name in found},
-                "patternProperties": {any_spelling([name]): forms[name] for name in found},
-                "additionalProperties": False,
-                "minProperties": 1,
-                "maxProperties": 1,
-            }
-            bare = [{"const": name, "description": description(each)} for name, each in found.items()]
-            self._definitions[key] = any_of(
-                [*bare, {"type": "string", "pattern": any_spelling(found)}, named]
-            )
+            found = base.registered().items()
+            self._definitions[key] = by_name({k: (self._argument(x), description(x)) for k, x in found})
         return reference(key)
 
     def _argument(self, cls: type[Component]) -> Json:
@@ -159,3 +164,36 @@ def shortest(value: Any) -> Any:
     if isinstance(value, Component):
         return {value.type_name: given} if given else value.type_name
     return given
+
+
+def description(cls: type) -> str:
+    """A class's own docstring, with each paragraph on one line."""
+    return _unwrapped(vars(cls).get("__doc__") or "")
+
+
+def option_description(cls: type[BaseModel], option: str) -> str:
+    """The string under the option, in the nearest class that has one; else its `Field` description.
+
+    Pydantic can collect these too, but it would read the source at every start.
+    """
+    texts = (_strings_under_fields(base.__module__).get((base.__name__, option)) for base in cls.__mro__)
+    return _unwrapped(next(filter(None, texts), cls.model_fields[option].description or ""))
+
+
+def _unwrapped(text: str) -> str:
+    return "\n\n".join(" ".join(paragraph.split()) for paragraph in inspect.cleandoc(text).split("\n\n"))
+
+
+@functools.cache
+def _strings_under_fields(module: str) -> dict[tuple[str, str], str]:
+    try:
+        tree = ast.parse(inspect.getsource(sys.modules[module]))
+    except (KeyError, OSError, TypeError):
+        return {}
+    found = {}
+    for owner in (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
+        for pair in itertools.pairwise(owner.body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found[owner.name, name] = text
+    return found

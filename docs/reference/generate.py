@@ -13,9 +13,8 @@ from cltrain.nn.blocks import Block, Pretrained
 from cltrain.nn.stock import architectures
 from cltrain.optim.optimizers import Group
 from cltrain.spec.component import Component, all_components
-from cltrain.spec.docstrings import description
 from cltrain.spec.options import Options
-from cltrain.spec.schema import Json, SchemaWriter
+from cltrain.spec.schema import Json, SchemaWriter, description
 
 FOLDER = Path(__file__).parent
 NOTICE = "<!-- Generated from the source by `python -m docs.reference.generate`. Do not edit. -->"

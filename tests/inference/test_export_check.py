@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 from cltrain.errors import RunError
-from cltrain.inference.export import onnx_check, onnx_file, weights
+from cltrain.inference.export import onnx_check, onnx_file, writing
 from tests.exports import lively_model
 from tests.sales import config, reviews, sales, write_table
 
@@ -105,7 +105,7 @@ def test_a_flipped_bit_in_the_weights_is_caught(cli, monkeypatch, format):
     content = io.BytesIO(model.export(f"sound.{format}").read_bytes())
     place = content.getvalue().index(model.loaded.checkpoint.weights["conv2d_1/bias"].tobytes())
     content.getbuffer()[place] ^= 1
-    monkeypatch.setattr(weights, f"{format}_bytes", lambda model: content.getvalue())
+    monkeypatch.setattr(writing, "_content", lambda *_: content.getvalue())
     assert_refused(cli, f"a.{format}")
 
 

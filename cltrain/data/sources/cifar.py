@@ -15,12 +15,14 @@ from cltrain.data.sources.base import Source
 from cltrain.data.sources.download import cache_folder, download
 from cltrain.data.splits import Split
 from cltrain.errors import InputError
+from cltrain.formats import reading
 from cltrain.formats.limits import check_declared, read_unpacked
 from cltrain.formats.pickles import read_plain_pickle
 
 MOST_RATIO = 20
 """Of an archive's content to its size. Photos hardly compress."""
 MOST_MEMBERS = 1000
+_BATCHES = tuple(f"data_batch_{number}" for number in range(1, 6))
 ADDRESS = "https://www.cs.toronto.edu/~kriz/"
 CHECKSUMS = {
     "cifar-10-python.tar.gz": "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce",
@@ -47,9 +49,12 @@ class _Layout:
 class _Cifar(Source, abstract=True):
     layout: ClassVar[_Layout]
 
-    def load_from(self, path: Path | None) -> tuple[DataDescription, dict[str, Split]]:
-        if path is not None:
-            return self._read(path)
+    path: Path | None = None
+    """The official archive, its folder, or what it unpacks to. Without it: the cache, or a download."""
+
+    def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
+        if self.path is not None:
+            return self._read(self.path)
         cache, archive = cache_folder(self.type_name), self.layout.archive
         with suppress(InputError):  # What is absent or damaged is fetched.
             return self._read(cache)
@@ -69,27 +74,18 @@ class _Cifar(Source, abstract=True):
         except (KeyError, TypeError, ValueError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{path}: expected the batches of {layout.archive}, but {reason}.") from error
-        return DataDescription(
+        about = DataDescription(
             input_shape=(32, 32, 3), input_dtype="uint8", input_kind="image", classes=classes
-        ), splits
+        )
+        return about, splits
 
 
 class Cifar10(_Cifar):
     """50,000 training and 10,000 test photos: 32 by 32, in colour, in ten classes."""
 
     layout: ClassVar = _Layout(
-        "cifar-10-python.tar.gz",
-        "cifar-10-batches-py",
-        tuple(f"data_batch_{number}" for number in range(1, 6)),
-        "test_batch",
-        "batches.meta",
+        "cifar-10-python.tar.gz", "cifar-10-batches-py", _BATCHES, "test_batch", "batches.meta"
     )
-
-    path: Path | None = None
-    """cifar-10-python.tar.gz, its folder, or what it unpacks to. Without it: the cache, or a download."""
-
-    def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
-        return self.load_from(self.path)
 
 
 class Cifar100(_Cifar):
@@ -98,12 +94,6 @@ class Cifar100(_Cifar):
     layout: ClassVar = _Layout(
         "cifar-100-python.tar.gz", "cifar-100-python", ("train",), "test", "meta", "fine_"
     )
-
-    path: Path | None = None
-    """cifar-100-python.tar.gz, its folder, or what it unpacks to. Without it: the cache, or a download."""
-
-    def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
-        return self.load_from(self.path)
 
 
 def _read_pickles(path: Path, layout: _Layout) -> dict[str, dict[str, Any]]:
@@ -117,11 +107,10 @@ def _read_pickles(path: Path, layout: _Layout) -> dict[str, dict[str, Any]]:
             "found neither. Add them, or leave out `path` to have them fetched."
         )
     try:
-        return _read_archive(archive, layout)
+        with reading(archive):
+            return _read_archive(archive, layout)
     except tarfile.TarError as error:
         raise InputError(f"{archive}: the archive is damaged ({error}). Download it again.") from error
-    except (OSError, ValueError) as error:
-        raise InputError(f"{archive}: {error}") from error
 
 
 def _read_archive(archive: Path, layout: _Layout) -> dict[str, dict[str, Any]]:

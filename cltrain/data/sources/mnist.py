@@ -18,6 +18,7 @@ from cltrain.data.sources.download import cache_folder, download
 from cltrain.data.splits import Split
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
+from cltrain.formats import reading
 from cltrain.formats.limits import read_unpacked
 
 MOST_RATIO = 100
@@ -43,15 +44,8 @@ FASHION_CHECKSUMS = {
 }
 FASHION_SYSTEM_COPY = Path("/usr/share/datasets/fashion-mnist")
 
-FASHION_DESCRIPTION = DataDescription(
-    input_shape=(28, 28, 1),
-    input_dtype="uint8",
-    input_kind="image",
-    classes=(
-        *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
-        *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
-    ),
-)
+_CLOTHES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
+FASHION_DESCRIPTION = DESCRIPTION.model_copy(update={"classes": tuple(_CLOTHES.split(","))})
 
 
 class Mnist(Source):
@@ -103,7 +97,12 @@ def _load_idx_set(
 
 
 def _read_folder(folder: Path, names: Collection[str]) -> dict[str, Split]:
-    files = _files_in(folder, names)
+    if not folder.is_dir():
+        found = "a file" if folder.exists() else "nothing there"
+        raise InputError(f"{folder}: expected the folder that holds {', '.join(names)}, found {found}.")
+    files = [file for name in names if (file := _find(folder, name))]
+    if missing := ", ".join(name for name in names if not _find(folder, name)):
+        raise InputError(f"{folder} lacks {missing}. Add them, or leave out `path` to have them fetched.")
     return {"train": _read_split(*files[:2]), "test": _read_split(*files[2:])}
 
 
@@ -112,18 +111,6 @@ def _find(folder: Path, name: str) -> Path | None:
     unpacked = name.removesuffix(".gz")
     spellings = (name, unpacked, unpacked.replace("-idx", ".idx"))
     return next((folder / spelling for spelling in spellings if (folder / spelling).is_file()), None)
-
-
-def _files_in(folder: Path, names: Collection[str]) -> list[Path]:
-    if not folder.is_dir():
-        found = "a file" if folder.exists() else "nothing there"
-        raise InputError(f"{folder}: expected the folder that holds {', '.join(names)}, found {found}.")
-    files = {name: _find(folder, name) for name in names}
-    if missing := [name for name, file in files.items() if file is None]:
-        raise InputError(
-            f"{folder} lacks {', '.join(missing)}. Add them, or leave out `path` to have them fetched."
-        )
-    return [file for file in files.values() if file]
 
 
 def _read_split(images_file: Path, labels_file: Path) -> Split:
@@ -142,12 +129,8 @@ def _read_split(images_file: Path, labels_file: Path) -> Split:
 
 
 def _read_idx(path: Path, axes: int) -> Array:
-    try:
+    with reading(path):
         content = read_unpacked(path, MOST_RATIO)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from error
     start = 4 + 4 * axes
     if len(content) < start or content[:4] != bytes([0, 0, 8, axes]):  # 8 stands for unsigned bytes.
         raise InputError(

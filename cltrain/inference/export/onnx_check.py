@@ -35,9 +35,8 @@ def check_onnx(model: LoadedModel, file: Path) -> None:
         task, expected = model.pipeline.tasks[output], predictions[output]
         allowed = _allowed(task, expected)
         if found[name].shape == expected.shape and _apart(found[name], expected, allowed).any():
-            allowed = allowed + 10 * _rounding_noise(
-                task, _predict(model, _nudged(weights), samples)[output], expected
-            )
+            nudged = _predict(model, _nudged(weights), samples)[output]
+            allowed = allowed + 10 * _rounding_noise(task, nudged, expected)
         _compare(name, found[name], expected, allowed)
         # Of the file's own output, since a softmax magnifies the rounding of large scores.
         if (probabilities := on_host(task.probabilities, found[name])) is not None:
@@ -54,8 +53,8 @@ def _examples(model: LoadedModel) -> tuple[Arrays, Arrays]:
         if feature.onnx_type is None:
             given[names[column]] = encoded[column] = _in_range(model, column, values).astype(np.float32)
         else:
-            given[names[column]] = (
-                values if feature.onnx_type == "string" else values.astype(feature.onnx_type)
+            given[names[column]] = values.astype(
+                object if feature.onnx_type == "string" else feature.onnx_type
             )
             encoded[column] = feature.encode(given[names[column]].astype(values.dtype))
     return given, schema.join(encoded)
@@ -74,17 +73,14 @@ def _in_range(model: LoadedModel, name: str, values: Array) -> Array:
             values = values * np.asarray(transform.std) + np.asarray(transform.mean)
         elif isinstance(transform, ToFloat):
             values = values / np.asarray(transform.scale)
-    return values[
-        ..., : model.schema.features[name].shape[-1]
-    ]  # `normalize` may widen grey to three channels.
+    # `normalize` may widen grey to three channels.
+    return values[..., : model.schema.features[name].shape[-1]]
 
 
 def _predict(model: LoadedModel, weights: Arrays, samples: Arrays) -> dict[str, Array]:
-    typed = {input_key(k): x.astype(model.pipeline.network.inputs[k].dtype) for k, x in samples.items()}
-    raw = {
-        k: placeholder(input_key(k), x.shape, model.pipeline.network.inputs[k].dtype)
-        for k, x in samples.items()
-    }
+    inputs = model.pipeline.network.inputs
+    typed = {input_key(name): x.astype(inputs[name].dtype) for name, x in samples.items()}
+    raw = {name: placeholder(input_key(name), x.shape, inputs[name].dtype) for name, x in samples.items()}
     return evaluate(model.pipeline.predict(None, raw), {**typed, **weights})
 
 
@@ -93,17 +89,13 @@ def _allowed(task: Task, expected: Array) -> Array:
     units = getattr(task, "units", Units())
     standard = abs((expected - np.array(units.offset)) / np.array(units.scale))
     size = standard.max(initial=0.01, where=np.isfinite(standard))
-    return TOLERANCE * size * np.abs(units.scale) + _ROUNDING * abs(
-        np.nan_to_num(expected, posinf=0, neginf=0)
-    )
+    rounding = _ROUNDING * abs(np.nan_to_num(expected, posinf=0, neginf=0))
+    return TOLERANCE * size * np.abs(units.scale) + rounding
 
 
 def _nudged(weights: Arrays) -> Arrays:
-    generator = np.random.default_rng(0)
-    return {
-        name: x * (1 + _ROUNDING * generator.standard_normal(x.shape, np.float32))
-        for name, x in weights.items()
-    }
+    draw = np.random.default_rng(0).standard_normal
+    return {name: x * (1 + _ROUNDING * draw(x.shape, np.float32)) for name, x in weights.items()}
 
 
 def _rounding_noise(task: Task, nudged: Array, expected: Array) -> Array:

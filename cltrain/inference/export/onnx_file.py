@@ -81,11 +81,9 @@ def _add_features(model: onnx.ModelProto, schema: Schema, names: Mapping[str, st
         parts = [encoded[column] for column in columns]
         if schema.is_joined(name):
             rows = (writer.op("Flatten", writer.cast(part, "float32")) for part in parts)
-            writer.nodes.append(helper.make_node("Concat", [*rows], [held.name], held.name, axis=1))
-        else:
-            writer.nodes.append(
-                helper.make_node("Cast", parts, [held.name], held.name, to=held.type.tensor_type.elem_type)
-            )
+            parts = [writer.op("Concat", *rows, axis=1)]
+        element = held.type.tensor_type.elem_type
+        writer.nodes.append(helper.make_node("Cast", parts, [held.name], held.name, to=element))
     graph.value_info.extend(graph.input)
     graph.value_info.extend(  # onnx 1.16's checker crashes on a value whose type it cannot infer.
         helper.make_tensor_value_info(node.output[0], onnx.TensorProto.STRING, ["batch", "tokens"])

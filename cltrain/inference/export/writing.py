@@ -1,20 +1,28 @@
 """Which format and file an export gets. The file is checked before it is named."""
 
-from collections.abc import Callable
+import io
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import safetensors.numpy
+
+from cltrain.checkpoint.format import checkpoint_bytes, read_checkpoint
 from cltrain.errors import InputError, RunError
 from cltrain.files import replacing
-from cltrain.inference.export import weights
 from cltrain.inference.imported.netcl_file import taking_channels_last
 from cltrain.inference.loading import LoadedModel
 from cltrain.spec.problems import suggest
 
-_Encode = Callable[[LoadedModel], bytes]
-_Check = Callable[[LoadedModel, Path], None]
-_Format = tuple[_Encode, _Check]
-
-_SUFFIXES = {".onnx": "onnx", ".h5": "h5", ".hdf5": "h5", ".safetensors": "safetensors", ".npz": "npz"}
+_FORMATS = ("onnx", "h5", "safetensors", "npz")
+_SUFFIXES = {f".{name}": name for name in _FORMATS} | {".hdf5": "h5"}
+_READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {
+    "h5": lambda file: read_checkpoint(file).weights,
+    "safetensors": lambda file: safetensors.numpy.load(file.read_bytes()),
+    "npz": lambda file: np.load(io.BytesIO(file.read_bytes()), allow_pickle=False),
+}
 _RUN_FILES = ("best.h5", "last.h5", "config.yaml", "metrics.csv")
 
 
@@ -36,17 +44,17 @@ def export(model: LoadedModel, format: str | None = None, path: Path | None = No
     if path.exists() and (in_a_run or path.samefile(model.path)):
         raise InputError(f"{path} belongs to a run or is the model itself. Export to another file.")
     model = model.holding(taking_channels_last(model.path, model.checkpoint)) if format == "onnx" else model
-    _write(model, path, *_FORMATS[format]())
+    _write(model, path, format)
     return path
 
 
-def _write(model: LoadedModel, path: Path, encode: _Encode, check: _Check) -> None:
+def _write(model: LoadedModel, path: Path, format: str) -> None:
     """The file takes its name only once it has been read back and compared with the model."""
     with replacing(path) as file:
-        file.write(encode(model))
+        file.write(_content(model, format))
         file.flush()
         try:
-            check(model, Path(file.name))
+            _check(model, format, Path(file.name))
         except MemoryError:
             raise
         except Exception as error:  # Each library has its own kinds for a faulty file.
@@ -69,16 +77,34 @@ def _choose_format(format: str | None, path: Path | None) -> str:
     return format
 
 
-def _onnx() -> _Format:
-    from cltrain.inference.export.onnx_check import check_onnx
-    from cltrain.inference.export.onnx_file import onnx_bytes
+def _content(model: LoadedModel, format: str) -> bytes | memoryview:
+    saved = model.checkpoint
+    if format == "onnx":
+        from cltrain.inference.export.onnx_file import onnx_bytes
 
-    return onnx_bytes, check_onnx
+        return onnx_bytes(model)
+    if format == "h5":
+        return checkpoint_bytes(replace(saved, training=None))
+    if format == "safetensors":
+        return safetensors.numpy.save(
+            _weights(model), {"config": saved.config.to_yaml(), **saved.schema.to_texts()}
+        )
+    np.savez(content := io.BytesIO(), **_weights(model))
+    return content.getbuffer()
 
 
-_FORMATS: dict[str, Callable[[], _Format]] = {
-    "onnx": _onnx,
-    "h5": lambda: (weights.h5_bytes, weights.check_h5),
-    "safetensors": lambda: (weights.safetensors_bytes, weights.check_safetensors),
-    "npz": lambda: (weights.npz_bytes, weights.check_npz),
-}
+def _check(model: LoadedModel, format: str, file: Path) -> None:
+    if format == "onnx":
+        from cltrain.inference.export.onnx_check import check_onnx
+
+        return check_onnx(model, file)
+    expected, found = _weights(model), _READERS[format](file)
+    for name in {*expected, *found}:
+        if name not in found or not np.array_equal(np.float32(found[name]), expected.get(name, ())):
+            raise ValueError(f"'{name}' does not read back as the model has it")
+
+
+def _weights(model: LoadedModel) -> dict[str, Any]:
+    """In the layers' order. safetensors would write a transposed array's memory as it lies."""
+    weights = model.checkpoint.weights
+    return {name: np.asarray(weights[name], np.float32, "C") for name in model.pipeline.network.weights}

@@ -34,10 +34,8 @@ def open_netcl(path: Path) -> Checkpoint:
 def taking_channels_last(path: Path, saved: Checkpoint) -> Checkpoint:
     """A netcl model without the layer that reorders its input, and any other model as it is."""
     images = saved.schema.features.get(INPUT)
-    if (
-        not isinstance(images, Imported)
-        or not images.channels_first
-        or saved.config.model[0] != TO_CHANNELS_LAST
+    if not (
+        isinstance(images, Imported) and images.channels_first and saved.config.model[0] == TO_CHANNELS_LAST
     ):
         return saved
     images = images.model_copy(update={"channels_first": False, "free_axes": ()})

@@ -39,10 +39,8 @@ def facts_of(saved: Checkpoint) -> dict[str, Any]:
     schema, config = saved.schema, saved.config
     if schema.dialect or len(schema.features) > 1 or len(schema.targets) > 1:
         return {}
-    data, [feature] = (
-        schema.describe().model_dump(mode="json", exclude={"file_shape"}),
-        schema.features.values(),
-    )
+    data = schema.describe().model_dump(mode="json", exclude={"file_shape"})
+    [feature] = schema.features.values()
     if isinstance(feature, Imported):
         data["imported"] = feature.model_dump(mode="json", include={"channels_first", "scaling"})
     # A regression's loss works in units that the file has undone.
@@ -69,11 +67,8 @@ def open_onnx(path: Path) -> Checkpoint:
             raise
         saved = _with_outputs(path, model, outputs[:1], classes)
         _log.info("Only the first output, '%s', is used, since another cannot be. %s", outputs[0], error)
-    return (
-        _as_exported(path, saved, notes)
-        if is_own and len(saved.schema.features) == len(outputs) == 1
-        else saved
-    )
+    is_plain = len(saved.schema.features) == len(outputs) == 1
+    return _as_exported(path, saved, notes) if is_own and is_plain else saved
 
 
 def _with_outputs(path: Path, model: ModelProto, outputs: Sequence[str], classes: Any) -> Checkpoint:
@@ -112,9 +107,8 @@ def _input(path: Path, graph: ImportedGraph, name: str) -> Imported:
         raise InputError(f"{path}: expected its input '{name}' to be (batch, ...), but it declares {found}.")
     sizes = shape[1:] or (1,)
     free = [axis for axis, size in enumerate(sizes) if size is None]
-    return imported_input(
-        tuple(size or _USUAL_SIZE for size in sizes), takes_channels_first(graph, name), free
-    )
+    is_first = takes_channels_first(graph, name)
+    return imported_input(tuple(size or _USUAL_SIZE for size in sizes), is_first, free)
 
 
 def _as_exported(path: Path, guessed: Checkpoint, notes: Mapping[str, Any]) -> Checkpoint:
@@ -125,22 +119,15 @@ def _as_exported(path: Path, guessed: Checkpoint, notes: Mapping[str, Any]) -> C
         data = dict(facts["data"])
         layout, is_table = data.pop("imported", None) or {}, data.pop("table", None)
         about, target = DataDescription.model_validate(data).checked().parts()
-        feature = Imported.from_stored(
-            layout | {"type": "imported", "shape": about.input_shape, "about": about}
-        )
+        stored = layout | {"type": "imported", "shape": about.input_shape, "about": about}
+        schema = Schema({INPUT: Imported.from_stored(stored)}, {OUTPUT: target})
         sections = {key: facts[key] for key in ("loss", "metrics") if facts[key] is not None}
-        config, schema = (
-            model_config(path, guessed.config.model[:1], **sections),
-            Schema({INPUT: feature}, {OUTPUT: target}),
-        )
+        config = model_config(path, guessed.config.model[:1], **sections)
         task = build_pipeline(config, schema, guessed.assets).tasks[OUTPUT]
         widths = (task.shape[-1], len(task.about.classes) or target.outputs)
         fits = task.shape[:-1] == target.positions and (widths[0] == widths[1] or widths == (1, 2))
-        if (
-            about.input_shape != guessed.schema.inputs[INPUT].shape
-            or is_table
-            or not (fits or isinstance(task, Embedding))
-        ):
+        fits = fits or isinstance(task, Embedding)
+        if is_table or not fits or about.input_shape != guessed.schema.inputs[INPUT].shape:
             raise ValueError
     except (ValueError, TypeError, LookupError, InputError):
         _log.warning("%s: its metadata '%s' does not fit its graph, so it is ignored.", path, FACTS)
@@ -150,20 +137,11 @@ def _as_exported(path: Path, guessed: Checkpoint, notes: Mapping[str, Any]) -> C
 
 def _from_names(guessed: Checkpoint, notes: Mapping[str, Any]) -> Checkpoint:
     """Without its facts, an exported file still takes raw values, and names its targets."""
-    shape, target, columns = (
-        guessed.schema.inputs[INPUT].shape,
-        guessed.schema.targets[OUTPUT],
-        notes.get("columns"),
-    )
+    shape, target = guessed.schema.inputs[INPUT].shape, guessed.schema.targets[OUTPUT]
     about = InputDescription(input_shape=shape)
     if len(shape) == 3 and shape[-1] in (1, 3):
         about = InputDescription(input_shape=shape, input_dtype="uint8", input_kind="image")
-    if isinstance(columns, list) and len(columns) == target.outputs:
-        shape = target.target_shape or (target.outputs,)
-        target = Target(
-            task="regression",
-            columns=tuple(map(str, columns)),
-            target_shape=shape,
-            file_shape=target.file_shape,
-        )
+    if isinstance(columns := notes.get("columns"), list) and len(columns) == target.outputs:
+        shapes = {"target_shape": target.target_shape or (target.outputs,), "file_shape": target.file_shape}
+        target = Target.model_validate({"task": "regression", "columns": [*map(str, columns)], **shapes})
     return replace(guessed, schema=Schema({INPUT: Imported().described(about)}, {OUTPUT: target}))

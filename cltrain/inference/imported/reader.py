@@ -78,19 +78,19 @@ class ImportedReader(Reader):
             raise InputError(
                 f"{path}: expected an .npz or HDF5 file with the arrays x and y, found a folder."
             )
-        given, targets = _from_container(path, schema, with_targets=True)
+        given, named = _from_container(path, schema, with_targets=True)
         inputs = {
             name: np.ascontiguousarray(x, np.uint8 if x.dtype == np.uint8 else np.float32)
             for name, x in _samples(given, schema, str(path)).items()
         }
         if target.target_is_input:
             return Samples(inputs, {first: inputs[INPUT]})
-        if not targets:
-            named = f", or under the names {', '.join(schema.targets)}" * (len(schema.targets) > 1)
-            raise InputError(f"{path}: expected the targets as the array y{named}, found none.")
+        if not named:
+            others = f", or under the names {', '.join(schema.targets)}" * (len(schema.targets) > 1)
+            raise InputError(f"{path}: expected the targets as the array y{others}, found none.")
         count = len(next(iter(inputs.values())))
         return Samples(
-            inputs, {k: as_targets(y, count, schema.targets[k], f"{path}: {k}") for k, y in targets.items()}
+            inputs, {k: as_targets(y, count, schema.targets[k], f"{path}: {k}") for k, y in named.items()}
         )
 
     def _pictures(self, schema: Schema) -> DataDescription:

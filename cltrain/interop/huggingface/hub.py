@@ -76,9 +76,7 @@ def _explained(name: str, error: Exception) -> InputError | RunError:
             f"there is no such file here, and the Hugging Face Hub offers no {FILE} under the name '{name}'. "
             "Check the spelling. A private or gated model needs a token in HF_TOKEN."
         )
-    reason = "the Hub cannot be reached"
-    if isinstance(error, OSError) and error.strerror:
-        reason = error.strerror
+    reason = getattr(error, "strerror", None) or "the Hub cannot be reached"
     return RunError(
         f"cannot download {name}: {reason}.\n"
         f"  Try again, or fetch its {FILE} elsewhere and give its path as 'weights'."

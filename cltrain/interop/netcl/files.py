@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
-from cltrain.errors import InputError
-from cltrain.formats.arrays import read_arrays
+from cltrain.formats import reading
+from cltrain.formats.arrays import read_arrays, weight_faults
 from cltrain.formats.hdf5 import MOST_RATIO
 from cltrain.formats.limits import check_zip_members
-from cltrain.interop.netcl.layers import NetclLayer, parse_layers
-from cltrain.interop.netcl.shapes import Shapes, infer_shapes
+from cltrain.interop.netcl.layers import NetclLayer, Shapes, infer_shapes, parse_layers
+from cltrain.spec.problems import listed
 
 META, VERSION = "__netcl_meta__", 2
 _MAX_JSON_BYTES = 2**20
@@ -41,30 +42,20 @@ def is_model(path: Path) -> bool:
 
 
 def read_layer_list(path: Path) -> NetclModel:
-    try:
-        with path.open("rb") as file:
-            layers = parse_layers(_json(file.read(_MAX_JSON_BYTES + 1)))
+    with reading(path), path.open("rb") as file:
+        layers = parse_layers(_json(file.read(_MAX_JSON_BYTES + 1)))
         return NetclModel(layers, infer_shapes(layers), {})
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def read_model(path: Path) -> NetclModel:
-    if not is_model(path):
-        raise InputError(
-            f"{path}: expected a model as netcl's save_model writes it, found another file or a damaged one."
-        )
-    try:
+    with reading(path):
+        if not is_model(path):
+            raise ValueError("expected a model from netcl's save_model, found another file or a damaged one.")
         with zipfile.ZipFile(path) as archive:
             check_zip_members(archive.infolist(), "its arrays", path.stat().st_size, MOST_RATIO)
         arrays, _ = read_arrays(path, lambda name: True)
         layers = parse_layers(_layer_list(arrays.pop(META)))
-        shapes = infer_shapes(layers)
-        return NetclModel(layers, shapes, _checked(layers, arrays))
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from error
+        return NetclModel(layers, infer_shapes(layers), _checked(layers, arrays))
 
 
 def _json(text: str | bytes) -> Any:
@@ -77,12 +68,10 @@ def _json(text: str | bytes) -> Any:
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
             raise ValueError(f"the key {key!r:.60} is repeated. Keep one.")
-        found[key] = value
-    return found
+    return dict(pairs)
 
 
 def _layer_list(text: Array) -> Any:
@@ -97,21 +86,12 @@ def _layer_list(text: Array) -> Any:
 
 
 def _checked(layers: Sequence[NetclLayer], arrays: Mapping[str, Array]) -> dict[str, Array]:
-    expected = {
-        f"{i}:{name}": shape for i, layer in enumerate(layers) for name, shape in layer.arrays.items()
-    }
-    faults = [f"{name} belongs to no layer" for name in arrays if name not in expected]
-    for name, shape in expected.items():
-        array = arrays.get(name)
-        if array is None:
-            faults.append(f"{name} is missing")
-        elif array.shape != shape or array.dtype.kind != "f":
-            faults.append(f"{name} should be float32 {shape}, found {array.dtype} {array.shape}")
-        elif not (abs(array) <= np.finfo(np.float32).max).all():
-            faults.append(f"{name} holds values that are not finite")
-        elif name.endswith("running_var") and (array < 0).any():
-            faults.append(f"{name} holds a negative variance")
+    expected = {f"{i}:{name}": shape for i, x in enumerate(layers) for name, shape in x.arrays.items()}
+    faults = weight_faults(expected, arrays) or [
+        f"{name} holds a negative variance"
+        for name in expected
+        if "_var" in name and (arrays[name] < 0).any()
+    ]
     if faults:
-        more = f"; and {len(faults) - 10:,} more" * (len(faults) > 10)
-        raise ValueError(f"its arrays do not fit its layers: {'; '.join(faults[:10])}{more}.")
+        raise ValueError(f"its arrays do not fit its layers: {listed(faults)}.")
     return {name: np.array(arrays[name], np.float32) for name in expected}

@@ -10,6 +10,24 @@ from cltrain.interop.netcl import layers as netcl
 from cltrain.interop.netcl.files import NetclModel
 
 TO_CHANNELS_LAST, TO_CHANNELS_FIRST = {"permute": [2, 3, 1]}, {"permute": [3, 1, 2]}
+_CONV = {"filters": "out_channels", "kernel_size": "kernel_size", "strides": "stride", "padding": "pad"}
+_LAYERS = {
+    "Conv2d": ("conv2d", _CONV | {"dilation_rate": "dilation", "groups": "groups", "use_bias": "bias"}),
+    "Linear": ("dense", {"units": "out_features", "use_bias": "bias"}),
+    "BatchNorm2d": ("batch_norm", {"momentum": "momentum", "epsilon": "eps"}),
+    "MaxPool2d": ("max_pool", {"pool_size": "kernel_size", "strides": "stride"}),
+    "Dropout": ("dropout", {"rate": "p"}),
+    "LeakyReLU": ("leaky_relu", {"negative_slope": "negative_slope"}),
+}
+"""By netcl's name: cltrain's, and netcl's argument for each of its options."""
+_DEFAULTS = {
+    "padding": 0,
+    "dilation_rate": 1,
+    "groups": 1,
+    "use_bias": True,
+    "momentum": 0.9,
+    "epsilon": 1e-5,
+}
 _WEIGHTS = {"weight": "kernel", "running_mean": "moving_mean", "running_var": "moving_variance"}
 
 
@@ -42,31 +60,10 @@ def translate_weights(model: NetclModel) -> dict[str, Array]:
 
 
 def _translate(layer: netcl.NetclLayer) -> tuple[str, dict[str, Any]]:
-    match layer:
-        case netcl.Conv2d():
-            return "conv2d", {"filters": layer.out_channels, "kernel_size": layer.kernel_size} | _non_default(
-                strides=(layer.stride, 1),
-                padding=(layer.pad, 0),
-                dilation_rate=(layer.dilation, 1),
-                groups=(layer.groups, 1),
-                use_bias=(layer.bias, True),
-            )
-        case netcl.Linear():
-            return "dense", {"units": layer.out_features} | _non_default(use_bias=(layer.bias, True))
-        case netcl.BatchNorm2d():
-            momentum = min(round(1 - layer.momentum, 9), 1 - 1e-9)
-            return "batch_norm", _non_default(momentum=(momentum, 0.9), epsilon=(layer.eps, 1e-5))
-        case netcl.MaxPool2d():
-            return "max_pool", {"pool_size": layer.kernel_size} | _non_default(
-                strides=(layer.stride, layer.kernel_size)
-            )
-        case netcl.Dropout():
-            return "dropout", {"rate": layer.p}
-        case netcl.LeakyReLU():
-            return "leaky_relu", {"negative_slope": layer.negative_slope}
-    return layer.kind.lower(), {}
-
-
-def _non_default(**options: tuple[Any, Any]) -> dict[str, Any]:
-    """Takes pairs of (value, cltrain's default), and keeps the values that differ."""
-    return {name: value for name, (value, default) in options.items() if value != default}
+    """cltrain's name for it, and the options that differ from cltrain's defaults."""
+    kind, names = _LAYERS.get(layer.kind, (layer.kind.lower(), {}))
+    options = {ours: getattr(layer, theirs) for ours, theirs in names.items()}
+    if isinstance(layer, netcl.BatchNorm2d):
+        options["momentum"] = min(round(1 - layer.momentum, 9), 1 - 1e-9)
+    defaults = _DEFAULTS | {"strides": options.get("pool_size", 1)}
+    return kind, {name: value for name, value in options.items() if value != defaults.get(name)}

@@ -43,7 +43,7 @@ def run_onnx(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> dict[str, A
 
 def _run(node: onnx.NodeProto, operands: dict[str, Array], opsets: dict[str, int]) -> list[Array]:
     if node.op_type == "Tokenizer":  # It is onnxruntime's own.
-        return [_tokenize(*operands.values(), **Node.of(node).attributes)]
+        return [_tokenize(operands[node.input[0]], **Node.of(node).attributes)]
     if node.op_type in _SLOW:
         results = apply_node(Call(Node.of(node), opsets[""], Budget(sys.maxsize)), operands)
         return list(map(np.asarray, results.values()))

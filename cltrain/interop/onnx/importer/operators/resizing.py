@@ -102,8 +102,8 @@ def _resized(call: Call, x: Permuted, axes: dict[int, _Axis], method: _Method) -
     y = x.tensor
     if y.ndim == 4 and {*changed} <= {1, 2} and all(_enlarges(call, method, a) for a in changed.values()):
         height, width = (changed[a].new if a in changed else y.shape[a] for a in (1, 2))
-        mode = "nearest" if method.mode == "nearest" else "bilinear"
-        return x.like(engine.resize(y, (height, width), mode))
+        is_nearest = method.mode == "nearest"
+        return x.like(engine.resize(y, (height, width), "nearest" if is_nearest else "bilinear"))
     inside: list[Array] = []
     for held, axis in changed.items():
         spread = (-1, *(1,) * (y.ndim - 1 - held))

@@ -111,7 +111,7 @@ def test_a_flipped_bit_in_the_weights_is_caught(cli, monkeypatch, format):
 
 def test_a_model_that_magnifies_rounding_is_no_false_alarm(cli, monkeypatch):
     chaotic = "conv2d: {filters: 8, kernel_size: 3, padding: same, activation: tanh, repeat: 24}"
-    model, _ = lively_model(config(IMAGES, model=f"[{chaotic}, flatten, dense: $outputs]"))
+    model, _ = lively_model(config(IMAGES, model=f"[layer_norm, {chaotic}, flatten, dense: $outputs]"))
     for name, array in model.loaded.checkpoint.weights.items():
         array *= 4 if name.endswith("kernel") else 1
     assert model.export().exists()

@@ -66,6 +66,7 @@ CASES = {
     "hard_swish": activation(functional("hardswish")),
     "hard_tanh": activation(functional("hardtanh")),
     "threshold: {threshold: 0.5, default_value: -2}": activation(functional("threshold", 0.5, -2)),
+    "identity": Case(lambda t, x, w: x),
     "abs": activation(lambda t, x, w: x.abs()),
     "softmax": activation(functional("softmax", -1)),
     "log_softmax: {axis: 1}": Case(functional("log_softmax", 1), SEQUENCE),

@@ -13,10 +13,9 @@ import pytest
 import cltrain.experiment.config  # noqa: F401  (Registers every component.)
 from cltrain.spec.component import _registries, all_components
 
-# A source computes nothing that a peer could; tests/data/sources reads real files with each.
-KINDS = sorted(
-    {each.kind for each in all_components() if each.__module__.startswith("cltrain.")} - {"source"}
-)
+# Sources, features and tasks have no peers. tests/data and tests/tasks take real files through them.
+OURS = {each.kind for each in all_components() if each.__module__.startswith("cltrain.")}
+KINDS = sorted(OURS - {"source", "feature", "task"})
 
 
 def cases(kind):

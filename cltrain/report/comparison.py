@@ -36,7 +36,7 @@ def _scores(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
     for name in names:
         values = [each.get(name) for each in scores]
         finite = [value for value in values if value is not None and math.isfinite(value)]
-        ranked = same_samples and (same_loss or name.removeprefix("val_") != "loss") and len(set(finite)) > 1
+        ranked = same_samples and (same_loss or not name.endswith("loss")) and len(set(finite)) > 1
         best = (max if any(run.maximises(name) for run in runs) else min)(finite) if ranked else math.nan
         for row, value in zip(rows, values, strict=True):
             row.append(Marked(best, "good") if value == best else value)

@@ -1,5 +1,6 @@
 """When a report is written, where, and what happens when it cannot be."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -213,6 +214,16 @@ def test_runs_on_other_samples_are_not_ranked(cli):
     assert "none is ranked" in page.text
     assert not [each for *_, each in page.elements if each.get("class") == "good"]
     assert ["data.source.table.ignore", "[]", MARKUP] in page.rows["how-the-configs-differ"]
+
+
+def test_different_losses_of_one_of_several_outputs_are_not_ranked(cli):
+    kinds.listings()
+    cltrain.fit("a.yaml", ["outputs={price: {loss: l1}}"], out="b")
+    cli("report", "run", "b")
+    header, *rows = Page("comparison.html").rows["top"]
+    best = re.findall(r'<b class="good">(.*?)</b>', Path("comparison.html").read_text("utf-8"))
+    assert {row[header.index("val_price_rmse")] for row in rows} & set(best)
+    assert not {row[header.index("val_price_loss")] for row in rows} & set(best)
 
 
 def test_differences_go_as_deep_as_all_configs_match():

@@ -1,5 +1,10 @@
-"""Named lists of layers with parameters."""
+"""Named lists of layers with parameters, and the files from which they take pretrained weights."""
 
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import PlainValidator, PositiveFloat, model_validator
@@ -11,6 +16,9 @@ from cltrain.spec.problems import ConfigError, Place, Problem, describe
 from cltrain.spec.values import Map, as_map
 
 _RESERVED = (*Placement.model_fields, "outputs", "channels")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".h5", ".npz", ".onnx")
+EXPECTED = "expected a .safetensors file, or a name on the Hugging Face Hub such as timm/{}.a1_in1k"
 
 
 def _params(value: Any) -> Map:
@@ -75,3 +83,36 @@ class Block(Options):
         if problems:
             raise ConfigError(*problems)
         return self
+
+
+class _File(Options):
+    weights: Path
+
+
+def source_of(written: Any, block: str) -> Path | str:
+    """A file or folder, or else a name on the Hub."""
+    if not isinstance(written, str | Path) or not str(written).strip() or "://" in str(written):
+        raise ConfigError(Problem(f"{EXPECTED.format(block)}, found {describe(written)}.", path=".weights"))
+    path = _File.parse({"weights": written}).weights
+    is_name = _HUB_NAME.fullmatch(str(written)) and not path.name.lower().endswith(_FILE_SUFFIXES)
+    # Unlike pathlib's, it raises nothing for a name that is too long.
+    return str(written) if is_name and not os.path.exists(path) else path  # noqa: PTH110
+
+
+@dataclass(frozen=True)
+class Backbone:
+    block: str
+    prefix: str
+    """Of the names of its layers."""
+    source: Path | str
+    pretrained: Pretrained
+    path: str
+    place: Place | None
+
+    def problem(self, message: str) -> Problem:
+        return Problem(message, self.place, f"{self.path}.weights")
+
+    def with_statistics(self, mean: Sequence[float], std: Sequence[float]) -> Self:
+        return replace(
+            self, pretrained=self.pretrained.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
+        )

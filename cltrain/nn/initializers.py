@@ -101,50 +101,40 @@ class TruncatedNormal(Normal):
         return self.mean + self.stddev * _truncated(shape, generator)
 
 
-class GlorotUniform(Initializer):
+class VarianceScaling(Initializer, abstract=True):
+    """Glorot's variance keeps the size of both outputs and gradients, and He's that of outputs after relu."""
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        family, distribution = self.type_name.split("_")
+        inputs, outputs = shape[-2:] if len(shape) > 1 else [math.prod(shape)] * 2
+        fan = math.prod(shape[:-2]) * (inputs + outputs if family == "glorot" else inputs)
+        if distribution == "uniform":
+            return generator.uniform(-math.sqrt(6 / fan), math.sqrt(6 / fan), shape)
+        return _truncated(shape, generator) * (math.sqrt(2 / fan) / _TRUNCATED_STDDEV)
+
+
+class GlorotUniform(VarianceScaling):
     """Evenly distributed, with the variance 2 / (inputs + outputs)."""
 
     known_as = ("glorot", "xavier", "xavier_uniform")
 
-    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
-        limit = math.sqrt(6 / sum(_fans(shape)))
-        return generator.uniform(-limit, limit, shape)
 
-
-class GlorotNormal(Initializer):
+class GlorotNormal(VarianceScaling):
     """A truncated normal distribution with the variance 2 / (inputs + outputs)."""
 
     known_as = ("xavier_normal",)
 
-    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
-        return _truncated(shape, generator) * (math.sqrt(2 / sum(_fans(shape))) / _TRUNCATED_STDDEV)
 
-
-class HeUniform(Initializer):
+class HeUniform(VarianceScaling):
     """Evenly distributed, with the variance 2 / inputs."""
 
     known_as = ("kaiming_uniform",)
 
-    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
-        limit = math.sqrt(6 / _fans(shape)[0])
-        return generator.uniform(-limit, limit, shape)
 
-
-class HeNormal(Initializer):
+class HeNormal(VarianceScaling):
     """A truncated normal distribution with the variance 2 / inputs."""
 
     known_as = ("he", "kaiming", "kaiming_normal")
-
-    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
-        return _truncated(shape, generator) * (math.sqrt(2 / _fans(shape)[0]) / _TRUNCATED_STDDEV)
-
-
-def _fans(shape: Shape) -> tuple[int, int]:
-    """How many inputs feed an output, and how many outputs an input feeds."""
-    if len(shape) < 2:
-        return math.prod(shape), math.prod(shape)
-    window = math.prod(shape[:-2])
-    return window * shape[-2], window * shape[-1]
 
 
 def _truncated(shape: Shape, generator: np.random.Generator) -> Array:

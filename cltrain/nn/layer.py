@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Protocol, Self
 
 from pydantic import Field, PlainValidator, PositiveInt, field_validator, model_validator
 
@@ -78,7 +78,7 @@ class Placement(Options):
         return name
 
 
-class Scope(ABC):
+class Scope(Protocol):
     """One layer's view of the network that is being built.
 
     `training`, `frozen`, `weight`, `update`, `uniform` and `warn` are promised; the rest is cltrain's own.
@@ -93,66 +93,51 @@ class Scope(ABC):
     full_shape: Shape | None
     """Of one sample of the layer's input, when texts have their full length."""
 
-    @abstractmethod
     def weight(self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True) -> Tensor:
         """One of the layer's weights, with an initializer such as "zeros" or "glorot_uniform".
 
         The optimizer leaves those alone that are not trainable.
         """
 
-    @abstractmethod
     def update(self, name: str, value: Tensor) -> None:
         """Gives a weight that is not trainable its value for the next step."""
 
-    @abstractmethod
     def asset(self, name: str, read: Callable[[], bytes]) -> bytes:
         """What `read` takes from a file. Checkpoints keep it, so `read` is called only for a new run."""
 
-    @abstractmethod
     def uniform(self, shape: Shape) -> Tensor:
         """Random values in [0, 1), new for each layer, call and step. Axis 0 is the batch."""
 
-    @abstractmethod
     def output(self, name: str) -> Tensor:
         """The output of an earlier layer or block."""
 
-    @abstractmethod
     def publish(self, name: str, x: Tensor) -> None:
         """Offers a further output to later layers, as `LAYER.name`."""
 
-    @abstractmethod
     def vocabulary(self, x: Tensor) -> int | None:
         """How many ids there are, if x comes from the tokens of a text."""
 
-    @abstractmethod
     def fix_length(self) -> None:
         """Says that the result depends on how much padding there is, so texts must keep their full length."""
 
-    @abstractmethod
     def mask(self, x: Tensor) -> Tensor | None:
         """Booleans of x's shape without the channels, false at padding; None if x has no padding."""
 
-    @abstractmethod
     def optional_mask(self, x: Tensor) -> Tensor | None:
         """`mask`, for the layers that read the padding under `data.padding: fixed`."""
 
-    @abstractmethod
     def with_mask(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """x, with the mask that later layers find for it."""
 
-    @abstractmethod
     def indices(self, x: Tensor, limit: int) -> Tensor:
         """x as int32. The data is checked to give it only whole numbers from 0 to `limit` - 1."""
 
-    @abstractmethod
     def run(self, option: str, x: Tensor) -> Tensor:
         """Applies the layers that one of the layer's `nested` options lists."""
 
-    @abstractmethod
     def apply(self, layer: Layer, x: Tensor, name: str) -> Tensor:
         """Applies another layer as a named part of this one."""
 
-    @abstractmethod
     def warn(self, message: str) -> None:
         """Tells the user of something that is allowed, but probably not meant."""
 

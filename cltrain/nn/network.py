@@ -104,12 +104,8 @@ class Network:
         """Whether texts may be padded only to these lengths, by input, with the same results."""
         if self._needs_full_length:
             return False
-        inputs = {
-            name: placeholder(
-                input_key(name), (2, lengths[name]) if name in lengths else (2, *x.shape), x.dtype
-            )
-            for name, x in self.inputs.items()
-        }
+        shapes = {name: (lengths[name],) if name in lengths else x.shape for name, x in self.inputs.items()}
+        inputs = {name: placeholder(name, (2, *shapes[name]), x.dtype) for name, x in self.inputs.items()}
         trace = Trace(self.assets, given={name: placeholder(name, x) for name, x in self.shapes.items()})
         trace.start(self.inputs, inputs)
         try:
@@ -126,15 +122,11 @@ class Network:
     def _refuse_unread_parts(self, trace: Trace) -> None:
         graph = topological([head.output for head in self.heads.values()])
         read = {node.attrs["name"] for node in graph if node.op == "input"}
-        names = (
-            COLUMNS if x.categories else name
-            for name, x in self.inputs.items()
-            if input_key(name) not in read
-        )
-        if len(self.inputs) > 1 and (unread := next(names, None)):
+        unread = [COLUMNS if x.categories else k for k, x in self.inputs.items() if input_key(k) not in read]
+        if len(self.inputs) > 1 and unread:
             message = (
-                f"no layer reads the input '{unread}'. Start a branch with 'input: {unread}' and join it "
-                "with 'concat', or leave the data out with the source's 'ignore'."
+                f"no layer reads the input '{unread[0]}'. Start a branch with 'input: {unread[0]}' and "
+                "join it with 'concat', or leave the data out with the source's 'ignore'."
             )
             raise ConfigError(Problem(message, self.layers[-1].place, "model"))
         if not set(trace.vocabularies) <= set(topological([each.ids for each in trace.lookups])):
@@ -142,7 +134,5 @@ class Network:
             raise ConfigError(Problem(message, self.layers[0].place, "model"))
         dead = {each.layer for name, each in self.weights.items() if each.trainable and name not in read}
         if dead:
-            message = (
-                "nothing reads its output, since a later layer's 'input' skips it. Join it or remove it."
-            )
+            message = "nothing reads its output, since a later 'input' skips it. Join it or remove it."
             raise ConfigError(*(Problem(message, x.place, x.path) for x in self.layers if x.name in dead))

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar, Self
@@ -17,6 +17,9 @@ from cltrain.spec.values import place_of
 
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+L2Penalty = Annotated[NonNegative, Field(description="This times the weight is added to the gradient (L2).")]
+Momentum = Annotated[Fraction, Field(description="The fraction of the velocity that each step keeps.")]
+Epsilon = Annotated[float, Field(gt=0, description="Added to the root of the mean square.")]
 Tensors = Mapping[str, Tensor]
 
 
@@ -93,39 +96,27 @@ class Optimizer(Component, kind="optimizer"):
 
         Where several patterns give a weight the same option, the one that matches fewest weights counts.
         """
-        groups, problems = self.groups or {}, []
+        groups = self.groups or {}
         matches = {pattern: _matching(pattern, weights) for pattern in groups}
         winners: dict[str, dict[str, str]] = {weight: {} for weight in weights}
         for pattern in sorted(groups, key=lambda pattern: -len(matches[pattern])):
             for weight in matches[pattern]:
                 winners[weight] |= dict.fromkeys(groups[pattern].to_config(), pattern)
         used = {pair for patterns in winners.values() for pair in patterns.items()}
-        for pattern, group in groups.items():
+
+        def faults(pattern: str) -> Iterator[str]:
             if not matches[pattern]:
-                problems.append(
-                    self._group_problem(pattern, f"matches no trainable layer. {_advice(pattern, weights)}")
-                )
-            for option in group.to_config() if matches[pattern] else ():
+                yield f"matches no trainable layer. {_advice(pattern, weights)}"
+            for option in groups[pattern].to_config() if matches[pattern] else ():
                 if option not in type(self).model_fields:
-                    problems.append(
-                        self._group_problem(pattern, f"sets {option}, which {self.type_name} lacks.")
-                    )
+                    yield f"sets {option}, which {self.type_name} lacks."
                 elif (option, pattern) not in used:
-                    message = (
-                        f"sets {option} for no weight, since other patterns set it for them all. Remove it."
-                    )
-                    problems.append(self._group_problem(pattern, message))
-        if problems:
+                    yield f"sets {option} for no weight, since other patterns set it for them all. Remove it."
+
+        if problems := [self._group_problem(each, fault) for each in groups for fault in faults(each)]:
             raise ConfigError(*problems)
-        return {
-            weight: self.model_copy(
-                update={
-                    "groups": None,
-                    **{option: getattr(groups[by], option) for option, by in chosen.items()},
-                }
-            )
-            for weight, chosen in winners.items()
-        }
+        options = {x: {key: getattr(groups[by], key) for key, by in winners[x].items()} for x in weights}
+        return {x: self.model_copy(update={"groups": None, **options[x]}) for x in weights}
 
     def _group_problem(self, pattern: str, message: str) -> Problem:
         problem = self.error(f"'{pattern}' {message}", "groups").problems[0]
@@ -147,12 +138,10 @@ Optimizer.common_options = ("groups",)
 class SGD(Optimizer):
     """Gradient descent, with optional momentum."""
 
-    momentum: Fraction = 0.0
-    """The momentum factor: the fraction of the velocity that each step keeps."""
+    momentum: Momentum = 0.0
     dampening: Fraction = 0.0
     """The share of each gradient that is kept out of the velocity."""
-    weight_decay: NonNegative = 0.0
-    """The L2 penalty: this times the weight is added to the gradient."""
+    weight_decay: L2Penalty = 0.0
     nesterov: bool = False
     """Whether to use Nesterov momentum."""
 
@@ -180,9 +169,8 @@ class SGD(Optimizer):
             gradient = gradient + k["decay"] * weight
         if not self.momentum:
             return weight - k["lr"] * gradient, {}
-        velocity = k["momentum"] * slots["velocity"] + (
-            k["undamped"] * gradient if self.dampening else gradient
-        )
+        damped = k["undamped"] * gradient if self.dampening else gradient
+        velocity = k["momentum"] * slots["velocity"] + damped
         direction = gradient + k["momentum"] * velocity if self.nesterov else velocity
         return weight - k["lr"] * direction, {"velocity": velocity}
 
@@ -192,10 +180,8 @@ class Adam(Optimizer):
 
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     """The decay rates of the running mean of the gradient and of its square."""
-    eps: Annotated[float, Field(gt=0)] = 1e-8
-    """Added to the root of the mean square."""
-    weight_decay: NonNegative = 0.0
-    """The L2 penalty: this times the weight is added to the gradient."""
+    eps: Epsilon = 1e-8
+    weight_decay: L2Penalty = 0.0
     amsgrad: bool = False
     """Scales by the largest mean square so far."""
 
@@ -248,12 +234,9 @@ class RMSProp(Optimizer, name="rmsprop"):
     """The learning rate, at the schedule's peak."""
     alpha: Fraction = 0.99
     """The decay rate of the running mean square."""
-    eps: Annotated[float, Field(gt=0)] = 1e-8
-    """Added to the root of the mean square."""
-    weight_decay: NonNegative = 0.0
-    """The L2 penalty: this times the weight is added to the gradient."""
-    momentum: Fraction = 0.0
-    """The momentum factor: the fraction of the velocity that each step keeps."""
+    eps: Epsilon = 1e-8
+    weight_decay: L2Penalty = 0.0
+    momentum: Momentum = 0.0
     centered: bool = False
     """Scales by the gradient's variance instead of its mean square."""
 
@@ -261,12 +244,8 @@ class RMSProp(Optimizer, name="rmsprop"):
         return ("square", *(["mean"] if self.centered else []), *(["velocity"] if self.momentum else []))
 
     def hyperparameters(self) -> dict[str, float]:
-        return {
-            "rate": 1 - self.alpha,
-            "eps": self.eps,
-            "decay": self.weight_decay,
-            "momentum": self.momentum,
-        }
+        decay = self.weight_decay
+        return {"rate": 1 - self.alpha, "eps": self.eps, "decay": decay, "momentum": self.momentum}
 
     def update(self, weight: Tensor, gradient: Tensor, slots: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
         if self.weight_decay:

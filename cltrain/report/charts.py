@@ -80,11 +80,8 @@ def chart(plot: Plot, line_style: str = "curve") -> str:
         if plot.kind == "scatter":
             draw(dots, table[finite][_thinned(table[finite].T, _MOST_SCATTERED, 1)], f"points {colour}")
             continue
-        draw(
-            line,
-            table[_thinned([table[:, 1]], _MOST_VERTICES, _MOST_VERTICES // 2)],
-            f"{line_style} {colour}",
-        )
+        vertices = _thinned([table[:, 1]], _MOST_VERTICES, _MOST_VERTICES // 2)
+        draw(line, table[vertices], f"{line_style} {colour}")
         lone = ~np.append(finite[1:], False) & ~np.append(False, finite[:-1])
         rows = np.flatnonzero(finite & (lone | (len(table) <= _MOST_DOTS)))[:_MOST_VERTICES]
         for dot, row in zip(draw(dots, table[rows], f"dots {colour}"), rows, strict=True):

@@ -5,9 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from cltrain.inference.loading import load_model
-from cltrain.report.findings import measure, usual_split
 from cltrain.report.page import write_page
-from cltrain.report.run import Run
+from cltrain.report.run import Run, measure, usual_split
 from cltrain.training.listener import EvaluatorOf, Listener, Status
 from cltrain.training.run_folder import REPORT
 
@@ -38,11 +37,10 @@ def _page(status: Status, evaluator: EvaluatorOf) -> str:
     from cltrain.report.single import full_page, page_without_samples  # Not before the first step.
 
     plan, model, splits = status.plan, load_model(status.folder), status.plan.dataset.splits
-    run = Run.of(status.folder, model, status.record, plan.experiment)
+    run = Run.of(status.folder, model, (status.record, plan.experiment))
     try:
-        found = measure(
-            plan.pipeline, splits, usual_split(splits), partial(evaluator, model.checkpoint.weights)
-        )
+        of_best = partial(evaluator, model.checkpoint.weights)
+        found = measure(plan.pipeline, splits, usual_split(splits), of_best)
         return full_page(run, found, plan.dataset.augmentations)
     except Exception as error:
         _log.warning("the report shows no samples: %s. `cltrain report` tries again.", _reason(error))

@@ -1,16 +1,23 @@
-"""What a report knows of a run without its data."""
+"""What a report knows of a run: its record, and its model's outputs on a bounded part of one split."""
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from cltrain.checkpoint.format import Epoch, RunRecord, read_checkpoint
 from cltrain.checkpoint.locate import LAST, latest_copy
+from cltrain.data.samples import Arrays, Samples
+from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.experiment.config import ModelConfig
 from cltrain.experiment.pipeline import Pipeline
+from cltrain.inference import baseline
+from cltrain.inference.evaluator import Evaluator
 from cltrain.inference.loading import LoadedModel
 from cltrain.training.update import STEP
 
@@ -32,15 +39,9 @@ class Run:
     """After which the checkpoint was taken."""
 
     @classmethod
-    def of(
-        cls,
-        path: Path,
-        model: LoadedModel,
-        record: RunRecord | None = None,
-        config: ModelConfig | None = None,
-    ) -> Run:
-        """`record` and `config` are the latest, for a caller that has them at hand."""
-        saved, config = model.checkpoint.training, config or model.checkpoint.config
+    def of(cls, path: Path, model: LoadedModel, known: tuple[RunRecord, ModelConfig] | None = None) -> Run:
+        """`known` are the latest record and config, for a caller that has them at hand."""
+        saved, (record, config) = model.checkpoint.training, known or (None, model.checkpoint.config)
         # A folder's best.h5 knows nothing of the epochs after it, nor of a config changed on resuming.
         if path.is_dir() and record is None and (last := latest_copy(path / LAST)).is_file():
             try:
@@ -74,3 +75,47 @@ class Run:
     def maximises(self, name: str) -> bool:
         directions, name = self.pipeline.objective.directions, name.removeprefix("val_")
         return directions.get(name, directions.get(f"val_{name}")) == "max"
+
+
+Splits = Mapping[str, Samples[Array]]
+
+
+@dataclass(frozen=True)
+class Findings:
+    pipeline: Pipeline
+    splits: Splits
+    name: str
+    """Of the split that was measured."""
+    samples: Samples[Array]
+    rows: Array
+    """Their places in that split."""
+    scores: Arrays
+    """By output, as metrics see them."""
+    metrics: dict[str, float]
+
+    def scope(self) -> str:
+        whole, taken = len(self.splits[self.name]), len(self.samples)
+        what = f"{'training' if self.name == 'train' else self.name} sample{'s' * (whole > 1)}"
+        all_of_them = f"{whole:,} {what}"
+        return all_of_them if taken == whole else f"{taken:,} of the {all_of_them}, drawn at random"
+
+
+def usual_split(splits: Splits) -> str:
+    """Validation comes first: a test split whose mistakes have been studied no longer tests."""
+    return next(name for name in ("validation", "test", "train") if name in splits)
+
+
+def measure(
+    pipeline: Pipeline, splits: Splits, name: str, evaluator: Callable[[Samples[Array]], Evaluator]
+) -> Findings:
+    """`evaluator` is given the split itself, unless that is too large."""
+    whole = splits[name]
+    rows = baseline.some_rows(len(whole), min(baseline.MOST_SAMPLES, baseline.most_on_host(pipeline)))
+    samples = whole if len(rows) == len(whole) else whole.take(rows)
+    scores = {x: np.empty((len(rows), *task.shape), np.float32) for x, task in pipeline.tasks.items()}
+
+    def keep(taken: Array, batch: Arrays) -> None:
+        for output, values in batch.items():
+            scores[output][taken] = values
+
+    return Findings(pipeline, splits, name, samples, rows, scores, evaluator(samples)(watch=keep))

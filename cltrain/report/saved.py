@@ -10,9 +10,8 @@ from cltrain.experiment.dataset import fit_augmentations
 from cltrain.inference.evaluation import choose_split, evaluator, load_splits, read_labelled
 from cltrain.inference.loading import LoadedModel, load_model
 from cltrain.report.comparison import comparison_page
-from cltrain.report.findings import measure, usual_split
 from cltrain.report.page import check_page_name, replaceable, write_page
-from cltrain.report.run import Run
+from cltrain.report.run import Run, measure, usual_split
 from cltrain.report.single import full_page, page_without_samples
 from cltrain.training.run_folder import REPORT
 

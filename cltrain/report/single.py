@@ -8,20 +8,29 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.data.augment import Augmentation
-from cltrain.engine.graph.dtypes import Array
+from cltrain.data.augment import Augmentation, apply_augmentations
+from cltrain.engine.graph.dtypes import Array, as_array
+from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.reference.interpreter import evaluate
 from cltrain.experiment.config import Experiment
-from cltrain.inference.baseline import score_baseline
-from cltrain.report.augmented import augmented
+from cltrain.inference.baseline import score_baseline, some_rows
 from cltrain.report.curves import curves
-from cltrain.report.findings import Findings
 from cltrain.report.page import macros, shortened
-from cltrain.report.render import render
-from cltrain.report.run import Run
-from cltrain.report.samples import LookUp, Samples
-from cltrain.tasks.sections import Cell, Examples, Part, Section, Table, is_picture
+from cltrain.report.render import LookUp, Samples, Thumbnail, render
+from cltrain.report.run import Findings, Run
+from cltrain.tasks.sections import (
+    Cell,
+    Example,
+    Examples,
+    Picture,
+    Section,
+    Table,
+    is_picture,
+    picture_scale,
+)
 
 _LAYERS_UNFOLDED, _MOST_LAYERS, _LONGEST_CONFIG, _MOST_VALUES = 40, 1000, 100_000, 8
+_SAMPLES, _DRAWS = 6, 3
 
 
 def full_page(
@@ -30,32 +39,24 @@ def full_page(
     seed = run.config.seed if isinstance(run.config, Experiment) else 0
     with np.errstate(all="ignore"):  # What is not finite is shown as such.
         sections = [section for output in found.scores for section in _output_sections(found, output)]
-        sections += [x for name, steps in augmentations.items() for x in augmented(found, name, steps, seed)]
+        sections += [x for name, steps in augmentations.items() for x in _augmented(found, name, steps, seed)]
         top = [notice and macros().notice(notice), *_scores(run, found)]
         return _page(run, top, sections, partial(_samples, found))
 
 
 def _output_sections(found: Findings, output: str) -> Iterator[Section]:
     """A task sees only the samples that have its target."""
-    rows, heading = (
-        np.arange(len(found.samples))[found.samples.labelled(output)],
-        f"{output}: " * (len(found.scores) > 1),
-    )
+    rows = np.arange(len(found.samples))[found.samples.labelled(output)]
+    heading = f"{output}: " * (len(found.scores) > 1)
 
-    def renumbered(part: Part) -> Part:
-        if not isinstance(part, Examples):
-            return part
-        return Examples(
-            [
-                replace(x, row=rows[x.row], neighbours={rows[k]: v for k, v in x.neighbours.items()})
-                for x in part.items
-            ]
-        )
+    def moved(x: Example) -> Example:
+        return replace(x, row=rows[x.row], neighbours={rows[k]: v for k, v in x.neighbours.items()})
 
     if len(rows):
         scores, targets = found.scores[output][rows], np.asarray(found.samples.targets[output][rows])
         for section in found.pipeline.tasks[output].report(scores, targets):
-            yield replace(section, title=heading + section.title, parts=[*map(renumbered, section.parts)])
+            parts = (Examples([*map(moved, x.items)]) if type(x) is Examples else x for x in section.parts)
+            yield replace(section, title=heading + section.title, parts=[*parts])
 
 
 def _samples(found: Findings, rows: Array) -> Samples:
@@ -64,18 +65,13 @@ def _samples(found: Findings, rows: Array) -> Samples:
     inputs = {name: np.asarray(each[rows]) for name, each in found.samples.inputs.items()}
     pictures = {name: each for name, each in inputs.items() if is_picture(each.shape[1:])}
     if schema.dialect and origins:
-        return Samples(
-            names, pictures, {name: origins.cells(name) for name in schema.features if name not in pictures}
-        )
-    cells = {
-        name: [
-            ", ".join(f"{x:.4g}" for x in row.flat[:_MOST_VALUES]) + ", …" * (row.size > _MOST_VALUES)
-            for row in each
-        ]
-        for name, each in inputs.items()
-        if name not in pictures
-    }
+        return Samples(names, pictures, {x: origins.cells(x) for x in schema.features if x not in pictures})
+    cells = {name: [*map(_first_values, each)] for name, each in inputs.items() if name not in pictures}
     return Samples(names, pictures, cells)
+
+
+def _first_values(row: Array) -> str:
+    return ", ".join(f"{x:.4g}" for x in row.flat[:_MOST_VALUES]) + ", …" * (row.size > _MOST_VALUES)
 
 
 def page_without_samples(run: Run, reason: str) -> str:
@@ -121,14 +117,12 @@ def _scores(run: Run, found: Findings) -> list[str]:
 def _layers(run: Run) -> Section:
     network, count = run.pipeline.network, len(run.pipeline.network.layers)
     rows: list[list[Cell]] = [[name, "", _sizes(each.shape), None] for name, each in network.inputs.items()]
-    rows += [
-        [x.name, x.type_name, _sizes(x.shape), x.parameters or None] for x in network.layers[:_MOST_LAYERS]
-    ]
+    listed = network.layers[:_MOST_LAYERS]
+    rows += [[x.name, x.type_name, _sizes(x.shape), x.parameters or None] for x in listed]
     if count > _MOST_LAYERS:
         rows.append([f"({count - _MOST_LAYERS:,} more)", "", "", None])
-    table = Table(
-        ["layer", "type", "output", "weights"], rows, f"{count:,} layers" * (count > _LAYERS_UNFOLDED)
-    )
+    folded = f"{count:,} layers" * (count > _LAYERS_UNFOLDED)
+    table = Table(["layer", "type", "output", "weights"], rows, folded)
     trainable = sum(each.size for each in network.weights.values() if each.trainable)
     note = f"The model has {run.weights:,} weights, of which {trainable:,} are trainable."
     return Section("Layers", [note, table], narrow=True)
@@ -136,3 +130,23 @@ def _layers(run: Run) -> Section:
 
 def _sizes(shape: Sequence[int]) -> str:
     return " \N{MULTIPLICATION SIGN} ".join(map(str, shape))
+
+
+def _augmented(found: Findings, name: str, augmentations: Sequence[Augmentation], seed: int) -> list[Section]:
+    """Training samples as the model met them. Runs on NumPy: so few samples are not worth compiling for."""
+    description = found.pipeline.schema.describe(name)
+    if not is_picture(description.input_shape):
+        return []
+    train = found.splits["train"]
+    rows = some_rows(len(train), _SAMPLES)
+    original, dtype = as_array(train.inputs[name][rows])
+    batch, panels = (placeholder("x", original.shape, dtype), None), {"original": original}
+    for draw in range(_DRAWS):
+        changed = apply_augmentations(augmentations, description, batch, [seed, draw]).inputs
+        panels[f"draw {draw + 1}"] = evaluate({"y": changed}, {"x": original})["y"]
+    scale = picture_scale(np.asarray(original))
+    strips = ([(Thumbnail(Picture(x[i], scale)), key) for key, x in panels.items()] for i in range(len(rows)))
+    applied = ", ".join(each.type_name for each in augmentations)
+    note = f"Training applies {applied}. If you cannot tell what a sample shows, the model cannot either."
+    title = f"{name}: " * (len(found.pipeline.schema.images) > 1) + "Augmented samples"
+    return [Section(title, [note, macros().cards([(x, {}, "") for x in strips])])]

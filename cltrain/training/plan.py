@@ -18,7 +18,7 @@ from cltrain.experiment.factory import build_pipeline, with_defaults_written_out
 from cltrain.experiment.pipeline import Pipeline
 from cltrain.experiment.train_section import Monitor
 from cltrain.interop.huggingface.backbone import read_weights
-from cltrain.nn.building.backbone import Backbone
+from cltrain.nn.blocks import Backbone
 from cltrain.nn.building.outline import Outline
 from cltrain.nn.building.tree import Assets
 from cltrain.spec.problems import Place

@@ -14,7 +14,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.dataset import measured_transforms
 from cltrain.interop.huggingface.backbone import as_published, is_local
-from cltrain.nn.building.backbone import Backbone
+from cltrain.nn.blocks import Backbone
 from cltrain.spec.problems import ConfigError
 
 _log = logging.getLogger(__name__)

@@ -13,7 +13,6 @@ from PIL import Image
 from cltrain.inference import baseline
 from cltrain.inference.evaluation import load_splits
 from cltrain.inference.loading import load_model
-from cltrain.report import findings
 from cltrain.report.page import number, percent
 from tests.report import kinds
 from tests.report.kinds import DENSE, MARKUP, PIXELWISE, Page, arrays
@@ -195,7 +194,7 @@ def test_a_thousand_classes_make_a_small_page():
     "limit", [("MOST_SAMPLES", 20), ("MOST_OUTPUT_VALUES", 60), ("MOST_INPUT_VALUES", 80)]
 )
 def test_a_large_split_is_sampled_and_says_so(limit, monkeypatch):
-    monkeypatch.setattr(findings if limit[0] == "MOST_SAMPLES" else baseline, *limit)
+    monkeypatch.setattr(baseline, *limit)
     run = arrays(DENSE, x=X, y=CLASSES)
     page, (_, y, _) = Page(run), validation(run)
     assert "20 of the 50 validation samples" in page.text

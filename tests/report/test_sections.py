@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from cltrain.report.page import write_page
-from cltrain.report.render import render
-from cltrain.report.samples import Samples
+from cltrain.report.render import Samples, render
 from cltrain.tasks import sections as s
 from tests.report.kinds import Page
 

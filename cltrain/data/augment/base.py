@@ -38,6 +38,9 @@ class WeightedTarget:
     target: Tensor
     weight: Tensor | None = None
 
+    def map(self, change: Callable[[Tensor], Tensor]) -> WeightedTarget:
+        return WeightedTarget(change(self.target), None if self.weight is None else change(self.weight))
+
 
 @dataclass(frozen=True)
 class Augmented:
@@ -75,9 +78,7 @@ class Draws:
         def draw(first: Key, count: int) -> Tensor:
             # Each sample gathers the keys and hashes them itself. Hashing them once would take a launch more.
             each = iota(count)
-            keys = [
-                gather(key[None], each) if isinstance(key, Tensor) else key for key in self._keys_of(name)
-            ]
+            keys = [gather(x[None], each) if isinstance(x, Tensor) else x for x in self._keys_of(name)]
             return uniform(each.shape, keys, first)
 
         return self._for_all(draw).reshape(-1, 1, 1)
@@ -154,15 +155,10 @@ def apply_augmentations(
     inputs, targets = batch
     samples = Augmented(inputs, () if targets is None else (WeightedTarget(targets),), description)
     for number, each in enumerate(augmentations):
-        samples = each.build(
-            samples, Draws(inputs.shape[0], [number, *keys], first_sample, each.p, partners, constant)
-        )
-    return _from_row(len(partners), samples) if partners else samples
-
-
-def _from_row(row: int, samples: Augmented) -> Augmented:
-    answers = (
-        WeightedTarget(each.target[row:], None if each.weight is None else each.weight[row:])
-        for each in samples.answers
-    )
-    return Augmented(samples.inputs[row:], tuple(answers), samples.description)
+        draws = Draws(inputs.shape[0], [number, *keys], first_sample, each.p, partners, constant)
+        samples = each.build(samples, draws)
+    if not partners:
+        return samples
+    own = slice(len(partners), None)
+    answers = tuple(each.map(lambda x: x[own]) for each in samples.answers)
+    return Augmented(samples.inputs[own], answers, description)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from cltrain.data.augment.base import Augmentation, Augmented, Draws, WeightedTarget, leading
-from cltrain.data.augment.sampling import box, pixel_weights
+from cltrain.data.augment.geometric import box, pixel_weights
 from cltrain.engine import Tensor, constant, gather, iota, sqrt, where
 from cltrain.engine.graph.dtypes import Array
 
@@ -47,20 +47,14 @@ def _mixed_answers(samples: Augmented, own: Tensor) -> tuple[WeightedTarget, ...
     """Numbers are blended. Classes count side by side, each by its share, which every loss can honour."""
     mixed: list[WeightedTarget] = []
     for answer in samples.answers:
-        target, weight = answer.target, answer.weight
+        weight, partner = answer.weight, answer.map(_partners)
         if samples.description.task == "regression":
-            # A blend is known only where both of its parts are.
-            mixed.append(
-                WeightedTarget(_blend(target, own), None if weight is None else weight * _partners(weight))
-            )
-        elif weight is None:
-            mixed += [WeightedTarget(target, own), WeightedTarget(_partners(target), 1 - own)]
-        else:
-            share = leading(own, weight)
-            mixed += [
-                WeightedTarget(target, weight * share),
-                WeightedTarget(_partners(target), _partners(weight) * (1 - share)),
-            ]
+            both = None if weight is None else weight * _partners(weight)  # A blend needs both parts.
+            mixed.append(WeightedTarget(_blend(answer.target, own), both))
+            continue
+        for each, share in ((answer, own), (partner, 1 - own)):
+            weight = share if each.weight is None else each.weight * leading(share, each.weight)
+            mixed.append(WeightedTarget(each.target, weight))
     return tuple(mixed)
 
 
@@ -100,13 +94,12 @@ class Cutmix(Mixing):
         def paste(values: Tensor) -> Tensor:
             return where(leading(pasted, values), _partners(values), values)
 
+        def paste_answer(each: WeightedTarget) -> WeightedTarget:
+            weight = None if each.weight is None else pixel_weights(each, images)
+            return WeightedTarget(each.target, weight).map(paste)
+
         if samples.description.positions:
-            answers = tuple(
-                WeightedTarget(
-                    paste(each.target), None if each.weight is None else paste(pixel_weights(each, images))
-                )
-                for each in samples.answers
-            )
+            answers = tuple(map(paste_answer, samples.answers))
         else:
             answers = _mixed_answers(samples, 1 - pasted.mean((1, 2)))
         return replace(samples, inputs=paste(images), answers=answers)

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from cltrain.data.augment.base import AreaRange, Augmentation, Augmented, Draws, Probability, Range
-from cltrain.data.augment.sampling import box
+from cltrain.data.augment.geometric import box
 from cltrain.data.description import DataDescription
 from cltrain.data.rows import value_range
 from cltrain.engine import Tensor, clip, equal, exp, floor, maximum, minimum, sqrt, where

@@ -13,7 +13,7 @@ from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.errors import InputError
 from cltrain.formats import reading
 from cltrain.interop.huggingface import hub
-from cltrain.nn.building.backbone import EXPECTED, Backbone
+from cltrain.nn.blocks import EXPECTED, Backbone
 from cltrain.spec.problems import ConfigError, listed
 
 

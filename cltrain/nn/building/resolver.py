@@ -7,7 +7,8 @@ one pass finds every mistake.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,24 +17,22 @@ from typing import Any, TypeVar
 from cltrain.engine import Tensor
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.errors import ShapeError
-from cltrain.nn.blocks import Block, Pretrained
-from cltrain.nn.building.backbone import Backbone, source_of
-from cltrain.nn.building.limits import DEEPEST, MOST_OPTION_VALUES, Budget, LimitReached
-from cltrain.nn.building.names import Names, Owner, Site, Value
+from cltrain.nn.blocks import Backbone, Block, Pretrained, source_of
+from cltrain.nn.building.site import Budget, LimitReached, Names, Owner, Site, Value, mistake
 from cltrain.nn.building.tracing import Trace, input_key
 from cltrain.nn.building.tree import COLUMNS, Branch, Input, Node
 from cltrain.nn.layer import Layer, Placement, show_shape
 from cltrain.nn.layers.embedding import CategoryEmbedding
 from cltrain.nn.stock import architectures, find_stock
-from cltrain.spec import reader
 from cltrain.spec.component import split_component
 from cltrain.spec.expressions import UNKNOWN, substitute
 from cltrain.spec.problems import MOST_SHOWN, ConfigError, Place, Problem, fold, suggest
 from cltrain.spec.validation import missing
-from cltrain.spec.values import Map, Text, as_map, extent, place_of
+from cltrain.spec.values import Map, Text, as_map, place_of
 
 Parsed = TypeVar("Parsed", bound=Placement)
-Found = TypeVar("Found")
+ApplyOne = Callable[[str, Owner, Value | None, Site], Value | None]
+_USUAL = Placement()
 _NAMING = ("input", "target", "with")
 
 
@@ -76,7 +75,6 @@ class Resolver:
         self._used: set[str] = set()
         self._budget, self._mistakes = Budget(), 0
         self._producers: dict[Tensor, Site] = {}
-        self._usual_placement = Placement()
 
     @property
     def _variables(self) -> Map:
@@ -104,7 +102,7 @@ class Resolver:
         self.trace.start(known, tensors)
         values = {name: Value(input_key(name), tensor) for name, tensor in tensors.items()}
         named = site.names.outputs
-        named |= {name: values.get(name) for name in inputs}
+        named.update({name: values.get(name) for name in inputs})
         if sizes := {name: each.categories for name, each in known.items() if each.categories}:
             ids = {name: named.pop(name) for name in sizes}
             owner = Owner("", "input.categories", 1)
@@ -136,12 +134,10 @@ class Resolver:
         for index, entry in enumerate(entries):
             here = site.but(path=f"{site.path}[{index}]", place=place_of(entries, index) or site.place)
             here = here.but(address=(*site.address, str(index)))
-            try:
-                at_top = here if site.depth else here.but(variables=self._variables).with_channels(x)
-                x = self._entry(entry, x, at_top)
-            except ConfigError as failure:
-                x = None
-                self._note(here, *failure.problems)
+            given, x = x, None
+            with self._noting(here):
+                at_top = here if site.depth else here.but(variables=self._variables).with_channels(given)
+                x = self._entry(entry, given, at_top)
         return x
 
     def _note(self, site: Site, *problems: Problem) -> None:
@@ -153,10 +149,16 @@ class Resolver:
         if len(self._problems) > MOST_SHOWN or self._mistakes > 10 * MOST_SHOWN:
             raise LimitReached
 
+    @contextmanager
+    def _noting(self, site: Site, path: str = "", place: Place | None = None) -> Iterator[None]:
+        """Notes the mistakes that are raised inside, and lets the walk go on."""
+        try:
+            yield
+        except ConfigError as failure:
+            self._note(site, *(problem.under(path, place) for problem in failure.problems))
+
     def _entry(self, entry: Any, x: Value | None, site: Site) -> Value | None:
-        self._budget.add_values(1, site)
-        if site.depth > DEEPEST:
-            raise ConfigError(Problem(f"layers are nested more than {DEEPEST} deep."))
+        self._budget.add_entry(site)
         if isinstance(entry, str) and entry.startswith("$"):
             entry, _ = substitute(entry, site.variables, site.place)
             if entry is UNKNOWN:
@@ -170,14 +172,12 @@ class Resolver:
             own = [name for name, _ in self._blocks.values() if "." not in name]
             raise ConfigError(Layer.unknown(name, dict.fromkeys([*own, *architectures()])))
         site = site.but(path=f"{site.path} {kind.type_name if kind else name}")
-        try:
+        with self._noting(site):
             if kind:
                 return self._use_layer(kind, argument, x, site)
             assert block
             return self._use_block(*block, argument, x, site)
-        except ConfigError as failure:
-            self._note(site, *failure.problems)
-            return None
+        return None
 
     def _find_block(self, name: str) -> tuple[str, Block | None] | None:
         if fold(name) not in self._blocks and (stock := find_stock(name)):
@@ -191,16 +191,11 @@ class Resolver:
             place = written.places[key] or site.place
             # Outside blocks, names may be those of columns, such as 'price ($)' or '2020-21'.
             keep = isinstance(value, list) if key in nested else key in _NAMING and not site.blocks
-            try:
+            options.put(key, UNKNOWN, place)
+            with self._noting(site, f".{key}", place):
                 options.put(key, *((value, place) if keep else substitute(value, site.variables, place)))
-            except ConfigError as failure:
-                self._note(site, *(problem.under(f".{key}", place) for problem in failure.problems))
-                options.put(key, UNKNOWN, place)
             if not keep:
-                size, height = extent(value if options[key] is UNKNOWN else options[key], MOST_OPTION_VALUES)
-                self._budget.add_values(size, site)
-                if height > reader.DEEPEST:
-                    raise LimitReached.at(site, f"values are nested more than {reader.DEEPEST} deep.")
+                self._budget.add_option(value if options[key] is UNKNOWN else options[key], site)
         return options
 
     def _parse(self, kind: type[Parsed], options: Map, site: Site) -> Parsed | None:
@@ -221,9 +216,7 @@ class Resolver:
             self._note_file(written, getattr(layer, kind.aliases.get(option, option), None))
 
         if kind.nested and "share_weights" in options:
-            message = (
-                f"a {kind.type_name} cannot share its layers' weights. Put it in a block, and share that."
-            )
+            message = "it cannot share the weights of its layers. Put it in a block, and share that."
             self._note(site, Problem(message, options.places["share_weights"], ".share_weights"))
 
         def once(name: str, owner: Owner, x: Value | None, site: Site) -> Value | None:
@@ -247,24 +240,17 @@ class Resolver:
         for option in layer.reads:
             names = getattr(layer, option) or []
             for name in [names] if isinstance(names, str) else names:
-                found[name] = self._look_up(partial(site.names.read, name), layer, option, site)
+                found[name] = None
+                with self._noting(site, f".{option}", layer.place_of(option)):
+                    found[name] = site.names.read(name)
         return found
-
-    def _look_up(
-        self, find: Callable[[], Found], options: Placement, option: str, site: Site
-    ) -> Found | None:
-        try:
-            return find()
-        except ConfigError as failure:
-            self._note(site, failure.problems[0].under(f".{option}", options.place_of(option)))
-            return None
 
     def _use_block(
         self, name: str, block: Block | None, argument: Any, x: Value | None, site: Site
     ) -> Value | None:
         self._used.add(name)
         if name in site.blocks:
-            raise ConfigError(Problem(f"a block cannot use itself: {' > '.join([*site.blocks, name])}."))
+            raise mistake(f"a block cannot use itself: {' > '.join([*site.blocks, name])}.")
         if block:
             argument = block.spell_out(argument, site.place)
         options = self._substitute(as_map(argument if isinstance(argument, dict) else {}), site)
@@ -286,17 +272,12 @@ class Resolver:
         self, name: str, pretrained: Pretrained, given: Map, instance: str, x: Value | None, site: Site
     ) -> None:
         place, prefix = given.places["weights"], f"{site.names.prefix}{instance}."
-        try:
+        with self._noting(site, "", place):
             source = source_of(given["weights"], name)
-        except ConfigError as failure:
-            return self._note(site, *(problem.under("", place) for problem in failure.problems))
-        self._note_file(given["weights"], source)
-        self.backbones.append(Backbone(name, prefix, source, pretrained, site.path, place))
+            self._note_file(given["weights"], source)
+            self.backbones.append(Backbone(name, prefix, source, pretrained, site.path, place))
         if x is not None and x.tensor.ndim == 4 and x.tensor.shape[3] != len(pretrained.mean):
-            message = (
-                f"its weights take 3 channels, found {x.tensor.shape[3]}.\n  {self._provenance(x.tensor)}"
-            )
-            self._note(site, Problem(message))
+            self._note_shape(site, f"its weights take 3 channels, found {x.tensor.shape[3]}", x.tensor)
 
     def _enter(
         self, name: str, block: Block, given: Map, instance: str, owner: Owner, x: Value | None, site: Site
@@ -305,24 +286,15 @@ class Resolver:
         inner = site.but(names=names, variables=self._variables, blocks=(*site.blocks, name))
         inner = inner.with_channels(x)
         for key, default in block.params.items():
-            if key not in given:
-                value = self._substitute(Map().put(key, default, place_of(block.params, key)), inner)
-            else:
-                value = given
+            usual = Map().put(key, default, place_of(block.params, key))
+            value = given if key in given else self._substitute(usual, inner)
             inner.variables.put(key, value[key], value.places[key])
         return self.run(block.layers, x, inner.inside("layers"))
 
-    def _place(
-        self,
-        kind: str,
-        options: Map,
-        once: Callable[[str, Owner, Value | None, Site], Value | None],
-        x: Value | None,
-        site: Site,
-    ) -> Value | None:
+    def _place(self, kind: str, options: Map, once: ApplyOne, x: Value | None, site: Site) -> Value | None:
         """Honours the options of every layer around `once`, which applies one copy."""
         common = options.without(*(key for key in options if key not in Placement.model_fields))
-        placement = self._parse(Placement, common, site) if common else self._usual_placement
+        placement = self._parse(Placement, common, site) if common else _USUAL
         if placement is None:
             placement, x = Placement(), None
             if isinstance(common.get("name"), str):
@@ -330,20 +302,21 @@ class Resolver:
         name, names, shared = placement.name, site.names, None
         starts, self._starts = self._starts, []
         if placement.input is not None:
-            x = self._look_up(partial(names.read, placement.input), placement, "input", site)
+            x = None
+            with self._noting(site, ".input", placement.place_of("input")):
+                x = names.read(placement.input)
         elif starts:
             self._note(site, Problem(f"the data has the inputs {', '.join(starts)}. Name one with 'input'."))
         if placement.share_weights is not None:
-            find = partial(names.owner, placement.share_weights, kind)
-            shared = self._look_up(find, placement, "share_weights", site)
+            with self._noting(site, ".share_weights", placement.place_of("share_weights")):
+                shared = names.owner(placement.share_weights, kind)
             x = x if shared else None
         if name in self._inputs and len(self._inputs) > 1 and not site.blocks:
             self._note(site, Problem(f"'{name}' is an input of the data. Choose another name.", path=".name"))
         if name and placement.repeat > 1:
             names.claim(name)
-        site = site.but(
-            from_epoch=shared.from_epoch if shared else max(site.from_epoch, placement.from_epoch)
-        )
+        from_epoch = shared.from_epoch if shared else max(site.from_epoch, placement.from_epoch)
+        site = site.but(from_epoch=from_epoch)
         for copy in range(1, placement.repeat + 1):
             self._budget.add_layer(placement.repeat - copy, site)
             own = names.claim(f"{name}_{copy}" if placement.repeat > 1 else name) if name else None
@@ -361,9 +334,7 @@ class Resolver:
 
     def _end_head(self, target: str, x: Value | None, site: Site, place: Place | None) -> None:
         if site.depth:
-            message = (
-                "a head ends in the model's own list, not inside a block or layer. Move the option there."
-            )
+            message = "a head ends in the model's own list, not inside a block or layer. Move it there."
         elif target in self.heads:
             message = f"an earlier head already predicts '{target}'. Keep one."
         else:
@@ -384,7 +355,7 @@ class Resolver:
         except _BranchFailed:
             return None
         except ShapeError as failure:
-            self._note(site, Problem(f"{str(failure).rstrip('.')}.\n  {self._provenance(x.tensor)}"))
+            self._note_shape(site, str(failure).rstrip("."), x.tensor)
             return None
         for row, output in trace.layers[rows:]:
             if row.path == site.path:  # Those of its branches are counted already.
@@ -406,9 +377,9 @@ class Resolver:
         node.branches[option] = Branch(start, inner, y.key)
         return y.tensor
 
-    def _provenance(self, x: Tensor) -> str:
-        producer = self._producers.get(x)
-        if producer is None:
-            return f"Its input, {show_shape(x.shape)}, comes straight from the data."
-        at = f" ({producer.place})" if producer.place else ""
-        return f"Its input, {show_shape(x.shape)}, comes from {producer.path}{at}. Check the order and sizes."
+    def _note_shape(self, site: Site, message: str, x: Tensor) -> None:
+        source = "straight from the data"
+        if producer := self._producers.get(x):
+            at = f" ({producer.place})" if producer.place else ""
+            source = f"from {producer.path}{at}. Check the order and sizes"
+        self._note(site, Problem(f"{message}.\n  Its input, {show_shape(x.shape)}, comes {source}."))

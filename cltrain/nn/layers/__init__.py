@@ -5,13 +5,10 @@ from cltrain.nn.layers import (  # noqa: F401
     attention,
     convolution,
     core,
-    dropout,
     embedding,
     joins,
     normalization,
     pooling,
     reductions,
-    residual,
     shapes,
-    upsampling,
 )

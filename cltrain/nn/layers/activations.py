@@ -1,6 +1,7 @@
 """Activations: layers of their own, and values of the `activation` option."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
@@ -21,6 +22,28 @@ class Activation(Layer, abstract=True):
     hints: ClassVar = {"inplace": "cltrain plans memory itself. Remove the key."}
 
 
+def _define(name: str, meaning: str, function: Callable[[Tensor], Tensor], *known_as: str) -> None:
+    """Registers an activation that has no options."""
+    body = {"__module__": __name__, "__doc__": meaning, "known_as": known_as}
+    type(name, (Activation,), body | {"build": lambda self, scope, x: function(x)})
+
+
+def _softplus(x: Tensor) -> Tensor:
+    return where(x > 0, x, 0) + engine.log1p(exp(where(x > 0, -x, x)))
+
+
+_FINAL = "After a final sigmoid, a loss that takes logits reads its input."
+_define("Abs", "The absolute value.", abs)
+_define("Relu6", "min(max(x, 0), 6).", lambda x: clip(x, 0, 6))
+_define("Sigmoid", f"1 / (1 + exp(-x)). {_FINAL}", engine.sigmoid)
+_define("Silu", "x * sigmoid(x).", lambda x: x * engine.sigmoid(x))
+_define("Swish", "Keras's other name for `silu`.", lambda x: x * engine.sigmoid(x))
+_define("Tanh", "The hyperbolic tangent.", engine.tanh)
+_define("Softplus", "log(1 + exp(x)).", _softplus)
+_define("HardSigmoid", "relu6(x + 3) / 6.", lambda x: clip(x + 3, 0, 6) * (1 / 6))
+_define("HardSwish", "x * hard_sigmoid(x).", lambda x: x * clip(x + 3, 0, 6) * (1 / 6), "hard_silu")
+
+
 class Relu(Activation):
     """max(x, 0)."""
 
@@ -36,13 +59,6 @@ class Relu(Activation):
             y = where(x <= self.threshold, (x - self.threshold) * self.negative_slope, x)
             return clip(y, -math.inf, self.max_value) if self.max_value else y
         return clip(x, 0, self.max_value) if self.max_value else engine.relu(x)
-
-
-class Relu6(Activation):
-    """min(max(x, 0), 6)."""
-
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return clip(x, 0, 6)
 
 
 class LeakyRelu(Activation):
@@ -94,54 +110,6 @@ class Gelu(Activation):
         return gelu(x)
 
 
-class Silu(Activation):
-    """x * sigmoid(x)."""
-
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return x * engine.sigmoid(x)
-
-
-class Swish(Silu):
-    """Keras's other name for `silu`."""
-
-
-class Sigmoid(Activation):
-    """1 / (1 + exp(-x)). After a final sigmoid, a loss that takes logits reads its input."""
-
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return engine.sigmoid(x)
-
-
-class Tanh(Activation):
-    """The hyperbolic tangent."""
-
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return engine.tanh(x)
-
-
-class Softplus(Activation):
-    """log(1 + exp(x))."""
-
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return where(x > 0, x, 0) + engine.log1p(exp(where(x > 0, -x, x)))
-
-
-class HardSigmoid(Activation):
-    """relu6(x + 3) / 6."""
-
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return clip(x + 3, 0, 6) * (1 / 6)
-
-
-class HardSwish(Activation):
-    """x * hard_sigmoid(x)."""
-
-    known_as = ("hard_silu",)
-
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return x * clip(x + 3, 0, 6) * (1 / 6)
-
-
 class HardTanh(Activation):
     """x, kept between two bounds."""
 
@@ -180,13 +148,6 @@ class Threshold(Activation):
         return where(x <= self.threshold, self.default_value, x if self.above is None else self.above)
 
 
-class Abs(Activation):
-    """The absolute value."""
-
-    def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return abs(x)
-
-
 class Softmax(Activation):
     """Probabilities along an axis. After a final softmax, a loss that takes logits reads its input."""
 
@@ -196,7 +157,7 @@ class Softmax(Activation):
     """The axis along which they add up to 1. Padding gets none of it."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        return engine.softmax(_without_padding(scope, x, self.axis), self.axis)
+        return engine.softmax(_filled(x, _mask_along(scope, x, self.axis), NO_SCORE), self.axis)
 
 
 class LogSoftmax(Activation):
@@ -208,20 +169,17 @@ class LogSoftmax(Activation):
     """The axis along which the probabilities add up to 1. Padding gets none of it, and holds 0."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        result = engine.log_softmax(_without_padding(scope, x, self.axis), self.axis)
-        mask = _padding_along(scope, x, self.axis)
+        mask = _mask_along(scope, x, self.axis)
         # NO_SCORE would overflow fp16 in the next layer.
-        return result if mask is None else where(mask, result, 0.0)
+        return _filled(engine.log_softmax(_filled(x, mask, NO_SCORE), self.axis), mask, 0.0)
 
 
-def _padding_along(scope: Scope, x: Tensor, axis: int) -> Tensor | None:
-    mask = scope.mask(x)
-    return None if sample_axis(x, axis) == x.ndim - 1 or mask is None else mask[..., None]
+def _mask_along(scope: Scope, x: Tensor, axis: int) -> Tensor | None:
+    return None if sample_axis(x, axis) == x.ndim - 1 else scope.mask(x)
 
 
-def _without_padding(scope: Scope, x: Tensor, axis: int) -> Tensor:
-    mask = _padding_along(scope, x, axis)
-    return x if mask is None else where(mask, x, NO_SCORE)
+def _filled(x: Tensor, mask: Tensor | None, padding: float) -> Tensor:
+    return x if mask is None else where(mask[..., None], x, padding)
 
 
 def _none_if_linear(value: Any) -> Any:

@@ -11,34 +11,31 @@ from cltrain.engine import Tensor, concat, full
 from cltrain.engine.graph.attention import attention
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.errors import ShapeError
-from cltrain.nn.initializers import glorot_uniform, zeros
+from cltrain.nn.initializers import Initializer, glorot_uniform, zeros
 from cltrain.nn.layer import Layer, Scope, expect_positions, show_shape
 from cltrain.nn.layers.activations import ActivationOption, Relu
 from cltrain.nn.layers.core import (
     INFERRED,
     KERNEL_HINTS,
-    BiasInitializer,
     Dense,
     KernelInitializer,
-    UseBias,
-    bias_initializer_of,
+    Rate,
+    WithBias,
+    drop,
+    drop_samples,
 )
-from cltrain.nn.layers.dropout import Rate, drop, drop_samples
 from cltrain.nn.layers.embedding import expect_sequence
 from cltrain.nn.layers.normalization import LayerNorm
 
 _HINTS = KERNEL_HINTS | {
-    "heads": "num_heads",
-    "nhead": "num_heads",
-    "embed_dim": INFERRED,
-    "d_model": INFERRED,
-    "is_causal": "use_causal_mask",
-    "causal": "use_causal_mask",
+    **dict.fromkeys(("heads", "nhead"), "num_heads"),
+    **dict.fromkeys(("embed_dim", "d_model"), INFERRED),
+    **dict.fromkeys(("is_causal", "causal"), "use_causal_mask"),
     "batch_first": "Axis 0 is always the batch: remove it.",
 }
 
 
-class MultiHeadAttention(Layer):
+class MultiHeadAttention(WithBias):
     """Each position attends to all others but padding. The output has the input's shape.
 
     The kernels of `query`, `key` and `value` are (channels, heads, width of a head), and that of
@@ -58,7 +55,6 @@ class MultiHeadAttention(Layer):
     """The width of a head's values. By default, key_dim."""
     dropout: Rate = 0.0
     """The share of the attention weights that training zeroes."""
-    use_bias: UseBias = True
     output_shape: PositiveInt | None = None
     """The channels of the output. By default, the input's."""
     use_causal_mask: bool = False
@@ -68,7 +64,6 @@ class MultiHeadAttention(Layer):
     key: str | None = None
     """The name of an earlier output to take the keys from. By default, they come from `value`."""
     kernel_initializer: KernelInitializer = glorot_uniform
-    bias_initializer: BiasInitializer = zeros
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_positions(x)
@@ -84,8 +79,13 @@ class MultiHeadAttention(Layer):
         sources = {"query": (x, key_dim), "key": (key, key_dim), "value": (value, value_dim)}
         queries, keys, values = self._heads(scope, sources)
         shape = (x.shape[0], self.num_heads, queries.shape[1], keys.shape[1])
-        seen, kept = self._seen(scope, shape, x, [key, value]), drop(scope, full(shape, 1), self.dropout)
-        joined = attention(queries, keys, values, seen, kept, self.use_causal_mask).reshape(*x.shape[:-1], -1)
+        mask, dropout = (
+            self._score_mask(scope, shape, x, [key, value]),
+            drop(scope, full(shape, 1), self.dropout),
+        )
+        joined = attention(queries, keys, values, mask, dropout, self.use_causal_mask).reshape(
+            *x.shape[:-1], -1
+        )
         width = self.output_shape or x.shape[-1]
         kernel, bias = self._weights(scope, "attention_output", (self.num_heads, value_dim), (width,))
         return joined @ kernel if bias is None else joined @ kernel + bias
@@ -118,11 +118,10 @@ class MultiHeadAttention(Layer):
             (*inputs, *outputs),
             lambda shape, generator: self.kernel_initializer(matrix, generator).reshape(shape),
         )
-        initializer = bias_initializer_of(self)
-        bias = scope.weight(f"{name}/bias", outputs, initializer).reshape(-1) if initializer else None
-        return kernel.reshape(*matrix), bias
+        bias = self.bias(scope, outputs, f"{name}/bias")
+        return kernel.reshape(*matrix), None if bias is None else bias.reshape(-1)
 
-    def _seen(self, scope: Scope, scores: Shape, query: Tensor, memory: list[Tensor]) -> Tensor | None:
+    def _score_mask(self, scope: Scope, scores: Shape, query: Tensor, memory: list[Tensor]) -> Tensor | None:
         """Which of the scores (batch, heads, queries, keys) are not of padding; None if all."""
         batch, _, queries, keys = scores
         masks = dict.fromkeys(scope.mask(x) for x in memory)
@@ -147,9 +146,7 @@ class TransformerEncoder(Layer):
     keeps_mask = True
     known_as = ("transformer", "transformer_encoder_layer", "transformer_block")
     hints: ClassVar = _HINTS | {
-        "dim_feedforward": "intermediate_dim",
-        "ff_dim": "intermediate_dim",
-        "mlp_dim": "intermediate_dim",
+        **dict.fromkeys(("dim_feedforward", "ff_dim", "mlp_dim"), "intermediate_dim"),
         "norm_first": "normalize_first",
         "layer_norm_eps": "layer_norm_epsilon",
         "num_layers": "repeat",
@@ -172,14 +169,13 @@ class TransformerEncoder(Layer):
     use_causal_mask: bool = False
     """Whether a position sees only itself and earlier ones."""
     kernel_initializer: KernelInitializer = glorot_uniform
-    bias_initializer: BiasInitializer = zeros
+    bias_initializer: Initializer = zeros
+    """How the biases start."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_sequence(x)
         channels = x.shape[2]
-        start: dict[str, Any] = {
-            name: getattr(self, name) for name in ("kernel_initializer", "bias_initializer")
-        }
+        start: dict[str, Any] = {name: value for name, value in self if name.endswith("_initializer")}
         attention = MultiHeadAttention(
             num_heads=self.num_heads,
             key_dim=_head_width(x, self.num_heads),

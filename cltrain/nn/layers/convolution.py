@@ -7,26 +7,11 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from cltrain.engine import Tensor, conv2d, conv2d_transpose
 from cltrain.engine.graph.spatial import Pair
 from cltrain.errors import ShapeError
-from cltrain.nn.initializers import glorot_uniform, zeros
-from cltrain.nn.layer import Layer, Scope, expect_axes
+from cltrain.nn.initializers import glorot_uniform
+from cltrain.nn.layer import Scope, expect_axes
 from cltrain.nn.layers.activations import ActivationOption, activate
-from cltrain.nn.layers.core import (
-    INFERRED,
-    KERNEL_HINTS,
-    BiasInitializer,
-    KernelInitializer,
-    UseBias,
-    add_bias,
-)
-from cltrain.nn.layers.windows import (
-    PaddingOption,
-    SequencePadding,
-    Size,
-    as_row,
-    mask_after_windows,
-    padding_for,
-    pair,
-)
+from cltrain.nn.layers.core import INFERRED, KERNEL_HINTS, KernelInitializer, WithBias
+from cltrain.nn.layers.windows import PaddingOption, SequencePadding, Size, mask_after_windows, pair, sides_of
 
 Filters = Annotated[PositiveInt, Field(description="The channels of the output.")]
 Groups = Annotated[
@@ -37,7 +22,7 @@ Strides = Annotated[Size, Field(description="The step between windows: one numbe
 Dilation = Annotated[Size, Field(description="The step within a window: one number, or [height, width].")]
 
 
-class Convolution(Layer, abstract=True):
+class Convolution(WithBias, abstract=True):
     hints: ClassVar = KERNEL_HINTS | {
         "out_channels": "filters",
         "kernel": "kernel_size",
@@ -46,6 +31,18 @@ class Convolution(Layer, abstract=True):
         "in_channels": INFERRED,
         "data_format": "Data is always channels-last: remove it.",
     }
+
+
+def _spans(layer: "Conv2d | DepthwiseConv2d | Conv2dTranspose") -> Pair:
+    (height, width), (down, across) = pair(layer.kernel_size), pair(layer.dilation_rate)
+    return (height - 1) * down + 1, (width - 1) * across + 1
+
+
+def _convolve(layer: "Conv2d | DepthwiseConv2d", scope: Scope, x: Tensor, kernel: Tensor) -> Tensor:
+    strides, groups = pair(layer.strides), x.shape[3] // kernel.shape[2]
+    padding = sides_of(layer.padding, x.shape[1:3], _spans(layer), strides)
+    y = conv2d(x, kernel, strides, padding, pair(layer.dilation_rate), groups)
+    return activate(layer.activation, scope, layer.add_bias(scope, y))
 
 
 def _check_groups(groups: int, channels: int, filters: int) -> None:
@@ -71,9 +68,7 @@ class Conv1d(Convolution):
     """The step within a window."""
     groups: Groups = 1
     activation: ActivationOption = None
-    use_bias: UseBias = True
     kernel_initializer: KernelInitializer = glorot_uniform
-    bias_initializer: BiasInitializer = zeros
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_axes(x, "steps", "channels")
@@ -81,10 +76,10 @@ class Conv1d(Convolution):
         shape = (self.kernel_size, x.shape[2] // self.groups, self.filters)
         kernel = scope.weight("kernel", shape, self.kernel_initializer)
         span = (self.kernel_size - 1) * self.dilation_rate + 1
-        row, strides, dilation = x[:, None], (1, self.strides), (1, self.dilation_rate)
-        sides = padding_for(as_row(self.padding, span), row.shape, (1, self.kernel_size), strides, dilation)
-        y = conv2d(row, kernel[None], strides, sides, dilation, self.groups)[:, 0]
-        y = mask_after_windows(scope, x, add_bias(self, scope, y), span, self.strides, self.padding)
+        [sides] = sides_of(self.padding, x.shape[1:2], (span,), (self.strides,))
+        strides, dilation = (1, self.strides), (1, self.dilation_rate)
+        y = conv2d(x[:, None], kernel[None], strides, ((0, 0), sides), dilation, self.groups)[:, 0]
+        y = mask_after_windows(scope, x, self.add_bias(scope, y), span, self.strides, self.padding)
         return activate(self.activation, scope, y)
 
 
@@ -103,19 +98,13 @@ class Conv2d(Convolution):
     dilation_rate: Dilation = 1
     groups: Groups = 1
     activation: ActivationOption = None
-    use_bias: UseBias = True
     kernel_initializer: KernelInitializer = glorot_uniform
-    bias_initializer: BiasInitializer = zeros
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_axes(x, "height", "width", "channels")
         _check_groups(self.groups, x.shape[3], self.filters)
-        size, strides, dilation = pair(self.kernel_size), pair(self.strides), pair(self.dilation_rate)
-        shape = (*size, x.shape[3] // self.groups, self.filters)
-        kernel = scope.weight("kernel", shape, self.kernel_initializer)
-        padding = padding_for(self.padding, x.shape, size, strides, dilation)
-        y = conv2d(x, kernel, strides, padding, dilation, self.groups)
-        return activate(self.activation, scope, add_bias(self, scope, y))
+        shape = (*pair(self.kernel_size), x.shape[3] // self.groups, self.filters)
+        return _convolve(self, scope, x, scope.weight("kernel", shape, self.kernel_initializer))
 
 
 class DepthwiseConv2d(Convolution, name="depthwise_conv2d"):
@@ -135,18 +124,13 @@ class DepthwiseConv2d(Convolution, name="depthwise_conv2d"):
     """The outputs for each channel."""
     dilation_rate: Dilation = 1
     activation: ActivationOption = None
-    use_bias: UseBias = True
     depthwise_initializer: KernelInitializer = glorot_uniform
-    bias_initializer: BiasInitializer = zeros
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_axes(x, "height", "width", "channels")
-        size, strides, dilation = pair(self.kernel_size), pair(self.strides), pair(self.dilation_rate)
-        channels = x.shape[3]
-        kernel = scope.weight("kernel", (*size, channels, self.depth_multiplier), self.depthwise_initializer)
-        padding = padding_for(self.padding, x.shape, size, strides, dilation)
-        y = conv2d(x, kernel.reshape(*size, 1, -1), strides, padding, dilation, channels)
-        return activate(self.activation, scope, add_bias(self, scope, y))
+        shape = (*pair(self.kernel_size), x.shape[3], self.depth_multiplier)
+        kernel = scope.weight("kernel", shape, self.depthwise_initializer)
+        return _convolve(self, scope, x, kernel.reshape(*shape[:2], 1, -1))
 
 
 class Conv2dTranspose(Convolution, name="conv2d_transpose"):
@@ -166,9 +150,7 @@ class Conv2dTranspose(Convolution, name="conv2d_transpose"):
     dilation_rate: Dilation = 1
     groups: Groups = 1
     activation: ActivationOption = None
-    use_bias: UseBias = True
     kernel_initializer: KernelInitializer = glorot_uniform
-    bias_initializer: BiasInitializer = zeros
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_axes(x, "height", "width", "channels")
@@ -180,16 +162,15 @@ class Conv2dTranspose(Convolution, name="conv2d_transpose"):
         padding = (top, max(bottom, 0)), (left, max(right, 0))
         extra = max(-bottom, 0), max(-right, 0)
         y = conv2d_transpose(x, kernel, strides, padding, dilation, self.groups, extra)
-        return activate(self.activation, scope, add_bias(self, scope, y))
+        return activate(self.activation, scope, self.add_bias(scope, y))
 
     def _crop(self, axis: int) -> Pair:
         """What is cut from both ends of all that the windows reach. A negative number adds instead."""
         stride, extra = pair(self.strides)[axis], pair(self.output_padding or 0)[axis]
-        span = (pair(self.kernel_size)[axis] - 1) * pair(self.dilation_rate)[axis] + 1
+        span = _spans(self)[axis]
         if extra >= stride:
-            raise self.error(
-                f"expected a number below the strides ({stride}), found {extra}.", "output_padding"
-            )
+            message = f"expected a number below the strides ({stride}), found {extra}."
+            raise self.error(message, "output_padding")
         if not isinstance(self.padding, str):
             before, after = pair(self.padding if isinstance(self.padding, int) else self.padding[axis])
             return before, after - extra

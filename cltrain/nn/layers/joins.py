@@ -1,15 +1,18 @@
-"""Layers that join the running value with named outputs."""
+"""Layers that join the running value with named outputs, and skip connections."""
 
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from cltrain.engine import Tensor, concat, full
 from cltrain.errors import ShapeError
-from cltrain.nn.layer import Layer, Scope, sample_axis, show_shape
+from cltrain.nn.layer import Layer, Layers, Scope, sample_axis, show_shape
+from cltrain.nn.layers.convolution import Conv2d
+from cltrain.nn.layers.core import Dense
+from cltrain.nn.layers.normalization import BatchNorm
 
 
 def joint_mask(scope: Scope, parts: Sequence[Tensor]) -> Tensor | None:
@@ -102,3 +105,50 @@ def join_positions(scope: Scope, parts: Sequence[Tensor], axis: int) -> Tensor:
     pairs = zip(parts, masks, strict=True)
     filled = [full(part.shape[:-1], True, "bool") if mask is None else mask for part, mask in pairs]
     return scope.with_mask(concat(parts, axis), concat(filled, axis))
+
+
+class Residual(Layer):
+    """layers(x) + shortcut(x)."""
+
+    nested = ("layers", "shortcut")
+
+    layers: Layers
+    """The layers of the main branch."""
+    shortcut: Literal["project", "if_same", "identity"] | Layers = "project"
+    """Where the shapes differ, `project` uses a 1x1 convolution and batch norm, `if_same` adds
+    nothing, and `identity` is an error. A list gives the shortcut's own layers."""
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        y = scope.run("layers", x)
+        if isinstance(self.shortcut, list):
+            x = scope.run("shortcut", x)
+        elif x.shape != y.shape and self.shortcut == "if_same":
+            return y
+        elif x.shape != y.shape and self.shortcut == "project":
+            x = scope.apply(BatchNorm(), scope.apply(_projection(x, y), x, "projection"), "batch_norm")
+        if x.shape != y.shape:
+            raise ShapeError(f"{_mismatch(x, y)}. Make them agree, or use 'shortcut: project'")
+        return scope.with_mask(y + x, joint_mask(scope, [y, x]))
+
+
+def _mismatch(x: Tensor, y: Tensor) -> str:
+    return f"its layers give {show_shape(y.shape)}, but its shortcut has {show_shape(x.shape)}"
+
+
+def _projection(x: Tensor, y: Tensor) -> Layer:
+    if x.ndim == y.ndim == 4:
+        rows, columns = _stride(x.shape[1], y.shape[1]), _stride(x.shape[2], y.shape[2])
+        if rows and columns:
+            return Conv2d(filters=y.shape[3], kernel_size=1, strides=(rows, columns), use_bias=False)
+    elif x.shape[:-1] == y.shape[:-1]:
+        return Dense(units=y.shape[-1], use_bias=False)
+    raise ShapeError(
+        f"{_mismatch(x, y)}, and no 1x1 convolution makes one from the other. "
+        "Give its layers 'padding: same', or list the layers of its 'shortcut'"
+    )
+
+
+def _stride(before: int, after: int) -> int | None:
+    """The smallest stride at which a 1x1 window gives that length."""
+    stride = -(-before // after)
+    return stride if -(-before // stride) == after else None

@@ -1,22 +1,24 @@
-"""Pooling over the windows of channels-last data."""
+"""Pooling and resizing of channels-last data."""
 
 import math
 from abc import abstractmethod
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from cltrain.engine import Tensor, avg_pool, max_pool, maximum, pad, where
-from cltrain.engine.graph.spatial import Padding, Pair, Window
-from cltrain.nn.layer import Layer, Scope, expect_axes
+from cltrain.engine import Tensor, avg_pool, max_pool, maximum, pad, resize, where
+from cltrain.engine.graph.resizing import Interpolation
+from cltrain.engine.graph.spatial import Padding, Window
+from cltrain.errors import ShapeError
+from cltrain.nn.layer import Layer, Scope, expect_axes, show_shape
 from cltrain.nn.layers.windows import (
     PaddingOption,
     SequencePadding,
     Size,
-    as_row,
+    lower,
     mask_after_windows,
-    padding_for,
     pair,
+    sides_of,
 )
 
 CeilMode = Annotated[bool, Field(description="Whether a last window that overhangs counts, as in PyTorch.")]
@@ -24,13 +26,17 @@ CountPadding = Annotated[bool, Field(description="Whether padding counts as zero
 _HINTS = {"kernel_size": "pool_size", "size": "pool_size", "pad": "padding"}
 
 
-def _window(layer: "Pool | Pool1d", x: Tensor, size: Pair, strides: Pair, padding: PaddingOption) -> Window:
-    if layer.ceil_mode and padding == "same":
+def _window(layer: "Pool | Pool1d", x: Tensor) -> Window:
+    """A sequence is pooled as an image of one row."""
+    if layer.ceil_mode and layer.padding == "same":
         raise layer.error("'padding: same' already covers all of the input. Remove one of them.", "ceil_mode")
-    sides = padding_for(padding, x.shape, size, strides, (1, 1))
-    if any(max(both) >= length for both, length in zip(sides, size, strict=True)):
+    size, strides = pair(layer.pool_size), pair(layer.strides or layer.pool_size)
+    sides = sides_of(layer.padding, x.shape[1:-1], size, strides)
+    if any(max(both) >= length for both, length in zip(sides, size, strict=False)):
         raise layer.error("it must be below the pool size, or a window would hold no pixel.", "padding")
-    return Window(size, strides, sides)
+    if x.ndim == 4:
+        return Window(size, strides, (sides[0], sides[1]))
+    return Window((1, size[1]), (1, strides[1]), ((0, 0), *sides))
 
 
 def _reach(x: Tensor, window: Window, ceil_mode: bool) -> Padding:
@@ -64,7 +70,7 @@ class Pool(Layer, abstract=True):
 
     def window(self, x: Tensor) -> Window:
         expect_axes(x, "height", "width", "channels")
-        return _window(self, x, pair(self.pool_size), pair(self.strides or self.pool_size), self.padding)
+        return _window(self, x)
 
 
 class MaxPool(Pool):
@@ -103,9 +109,8 @@ class Pool1d(Layer, abstract=True):
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_axes(x, "steps", "channels")
-        row, stride, mask = x[:, None], self.strides or self.pool_size, scope.optional_mask(x)
-        window = _window(self, row, (1, self.pool_size), (1, stride), as_row(self.padding, self.pool_size))
-        y = self.pool(row, None if mask is None else mask[:, None, :, None], window)[:, 0]
+        stride, mask = self.strides or self.pool_size, scope.optional_mask(x)
+        y = self.pool(x[:, None], None if mask is None else mask[:, None, :, None], _window(self, x))[:, 0]
         overhang = stride - 1 if self.ceil_mode else 0
         return mask_after_windows(scope, x, y, self.pool_size, stride, self.padding, overhang)
 
@@ -136,3 +141,48 @@ class AvgPool1d(Pool1d):
         if mask is None or self.count_include_pad:
             return mean(row)
         return mean(row) / maximum(mean(mask.astype("float32")), 1e-6)
+
+
+class Upsample(Layer):
+    """Resizes (batch, height, width, channels): by a factor, to a size, or to that of an earlier output."""
+
+    reads = ("like",)
+    known_as = ("up_sampling2d", "resize", "resizing", "interpolate", "interpolation")
+    hints: ClassVar = {"scale_factor": "size", "scale": "size", "mode": "interpolation"}
+
+    size: PositiveFloat | tuple[PositiveFloat, PositiveFloat] = 2
+    """The factor: one number, or [height, width]. The result is rounded down."""
+    interpolation: Annotated[Interpolation, BeforeValidator(lower)] = "nearest"
+    """`nearest_exact` and `bilinear` match the pixels' centres, and `nearest` their corners."""
+    align_corners: bool = False
+    """For `bilinear`: whether the corner pixels keep their values, as in PyTorch."""
+    to: Size | None = None
+    """Instead of a factor, the new size: one number, or [height, width]."""
+    like: str | None = None
+    """Instead of a factor, the name of an output whose height and width to take, such as a skip."""
+
+    @model_validator(mode="after")
+    def _check_choices(self) -> Self:
+        given = [name for name in ("size", "to", "like") if name in self.model_fields_set]
+        if len(given) > 1:
+            raise ValueError(f"'{given[0]}' and '{given[1]}' both set the new size. Keep one.")
+        if self.align_corners and self.interpolation != "bilinear":
+            raise ValueError("'align_corners' needs 'interpolation: bilinear'. Add that, or remove it.")
+        return self
+
+    def build(self, scope: Scope, x: Tensor) -> Tensor:
+        expect_axes(x, "height", "width", "channels")
+        scales = None
+        if self.like is not None:
+            other = scope.output(self.like)
+            if other.ndim != 4:
+                raise ShapeError(f"expected '{self.like}' to be an image, found {show_shape(other.shape)}")
+            size = other.shape[1], other.shape[2]
+        elif self.to:
+            size = pair(self.to)
+        else:
+            scales = self.size if isinstance(self.size, tuple) else (self.size, self.size)
+            size = int(x.shape[1] * scales[0]), int(x.shape[2] * scales[1])
+        if not min(size):
+            raise ShapeError(f"the factor {self.size} leaves no pixel")
+        return resize(x, size, self.interpolation, self.align_corners, scales)

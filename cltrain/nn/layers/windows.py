@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from cltrain.engine import Tensor, equal, gather, iota, maximum, minimum
 from cltrain.engine.graph.dtypes import Shape
-from cltrain.engine.graph.spatial import NO_PADDING, Padding, Pair
+from cltrain.engine.graph.spatial import Pair
 from cltrain.nn.layer import Scope
 from cltrain.spec.options import Also
 
@@ -38,24 +38,18 @@ def pair(size: int | Pair) -> Pair:
     return (size, size) if isinstance(size, int) else size
 
 
-def padding_for(padding: PaddingOption, shape: Shape, size: Pair, strides: Pair, dilation: Pair) -> Padding:
-    def same(axis: int) -> Pair:
-        # As Keras: ceil(length / stride) outputs, and an odd pixel goes after.
-        length, stride, span = shape[1 + axis], strides[axis], (size[axis] - 1) * dilation[axis] + 1
-        total = max((length - 1) // stride * stride + span - length, 0)
-        return total // 2, total - total // 2
+def sides_of(padding: PaddingOption | SequencePadding, lengths: Shape, spans: Shape, strides: Shape) -> Any:
+    """For each axis of positions, the padding before and after. A span is a window's size with its gaps."""
 
-    if isinstance(padding, str):
-        return (same(0), same(1)) if padding == "same" else NO_PADDING
-    rows, columns = (padding, padding) if isinstance(padding, int) else padding
-    return pair(rows), pair(columns)
+    def sides(given: Sides | str, length: int, span: int, stride: int) -> Pair:
+        if given == "same":
+            # As Keras: ceil(length / stride) outputs, and an odd pixel goes after.
+            total = max((length - 1) // stride * stride + span - length, 0)
+            return total // 2, total - total // 2
+        return (span - 1 if given == "causal" else 0, 0) if isinstance(given, str) else pair(given)
 
-
-def as_row(padding: SequencePadding, span: int) -> PaddingOption:
-    """A sequence's padding, for the image of one row that stands in for the sequence."""
-    if padding == "causal":
-        return 0, (span - 1, 0)
-    return padding if isinstance(padding, str) else (0, padding)
+    by_axis: Any = padding if isinstance(padding, tuple) and len(lengths) > 1 else [padding] * len(lengths)
+    return tuple(map(sides, by_axis, lengths, spans, strides))
 
 
 def mask_after_windows(

@@ -56,10 +56,8 @@ def class_scores(classes: Sequence[str], logits: Array, true: Array, multi_label
         parts += ["False positives lower the precision, and false negatives the recall."]
         parts += [s.Table(header, [*map(row, scores)])]
     else:
-        rows, present = (
-            [*map(row, weakest(scores, _MOST_FOLDED))],
-            sum(x["support"] > 0 for x in scores.values()),
-        )
+        rows = [*map(row, weakest(scores, _MOST_FOLDED))]
+        present = sum(x["support"] > 0 for x in scores.values())
         absent = f" Only {present:,} of the {len(scores):,} occur." * (present < len(scores))
         parts += ["The weakest are listed first." + absent, s.Table(header, rows[:_MOST_CONFUSED])]
         if rest := rows[_MOST_CONFUSED:]:

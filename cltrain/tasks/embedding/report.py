@@ -27,10 +27,7 @@ def report(classes: Sequence[str], embeddings: Array, true: Array) -> list[s.Sec
         return s.Example(row, {"class": s.Marked(classes[true[row]])}, neighbours=labels)
 
     drawn = s.Examples([*map(example, np.sort(epoch_order(len(true), 0, 0)[:_DRAWN]))])
-    parts: list[s.Part] = [
-        "These samples are drawn at random, and shown with their nearest neighbours:",
-        drawn,
-    ]
+    parts: list[s.Part] = ["These random samples are shown with their nearest neighbours:", drawn]
     if strays := [*map(example, s.worst_rows(to_own, has_peer & ~hit))]:
         parts += ["These are furthest from their own class:", s.Examples(strays)]
     sections = [s.Section("Neighbours", parts)]
@@ -58,12 +55,9 @@ def _by_class(classes: Sequence[str], labels: Array, hit: Array) -> s.Section:
     shares = np.bincount(places, hit) / counts
     weakest = np.argsort(shares, kind="stable")[:MOST_CLASSES]
     rows = [[classes[present[x]], s.Share(shares[x], bar=True), counts[x]] for x in weakest]
-    note = (
-        "Recall at 1 is the share of samples whose nearest neighbour has their class. The weakest come first."
-    )
-    return s.Section(
-        "Scores by class", [note, s.Table(["class", "recall at 1", "samples"], rows)], narrow=True
-    )
+    note = "Recall at 1 is the share of samples whose nearest neighbour has their class."
+    table = s.Table(["class", "recall at 1", "samples"], rows)
+    return s.Section("Scores by class", [f"{note} The weakest come first.", table], narrow=True)
 
 
 def _map(classes: Sequence[str], embeddings: Array, labels: Array) -> s.Section:

@@ -36,7 +36,7 @@ def _window(layer: "Pool | Pool1d", x: Tensor) -> Window:
         raise layer.error("it must be below the pool size, or a window would hold no pixel.", "padding")
     if x.ndim == 4:
         return Window(size, strides, (sides[0], sides[1]))
-    return Window((1, size[1]), (1, strides[1]), ((0, 0), *sides))
+    return Window((1, size[1]), (1, strides[1]), ((0, 0), sides[0]))
 
 
 def _reach(x: Tensor, window: Window, ceil_mode: bool) -> Padding:

@@ -255,7 +255,7 @@ def with_random_weights(model):
 @pytest.mark.parametrize("path", sorted(LIGHT.glob("*.onnx")), ids=lambda path: path.stem)
 @pytest.mark.slow
 def test_light_models_open(path):
-    assert load(path, device="numpy").pipeline.network.output_shape == (1000,)
+    assert load(path, device="numpy").loaded.pipeline.network.output_shapes == {"output": (1000,)}
 
 
 @pytest.mark.parametrize("name", ["squeezenet", "inception_v1", "shufflenet"])

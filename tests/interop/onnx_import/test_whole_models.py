@@ -20,6 +20,6 @@ FOLDER = os.environ.get("CLTRAIN_TEST_ONNX")
 @pytest.mark.parametrize("path", sorted(Path(FOLDER).glob("*.onnx")) if FOLDER else [None], ids=str)
 def test_matches_onnxruntime(path, device_choice):
     x = pictures(2, seed=1)
-    if load(path).checkpoint.description.input_shape[-1] == 3:
+    if load(path).loaded.schema.inputs["input"].shape[-1] == 3:
         x = x.transpose(0, 2, 3, 1)
     print(f"\n{path.stem} differs by {assert_matches(path, x, device_choice, 1e-3):.1e}")

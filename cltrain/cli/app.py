@@ -2,41 +2,29 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from cltrain import __version__
-from cltrain.cli.bench import bench
-from cltrain.cli.check import check
-from cltrain.cli.command import Command, Group
-from cltrain.cli.devices import devices
-from cltrain.cli.eval import eval
-from cltrain.cli.examples import examples
-from cltrain.cli.export import export
-from cltrain.cli.find_lr import find_lr
-from cltrain.cli.fit import fit
-from cltrain.cli.init import init
+from cltrain.cli.command import Command, Group, command_line
+from cltrain.cli.options import Debug
 from cltrain.cli.output import configure_encoding, console, explain, show_progress
-from cltrain.cli.predict import predict
-from cltrain.cli.ranks import command_line
-from cltrain.cli.report import report
-from cltrain.cli.schema import schema
-from cltrain.cli.sweep import sweep
-from cltrain.cli.tune import tune
 from cltrain.data.progress import display
 from cltrain.errors import InputError
 
-COMMANDS: tuple[Callable[..., None], ...] = (
-    *(init, examples, fit, eval, report, export, predict),
-    *(check, sweep, find_lr, bench, tune, devices, schema),
+COMMANDS = (
+    *("init", "examples", "fit", "eval", "report", "export", "predict"),
+    *("check", "sweep", "find_lr", "bench", "tune", "devices", "schema"),
 )
+"""In the order of the help. Each is a function in the module of its name."""
 
 app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _command in COMMANDS:
-    app.command(cls=Command)(_command)
+for _name in COMMANDS:
+    app.command(cls=Command)(getattr(import_module(f"cltrain.cli.{_name}"), _name))
 
 
 def _show_version(wanted: bool) -> None:
@@ -50,7 +38,7 @@ def _cltrain(
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
     ] = False,
-    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
+    debug: Debug = False,
 ) -> None:
     """Train neural networks from YAML on any GPU or CPU."""
 

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from contextlib import redirect_stdout
+from contextvars import ContextVar
 from typing import IO, Any, cast
 
 from typer.core import TyperCommand, TyperGroup
@@ -12,6 +13,8 @@ from cltrain.errors import InputError
 
 _COMMON_NAMES = {"data": "source", "dataset": "source", "epoch": "epochs", "num_epochs": "epochs"}
 _COMMON_NAMES |= {"batch": "batch_size", "bs": "batch_size", "wd": "weight_decay", "steps": "max_steps"}
+command_line: ContextVar[list[str]] = ContextVar("command_line")
+"""The arguments, which ranks are started with."""
 
 
 class _Help:

@@ -4,7 +4,6 @@ import platform
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from rich.table import Table
 from typer import Option
 
 from cltrain import __version__
@@ -39,14 +38,12 @@ def _list(json: bool) -> None:
     if json:
         print_json({"devices": [{key: getattr(each, key) for key in (*_FIELDS, "fault")} for each in found]})
     elif found:
-        table = Table(box=None, pad_edge=False)
-        for heading in ("index", "name", "kind", "driver", "memory", "status"):
-            table.add_column(heading, overflow="fold")
-        for device in found:
-            status = "fails" if device.fault else "default" if device is default else "works"
-            memory = f"{device.memory_bytes / 2**30:.1f} GiB"
-            table.add_row(str(device.index), device.name, device.kind, device.driver, memory, status)
-        out.print(table, soft_wrap=False)
+        rows = []
+        for each in found:
+            status = "fails" if each.fault else "default" if each is default else "works"
+            memory = f"{each.memory_bytes / 2**30:.1f} GiB"
+            rows.append([str(each.index), each.name, each.kind, each.driver, memory, status])
+        out.listing(rows, ["index", "name", "kind", "driver", "memory", "status"])
     for device in found:
         if device.fault:
             out.print(f"Device {device.index} cannot run kernels: {device.fault}")

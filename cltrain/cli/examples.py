@@ -4,21 +4,16 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from rich.table import Column, Table
-from typer import Argument, Option
+from typer import Argument
 
-from cltrain.cli.options import Debug, Json
+from cltrain.cli.options import Debug, Json, output_option
 from cltrain.cli.output import console, print_json
 from cltrain.errors import InputError
 
 
 def examples(
-    name: Annotated[
-        str | None, Argument(metavar="[NAME]", help="The example to copy, such as cnn.", show_default=False)
-    ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="Where to copy it; by default here.")
-    ] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="The example to copy, such as cnn.")] = None,
+    output: Annotated[Path | None, output_option("DIR", "Where to copy it; by default here.")] = None,
     json: Json = False,
     debug: Debug = False,
 ) -> None:
@@ -38,10 +33,7 @@ def examples(
     if output:
         raise InputError("-o needs the name of an example to copy. Give its name too.")
     summaries = {each: summary(each) for each in example_names()}
-    table = Table(Column(no_wrap=True), Column(overflow="fold"), box=None, pad_edge=False, show_header=False)
-    for row in summaries.items():
-        table.add_row(*row)
-    screen.print(table, soft_wrap=False)
+    screen.listing(summaries.items())
     screen.print("\nTo copy one: cltrain examples NAME")
     if json:
         print_json({"examples": summaries})

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from cltrain.cli.options import Debug, Json, OptionalModel
+from cltrain.cli.options import Debug, Json, OptionalModel, output_option
 from cltrain.cli.output import console, format_bytes, print_json
 
 
@@ -19,9 +19,7 @@ def export(
             help="onnx, h5, safetensors or npz. By default what the file's suffix says, else onnx.",
         ),
     ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="By default a file beside the checkpoint.")
-    ] = None,
+    output: Annotated[Path | None, output_option("FILE", "By default a file beside the checkpoint.")] = None,
     json: Json = False,
     debug: Debug = False,
 ) -> None:

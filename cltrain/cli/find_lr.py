@@ -1,14 +1,12 @@
 """`cltrain find-lr`"""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from cltrain.cli.options import Config, Debug, DeviceChoice, Json, Overrides
+from cltrain.cli.options import Config, Debug, DeviceChoice, Json, Overrides, output_option
 from cltrain.cli.output import console, print_json, show_progress
 from cltrain.errors import InputError
 
@@ -28,10 +26,7 @@ def find_lr(
     steps: Annotated[
         int, Option(min=10, max=100_000, metavar="N", help="The number of steps from --min to --max.")
     ] = 150,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="The plot; by default runs/<name>-lr.html."),
-    ] = None,
+    output: Annotated[Path | None, output_option("FILE", "The plot; by default runs/<name>-lr.html.")] = None,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
@@ -63,7 +58,7 @@ def find_lr(
         print_json({"lr": curve.suggestion, "plot": path, "device": curve.device, **figures})
 
 
-def _plot(curve: Curve, width: int) -> list[str]:
+def _plot(curve: "Curve", width: int) -> list[str]:
     """Draws the curve in ASCII, which every terminal and log can show."""
     import numpy as np
 

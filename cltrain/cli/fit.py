@@ -12,7 +12,6 @@ from typer import Exit, Option
 
 from cltrain.cli.options import Config, DeviceChoice, Devices, Json, Overrides
 from cltrain.cli.output import console, print_json
-from cltrain.cli.ranks import as_ranks, listed_devices
 
 
 def _resume_command(config: Path, run: Path, devices: str | None) -> str:
@@ -38,6 +37,8 @@ def fit(
     ] = False,
 ) -> None:
     """Train the model of a config, into a new run folder or one to resume."""
+    from cltrain.cli.ranks import as_ranks, listed_devices
+
     choices = listed_devices(devices, device)
     device = choices[0] if len(choices) == 1 else device
     # As an override, the device is one of the things that a resumed run remembers.

@@ -1,22 +1,18 @@
 """The arguments and flags that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from cltrain.errors import InputError
 
-Config = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config.", show_default=False)]
+Config = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config.")]
 Overrides = Annotated[
-    list[str] | None,
-    Argument(metavar="[KEY=VALUE]...", help="Config overrides, such as train.epochs=3.", show_default=False),
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Config overrides, such as train.epochs=3.")
 ]
 OptionalModel = Annotated[
-    Path | None,
-    Argument(
-        metavar="[MODEL]", help="A run folder or a model file; by default the newest run.", show_default=False
-    ),
+    Path | None, Argument(metavar="[MODEL]", help="A run folder or a model file; by default the newest run.")
 ]
 LabelledData = Annotated[
     Path | None, Option(metavar="PATH", help="New labelled data, laid out as the training data was.")
@@ -27,21 +23,21 @@ DeviceChoice = Annotated[
         "--device",
         metavar="DEVICE",
         help="auto, gpu, cpu, numpy, an index from `cltrain devices`, or part of a name.",
-        show_default=False,
     ),
 ]
 Devices = Annotated[
     str | None,
     Option(
-        "--devices",
-        metavar="DEVICE,...",
-        help="Share each batch among these devices, such as 0,1. Needs the `mpi` extra.",
-        show_default=False,
+        metavar="DEVICE,...", help="Share each batch among these devices, such as 0,1. Needs the `mpi` extra."
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and send the rest to standard error.")]
 # `main` acts on this flag, so that commands need only accept it.
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
+
+
+def output_option(metavar: str, help: str) -> Any:
+    return Option("--output", "-o", metavar=metavar, help=help)
 
 
 def refuse_split_with_data(split: str | None, data: Path | None) -> None:

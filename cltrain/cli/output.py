@@ -9,12 +9,13 @@ import re
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, Any, cast
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.table import Table
 
 from cltrain.errors import CltrainError
 
@@ -43,6 +44,7 @@ class Stream:
     """Standard output or error. Once its reader has left, as `head` does, what is written is dropped."""
 
     is_terminal: bool | None = None
+    """Overrides `isatty`, because behind an MPI launcher the streams are pipes wherever the text ends up."""
 
     def __init__(self, stream: IO[str] | None):
         self._stream = stream or io.StringIO()
@@ -70,11 +72,6 @@ class Stream:
         return stat.S_ISREG(os.fstat(self._stream.fileno()).st_mode)
 
 
-def treat_as_terminal(is_terminal: bool) -> None:
-    """Overrides `isatty`, because behind an MPI launcher the streams are pipes wherever the text ends up."""
-    Stream.is_terminal = is_terminal
-
-
 class Screen(Console):
     def fitted(self, text: str) -> str:
         """Pipes and files get whole lines, for programs to search."""
@@ -99,6 +96,18 @@ class Screen(Console):
             gaps = [" " * (width - cell_len(cell)) for width, cell in zip(widths, line, strict=True)]
             cells = [x + gaps[i] if i < text_columns else gaps[i] + x for i, x in enumerate(line)]
             self.print("  ".join(cells).rstrip(), style="bold" if line is lines[0] else None)
+
+    def listing(
+        self, rows: Iterable[Sequence[str]], header: Sequence[str] = (), numbers: Container[int] = ()
+    ) -> None:
+        """A table whose long texts wrap within their cells. The columns `numbers` are aligned right."""
+        table = Table(*header, box=None, pad_edge=False, show_header=bool(header))
+        for row in rows:
+            table.add_row(*map(printable, row))
+        for index, column in enumerate(table.columns):
+            column.overflow, column.no_wrap = "fold", index in numbers
+            column.justify = "right" if index in numbers else "left"
+        self.print(table, soft_wrap=False)
 
 
 def console(stderr: bool = False) -> Screen:

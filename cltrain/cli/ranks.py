@@ -1,7 +1,5 @@
 """Runs a command as several MPI ranks."""
 
-from __future__ import annotations
-
 import logging
 import os
 import shutil
@@ -11,24 +9,22 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, TextIO
 
 from typer import Exit
 
-from cltrain.cli.output import console, explain, treat_as_terminal
+from cltrain.cli.command import command_line
+from cltrain.cli.output import Stream, console, explain
+from cltrain.data.feeding.ranks import ALONE, Ranks
 from cltrain.data.progress import display
 from cltrain.errors import InputError
-
-if TYPE_CHECKING:
-    from cltrain.data.feeding.ranks import Ranks
-    from cltrain.training.ranks.mpi import MpiRanks
+from cltrain.training.interrupts import stop_signals
+from cltrain.training.ranks.environment import launched_count, launched_rank, load_mpi
+from cltrain.training.ranks.launcher import launch, listen_to_launcher
+from cltrain.training.ranks.mpi import MpiRanks
 
 PATIENCE_SECONDS = 15.0
 """How long the other ranks get to stop after a failure, before they are killed."""
 _ON_TERMINAL = "CLTRAIN_LAUNCHED_ON_TERMINAL"
-command_line: ContextVar[Sequence[str]] = ContextVar("command_line")
-"""The arguments, which the ranks are started with."""
 
 
 def listed_devices(devices: str | None, device: str | None) -> list[str]:
@@ -48,86 +44,54 @@ def as_ranks(choices: Sequence[str], debug: bool) -> Iterator[Ranks]:
 
     With several devices and no ranks yet, it launches them instead, and exits when they end.
     """
-    from cltrain.data.feeding.ranks import ALONE
-    from cltrain.training.ranks import environment
-
-    if environment.launched_count() == 1:
+    if launched_count() == 1:
         if len(choices) > 1:
-            raise Exit(_launch(choices))
+            raise Exit(_launch(len(choices)))
         yield ALONE
         return
-    from cltrain.training.ranks.mpi import MpiRanks
-
-    treat_as_terminal(_ON_TERMINAL in os.environ)
+    Stream.is_terminal = _ON_TERMINAL in os.environ
     try:
-        ranks = MpiRanks(environment.load_mpi(), choices)
+        ranks = MpiRanks(load_mpi(), choices)
     except InputError as error:
-        if environment.launched_rank() == 0:
+        if launched_rank() == 0:
             raise
         time.sleep(PATIENCE_SECONDS / 5)  # Rank 0 most likely says the same, and the launcher then ends us.
         raise Exit(2) from error
-    with _as_rank_zero() if ranks.leads else _as_other_rank(ranks), _failing_together(ranks, debug):
+    _take_role(ranks)
+    try:
         yield ranks
+        ranks.finish()
+    except Exception as error:
+        message = (traceback.format_exc() if debug and not ranks.leads else "") + explain(error)
+        if not ranks.fail(message, isinstance(error, InputError), PATIENCE_SECONDS):
+            console(stderr=True).print(f"{ranks.name}: {message}", style="red")
+            ranks.abort(2 if isinstance(error, InputError) else 1)
+        if ranks.leads:
+            raise
+        raise Exit from error  # With any status but 0, a launcher may kill rank 0 before it has reported.
+    except (KeyboardInterrupt, SystemExit) as end:  # Before training, so there is nothing to save.
+        ranks.abort(130 if isinstance(end, KeyboardInterrupt) else 143)
 
 
-def _launch(choices: Sequence[str]) -> int:
-    from cltrain.training.ranks.launcher import launch
-
+def _launch(count: int) -> int:
     terminal = {}
     if sys.stdout.isatty() and sys.stderr.isatty():
         terminal = {_ON_TERMINAL: "1", "COLUMNS": str(shutil.get_terminal_size().columns)}
-
-    def write(stream: TextIO, chunk: bytes) -> None:
-        stream.buffer.write(chunk)
-        stream.buffer.flush()
-
-    outputs = (lambda chunk: write(sys.stdout, chunk), lambda chunk: write(sys.stderr, chunk))
     try:
-        return launch(command_line.get(), len(choices), outputs, terminal)
+        return launch(command_line.get(), count, (sys.stdout.buffer, sys.stderr.buffer), terminal)
     finally:
         if terminal:
             console(stderr=True).show_cursor()  # A rank that was killed has left it hidden.
 
 
-@contextmanager
-def _as_rank_zero() -> Iterator[None]:
-    from cltrain.training.ranks.launcher import listen_to_launcher
-
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    listen_to_launcher()
-    yield
-
-
-@contextmanager
-def _as_other_rank(ranks: Ranks) -> Iterator[None]:
-    """Prints nothing and exits with 0, or else a launcher may kill rank 0 before it reports the error."""
-    from cltrain.training.interrupts import stop_signals
-
-    for number in stop_signals():
-        signal.signal(number, lambda number, _: ranks.ask_to_stop(number))
-    logging.disable(logging.WARNING)
-    display.set(lambda label: nullcontext(lambda done, total: None))
-    try:
-        yield
-    except Exception as error:
-        raise Exit from error
-
-
-@contextmanager
-def _failing_together(ranks: MpiRanks, debug: bool) -> Iterator[None]:
-    from cltrain.training.ranks.mpi import Failure
-
-    try:
-        yield
-        ranks.finish()
-    except Exception as error:
-        message = (traceback.format_exc() if debug and not ranks.leads else "") + explain(error)
-        failure = Failure(message, isinstance(error, InputError))
-        if not ranks.announce(failure, PATIENCE_SECONDS):
-            console(stderr=True).print(f"{ranks.name}: {message}", style="red")
-            ranks.abort(2 if failure.is_mistake else 1)
-        ranks.part()
-        raise
-    except (KeyboardInterrupt, SystemExit) as end:  # Before training, so there is nothing to save.
-        ranks.abort(130 if isinstance(end, KeyboardInterrupt) else 143)
+def _take_role(ranks: Ranks) -> None:
+    """Rank 0 hears the launcher and speaks for all. The others print nothing, and pass their signals on."""
+    if ranks.leads:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+        listen_to_launcher()
+    else:
+        for number in stop_signals():
+            signal.signal(number, lambda number, _: ranks.ask_to_stop(number))
+        logging.disable(logging.WARNING)
+        display.set(lambda label: nullcontext(lambda done, total: None))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cltrain.cli.options import Debug, DeviceChoice, Json, LabelledData, refuse_split_with_data
+from cltrain.cli.options import Debug, DeviceChoice, Json, LabelledData, output_option, refuse_split_with_data
 from cltrain.cli.output import console, print_json
 
 
@@ -15,14 +15,10 @@ def report(
         Argument(
             metavar="[RUN]...",
             help="Run folders or checkpoints; by default the newest run. Several are compared.",
-            show_default=False,
         ),
     ] = None,
     output: Annotated[
-        Path | None,
-        Option(
-            "--output", "-o", metavar="FILE", help="By default the run's report.html, or comparison.html."
-        ),
+        Path | None, output_option("FILE", "By default the run's report.html, or comparison.html.")
     ] = None,
     split: Annotated[
         str | None,

@@ -1,17 +1,12 @@
 """`cltrain tune`"""
 
-from __future__ import annotations
-
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from cltrain.cli.options import Config, Debug, DeviceChoice, Json, Overrides
 from cltrain.cli.output import console, print_json
-
-if TYPE_CHECKING:
-    from cltrain.engine.opencl.tuner import TuningResult
 
 
 def tune(
@@ -25,30 +20,27 @@ def tune(
 ) -> None:
     """Find this device's fastest kernels for a config, and save them for later runs."""
     from cltrain.engine import open_device
+    from cltrain.engine.opencl.tuner import TuningResult
     from cltrain.experiment.config import load_experiment
     from cltrain.training.tune import tune_experiment
 
+    def report(found: TuningResult) -> None:
+        default, best = (
+            f"{s * 1e3:.4f} ms" if s else "failed" for s in (found.default_seconds, found.seconds)
+        )
+        failures = f" ({found.failed} of {found.tried} failed)" if found.failed else ""
+        screen.print(
+            f"{found.problem.node.op} {found.problem.product}: default {default}, best {best}{failures}"
+        )
+
     experiment, screen = load_experiment(config, overrides or ()), console(json)
-    opened = open_device(experiment.device if device is None else device)
     result = tune_experiment(
-        experiment, opened, candidates, timeout, lambda found: screen.print(_line(found))
+        experiment, open_device(device or experiment.device), candidates, timeout, report
     )
+    outcome = ". The defaults are the fastest for the whole step."
     if result.changed:
         before = f", from {result.untuned_ms_per_step:.3f}" if result.untuned_ms_per_step else ""
-        screen.print(
-            f"{result.ms_per_step:.3f} ms per step{before}. Saved {result.changed} in {result.cache}"
-        )
-    else:
-        screen.print(
-            f"{result.ms_per_step:.3f} ms per step. The defaults are the fastest for the whole step."
-        )
+        outcome = f"{before}. Saved {result.changed} in {result.cache}"
+    screen.print(f"{result.ms_per_step:.3f} ms per step{outcome}")
     if json:
         print_json(asdict(result))
-
-
-def _line(finding: TuningResult) -> str:
-    default, best = (
-        f"{s * 1e3:.4f} ms" if s else "failed" for s in (finding.default_seconds, finding.seconds)
-    )
-    failures = f" ({finding.failed} of {finding.tried} failed)" if finding.failed else ""
-    return f"{finding.problem.node.op} {finding.problem.product}: default {default}, best {best}{failures}"

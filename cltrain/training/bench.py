@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -93,8 +94,21 @@ def result_of(workload: Workload, program: Program, compile_seconds: float, seco
     )
 
 
-def seconds_per_step(program: Program, state: State) -> float:
-    return median_seconds(program, state.wait, ROUND_SECONDS)
+def profile_rows(program: Program) -> list[dict[str, Any]]:
+    """In launch order. A rate is None where there is nothing to count, or the timer saw no time pass."""
+    kernels = program.profile()
+    total = sum(kernel.seconds for kernel in kernels) or 1
+    return [
+        {
+            "name": each.name,
+            "ms": each.seconds * 1e3,
+            "share": each.seconds / total,
+            "tflops": each.flops / 1e12 / each.seconds if each.flops and each.seconds else None,
+            "gb_per_s": each.bytes_moved / 1e9 / each.seconds if each.bytes_moved and each.seconds else None,
+            "origins": list(each.origins),
+        }
+        for each in kernels
+    ]
 
 
 def median_seconds(

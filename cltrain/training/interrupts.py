@@ -2,8 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from cltrain.data.feeding.ranks import ALONE, Ranks
@@ -18,6 +18,14 @@ def exit_status(number: int) -> int:
     return 130 if number == signal.SIGINT else 143
 
 
+@contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    with ExitStack() as previous:
+        for number in numbers:
+            previous.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+        yield
+
+
 def _hang_ups() -> list[int]:
     """None on Windows, nor under nohup."""
     number = getattr(signal, "SIGHUP", None)
@@ -28,14 +36,14 @@ class Stopped(Exception):
     """Leaves work that a resumed run does again."""
 
 
-class StopRequest:
+class StopRequest(ExitStack):
     """While entered, notes the first signal. A second one calls `insisted`, and if that returns, acts as it
     would have without us."""
 
     def __init__(self, insisted: Callable[[int], None] = lambda number: None, ranks: Ranks = ALONE) -> None:
+        super().__init__()
         self._heard: int | None = None
         self.insisted, self._ranks = insisted, ranks
-        self._previous: dict[int, Any] = {}
 
     @property
     def signal(self) -> int | None:
@@ -49,27 +57,18 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in stop_signals():
-                self._previous[number] = signal.signal(number, self._note)
-            for number in _hang_ups():  # The terminal sends one, and the shell another.
-                self._previous[number] = signal.signal(number, lambda number, _: self.ask(number))
+            self.enter_context(handling(stop_signals(), self._note))
+            # The terminal sends one hang-up, and the shell another.
+            self.enter_context(handling(_hang_ups(), lambda number, _: self.ask(number)))
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self._restore()
 
     def check(self) -> None:
         if self.signal:
             raise Stopped
 
-    def _note(self, number: int, _: FrameType | None) -> None:
+    def _note(self, number: int, _: object) -> None:
         if self._heard is None:
             return self.ask(number)
-        self._restore()
+        self.close()
         self.insisted(number)
         signal.raise_signal(number)
-
-    def _restore(self) -> None:
-        while self._previous:
-            number, handler = self._previous.popitem()
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)

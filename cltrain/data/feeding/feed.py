@@ -4,11 +4,10 @@ Both ways build the same graph, so they give the same bits.
 """
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain, count, islice, repeat
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -34,46 +33,30 @@ class Stream:
     def __init__(self, state: State, arrays: Mapping[str, Array], epochs: Epochs, window: int):
         self._arrays, self._epochs, self._window = arrays, epochs, window
         self._stagings = [state.staging(list(arrays)) for _ in range(_STAGINGS)]
-        self.staged_bytes = _STAGINGS * sum(state.tensors[name].nbytes for name in arrays)
         self._worker = ThreadPoolExecutor(1, "cltrain-stream")
-        self._coming: deque[Future[Staging]] = deque()
-        self._next_batch: int | None = None
-        self._in_window = False
+        self._order = lru_cache(1)(epochs.order)
+        self._windows_per_epoch = math.ceil(epochs.batches / window)
+        self._held: int | None = None  # The window in the state, counted over all epochs.
+        self._coming: dict[int, Future[Staging]] = {}
 
-    def seek(self, batch: int) -> None:
-        """Makes this batch, counted over all epochs, the next."""
-        if batch == self._next_batch:
+    def load(self, epoch: int, position: int) -> None:
+        """Has this batch in the state by the time that the next program runs."""
+        number = epoch * self._windows_per_epoch + position // self._window
+        if number == self._held:
             return
-        self._next_batch, self._in_window = batch, False
-        self._rows = self._windows_from(batch)
-        self._coming = deque(self._worker.submit(self._load, each, self._rows) for each in self._stagings)
+        if number - 1 != self._held:
+            stagings = enumerate(self._stagings, number)
+            self._coming = {n: self._worker.submit(self._upload, each, n) for n, each in stagings}
+        staging = self._coming[number].result()
+        staging.commit()
+        del self._coming[number]
+        self._coming[number + _STAGINGS] = self._worker.submit(self._upload, staging, number + _STAGINGS)
+        self._held = number
 
-    def finish_epoch(self) -> None:
-        batch = self._next_batch or 0
-        self.seek(batch + -batch % self._epochs.batches)
-
-    def advance(self) -> None:
-        """Has the next batch in the state by the time that the next program runs."""
-        assert self._next_batch is not None
-        if not self._in_window or self._next_batch % self._epochs.batches % self._window == 0:
-            staging = self._coming[0].result()
-            staging.commit()
-            self._coming.popleft()
-            self._coming.append(self._worker.submit(self._load, staging, self._rows))
-        self._next_batch, self._in_window = self._next_batch + 1, True
-
-    def _windows_from(self, batch: int) -> Iterator[Array]:
-        epochs, size = self._epochs, self._window * self._epochs.batch_size
-        first_epoch, place = divmod(batch, epochs.batches)
-        first_row = place // self._window * size
-        for epoch in count(first_epoch):
-            order = epochs.order(epoch)[: epochs.batches * epochs.batch_size]
-            yield from (order[start : start + size] for start in range(first_row, len(order), size))
-            first_row = 0
-
-    def _load(self, staging: Staging, windows: Iterator[Array]) -> Staging:
-        rows = next(windows)
-        staging.upload({name: array[rows] for name, array in self._arrays.items()})
+    def _upload(self, staging: Staging, number: int) -> Staging:
+        (epoch, place), size = divmod(number, self._windows_per_epoch), self._epochs.batch_size
+        rows = self._order(epoch)[: self._epochs.batches * size][place * self._window * size :]
+        staging.upload({name: array[rows[: self._window * size]] for name, array in self._arrays.items()})
         return staging
 
 
@@ -93,7 +76,8 @@ class Feed:
         self, state: State, name: str, split: Samples[Array], epochs: Epochs, stream: Streaming = "auto"
     ):
         self.batch_size, self.steps_per_epoch = epochs.batch_size, epochs.batches
-        self._state, self._epochs = state, epochs
+        self._state, self._epochs, self.next_batch = state, epochs, 0
+        self._bucket_order = epochs.bucket_order and lru_cache(1)(epochs.bucket_order)
         self._order = f"{_PREFIX}{name}/order"
         arrays = {f"{_PREFIX}{name}/{number}": each for number, each in enumerate(split.arrays())}
         keys = {id(each): key for key, each in arrays.items()}
@@ -113,6 +97,7 @@ class Feed:
                 key, (window * self.batch_size if self.streams else len(split), *row.shape), row.dtype
             )
         self._stream = Stream(state, arrays, epochs, window) if self.streams else None
+        self.staged_bytes = _STAGINGS * window * self.batch_size * row_bytes if self.streams else 0
         if self.streams:
             state[self._order] = np.arange(epochs.batches * self.batch_size) % (window * self.batch_size)
         else:
@@ -138,14 +123,19 @@ class Feed:
     def feeding(self, compile: Callable[[Lengths], Program], first_batch: Callable[[], int]) -> Program:
         """A program that takes the next batch at each call. `first_batch` is asked at the first."""
         programs = [compile(lengths) for lengths in self._epochs.buckets]
-        if self._stream or len(programs) > 1:
-            return _Fed(programs, self._epochs, self._stream, first_batch)
-        return programs[0]
+        return _Fed(self, programs, first_batch) if self.streams or programs[1:] else programs[0]
+
+    def advance(self) -> int:
+        """Makes the next batch ready, and gives its place among the buckets."""
+        epoch, position = divmod(self.next_batch, self._epochs.batches)
+        if self._stream:
+            self._stream.load(epoch, position)
+        self.next_batch += 1
+        return self._bucket_order(epoch)[position] if self._bucket_order else 0
 
     def rewind(self) -> None:
         """Leaves an unfinished pass behind."""
-        if self._stream:
-            self._stream.finish_epoch()
+        self.next_batch += -self.next_batch % self._epochs.batches
 
     def _room(self) -> int:
         memory, tensors = self._state.device.memory_bytes, self._state.tensors
@@ -162,38 +152,18 @@ class Feed:
 class _Fed(Program):
     """Follows the batches on the host. Its figures and sources are those of the longest bucket."""
 
-    def __init__(
-        self,
-        programs: Sequence[Program],
-        epochs: Epochs,
-        stream: Stream | None,
-        first_batch: Callable[[], int],
-    ):
-        self._programs, self._epochs, self._stream, self._first_batch = programs, epochs, stream, first_batch
-        self._coming: Iterator[Program] | None = None
+    def __init__(self, feed: Feed, programs: Sequence[Program], first_batch: Callable[[], int]):
+        self._feed, self._programs, self._first_batch, self._begun = feed, programs, first_batch, False
         self.launches = programs[-1].launches
-        self.scratch_bytes = sum(each.scratch_bytes for each in programs) + (
-            stream.staged_bytes if stream else 0
-        )
+        self.scratch_bytes = sum(each.scratch_bytes for each in programs) + feed.staged_bytes
 
     def __call__(self) -> None:
-        self._coming = self._coming or self._programs_from(self._first_batch())
-        program = next(self._coming)
-        if self._stream:
-            self._stream.advance()
-        program()
-
-    def _programs_from(self, batch: int) -> Iterator[Program]:
-        if self._stream:
-            self._stream.seek(batch)
-        if (order := self._epochs.bucket_order) is None:
-            return repeat(self._programs[0])
-        first_epoch, done = divmod(batch, self._epochs.batches)
-        places = chain.from_iterable(order(epoch).tolist() for epoch in count(first_epoch))
-        return (self._programs[place] for place in islice(places, done, None))
+        if not self._begun:
+            self._feed.next_batch, self._begun = self._first_batch(), True
+        self._programs[self._feed.advance()]()
 
     def profile(self, runs: int = 10) -> list[KernelTime]:
-        self._coming = None
+        self._begun = False
         return self._programs[-1].profile(runs)
 
     def sources(self) -> dict[str, str]:

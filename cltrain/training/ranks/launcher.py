@@ -12,13 +12,14 @@ import sys
 import sysconfig
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
 from cltrain.errors import InputError, RunError
-from cltrain.training.interrupts import exit_status, stop_signals
+from cltrain.training.interrupts import exit_status, handling, stop_signals
 from cltrain.training.ranks.environment import check_installed, install_advice, launched_rank, own_cores
 
 _STATUS_FILE = "CLTRAIN_LAUNCHED_STATUS"
@@ -26,12 +27,9 @@ _ABORTED = (1, 2, 130, 143)
 """The statuses with which a rank ends all others, once it has said why."""
 _SIGNALS_TO_KILL = 3
 """The first saves the run, and the second leaves at once, if rank 0 can still hear it."""
-Output = Callable[[bytes], None]
 
 
-def launch(
-    arguments: Sequence[str], count: int, outputs: tuple[Output, Output], environment: Mapping[str, str]
-) -> int:
+def launch(arguments: Sequence[str], count: int, outputs: Sequence[IO[bytes]], env: Mapping[str, str]) -> int:
     """Runs `cltrain ARGUMENTS` as `count` ranks, forwards what they print, and returns their exit status."""
     check_installed()
     # The ranks must find this very package, however it came to be on the path.
@@ -45,7 +43,7 @@ def launch(
         reported = Path(folder) / "status"
         with subprocess.Popen(
             [*launcher_command(count), sys.executable, "-c", start, *arguments],
-            env={**threads, **environment, **os.environ, _STATUS_FILE: str(reported)},
+            env={**threads, **env, **os.environ, _STATUS_FILE: str(reported)},
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=writers[0],
@@ -57,7 +55,7 @@ def launch(
         ) as process:
             for writer in writers:
                 writer.close()
-            status, signals = _supervise(process, list(zip(readers, outputs, strict=True)))
+            status, signals = _supervise(process, readers, outputs)
         if reported.exists():
             return int(reported.read_text())
     if signals:
@@ -92,7 +90,7 @@ def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
 
 
 def _supervise(
-    process: subprocess.Popen[bytes], pairs: list[tuple[IO[bytes], Output]]
+    process: subprocess.Popen[bytes], readers: Sequence[IO[bytes]], outputs: Sequence[IO[bytes]]
 ) -> tuple[int, list[int]]:
     signals: list[int] = []
 
@@ -104,23 +102,16 @@ def _supervise(
             assert process.stdin
             process.stdin.write(b"%d\n" % number)
 
-    copiers = [threading.Thread(target=_copy, args=pair) for pair in pairs]
-    previous = {number: signal.signal(number, pass_on) for number in stop_signals()}
-    try:
-        for copier in copiers:
-            copier.start()
-        for copier in copiers:
-            copier.join()
+    with handling(stop_signals(), pass_on), ThreadPoolExecutor(len(readers)) as copiers:
+        list(copiers.map(_copy, readers, outputs))
         return process.wait(), signals
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
-def _copy(source: IO[bytes], output: Output) -> None:
+def _copy(source: IO[bytes], output: IO[bytes]) -> None:
     while chunk := source.read(2**16):
         with suppress(OSError):  # A closed pipe or terminal must not cost the run.
-            output(chunk)
+            output.write(chunk)
+            output.flush()
 
 
 def end_rank(status: int) -> None:

@@ -9,10 +9,9 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,31 +27,19 @@ _SLEEP_FRACTION = 0.02
 _yield_cpu = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
-class _Collective(IntEnum):
-    NOTHING, SUM, COPY, FROM_LEAD, FROM_ALL, TO_LEAD, END = range(7)
-
-
-@dataclass(frozen=True)
-class Failure:
-    message: str
-    is_mistake: bool
-    """Whether the user's input was at fault."""
-
-
 class MpiRanks(Ranks):
     def __init__(self, mpi: Any, devices: Sequence[str] = ()):
         """`mpi` is mpi4py's module. `devices` are those of each machine's ranks, in order."""
         self._mpi, self._world, self._devices = mpi, mpi.COMM_WORLD, devices
         super().__init__(self._world.rank, self._world.size)
-        self._machine = self._world.Split_type(mpi.COMM_TYPE_SHARED, key=self.rank)
-        self._local_rank = self._machine.rank
+        machine = self._world.Split_type(mpi.COMM_TYPE_SHARED, key=self.rank)
+        self._local_rank = machine.rank
         self.name = f"rank {self.rank} on {mpi.Get_processor_name()}"
-        self.has_failed = False
-        """Whether all ranks know of a failure."""
+        self._has_failed = False  # And all ranks know of it.
         self._stop_signal = 0
         self._lock = threading.Lock()  # A step that fails may leave a bucket on its way.
         self._sent, self._received = np.zeros(4, np.int64), np.zeros(4, np.int64)
-        environment.share_cores(self._machine.allgather(environment.own_cores()), self._local_rank)
+        environment.share_cores(machine.allgather(environment.own_cores()), self._local_rank)
 
     def choose_device(self, choice: str | int) -> str | int:
         if self._devices:
@@ -63,29 +50,23 @@ class MpiRanks(Ranks):
         self._stop_signal = self._stop_signal or int(signal)
 
     def meet(self) -> None:
-        with self._handshake(_Collective.NOTHING):
-            pass
+        self._exchange("meet")
 
     def add_up(self, array: Array) -> None:
-        with self._handshake(_Collective.SUM, array.nbytes):
-            self._world.Allreduce(self._mpi.IN_PLACE, array)
+        self._exchange(f"sum {array.nbytes}", lambda: self._world.Allreduce(self._mpi.IN_PLACE, array))
 
     def copy_from_lead(self, array: Array) -> None:
-        with self._handshake(_Collective.COPY, array.nbytes):
-            self._world.Bcast(array)
+        self._exchange(f"copy {array.nbytes}", lambda: self._world.Bcast(array))
 
     def from_lead(self, value: Value) -> Value:
-        with self._handshake(_Collective.FROM_LEAD):
-            sent = self._world.bcast(value)
+        sent = self._exchange("from lead", lambda: self._world.bcast(value))
         return value if self.leads else sent
 
     def from_all(self, value: Value) -> list[Value]:
-        with self._handshake(_Collective.FROM_ALL):
-            return self._world.allgather(value)
+        return self._exchange("from all", lambda: self._world.allgather(value))
 
     def to_lead(self, value: Value) -> list[Value]:
-        with self._handshake(_Collective.TO_LEAD):
-            return self._world.gather(value) or []
+        return self._exchange("to lead", lambda: self._world.gather(value)) or []
 
     @contextmanager
     def in_turn(self) -> Iterator[None]:
@@ -97,25 +78,18 @@ class MpiRanks(Ranks):
 
     def finish(self) -> None:
         """Raises if another rank fails before it has finished too."""
-        with self._handshake(_Collective.END):
-            pass
+        self._exchange("finish")
 
-    def announce(self, failure: Failure, patience: float) -> bool:
+    def fail(self, message: str, is_mistake: bool, patience: float) -> bool:
         """Makes the other ranks' next call raise. False if they have not all come within `patience`."""
         with self._lock:
-            if not self.has_failed:
-                self._sent[:] = 1, 0, 0, 0
-                if not self._wait(
-                    self._world.Iallreduce(self._sent, self._received, self._mpi.MAX), patience
-                ):
+            if not self._has_failed:
+                if not self._handshake((1, 0, 0, 0), patience):
                     return False
-                self.has_failed = True
-                self._world.allgather(Failure(f"{self.name}: {failure.message}", failure.is_mistake))
-        return True
-
-    def part(self) -> None:
-        """After a failure. A launcher may kill all ranks when one ends, and the lead may be saving still."""
-        self._wait(self._world.Ibarrier())
+                self._has_failed = True
+                self._world.allgather((InputError if is_mistake else RunError)(f"{self.name}: {message}"))
+        # A launcher may kill all ranks when one ends, and the lead may be saving still.
+        return _wait(self._world.Ibarrier())
 
     def abort(self, status: int) -> NoReturn:
         """Kills all ranks. We have said why, so the library need not."""
@@ -123,34 +97,34 @@ class MpiRanks(Ranks):
         self._world.Abort(status)
         os._exit(status)
 
-    @contextmanager
-    def _handshake(self, purpose: _Collective, size: int = 0) -> Iterator[None]:
+    def _exchange(self, purpose: str, collective: Callable[[], Any] = lambda: None) -> Any:
         with self._lock:
-            if self.has_failed:
+            if self._has_failed:
                 raise RunError("a rank has failed.")
-            topic = size * len(_Collective) + purpose
-            self._sent[:] = 0, self._stop_signal, topic, -topic
-            self._wait(self._world.Iallreduce(self._sent, self._received, self._mpi.MAX))
+            topic = zlib.crc32(purpose.encode())
+            self._handshake((0, self._stop_signal, topic, -topic))
             failed, signal, highest, lowest = self._received.tolist()
             self.signal = self.signal or signal or None
+            self._has_failed = failed or highest != -lowest
             if failed:
-                self.has_failed = True
-                first = next(filter(None, self._world.allgather(None)))
-                raise (InputError if first.is_mistake else RunError)(first.message)
-            if highest != -lowest:
-                self.has_failed = True
+                raise next(filter(None, self._world.allgather(None)))
+            if self._has_failed:
                 raise RunError("the ranks are out of step. Give all the same command, cltrain and plug-ins.")
-            yield
+            return collective()
 
-    @staticmethod
-    def _wait(request: Any, patience: float = math.inf) -> bool:
-        began = time.perf_counter()
-        while not request.Test():
-            waited = time.perf_counter() - began
-            if waited > patience:
-                return False
-            if waited < _SPIN_SECONDS:
-                _yield_cpu()
-            else:
-                time.sleep(min(waited * _SLEEP_FRACTION, _MAX_SLEEP))
-        return True
+    def _handshake(self, header: tuple[int, int, int, int], patience: float = math.inf) -> bool:
+        self._sent[:] = header
+        return _wait(self._world.Iallreduce(self._sent, self._received, self._mpi.MAX), patience)
+
+
+def _wait(request: Any, patience: float = math.inf) -> bool:
+    began = time.perf_counter()
+    while not request.Test():
+        waited = time.perf_counter() - began
+        if waited > patience:
+            return False
+        if waited < _SPIN_SECONDS:
+            _yield_cpu()
+        else:
+            time.sleep(min(waited * _SLEEP_FRACTION, _MAX_SLEEP))
+    return True

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC
 from importlib.util import find_spec
 from pathlib import Path
@@ -49,7 +49,7 @@ def file_url(path: Path) -> sql.URL:
     return sql.URL.create("sqlite", database=str(path.absolute()))
 
 
-def display_url(url: sql.URL) -> str:
+def _without_secrets(url: sql.URL) -> str:
     """Without the query, which may hold a password too."""
     parts = url.username, None, url.host, url.port, url.database
     return sql.URL.create(url.get_backend_name(), *parts).render_as_string()
@@ -57,21 +57,17 @@ def display_url(url: sql.URL) -> str:
 
 class Database:
     def __init__(self, url: sql.URL):
-        self._url, self._is_file = url, url.get_backend_name() == "sqlite"
-        options = (
-            {"connect_args": {"timeout": PATIENCE_SECONDS}} if self._is_file else {"pool_pre_ping": True}
-        )
+        self._url, self.name, is_file = url, _without_secrets(url), url.get_backend_name() == "sqlite"
+        options = {"connect_args": {"timeout": PATIENCE_SECONDS}} if is_file else {"pool_pre_ping": True}
         # SQLite locks a whole file, which would shut out the very writes that our lock is for.
-        lock_url = url.set(database=f"{url.database}.turn") if self._is_file else url
+        lock_url = url.set(database=f"{url.database}.turn") if is_file else url
         try:
             self._engine = sql.create_engine(lock_url, **options)
         except ImportError:
             package = _DRIVERS.get(url.get_backend_name(), "the driver that SQLAlchemy names for it")
-            raise InputError(f"{display_url(url)} needs a driver. Run: pip install {package}") from None
+            raise InputError(f"{self.name} needs a driver. Run: pip install {package}") from None
         except (SQLAlchemyError, ValueError):
-            raise InputError(
-                f"--storage: cannot use {display_url(url)}. Give a URL such as {_EXAMPLE}."
-            ) from None
+            raise InputError(f"--storage: cannot use {self.name}. Give a URL such as {_EXAMPLE}.") from None
         with self.errors():
             self._engine.connect().close()
             self._create_lock()
@@ -82,7 +78,7 @@ class Database:
                 self.storage = RDBStorage(text, options)
             except RuntimeError:
                 raise RunError(
-                    f"{display_url(url)} is from another version of Optuna. Use a new database."
+                    f"{self.name} is from another version of Optuna. Use a new database."
                 ) from None
 
     def close(self) -> None:
@@ -114,25 +110,21 @@ class Database:
             cause = error.__cause__ if isinstance(error, StorageInternalError) else error
             reason = str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
             query = self._url.normalized_query
-            for secret in filter(
-                None, [self._url.password, *query.get("password", ()), *query.get("passwd", ())]
-            ):
+            secrets = self._url.password, *query.get("password", ()), *query.get("passwd", ())
+            for secret in filter(None, secrets):
                 reason = reason.replace(str(secret), "***")
-            raise DatabaseFailure(f"cannot use the study in {display_url(self._url)}: {reason}") from None
+            raise DatabaseFailure(f"cannot use the study in {self.name}: {reason}") from None
 
     def _create_lock(self) -> None:
         """Another worker may be doing the same, and then one of the two is refused."""
-        for _ in range(3):
-            with suppress(DBAPIError):
-                return self._try_to_create_lock()
+        for attempts_left in reversed(range(4)):
+            with suppress(DBAPIError) if attempts_left else nullcontext():
+                _LOCK.create(self._engine, checkfirst=True)
+                with self._engine.begin() as connection:
+                    if connection.execute(_LOCK.select()).first() is None:
+                        connection.execute(_LOCK.insert().values(id=1))
+                return
             time.sleep(random.uniform(0.05, 0.2))
-        return self._try_to_create_lock()
-
-    def _try_to_create_lock(self) -> None:
-        _LOCK.create(self._engine, checkfirst=True)
-        with self._engine.begin() as connection:
-            if connection.execute(_LOCK.select()).first() is None:
-                connection.execute(_LOCK.insert().values(id=1))
 
 
 class DatabaseFailure(RunError):

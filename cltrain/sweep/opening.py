@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.study import StudyDirection
 
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import parse_experiment
 from cltrain.experiment.search_space import SearchSpace
 from cltrain.files import replacing
 from cltrain.spec.values import plain
-from cltrain.sweep.database import Database, display_url, file_url, parse_url
+from cltrain.sweep.database import Database, file_url, parse_url
 from cltrain.sweep.study import SharedStudy
 from cltrain.training.changes import config_changes, differences, fingerprints
 from cltrain.training.plan import Plan
@@ -42,7 +41,7 @@ def open_study(space: SearchSpace, plan: Plan, folder: Path, storage: str | None
             marker = _read_marker(folder)
             if marker and name not in optuna.get_all_study_names(database.storage):
                 raise _another_study(folder, marker)
-            direction = StudyDirection.MAXIMIZE if plan.monitor.maximise else StudyDirection.MINIMIZE
+            direction = "maximize" if plan.monitor.maximise else "minimize"
             study = optuna.create_study(
                 storage=database.storage, study_name=name, direction=direction, load_if_exists=True
             )
@@ -52,15 +51,13 @@ def open_study(space: SearchSpace, plan: Plan, folder: Path, storage: str | None
             if marker and theirs and marker["id"] != theirs["id"]:
                 raise _another_study(folder, marker)
             if faults := _changes(theirs, ours) if theirs else ["another program made it"]:
-                place, fix = (folder, "--out DIR") if storage is None else (display_url(url), "name=NEW")
-                lines = [
-                    f"the study '{name}' in {place} was made with another config:",
-                    *faults[:_MOST_LISTED],
-                ]
-                raise InputError("\n  ".join([*lines, f"Undo that, or start a new study with {fix}."]))
+                place, fix = (folder, "--out DIR") if storage is None else (database.name, "name=NEW")
+                lines = [*faults[:_MOST_LISTED], f"Undo that, or start a new study with {fix}."]
+                heading = f"the study '{name}' in {place} was made with another config:"
+                raise InputError("\n  ".join([heading, *lines]))
             if theirs and not marker:
                 with replacing(folder / MARKER) as file:
-                    where = None if storage is None else display_url(url)
+                    where = None if storage is None else database.name
                     file.write(json.dumps({"name": name, "id": theirs["id"], "storage": where}).encode())
         yield SharedStudy(database, study, space)
 

@@ -62,7 +62,7 @@ class TakenOver(Exception):
 
 class SharedStudy:
     def __init__(self, database: Database, study: optuna.Study, space: SearchSpace):
-        self._database, self._study, self._space = database, study, space
+        self._database, self._study, self.space = database, study, space
         self._study_id = database.storage.get_study_id_from_name(study.study_name)
         self._worker = secrets.token_hex(8)
         study.pruner = optuna.pruners.MedianPruner(FINISHED_BEFORE_PRUNING)
@@ -81,7 +81,7 @@ class SharedStudy:
         return sorted(rows, key=rank)
 
     def values(self, trial: Trial | FrozenTrial) -> dict[str, Any]:
-        return values_of(self._space, trial.params)
+        return values_of(self.space, trial.params)
 
     def _record(self, trial: FrozenTrial) -> TrialRecord:
         state = next(name for name, each in _STATES.items() if each == trial.state)
@@ -99,7 +99,7 @@ class SharedStudy:
             if not any(trial.state == TrialState.WAITING for trial in trials):
                 if len(trials) >= self.total:
                     return None
-                self._study.add_trial(propose(self._space, trials, self._study.direction))
+                self._study.add_trial(propose(self.space, trials, self._study.direction))
             claimed = self._study.ask()
             claimed.set_user_attr("worker", self._worker)
             claimed.set_user_attr("heartbeat", self._database.now())
@@ -107,16 +107,14 @@ class SharedStudy:
 
     @contextmanager
     def heartbeat(self, trial: Trial) -> Iterator[None]:
-        done = threading.Event()
+        done, database = threading.Event(), self._database
 
         def beat() -> None:
             while not done.wait(HEARTBEAT_SECONDS):
                 # The next beat may get through, and the trial itself notices if it is no longer ours.
-                with suppress(DatabaseFailure, TakenOver, UpdateFinishedTrialError), self._database.errors():
+                with suppress(DatabaseFailure, TakenOver, UpdateFinishedTrialError), database.errors():
                     self._check_owner(trial)
-                    self._database.storage.set_trial_user_attr(
-                        self._id(trial), "heartbeat", self._database.now()
-                    )
+                    database.storage.set_trial_user_attr(self._id(trial), "heartbeat", database.now())
 
         heart = threading.Thread(target=beat, name="cltrain-heartbeat", daemon=True)
         heart.start()
@@ -131,7 +129,7 @@ class SharedStudy:
         with self._database.lock():
             self._check_owner(trial)
             trial.report(score, epoch)
-            return trial.should_prune()
+            return self.space.section.prune and trial.should_prune()
 
     def end(self, trial: Trial, outcome: Outcome) -> None:
         """An outcome of `waiting` hands the trial back."""

@@ -43,7 +43,7 @@ class StopRequest(ExitStack):
     def __init__(self, insisted: Callable[[int], None] = lambda number: None, ranks: Ranks = ALONE) -> None:
         super().__init__()
         self._heard: int | None = None
-        self.insisted, self._ranks = insisted, ranks
+        self._insisted, self._ranks = insisted, ranks
 
     @property
     def signal(self) -> int | None:
@@ -70,5 +70,5 @@ class StopRequest(ExitStack):
         if self._heard is None:
             return self.ask(number)
         self.close()
-        self.insisted(number)
+        self._insisted(number)
         signal.raise_signal(number)

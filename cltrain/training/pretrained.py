@@ -17,6 +17,7 @@ from cltrain.interop.huggingface.backbone import as_published, is_local
 from cltrain.nn.blocks import Backbone
 from cltrain.spec.problems import ConfigError
 
+Transforms = Sequence[Transform]
 _log = logging.getLogger(__name__)
 _OVERSHOOT = 0.25  # Resampling takes pixels a little past black and white.
 _DIMMEST_WHITE = 16  # Of 255.
@@ -36,11 +37,7 @@ def as_it_learned(backbone: Backbone, earlier: Checkpoint | None, download: bool
 
 
 def transforms_of_pretraining(
-    backbones: Sequence[Backbone],
-    name: str,
-    section: DataSection,
-    description: DataDescription,
-    inputs: Array,
+    backbones: Sequence[Backbone], name: str, section: DataSection, about: DataDescription, inputs: Array
 ) -> tuple[Transform, ...]:
     """Pixels from 0 to 1, and then the weights' normalisation, whichever of the two the config lists."""
     first, listed = backbones[0], section.transforms or []
@@ -48,25 +45,25 @@ def transforms_of_pretraining(
     for other in backbones:
         if (other.pretrained.mean, other.pretrained.std) != (normalize.mean, normalize.std):
             raise ConfigError(other.problem(f"they need another normalisation than those of {first.path}."))
-    if len(description.input_shape) != 3 or not _fits(normalize, description):
-        message = f"their normalisation is not applied, since the samples are {description.input_shape}."
+    if len(about.input_shape) != 3 or not _fits(normalize, about):
+        message = f"their normalisation is not applied, since the samples are {about.input_shape}."
         _log.warning("%s", first.problem(f"{message} It is for colour or grey images."))
-        return measured_transforms(name, section, description, inputs)
+        return measured_transforms(name, section, about, inputs)
     scales = [each.scale for each in listed if isinstance(each, ToFloat) and each.scale]
-    scale = scales[0] if scales else _unit_scale(description, inputs)
+    scale = scales[0] if scales else _unit_scale(about, inputs)
     wanted = [ToFloat(scale=scale or 1), normalize]
     if any(isinstance(each, Normalize) and (each.mean, each.std) != (None, None) for each in listed):
         chosen = _filled(listed, wanted)
         wanted = wanted if scale else [*chosen]
-        chosen, wanted = ([_in_colour(each, description) for each in both] for both in (chosen, wanted))
+        chosen, wanted = ([_in_colour(each, about) for each in both] for both in (chosen, wanted))
     else:
         chosen = [wanted[0], *(t for t in listed if not isinstance(t, ToFloat | Normalize)), normalize]
         if not scale:
             _log.warning("%s", first.problem(_NO_PIXELS.format(*value_range(inputs))))
-    return _fitted(chosen, wanted, section, description, inputs, str(first.source))
+    return _fitted(chosen, wanted, section, about, inputs, str(first.source))
 
 
-def _pixel_statistics(transforms: Sequence[Transform]) -> tuple[list[float], list[float]] | None:
+def _pixel_statistics(transforms: Transforms) -> tuple[list[float], list[float]] | None:
     """The mean and deviation of colours from 0 to 1, if the transforms end by normalising those."""
     last = transforms[-1] if any(isinstance(each, ToFloat) for each in transforms) else None
     if not isinstance(last, Normalize) or _channels(last) not in (1, 3):
@@ -76,72 +73,70 @@ def _pixel_statistics(transforms: Sequence[Transform]) -> tuple[list[float], lis
 
 
 def transforms_of_origin(
-    origin: Checkpoint, name: str, section: DataSection, description: DataDescription, inputs: Array
+    origin: Checkpoint, name: str, section: DataSection, about: DataDescription, inputs: Array
 ) -> tuple[Transform, ...]:
     """Those of the model that `init_from` names, as far as the config leaves them open."""
     own = name if name in origin.schema.inputs else next(iter(origin.schema.transformable), None)
     wanted, feature = list(origin.schema.transforms.get(own or "", ())), origin.schema.features.get(own or "")
     if isinstance(feature, Imported) and not wanted:
-        return _transforms_of_import(feature.scaling, name, section, description, inputs)
-    if not all(_fits(each, description) for each in wanted if isinstance(each, Normalize)):
-        return measured_transforms(name, section, description, inputs)
-    if origin.schema.describe(own).input_dtype != description.input_dtype:
+        return _transforms_of_import(feature.scaling, name, section, about, inputs)
+    if not all(_fits(each, about) for each in wanted if isinstance(each, Normalize)):
+        return measured_transforms(name, section, about, inputs)
+    if origin.schema.describe(own).input_dtype != about.input_dtype:
         wanted = [ToFloat() if isinstance(each, ToFloat) else each for each in wanted]
     chosen = wanted if section.transforms is None else _filled(section.transforms, wanted)
-    return _fitted(chosen, wanted, section, description, inputs, "train.init_from")
+    return _fitted(chosen, wanted, section, about, inputs, "train.init_from")
 
 
 def _transforms_of_import(
-    scaling: Scaling | None, name: str, section: DataSection, description: DataDescription, inputs: Array
+    scaling: Scaling | None, name: str, section: DataSection, about: DataDescription, inputs: Array
 ) -> tuple[Transform, ...]:
     """Its file records none. Pixels are scaled as `predict` assumes, unless the config says how."""
-    if section.transforms is None and description.input_dtype == "uint8" and scaling:
+    if section.transforms is None and about.input_dtype == "uint8" and scaling:
         mean, std = (tuple(value / 255 for value in each) for each in (scaling.mean, scaling.std))
-        if _fits(normalize := Normalize(mean=mean, std=std), description):
+        if _fits(normalize := Normalize(mean=mean, std=std), about):
             message = f"the file of train.init_from records none, so pixels are {scaling.words}."
-            _log.warning(
-                "%s", section.error(f"{message} If it learned with others, list them.", "transforms")
-            )
-            return fit_transforms([ToFloat(), normalize], description, inputs)
-    return measured_transforms(name, section, description, inputs)
+            message += " If it learned with others, list them."
+            _log.warning("%s", section.error(message, "transforms"))
+            return fit_transforms([ToFloat(), normalize], about, inputs)
+    return measured_transforms(name, section, about, inputs)
 
 
-def _fits(normalize: Normalize, description: DataDescription) -> bool:
-    channels = description.input_shape[-1]
-    return _channels(normalize) in (1, channels) or _colours(normalize, description)
+def _fits(normalize: Normalize, about: DataDescription) -> bool:
+    return _channels(normalize) in (1, about.input_shape[-1]) or _colours(normalize, about)
 
 
-def _colours(transform: Transform, description: DataDescription) -> bool:
+def _colours(transform: Transform, about: DataDescription) -> bool:
     """Whether it makes three channels of a grey image's one."""
-    return _is_grey(description) and isinstance(transform, Normalize) and _channels(transform) == 3
+    return _is_grey(about) and isinstance(transform, Normalize) and _channels(transform) == 3
 
 
 def _channels(normalize: Normalize) -> int:
     return len(normalize.mean) if isinstance(normalize.mean, tuple) else 1
 
 
-def _is_grey(description: DataDescription) -> bool:
-    return description.input_shape[2:] == (1,)
+def _is_grey(about: DataDescription) -> bool:
+    return about.input_shape[2:] == (1,)
 
 
-def _in_colour(transform: Transform, description: DataDescription) -> Transform:
+def _in_colour(transform: Transform, about: DataDescription) -> Transform:
     """A grey image's normalisation, repeated for three channels."""
-    if not isinstance(transform, Normalize) or transform.mean is None or not _is_grey(description):
+    if not isinstance(transform, Normalize) or transform.mean is None or not _is_grey(about):
         return transform
     mean = np.ravel(transform.mean).tolist()
     return transform.model_copy(update={"mean": tuple(mean * 3 if len(mean) == 1 else mean)})
 
 
-def _unit_scale(description: DataDescription, inputs: Array) -> float | None:
+def _unit_scale(about: DataDescription, inputs: Array) -> float | None:
     """What brings white to 1; None if the inputs do not look like pixels."""
-    if description.input_dtype == "uint8":
+    if about.input_dtype == "uint8":
         return 1 / 255
     low, high = value_range(inputs)
     white = 255 if high >= _DIMMEST_WHITE else 1
     return 1 / white if -_OVERSHOOT * white <= low and high <= (1 + _OVERSHOOT) * white else None
 
 
-def _filled(listed: Sequence[Transform], wanted: Sequence[Transform]) -> list[Transform]:
+def _filled(listed: Transforms, wanted: Transforms) -> list[Transform]:
     """The listed transforms, with the options that they leave out taken from the wanted of their kind."""
     unused, filled = list(wanted), []
     for each in listed:
@@ -153,17 +148,17 @@ def _filled(listed: Sequence[Transform], wanted: Sequence[Transform]) -> list[Tr
 
 
 def _fitted(
-    chosen: Sequence[Transform],
-    wanted: Sequence[Transform],
+    chosen: Transforms,
+    wanted: Transforms,
     section: DataSection,
-    description: DataDescription,
+    about: DataDescription,
     inputs: Array,
     owner: str,
 ) -> tuple[Transform, ...]:
-    if any(_colours(each, description) for each in wanted):
-        chosen = [_in_colour(each, description) for each in chosen]
-        description = description.model_copy(update={"input_shape": (*description.input_shape[:2], 3)})
-    ours, theirs = (fit_transforms(each, description, inputs) for each in (chosen, wanted))
+    if any(_colours(each, about) for each in wanted):
+        chosen = [_in_colour(each, about) for each in chosen]
+        about = about.model_copy(update={"input_shape": (*about.input_shape[:2], 3)})
+    ours, theirs = (fit_transforms(each, about, inputs) for each in (chosen, wanted))
     samples = np.asarray(inputs[:4])
     if not np.allclose(transformed(ours, samples), transformed(theirs, samples), rtol=1e-3, atol=1e-2):
         message = f"the weights of {owner} learned with other ones. Remove the key to have those."

@@ -1,9 +1,8 @@
 """The folder that holds a run."""
 
-from __future__ import annotations
-
 import csv
 import io
+import itertools
 import json
 import logging
 import re
@@ -71,14 +70,12 @@ def create_run(name: str, folder: Path | None) -> RunLock:
 def _new_numbered_folder(name: str) -> Path:
     RUNS.mkdir(exist_ok=True)
     matches = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)", entry.name) for entry in RUNS.iterdir())
-    number = max((int(match[1]) for match in matches if match), default=0)
-    while True:
-        number += 1
-        try:
-            (folder := RUNS / f"{name}-{number}").mkdir()
-        except FileExistsError:
-            continue
-        return folder
+    highest = max((int(match[1]) for match in matches if match), default=0)
+    for number in itertools.count(highest + 1):
+        with suppress(FileExistsError):  # Another run has just taken it.
+            (RUNS / f"{name}-{number}").mkdir()
+            break
+    return RUNS / f"{name}-{number}"
 
 
 def begin(folder: Path, experiment: Experiment, overrides: Sequence[str]) -> None:
@@ -94,17 +91,15 @@ def read_overrides(folder: Path) -> list[str] | None:
     for line in _lines(folder / CONFIG):
         if line.startswith(_OVERRIDES):
             with suppress(ValueError, TypeError):
-                return [
-                    StoredOverride(text, Path(place)) for text, place in json.loads(line[len(_OVERRIDES) :])
-                ]
+                typed = json.loads(line.removeprefix(_OVERRIDES))
+                return [StoredOverride(text, Path(place)) for text, place in typed]
     return None
 
 
 def _lines(path: Path) -> list[str]:
-    try:
+    with suppress(OSError):
         return path.read_text(encoding="utf-8", errors="replace").splitlines()
-    except OSError:
-        return []
+    return []
 
 
 def put_back(kept: Path, path: Path) -> None:

@@ -27,7 +27,7 @@ from cltrain.optim import loss_scale
 from cltrain.tasks.objective import Batches
 from cltrain.training import accumulation
 from cltrain.training.plan import Plan
-from cltrain.training.ranks.fitness import agreed_amp, check_shards
+from cltrain.training.ranks.replicas import agreed_amp, check_shards
 from cltrain.training.update import STEP, Update
 
 _SEED = "settings/seed"

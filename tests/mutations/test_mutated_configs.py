@@ -74,7 +74,7 @@ def trains_or_is_refused(content, about=""):
         assert not Path("run").exists(), f"{about} {told}"
     if status == 0:
         assert math.isfinite(json.loads(out)["metrics"]["loss"]), about
-        saved = cltrain.load("run/last.h5", device="numpy").checkpoint.experiment
+        saved = cltrain.load("run/last.h5", device="numpy").loaded.experiment
         assert saved.to_yaml() == load_experiment("run/config.yaml").to_yaml(), about
     return status
 

@@ -18,10 +18,10 @@ RATE = "optimizer.lr: {min: 1e-4, max: 1e-1, log: true}"
 _WORKER = """
 import pathlib, sys, time
 from cltrain.cli import main
-from cltrain.sweep import study, trial, worker
+from cltrain.sweep import study, worker
 
 study.HEARTBEAT_SECONDS, study.SILENCE_SECONDS, worker.WAIT_SECONDS = 0.2, 6, 0.1
-epoch_done = trial.TrialRun.epoch_done
+epoch_done = worker.TrialRun.epoch_done
 
 def hanging(self, run):
     if len(run.record.history) == 2:
@@ -30,7 +30,7 @@ def hanging(self, run):
     epoch_done(self, run)
 
 if sys.argv[1] == "hang":
-    trial.TrialRun.epoch_done = hanging
+    worker.TrialRun.epoch_done = hanging
 sys.exit(main(sys.argv[2:]))
 """
 

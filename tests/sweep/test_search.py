@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cltrain.experiment.config import load_experiment
-from cltrain.sweep import study, trial
+from cltrain.sweep import study, worker
 from tests.sweep.studies import FOLDER, stored, write_search
 from tests.tiny import CONFIG
 
@@ -25,15 +25,15 @@ def states(result):
 
 
 def during_epoch(monkeypatch, folder, number, action):
-    epoch_done = trial.TrialRun.epoch_done
+    epoch_done = worker.TrialRun.epoch_done
 
     def hooked(self, run):
         if (run.folder.name, len(run.record.history)) == (folder, number):
-            monkeypatch.setattr(trial.TrialRun, "epoch_done", epoch_done)
+            monkeypatch.setattr(worker.TrialRun, "epoch_done", epoch_done)
             action()
         epoch_done(self, run)
 
-    monkeypatch.setattr(trial.TrialRun, "epoch_done", hooked)
+    monkeypatch.setattr(worker.TrialRun, "epoch_done", hooked)
 
 
 def test_the_best_config_trains_to_the_same_score_from_any_folder(cli, monkeypatch, tmp_path):
@@ -127,12 +127,12 @@ def test_a_trial_that_keeps_killing_its_workers_is_given_up(cli, monkeypatch):
     class Killed(BaseException):
         pass
 
-    def fit(trainer, experiment, *rest, real=trial.Trainer.fit):
+    def fit(trainer, experiment, *rest, real=worker.Trainer.fit):
         if experiment.optimizer.lr == 0.5:
             raise Killed
         return real(trainer, experiment, *rest)
 
-    monkeypatch.setattr(trial.Trainer, "fit", fit)
+    monkeypatch.setattr(worker.Trainer, "fit", fit)
     monkeypatch.setattr(study, "SILENCE_SECONDS", -1)
     config = write_search("optimizer.lr: [0.01, 0.5]")
     for _ in range(study.MAX_LOST_WORKERS):

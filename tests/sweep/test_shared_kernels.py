@@ -4,7 +4,7 @@ import pytest
 
 from cltrain import fit
 from cltrain.engine.opencl.builder import Builder
-from cltrain.sweep.trial import TrialRun
+from cltrain.sweep.worker import TrialRun
 from tests.photos import class_folders
 from tests.sweep.studies import write_search
 

@@ -1,5 +1,6 @@
-"""Gives all ranks the lead's run, and keeps their copies of its state alike."""
+"""What all ranks must agree on: the run, its precision, its shards, and their copies of its state."""
 
+import logging
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,13 +11,17 @@ import numpy as np
 from cltrain.checkpoint.format import Checkpoint, Fingerprint, RunRecord
 from cltrain.data.feeding.ranks import Ranks
 from cltrain.engine import Device, State
+from cltrain.engine.backend import Amp
 from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment
+from cltrain.nn.network import Network
 from cltrain.spec.plugins import load_plugins
 
 if TYPE_CHECKING:
     from cltrain.engine.opencl.device import OpenCLDevice
 
+_log = logging.getLogger(__name__)
+FEWEST_FOR_BATCH_NORM = 8
 STEPS_BETWEEN_COPIES = 100
 """Where devices round differently. They drift by a rounding error a step; a copy costs a few steps' sums."""
 
@@ -31,6 +36,31 @@ def instruct(ranks: Ranks, experiment: Experiment, resumed: Checkpoint | None = 
 def instructions(ranks: Ranks) -> tuple[Experiment, Checkpoint | None]:
     load_plugins()
     return cast(tuple[Experiment, Checkpoint | None], ranks.from_lead(None))
+
+
+def agreed_amp(device: Device, ranks: Ranks) -> Amp:
+    """What `amp: auto` means. Ranks must have one graph, and so one precision."""
+    fastest = set(ranks.from_all(device.fastest_amp()))
+    if len(fastest) > 1:
+        _log.info("Not every device gains from 16 bits, so all train in float32.")
+    return fastest.pop() if len(fastest) == 1 else "off"
+
+
+def check_shards(experiment: Experiment, network: Network, batch_size: int, ranks: int) -> None:
+    if ranks == 1:
+        return
+    data, advice = experiment.data, "Raise it, or use fewer ranks."
+    if batch_size < ranks:
+        message = f"it is the batch of all ranks together, and {ranks} ranks cannot share {batch_size}."
+        raise data.error(f"{message} {advice}", "batch_size")
+    share = -(-batch_size // ranks)
+    training = {each.layer for each in network.weights.values() if each.trainable}
+    norms = [x for x in network.layers if x.name in training and f"{x.name}/moving_mean" in network.weights]
+    if norms and share < min(FEWEST_FOR_BATCH_NORM, batch_size):
+        message = f"batch_norm sees only its own rank's samples, which are {share} of {batch_size}"
+        if share == 1 and any(len(row.shape) == 1 for row in norms):
+            raise data.error(f"{message}, and cannot normalise one. {advice}", "batch_size")
+        _log.warning("%s", data.error(f"{message}: its statistics are noisy. {advice}", "batch_size"))
 
 
 class Replicas:

@@ -46,14 +46,12 @@ def bench(
         experiment = load_experiment(config, overrides or ())
         if sources is not None and sources.exists() and not sources.is_dir():
             raise InputError(f"{sources}: expected a folder for the sources, found a file.")
-        if ranks.count > 1 and (flag := "--predict" if predict else profile and "--profile"):
+        if ranks.count > 1 and (predict or profile):
+            flag = "--predict" if predict else "--profile"
             raise InputError(f"{flag} times one device, not several ranks.")
         opened = open_device(ranks.choose_device(choices[0] if choices else device or experiment.device))
-        if (
-            ranks.leads
-            and opened.kind == "numpy"
-            and (flag := "--profile" if profile else sources and "--sources")
-        ):
+        if ranks.leads and opened.kind == "numpy" and (profile or sources):
+            flag = "--profile" if profile else "--sources"
             raise InputError(f"{flag} needs kernels, and NumPy runs none. Choose one of `cltrain devices`.")
         with ranks.in_turn():
             plan = plan_run(experiment)

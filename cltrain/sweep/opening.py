@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.study import StudyDirection
 
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import parse_experiment
@@ -41,7 +42,7 @@ def open_study(space: SearchSpace, plan: Plan, folder: Path, storage: str | None
             marker = _read_marker(folder)
             if marker and name not in optuna.get_all_study_names(database.storage):
                 raise _another_study(folder, marker)
-            direction = "maximize" if plan.monitor.maximise else "minimize"
+            direction = StudyDirection.MAXIMIZE if plan.monitor.maximise else StudyDirection.MINIMIZE
             study = optuna.create_study(
                 storage=database.storage, study_name=name, direction=direction, load_if_exists=True
             )

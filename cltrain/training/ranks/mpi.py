@@ -105,7 +105,7 @@ class MpiRanks(Ranks):
             self._handshake((0, self._stop_signal, topic, -topic))
             failed, signal, highest, lowest = self._received.tolist()
             self.signal = self.signal or signal or None
-            self._has_failed = failed or highest != -lowest
+            self._has_failed = failed > 0 or highest != -lowest
             if failed:
                 raise next(filter(None, self._world.allgather(None)))
             if self._has_failed:

@@ -13,7 +13,6 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from cltrain.data.splits import Split
 from cltrain.engine.devices import choose_device
 from cltrain.experiment.config import load_experiment
 from cltrain.experiment.dataset import load_dataset
@@ -66,9 +65,7 @@ def pytorch_side(done, overrides, device):
     torch.manual_seed(experiment.seed)
     torch.backends.cudnn.benchmark = True
     wait = torch.cuda.synchronize if on_gpu else torch.cpu.synchronize
-    splits = load_dataset(experiment).splits
-    pairs = {name: Split(each.inputs["input"], each.targets["output"]) for name, each in splits.items()}
-    recipe = Recipe(experiment, pairs, device)
+    recipe = Recipe(experiment, load_dataset(experiment).splits, device)
     if on_gpu:
         wait()
         torch.cuda.set_stream(stream := torch.cuda.Stream())  # The default stream cannot be captured.

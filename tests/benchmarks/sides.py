@@ -9,6 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+from cltrain.data.sources.base import Request
 from cltrain.engine import open_device
 from cltrain.experiment.config import load_experiment
 from cltrain.training import bench
@@ -63,7 +64,7 @@ class TorchStep:
 
         experiment = load_experiment(config)
         source = experiment.data.source.model_copy(update={"samples": batch_size})
-        noise = source.load(experiment.seed)[1]["train"]
+        noise = source.read(Request(seed=experiment.seed)).splits["train"]
         self.inputs, self.labels = (each.to(device) for each in torch_batch(source, noise))
         self.network, shape = (TWINS | HELD_OUT_TWINS)[Path(config).stem]()
         assert self.inputs.shape[1:] == shape

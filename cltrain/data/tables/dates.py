@@ -27,6 +27,11 @@ _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +")
 _IN_DIGITS = re.compile(r"(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})")
 _MONTH_ALONE = re.compile(r"((?:19|20)\d\d)[-/](\d\d)")
 _BARE = re.compile(r"(\d{4})(?:(\d\d)(\d\d))?")
+COMPACT = re.compile(r"((?:19|20)\d{6})(?:[T ]?(\d\d)(\d\d)?(\d\d)?)?")
+"""20240131, and 202401311200 with a time."""
+_CLOCK = re.compile(
+    r"(-)?(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?([AP]M)?", re.IGNORECASE
+)
 _NONE = (math.nan,) * len(ORDERS)
 
 
@@ -39,6 +44,18 @@ def readings(cells: Sequence[str], bare: bool = False, forced: bool = False) -> 
     known = {cell: _read(cell, bare, forced) for cell in set(cells)}
     values = np.array([known[cell] for cell in cells], np.float64).reshape(-1, len(ORDERS))
     return dict(zip(ORDERS, values.T, strict=True))
+
+
+def duration(cell: str) -> float:
+    """The seconds in 9:30, 2:15 PM, 41:10:05, 1:23.45 or `1 day, 6:00:00`; else NaN."""
+    if not (parts := _CLOCK.fullmatch(cell)):
+        return math.nan
+    minus, days, first, second, third, fraction, half = parts.groups("")
+    hours, minutes, seconds = ("0", first, second) if fraction and not third else (first, second, third)
+    hour = int(hours) % 12 + 12 * (half.upper() == "PM") if half else int(hours)
+    clock = hour * 3600 + int(minutes) * 60 + float(f"0{seconds}{fraction.replace(',', '.')}")
+    sign = -1 if minus else 1
+    return sign * int(days) * DAY + clock if days else sign * clock  # Python writes -1 day, 23:00:00.
 
 
 def months_and_weekdays(seconds: Array) -> tuple[Array, Array]:
@@ -66,6 +83,8 @@ def _read(cell: str, bare: bool, forced: bool) -> tuple[float, ...]:
         )
     if parts := _MONTH_ALONE.fullmatch(cell):
         return (_midnight(parts[1], parts[2], 1),) * len(ORDERS)
+    if bare and (parts := COMPACT.fullmatch(cell)) and parts[2]:
+        cell, clock = parts[1], _clock(*parts.groups()[1:], None, None, None, None)
     if bare and (parts := _BARE.fullmatch(cell)):
         return (_midnight(parts[1], parts[2] or 1, parts[3] or 1) + clock,) * len(ORDERS)
     if bare and re.fullmatch(r"\d{5}([.,]\d+)?", cell):

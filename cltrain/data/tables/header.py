@@ -10,6 +10,7 @@ from cltrain.errors import InputError
 
 _MOST_TITLES = 50
 _FIGURE = re.compile(r"[^\w]*\d[\d\W]*([eET][\d\W]+Z?)?")
+_YEAR = re.compile(r"(19|20)\d\d")
 _UNIT = re.compile(r"\(.*\)|\[.*\]|\D.{0,7}")
 
 
@@ -50,13 +51,61 @@ def find_start(
     return start, bool(header)
 
 
-def are_units(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the first row has only units, such as kg or [m/s], and only above figures."""
-    if len(rows) < 3:
+def join_header(sample: list[Record], header: bool | int | None, expected: Collection[str]) -> int | None:
+    """Makes one record of a header of several rows, in which groups stand above names. Gives its line."""
+    rows = [cells for _, cells in sample]
+    usual = Counter(map(filled, reversed(rows))).most_common(1)[0][0]
+    for top, (line, cells) in enumerate(sample[: _MOST_TITLES + int(header or 0)]):
+        if type(header) is int and line != header:
+            continue
+        end = top + 1
+        while end < len(rows) and sample[end][0] == line + end - top and _groups(rows[end - 1], rows[end:]):
+            end += 1
+        if end > top + 1:
+            names = _joined(rows[top:end])
+            # A model that was trained with the last row alone knows its nameless columns by number.
+            is_known = any(name and f"column{at}" in expected for at, name in enumerate(names, 1))
+            if filled(names) >= usual and not is_known:
+                sample[top:end] = [(line, names)]
+                return line
+        if filled(cells) >= usual:
+            break
+    return None
+
+
+def _groups(upper: list[str], rows: Sequence[list[str]]) -> bool:
+    """Whether some cell of `upper` spans several names in the first of the rows."""
+    lower = rows[0]
+    if len(upper) != len(lower) or len(set(upper) - {""}) < 2:
         return False
-    given = [cell for cell in rows[0] if cell.lower() not in GAPS]
-    are_short = bool(given) and all(_UNIT.fullmatch(cell) for cell in given)
-    return are_short and _votes(rows[0], rows[1:])[2] == len(given) and len(rows[0]) > 1
+    spans = any(
+        "" != lower[at - 1] != lower[at] != "" and upper[at] in ("", upper[at - 1]) and any(upper[:at])
+        for at in range(1, len(lower))
+    )
+    if not spans or any(is_figure(cell) and not _YEAR.fullmatch(cell) for cell in upper + lower):
+        return False
+    for_names, for_data, _ = _votes([f"year {cell}" if is_figure(cell) else cell for cell in lower], rows[1:])
+    return for_names > 0 and not for_data
+
+
+def _joined(rows: Sequence[list[str]]) -> list[str]:
+    """The lowest name of each column. Where those repeat, the groups' names come before them."""
+    paths: list[list[str]] = []
+    for column in zip(*rows, strict=True):
+        blanks = next((at for at, cell in enumerate(column) if cell), 0)  # A group reaches to the right.
+        paths.append([*paths[-1][:blanks], *column[blanks:]] if paths else list(column))
+    parts = [list(dict.fromkeys(filter(None, path))) for path in paths]
+    lowest = [each[-1] for each in parts if each]
+    return [" ".join(each if len(set(lowest)) < len(lowest) else each[-1:]) for each in parts]
+
+
+def are_units(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the row below the header has only units, such as kg or [m/s], and only above figures."""
+    if len(rows) < 4 or len(rows[1]) < 2:
+        return False
+    units = ["" if cell in rows[0][at : at + 1] else cell for at, cell in enumerate(rows[1])]  # If merged.
+    given = [cell for cell in units if cell.lower() not in GAPS]
+    return bool(given) and all(map(_UNIT.fullmatch, given)) and _votes(units, rows[2:])[2] == len(given)
 
 
 def _after_titles(sample: Sequence[Record], usual: int) -> int:

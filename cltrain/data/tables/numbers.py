@@ -8,11 +8,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 from typing import Literal
 
 import numpy as np
 
 from cltrain.data.tables.cells import GAPS
+from cltrain.data.tables.dates import duration
 from cltrain.engine.graph.dtypes import Array
 
 Mark = Literal["point", "comma"]
@@ -32,6 +34,7 @@ def _grammar(mark: str, group: str) -> re.Pattern[str]:
 
 _POINT, _COMMA = _grammar(".", ","), _grammar(",", ".")
 _FROM_POINT, _FROM_COMMA = str.maketrans("", "", ", '"), str.maketrans(",", ".", ". '")
+_SENTINEL = re.compile(r"9+[6-9](\.9+|\.25)?|8{3,}|7{3,}|3276[78]|65535|214748364[78]")
 _NOT_PLAIN = re.compile(r"[^0-9eE+.\0-]")
 _LOOKS_GROUPED = re.compile(r"(?<![^\0])[+-]?[1-9]\d{0,2}\.\d{3}(?![^\0])")
 
@@ -47,7 +50,10 @@ def unit_of(cell: str) -> str:
 
 
 def readings(cells: Sequence[str]) -> tuple[Array, Array]:
-    """The values if the decimal mark is a point, and if it is a comma. NaN where a cell is no number."""
+    """The values if the decimal mark is a point, and if it is a comma. NaN where a cell is no number.
+
+    Times of day and durations are numbers of seconds.
+    """
     present = [cell for cell in cells if cell.lower() not in GAPS]
     joined = "\0".join(present)
     if not _NOT_PLAIN.search(joined):
@@ -74,6 +80,8 @@ def _read(cell: str) -> tuple[float, float]:
     cell = re.sub(
         "[\uff01-\uff5e]", lambda wide: unicodedata.normalize("NFKC", wide[0]), cell.translate(_SIGNS)
     )
+    if ":" in cell:
+        return (duration(cell),) * 2
     unit = unit_of(cell)
     before, _, after = cell.partition(unit) if unit else (cell, "", "")
     if re.search(r"\d", before) and re.search(r"\d", after):
@@ -106,3 +114,24 @@ def are_codes(cells: Sequence[str]) -> bool:
         return False
     lengths = Counter(map(len, cells))
     return count > max(1, len(cells) / 100) or max(lengths.values()) >= 0.9 * len(cells)
+
+
+def find_sentinels(values: Array) -> tuple[float, ...]:
+    """The values, such as -9999, that recur far outside the range of the others, and so stand for gaps."""
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+
+    def is_sentinel(index: int, others: Array) -> bool:
+        value, spread = float(distinct[index]), others[-1] - others[0]
+        distance = max(others[0] - value, value - others[-1])
+        if counts[index] < 2 or value == 0:
+            return False
+        if _SENTINEL.fullmatch(f"{abs(value):.15g}"):
+            return distance > 3 * spread or (value < 0 <= others[0] and counts[index] > 2)
+        return len(others) >= 10 and distance > 100 * spread
+
+    size = len(distinct)
+    for low, high in sorted(product(range(4), repeat=2), key=sum, reverse=True):
+        ends, others = [*range(low), *range(size - high, size)], distinct[low : size - high]
+        if size - low - high >= 2 and all(is_sentinel(index, others) for index in ends):
+            return tuple(distinct[ends].tolist())
+    return ()

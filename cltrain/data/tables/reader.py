@@ -14,8 +14,9 @@ import numpy as np
 
 from cltrain.data.tables.cells import Cells, Record
 from cltrain.data.tables.delimited import delimited_records, file_encoding
-from cltrain.data.tables.header import are_units, filled, find_start, is_figure
+from cltrain.data.tables.header import are_units, filled, find_start, is_figure, join_header
 from cltrain.data.tables.layout import TableLayout
+from cltrain.data.tables.totals import TOTAL, without_totals
 from cltrain.data.tables.workbook import workbook_records
 from cltrain.errors import InputError
 
@@ -23,7 +24,6 @@ _log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 """The last two are tables that are refused with advice."""
 _SAMPLE_ROWS, _CHUNK_CELLS, _MOST_NOTES = 300, 1 << 17, 20
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff")
 _FOREIGN = {b"\xd0\xcf\x11\xe0": "an old or locked Excel file", b"\x1f\x8b": "gzip", b"PAR1\x15": "Parquet"}
 
@@ -43,7 +43,10 @@ def table_chunks(
     `expected` are names that help to find the header. With `lenient`, the layout is that of another
     file, and counts only where this one leaves doubt.
     """
-    layout = layout or TableLayout()
+    yield from without_totals(_chunks(path, layout or TableLayout(), expected, lenient))
+
+
+def _chunks(path: Path, layout: TableLayout, expected: Collection[str], lenient: bool) -> Iterator[Cells]:
     guessed: dict[str, str | int] = {}
     try:
         delimiter, records = _records(path, layout, lenient, guessed)
@@ -52,7 +55,8 @@ def table_chunks(
         sample = list(islice(records, _SAMPLE_ROWS + int(header or 0)))
         if not sample:
             raise InputError(f"{path}: expected a table, found an empty file.")
-        start, has_header = find_start(path, sample, header, expected)
+        joined = header is not False and join_header(sample, header, expected)
+        start, has_header = find_start(path, sample, joined or header, expected)
         if start and type(header) is not int:
             _log.warning(
                 "%s: the table starts on line %d, and what stands above it is passed over, such as '%s'. "
@@ -62,7 +66,7 @@ def table_chunks(
             if has_header:
                 guessed["header"] = sample[start][0]
         names = _names(path, sample[start:], has_header)
-        if has_header and are_units([cells for _, cells in sample[start + 1 :]]):
+        if has_header and are_units([cells for _, cells in sample[start:]]):
             _log.warning(
                 "%s:%d: this line is passed over as the columns' units.", path, sample.pop(start + 1)[0]
             )
@@ -162,12 +166,12 @@ def _rectangular(
             repeats += 1
             continue
         lone = filled(cells) == 1 and cells[0] and (width > 3 or (is_text and len(cells) < width))
-        is_total = width > 1 and not totals_are_data and _TOTAL.fullmatch(cells[0])
+        is_total = width > 1 and not totals_are_data and TOTAL.fullmatch(cells[0])
         if has_rows and len(tail) < _MOST_NOTES and (is_total or (lone and not is_figure(cells[0]))):
             tail.append(record)
             continue
         if tail:
-            totals_are_data |= any(_TOTAL.fullmatch(held[0]) for _, held in tail)
+            totals_are_data |= any(TOTAL.fullmatch(held[0]) for _, held in tail)
             yield from (fitted(*held) for held in tail)
             tail = []
         has_rows = True

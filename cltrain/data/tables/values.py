@@ -17,7 +17,14 @@ from cltrain.errors import InputError
 
 _log = logging.getLogger(__name__)
 ColumnType = Literal["number", "category", "date"]
-_SAMPLE, _MOST_TYPOS, _TYPOS_SHOWN = 2000, 0.05, 5
+_SAMPLE, _MOST_TYPOS, _TYPOS_SHOWN, _FEW_VALUES, _FEW_ROWS = 2000, 0.05, 5, 20, 20
+_PLACEHOLDER = re.compile(
+    r"\W*(unknown|unk|tb[acd]|pending|undefined|unspecified|n\W?[adr]|no (data|value|answer)"
+    r"|not (available|applicable|known|given|stated|recorded|reported|measured))?\W*",
+    re.IGNORECASE,
+)
+_MISTYPED = re.compile(r"\d|^[+-]?inf(inity)?$", re.IGNORECASE)
+"""A cell that was meant as a value, which a gap would lose."""
 
 
 def are_gaps(cells: list[str]) -> Array:
@@ -25,28 +32,40 @@ def are_gaps(cells: list[str]) -> Array:
 
 
 def infer_type(cells: Cells, name: str) -> ColumnType:
-    """A few cells that do not fit are typos, which reading then names, and change nothing here."""
-    present = [cell for cell in cells.column(name) if cell.lower() not in GAPS]
+    """Words for a gap and a few other cells that do not fit change nothing here. Reading names them."""
+    column = cells.column(name)
+    gaps = {cell for cell in set(column) if cell.lower() in GAPS or _PLACEHOLDER.fullmatch(cell)}
+    present = [cell for cell in column if cell not in gaps]
     # Drawn at random, since every nth row may be alike.
     rows = np.random.default_rng(0).permutation(len(present))[:_SAMPLE]
     sample = [present[row] for row in rows]
 
     def is_mostly(misfits: Array) -> bool:
-        return 2 * misfits.sum() < len(sample) and misfits.sum() <= max(1, _MOST_TYPOS * len(sample))
+        odd = {sample[row] for row in np.flatnonzero(misfits)}
+        # Beside a few numbers, as in 2, 4 and more, a word that recurs is one more category.
+        are_remarks = len(odd) <= _TYPOS_SHOWN or not any(map(_MISTYPED.search, odd))
+        is_scale = are_remarks and len(set(sample) - odd) > _FEW_VALUES
+        is_rare = misfits.sum() <= max(1, _MOST_TYPOS * len(sample))
+        return 2 * misfits.sum() < len(sample) and (is_rare or is_scale)
 
+    def no_date(texts: list[str], bare: bool) -> Array:
+        return np.isnan(np.fmin.reduce(list(dates.readings(texts, bare).values())))
+
+    compact = [cell if dates.COMPACT.fullmatch(cell) else "" for cell in sample]
     no_number = np.isnan(np.fmin(*numbers.readings(sample)))
+    if is_mostly(misfits := no_date(compact, True)) and (misfits & ~no_number).mean() <= _MOST_TYPOS:
+        return "date"
     if is_mostly(no_number):
         return "category" if numbers.are_codes(present) else "number"
-    no_date = np.isnan(np.fmin.reduce(list(dates.readings(sample).values())))
-    if is_mostly(no_date):
+    if is_mostly(no_dates := no_date(sample, False)):
         return "date"
-    for kind, misfits in (("number", no_number), ("date", no_date)):
+    for kind, misfits in (("number", no_number), ("date", no_dates)):
         if 2 * misfits.sum() < len(sample) and not numbers.are_codes(sample):
             example = sample[misfits.argmax()]
             _log.warning(
                 "%s: '%s' mostly holds %ss, but so many cells like '%s' that it is read as a category. "
                 "The source's 'columns' settles it: with %s, those cells are gaps.",
-                *(cells.place(cells.column(name).index(example)), name, kind, example[:40], kind),
+                *(cells.place(column.index(example)), name, kind, example[:40], kind),
             )
     return "category"
 
@@ -70,9 +89,12 @@ class ValueReader:
     binding: bool = True
     """If false, the two are another file's, and count only where this one leaves doubt."""
     declared: frozenset[str] = frozenset()
-    """The columns whose type the user gave. In them a cell that does not fit is a gap, with a warning."""
+    """The columns whose type the user gave. In them a mistyped value is a gap too, as words are."""
     marks: dict[str, Mark] = field(default_factory=dict)
     orders: dict[str, Order] = field(default_factory=dict)
+    junk: dict[str, list[int]] = field(default_factory=dict)
+    """By column, the rows of its latest `read` whose cells could not be read, and became gaps."""
+    _has_values: set[str] = field(default_factory=set)
     _shown: set[Mark] | None = None
     _warned: set[str] = field(default_factory=set)
 
@@ -87,27 +109,40 @@ class ValueReader:
             return np.array(column, object)
         unread = np.flatnonzero(~(abs(values) <= np.finfo(np.float32).max)).tolist()
         values[unread] = np.nan
-        self._name_typos(cells, name, kind, [row for row in unread if column[row].lower() not in GAPS])
+        if len(unread) < len(column):
+            self._has_values.add(name)
+        self.junk[name] = [row for row in unread if column[row].lower() not in GAPS]
+        if self.junk[name]:
+            self._name_junk(cells, name, kind, column)
         return values
 
-    def _name_typos(self, cells: Cells, name: str, kind: str, rows: list[int]) -> None:
-        if not rows or name in self._warned:
-            return
-        column = cells.column(name)
-        found = ", ".join(f"'{column[row][:40]}' on line {cells.lines[row]}" for row in rows[:_TYPOS_SHOWN])
-        more = f" and {len(rows) - _TYPOS_SHOWN:,} more" if len(rows) > _TYPOS_SHOWN else ""
+    def _name_junk(self, cells: Cells, name: str, kind: str, column: list[str]) -> None:
+        """Refuses a column of another kind, and in training a mistyped value. Else warns, once."""
+        odd = [row for row in self.junk[name] if not _PLACEHOLDER.fullmatch(column[row])]
+        advice = "Correct or empty each such cell."
+        if not self.binding:
+            refused = odd if len(odd) >= _FEW_ROWS and name not in self._has_values else []
+        elif 2 * len(odd) >= len(column):
+            refused = odd
+        else:
+            refused = [row for row in odd if name not in self.declared and _MISTYPED.search(column[row])]
+            advice += f" Or give its type in the source's 'columns': with {kind}, such cells count as gaps."
+        rows = refused or self.junk[name]
+        first = {column[row]: row for row in reversed(rows)}
+        shown = sorted(first.values())[:_TYPOS_SHOWN]
+        found = ", ".join(f"'{column[row][:40]}' on line {cells.lines[row]}" for row in shown)
+        more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
         message = f"{cells.place(rows[0])}: expected a {kind} in the column '{name}', found {found}{more}."
-        if name in self.declared and 2 * len(rows) < len(cells):
+        if refused:
+            raise InputError(f"{message} {advice}")
+        if name not in self._warned:
             self._warned.add(name)
             _log.warning("%s Such cells count as gaps.", message)
-            return
-        advice = f" Or give its type in the source's 'columns': with {kind}, such cells count as gaps."
-        is_open = self.binding and name not in self.declared
-        raise InputError(f"{message} Correct or empty each such cell.{advice if is_open else ''}")
 
     def _numbers(self, cells: Cells, name: str, column: list[str]) -> Array:
         point, comma = numbers.readings(column)
-        self._refuse_mixed_units(cells, name, column, ~(np.isnan(point) & np.isnan(comma)))
+        odd = self._in_other_units(cells, name, column, np.fmin(point, comma))
+        point[odd] = comma[odd] = np.nan
         mark = self.decimal if self.binding else None
         if mark := mark or numbers.mark_shown(point, comma) or self.marks.get(name):
             self.marks[name] = mark
@@ -132,20 +167,32 @@ class ValueReader:
         advice = "Set the source's 'decimal' to point or comma" if self.binding else "Save it as .xlsx"
         raise InputError(f"{cells.place(doubtful[0])}: '{cell}' in '{name}' may mean {values}. {advice}.")
 
-    def _refuse_mixed_units(self, cells: Cells, name: str, column: list[str], read: Array) -> None:
-        if not re.search(r"[^0-9\0.,-]", joined := "\0".join(column)) or not numbers.unit_of(joined):
-            return
-        units = {row: numbers.unit_of(column[row]) for row in np.flatnonzero(read).tolist()}
+    def _in_other_units(self, cells: Cells, name: str, column: list[str], values: Array) -> list[int]:
+        """The rows whose unit is not the column's. Training refuses them."""
+        joined = "\0".join(column)
+        if not re.search(r"[^0-9\0.,-]", joined) or not (":" in joined or numbers.unit_of(joined)):
+            return []
+        rows = np.flatnonzero(abs(values) > 0).tolist()  # Nothing is nothing in any unit.
+        units = {row: ":" * column[row].count(":") or numbers.unit_of(column[row]) for row in rows}
+        short, long = ([row for row in rows if units[row] == unit] for unit in (":", "::"))
+        # 9:30 has hours and minutes, but in races 59:30 stands beside 1:02:10.
+        if not short or not long or np.median(values[short]) <= 10 * np.median(values[long]):
+            units |= dict.fromkeys(long, ":")
         counts = Counter(units.values())
-        if "%" not in counts:  # A bare amount is in its column's currency, but 5 beside 5% is in doubt.
+        # A bare amount is in its column's currency, but 5 beside 5% or 0:05 is in doubt.
+        if not counts.keys() & {"%", ":"}:
             del counts[""]
-        if len(counts) > 1:
-            (usual, _), (rare, _) = counts.most_common(2)
-            first, odd = (next(row for row in units if units[row] == unit) for unit in (usual, rare))
-            raise InputError(
-                f"{cells.place(odd)}: expected one unit in the column '{name}', found '{column[odd]}' "
-                f"among cells like '{column[first]}'. Convert them."
-            )
+        if len(counts) < 2:
+            return []
+        usual = counts.most_common(1)[0][0]
+        odd = [row for row in rows if units[row] != usual and units[row] in counts]
+        if "::" not in counts and not self.binding:
+            return odd
+        first = next(row for row in rows if units[row] == usual)
+        raise InputError(
+            f"{cells.place(odd[0])}: expected one unit in the column '{name}', found '{column[odd[0]]}' "
+            f"among cells like '{column[first]}'. Convert them."
+        )
 
     def _dates(self, cells: Cells, name: str, column: list[str]) -> Array:
         given = self.date_order if self.binding else None

@@ -45,17 +45,35 @@ def workbook_records(
                 sheet = _first_sheet(path, archive, book, guessed)
             _check_extent(path, archive, sheet)
             values = book.get_sheet_by_name(sheet)
-            margin = [""] * (values.start[1] if values.start else 0)
-            shown = _shown_cells(file, archive, sheet)
-            for number, row in enumerate(values.iter_rows(), 1):
-                texts, cells = next(shown, {}), margin + list(map(_text, row))
-                yield number, [texts.get(at, cell) for at, cell in enumerate(cells)] if texts else cells
+            rows = _rows(values, _shown_cells(file, archive, sheet))
+            yield from enumerate(_unmerged(rows, values.merged_cell_ranges or []), 1)
     except InputError:
         raise
     except Exception as error:  # A damaged archive or XML part raises many kinds.
         raise InputError(
             f"{path}: expected an .xlsx workbook, but it cannot be read ({error}). Save it as .xlsx or CSV."
         ) from error
+
+
+def _rows(values: Any, shown: Iterator[dict[int, str]]) -> Iterator[list[str]]:
+    margin = [""] * (values.start[1] if values.start else 0)
+    for row in values.iter_rows():
+        texts, cells = next(shown, {}), margin + list(map(_text, row))
+        yield [texts.get(at, cell) for at, cell in enumerate(cells)] if texts else cells
+
+
+def _unmerged(rows: Iterator[list[str]], ranges: list[Any]) -> Iterator[list[str]]:
+    """A merged value holds for all of its cells, unless it is alone in its row, as a title or a note is."""
+    waiting, merged = sorted(ranges, reverse=True), list[tuple[int, range, str]]()
+    for number, cells in enumerate(rows):
+        merged = [each for each in merged if each[0] >= number]
+        while waiting and waiting[-1][0][0] <= number:
+            (_, left), (bottom, right) = waiting.pop()
+            if any(cells[left : left + 1]) and (left == right or len(cells) - cells.count("") > 1):
+                merged.append((bottom, range(left, min(right + 1, len(cells))), cells[left]))
+        for _, columns, text in merged if any(cells) else ():
+            cells[columns.start : columns.stop] = [text] * len(columns)
+        yield cells
 
 
 def _first_sheet(path: Path, archive: ZipFile, book: Any, guessed: dict[str, str | int]) -> str:

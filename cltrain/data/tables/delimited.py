@@ -25,7 +25,7 @@ _NAMED = {"tab": "\t", "space": " ", "none": _NONE}
 _DELIMITERS = "\t;|,"  # In a tie, the one that is rarest inside cells wins.
 _SAMPLE_LINES, _MOST_LINES_IN_A_CELL = 500, 10_000
 # Bytes that are no text become a zero, so that their line can be named.
-codecs.register_error("cltrain.zero", lambda fault: ("\0", fault.end))  # type: ignore[attr-defined]
+codecs.register_error("cltrain.zero", lambda fault: ("\0", fault.end))
 
 
 def file_encoding(path: Path, legacy: str | None = None) -> str:

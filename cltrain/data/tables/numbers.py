@@ -54,11 +54,11 @@ def readings(cells: Sequence[str]) -> tuple[Array, Array]:
 
     Times of day and durations are numbers of seconds.
     """
-    present = [cell for cell in cells if cell.lower() not in GAPS]
-    joined = "\0".join(present)
+    cells = ["" if cell.lower() in GAPS else cell for cell in cells]
+    joined = "\0".join(cells)
     if not _NOT_PLAIN.search(joined):
         try:
-            point = np.array([math.nan if cell.lower() in GAPS else float(cell) for cell in cells])
+            point = np.array([float(cell) if cell else math.nan for cell in cells])
         except ValueError:
             pass
         else:
@@ -126,7 +126,7 @@ def find_sentinels(values: Array) -> tuple[float, ...]:
         if counts[index] < 2 or value == 0:
             return False
         if _SENTINEL.fullmatch(f"{abs(value):.15g}"):
-            return distance > 3 * spread or (value < 0 <= others[0] and counts[index] > 2)
+            return distance > 3 * spread or (value < 2 * min(others[0], 0) and counts[index] > 2)
         return len(others) >= 10 and distance > 100 * spread
 
     size = len(distinct)

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from cltrain.errors import InputError
 _log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 """The last two are tables that are refused with advice."""
-_SAMPLE_ROWS, _CHUNK_CELLS, _MOST_NOTES = 300, 1 << 17, 20
+_SAMPLE_ROWS, _CHUNK_CELLS, _MOST_NOTES, _FEWEST_GROUPED_ROWS = 300, 1 << 17, 20, 20
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff")
 _FOREIGN = {b"\xd0\xcf\x11\xe0": "an old or locked Excel file", b"\x1f\x8b": "gzip", b"PAR1\x15": "Parquet"}
 
@@ -43,7 +44,25 @@ def table_chunks(
     `expected` are names that help to find the header. With `lenient`, the layout is that of another
     file, and counts only where this one leaves doubt.
     """
-    yield from without_totals(_chunks(path, layout or TableLayout(), expected, lenient))
+    yield from _filled_down(without_totals(_chunks(path, layout or TableLayout(), expected, lenient)))
+
+
+def _filled_down(chunks: Iterable[Cells]) -> Iterator[Cells]:
+    """Pivot tables, and merged cells saved as CSV, name each group in its first row alone."""
+    are_groups, group = None, ""
+    for cells in chunks:
+        column = cells.column(cells.names[0])
+        if are_groups is None:
+            named = list(filter(None, column))
+            is_sparse = len(column) >= max(_FEWEST_GROUPED_ROWS, 3 * len(named)) and column[0] != ""
+            are_groups = is_sparse and len(set(named)) == len(named) > 1 and not any(map(is_figure, named))
+            if are_groups:
+                _log.warning(
+                    "%s: an empty cell in '%s' takes the value above it.", cells.path, cells.names[0]
+                )
+        if are_groups:
+            column = [group := cell or group for cell in column]
+        yield replace(cells, packed=("\0".join(column), *cells.packed[1:])) if are_groups else cells
 
 
 def _chunks(path: Path, layout: TableLayout, expected: Collection[str], lenient: bool) -> Iterator[Cells]:

@@ -15,7 +15,8 @@ TOTAL = re.compile(
     r"\b(?:grand |sub[- ]?|sous-|zwischen|gesamt)?(?:total[es]?|totaal|sum|summe|gesamt|ergebnis)\b:?",
     re.IGNORECASE,
 )
-_SAMPLE_ROWS, _MOST_COLUMNS, _MOST_GROUPS, _ROUNDING = 100, 10, 100, 0.002
+_SURE = re.compile("sub[- ]?total|grand total", re.IGNORECASE)
+_SAMPLE_ROWS, _MOST_COLUMNS, _MOST_GROUPS, _ROUNDING = 100, 5, 100, 0.002
 
 
 def without_totals(chunks: Iterable[Cells]) -> Iterator[Cells]:
@@ -45,7 +46,7 @@ class _Sums:
             present = [cell for cell in sample.column(name) if cell]
             are_numbers = 2 * np.isfinite(np.fmin(*numbers.readings(present))).sum() > len(present)
             (self._figures if are_numbers else self._labels).append(name)
-        del self._figures[:-_MOST_COLUMNS]
+        del self._figures[:-_MOST_COLUMNS]  # Each takes time, and amounts tend to stand last.
         # By column and mark: the sum, the sum of magnitudes, and the count of values other than 0.
         self._sums = np.zeros((len(self._figures), 2, 3))
         self._starts = self._sums[None]  # The sums where the table and its latest groups began.
@@ -75,10 +76,14 @@ class _Sums:
         signs = {row: 0 for row in blank if not any(column[row] for column in labels)} | {len(cells) - 1: 1}
         for column in labels:
             if found := {cell for cell in set(column) if len(cell) < 60 and TOTAL.search(cell)}:
+                has_gap = {
+                    at for name in cells.names for at, cell in enumerate(cells.column(name)) if not cell
+                }
                 for row in (row for row, cell in enumerate(column) if cell in found):
                     rest = TOTAL.sub("", column[row]).strip(" :-")  # Excel writes North Total below North.
                     is_bare = rest in ("", column[row - 1])
-                    is_sure = is_bare and bool(re.search("sub[- ]?total|grand total", column[row], re.I))
+                    # In a full row, Subtotal may be a class, so its figures have to add up.
+                    is_sure = is_bare and bool(_SURE.search(column[row])) and row in has_gap
                     signs[row] = max(signs.get(row, 0), 2 * is_bare + is_sure)
         return sorted(signs.items())
 

@@ -21,7 +21,7 @@ MOST_ROWS = 2**20
 MOST_RATIO = 200
 """Of the unpacked parts to the file."""
 MOST_CELLS_A_BYTE = 50
-_FREE_CELLS = 2_000_000
+_FREE_CELLS, _MOST_COVER_LINES = 2_000_000, 20
 _VALUE = re.compile(rb"[<:][vt](?: [^<>]*)?>[^<]")
 _ADDRESS = re.compile(rb""" r=["']([A-Z]+)(\d+)[^<>]*(?<!/)>""")
 
@@ -42,11 +42,12 @@ def workbook_records(
                 advice = suggest(sheet, book.sheet_names, "sheets")
                 raise InputError(f"{path}: it has no sheet '{sheet}'. {advice}")
             if sheet is None or sheet not in book.sheet_names:
-                sheet = _first_sheet(path, archive, book, guessed)
+                sheet = _first_sheet(path, archive, book, lenient, guessed)
             _check_extent(path, archive, sheet)
             values = book.get_sheet_by_name(sheet)
             rows = _rows(values, _shown_cells(file, archive, sheet))
-            yield from enumerate(_unmerged(rows, values.merged_cell_ranges or []), 1)
+            ranges = values.merged_cell_ranges
+            yield from enumerate(_unmerged(rows, ranges) if ranges else rows, 1)
     except InputError:
         raise
     except Exception as error:  # A damaged archive or XML part raises many kinds.
@@ -63,32 +64,46 @@ def _rows(values: Any, shown: Iterator[dict[int, str]]) -> Iterator[list[str]]:
 
 
 def _unmerged(rows: Iterator[list[str]], ranges: list[Any]) -> Iterator[list[str]]:
-    """A merged value holds for all of its cells, unless it is alone in its row, as a title or a note is."""
-    waiting, merged = sorted(ranges, reverse=True), list[tuple[int, range, str]]()
+    """A merged value holds for all of its cells, unless it is alone in its row, as a title or a note is.
+
+    It stays out of columns that have held nothing so far, since such a merge only makes a cell wider.
+    """
+    waiting, merged, used = sorted(ranges, reverse=True), list[tuple[int, range, str]](), set[int]()
     for number, cells in enumerate(rows):
         merged = [each for each in merged if each[0] >= number]
+        used.update(at for at, cell in enumerate(cells) if cell)
         while waiting and waiting[-1][0][0] <= number:
             (_, left), (bottom, right) = waiting.pop()
             if any(cells[left : left + 1]) and (left == right or len(cells) - cells.count("") > 1):
                 merged.append((bottom, range(left, min(right + 1, len(cells))), cells[left]))
         for _, columns, text in merged if any(cells) else ():
-            cells[columns.start : columns.stop] = [text] * len(columns)
+            for at in used.intersection(columns):
+                cells[at] = text
         yield cells
 
 
-def _first_sheet(path: Path, archive: ZipFile, book: Any, guessed: dict[str, str | int]) -> str:
+def _first_sheet(
+    path: Path, archive: ZipFile, book: Any, lenient: bool, guessed: dict[str, str | int]
+) -> str:
     filled = [
         sheet.name
         for sheet in book.sheets_metadata
         if sheet.visible == type(sheet.visible).Visible and any(map(_VALUE.search, _xml(archive, sheet.name)))
     ]
     if len(filled) > 1:
+        if not lenient:  # What a model is given may well be a few texts in one column.
+            filled.sort(key=lambda sheet: _is_cover(archive, sheet))
         guessed["sheet"] = filled[0]
         _log.warning(
             "%s: the sheet '%s' is read, and not %s. The source's 'sheet' chooses one.",
             *(path, filled[0], ", ".join(f"'{title}'" for title in filled[1:])),
         )
     return (filled or book.sheet_names)[0]
+
+
+def _is_cover(archive: ZipFile, sheet: str) -> bool:
+    columns = [column for column, _ in _ADDRESS.findall(next(_xml(archive, sheet)))]
+    return len(set(columns)) == 1 and len(columns) <= _MOST_COVER_LINES
 
 
 def _xml(archive: ZipFile, sheet: str) -> Iterator[bytes]:
@@ -131,7 +146,7 @@ def _shown_cells(file: IO[bytes], archive: ZipFile, sheet: str) -> Iterator[dict
     cells.reset_dimensions()  # Some programs declare too few rows.
     for row in cells.iter_rows():
         yield {
-            at: cell.value if cell.data_type == "e" else _text(cell.value).zfill(len(cell.number_format))
+            at: str(cell.value) if cell.data_type == "e" else _text(cell.value).zfill(len(cell.number_format))
             for at, cell in enumerate(row)
             if (cell.data_type == "e" and cell.value) or _is_padded(cell)
         }

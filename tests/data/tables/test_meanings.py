@@ -59,6 +59,41 @@ def test_a_merged_value_holds_for_its_rows_but_a_title_and_a_note_stay_so(save):
     assert list(cells.names) == NAMES and rows_of(cells) == as_text(ROWS)
 
 
+def test_a_merge_that_only_widens_a_column_does_not_copy_it(save):
+    rows = [[row[0], "", *row[1:]] for row in (NAMES, *ROWS)]
+    cells = read_table(save(rows, [f"A{row}:B{row}" for row in range(1, 122)]))
+    assert cells.names == ("region", "column2", *NAMES[1:]) and rows_of(cells) == as_text(rows[1:])
+
+
+def test_a_value_merged_across_columns_holds_for_each(save):
+    cells = read_table(save([NAMES, *ROWS, ["West", 7, "", 5]], ["B122:C122"]))
+    assert rows_of(cells)[-1] == ["West", "7", "7", "5"]
+
+
+@pytest.mark.parametrize("chunk_cells", [1, 1 << 17])
+def test_groups_that_are_named_once_hold_for_their_rows(save, monkeypatch, chunk_cells):
+    monkeypatch.setattr(reader, "_CHUNK_CELLS", chunk_cells)
+    rows = [["" if at % 30 else row[0], *row[1:]] for at, row in enumerate(ROWS)]
+    assert rows_of(read_table(save([NAMES, *rows, total("Total", ROWS)]))) == as_text(ROWS)
+
+
+@pytest.mark.parametrize("values", [["red", "blue"] * 6, range(12)])
+def test_true_gaps_in_the_first_column_stay(save, values):
+    rows = [["" if at % 10 else values[at // 10], *row[1:]] for at, row in enumerate(ROWS)]
+    assert rows_of(read_table(save([NAMES, *rows]))) == as_text(rows)
+
+
+def test_training_passes_over_a_cover_sheet(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A2"], sheet = "Sales", "Exported today", book.create_sheet("Data")
+    for row in (NAMES, *ROWS):
+        sheet.append(row)
+    book.save(tmp_path / "t.xlsx")
+    cells = read_table(tmp_path / "t.xlsx")
+    assert rows_of(cells) == as_text(ROWS) and cells.guessed == {"sheet": "Data"}
+    assert read_table(tmp_path / "t.xlsx", lenient=True).names == ("Sales",)
+
+
 def test_names_may_be_merged_with_the_row_of_units(save):
     cells = read_table(save([NAMES, ["", "m", "", "$"], *ROWS], ["A1:A2", "C1:C2"]))
     assert list(cells.names) == NAMES and rows_of(cells) == as_text(ROWS)
@@ -107,6 +142,11 @@ def test_totals_are_skipped_and_named(save, monkeypatch, caplog, chunk_cells, la
 
 def test_a_subtotal_that_does_not_add_up_is_skipped_too(save):
     assert len(read_table(save([NAMES, *ROWS[:9], ["Subtotal", "", "", ""], *ROWS[9:]]))) == 120
+
+
+def test_subtotal_may_be_a_class(save):
+    rows = [[["item", "subtotal", "tax"][at % 3], *row[1:]] for at, row in enumerate(ROWS)]
+    assert rows_of(read_table(save([NAMES, *rows]))) == as_text(rows)
 
 
 def test_rows_that_only_look_like_totals_stay(save):
@@ -180,6 +220,8 @@ def test_predicting_refuses_a_whole_column_of_another_kind():
         (range(100), [-9999] * 3, (-9999,)),
         (range(20_000, 200_000, 999), [-9999] * 5, (-9999,)),
         (range(-20, 40), [-999.9, 9999, 9998, np.nan] * 2, (-999.9, 9998, 9999)),
+        (range(-500, 90_000, 99), [-9999] * 5, (-9999,)),
+        (range(-98, -30), [-99] * 5, ()),
         (range(1, 6), [99] * 9, (99,)),
         (range(100), [1e20] * 2, (1e20,)),
         (range(18, 90), [99] * 9, ()),

@@ -42,6 +42,7 @@ STEPWISE = [
     "group_norm: 2",
     "position_embedding",
     "class_token",
+    "pad: {padding: [1, 2], value: 0.5}, conv1d: {filters: 4, kernel_size: 3}",
     "softmax: {axis: 1}",
     "dense: {units: 4, activation: {softmax: {axis: 1}}}",
     "conv1d: {filters: 4, kernel_size: 1, activation: {log_softmax: {axis: 1}}}",

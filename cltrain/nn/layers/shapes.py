@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
-from cltrain.engine import Tensor, equal, iota, pad, where
+from cltrain.engine import Tensor, equal, iota, max_pool, pad, where
 from cltrain.errors import ShapeError
 from cltrain.nn.layer import Axes, Layer, Scope, expect_positions, sample_axes, sample_axis, show_shape
 from cltrain.nn.layers.windows import Sides, pair
@@ -136,6 +136,12 @@ class Pad(Layer):
             raise ShapeError(
                 f"expected padding for {x.ndim - 2} axes of positions, found it for {len(sides)}"
             )
+        if x.ndim == 3 and (mask := scope.optional_mask(x)) is not None:
+            # The border belongs to the text, so it follows the last token and not the padding.
+            y = pad(where(mask[..., None], x, self.value), [(0, 0), *sides, (0, 0)], self.value)
+            row, border = mask.astype("float32")[:, None, :, None], sum(sides[0])
+            wider = max_pool(row, (1, border + 1), (1, 1), ((0, 0), (border, border)))
+            return scope.with_mask(y, wider[:, 0, :, 0] > 0)
         mask = scope.mask(x)
         y = pad(x, [(0, 0), *sides, (0, 0)], self.value)
         return y if mask is None else scope.with_mask(y, pad(mask.astype("int32"), [(0, 0), *sides]) > 0)

@@ -1,6 +1,7 @@
 """Checkpoints: all that predicting and resuming need, laid out as docs/checkpoints.md says."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +22,7 @@ from cltrain.formats.hdf5 import Entries, hdf5_image, read_hdf5
 from cltrain.nn.building.tree import Assets
 
 FORMAT, FORMAT_VERSION = "cltrain", 2
-_RECORD, _STATE, _ASSETS = "training/record", "training/state/", "assets/"
+_RECORD, _STATE, _ASSETS, _DIGESTS = "training/record", "training/state/", "assets/", "digests/"
 
 
 class Epoch(BaseModel):
@@ -86,22 +87,29 @@ class Checkpoint:
     """By `layer/weight`."""
     assets: Assets = field(default_factory=Assets)
     training: TrainingState | None = None
+    digests: Mapping[str, Array] = field(default_factory=dict)
+    """Of the samples in its `train` and `validation` splits."""
+    folder: Path | None = None
+    """The folder that held its run's folder. That tells where its data is, once both have been moved."""
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    content = checkpoint_bytes(checkpoint)
+    content = checkpoint_bytes(checkpoint, path.parent)
     with replacing(path) as file:
         file.write(content)
 
 
-def checkpoint_bytes(checkpoint: Checkpoint) -> memoryview:
+def checkpoint_bytes(checkpoint: Checkpoint, folder: Path) -> memoryview:
+    """For a file in `folder`."""
     entries: dict[str, Array | str] = {
         "config": checkpoint.config.to_yaml(),
+        **{_DIGESTS + name: array for name, array in checkpoint.digests.items()},
         **checkpoint.schema.to_texts(),
         **{WEIGHTS + name: array for name, array in checkpoint.weights.items()},
         **{_ASSETS + name: np.frombuffer(x, np.uint8) for name, x in checkpoint.assets.contents.items()},
     }
     if checkpoint.training:
+        entries["folder"] = os.fsencode(folder.resolve().parent).decode(errors="replace")
         entries[_RECORD] = checkpoint.training.record.model_dump_json()
         entries |= {_STATE + name: array for name, array in checkpoint.training.arrays.items()}
     return hdf5_image({"format": FORMAT, "format_version": FORMAT_VERSION}, entries)
@@ -117,7 +125,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if _RECORD in entries:
             record = RunRecord.model_validate_json(_text(entries, _RECORD))
             training = TrainingState(record, _arrays_under(entries, _STATE))
-        config = parse_stored(_text(entries, "config"), f"{path}:/config")
+        config = parse_stored(_text(entries, "config"), f"{path}:/config", path.parent)
+        folder = Path(_text(entries, "folder")) if "folder" in entries else None
         schema = Schema.from_stored(
             json.loads(_text(entries, "data")), json.loads(_text(entries, "transforms"))
         )
@@ -130,6 +139,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
             _arrays_under(entries, WEIGHTS),
             Assets({name: x.tobytes() for name, x in _arrays_under(entries, _ASSETS).items()}, sealed=True),
             training,
+            _arrays_under(entries, _DIGESTS),
+            folder,
         )
     except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path}: cannot use this checkpoint: {error}") from error

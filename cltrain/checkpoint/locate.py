@@ -1,6 +1,8 @@
 """From what a user calls a model to a checkpoint file."""
 
 import logging
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from cltrain.errors import InputError
@@ -59,3 +61,30 @@ def _checkpoint_of(run: Path) -> Path:
     inner = sorted(file.parent for file in run.glob(f"*/{BEST}"))
     advice = f" Name a run inside it, such as {inner[-1]}." if inner else ""
     raise InputError(f"{run}: expected a run folder, found neither {BEST} nor {LAST} in it.{advice}")
+
+
+def relative(path: Path, start: Path) -> Path:
+    try:
+        return Path(os.path.relpath(os.path.realpath(path), start.resolve()))
+    except ValueError:  # On another drive.
+        return Path(path.name)
+
+
+def moved_along(path: Path, then: Path | None, now: Path) -> Path:
+    """Where a run's file is now that the run is in `now`, having been in a folder inside `then`.
+
+    Format 1 does not say where the run was, so the end of a lost path is looked for above the run.
+    """
+    now = now.resolve()
+    if then is not None:
+        candidates = [] if then == now.parent else [Path(os.path.normpath(now.parent / relative(path, then)))]
+    else:
+        ends = [] if path.exists() else [Path(*path.parts[start:]) for start in range(1, len(path.parts))]
+        candidates = [folder / end for end in ends for folder in (now, *now.parents[:3])]
+    return next(filter(os.path.exists, candidates), path)
+
+
+def tell_of_moves(stored: Sequence[Path], found: Sequence[Path]) -> None:
+    for old, new in zip(stored, found, strict=True):
+        if old != new:
+            _log.info("The run has moved, so %s is read in place of %s.", new, old)

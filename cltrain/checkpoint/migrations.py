@@ -45,6 +45,11 @@ def _config(config: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
         is_embedding = names and names <= _PAIR_LOSSES
         section["task"] = "embedding" if is_embedding else "segmentation" if positions else "classification"
     section["padding"] = "fixed"
+    if "arrays" in section["source"]:
+        section["source"]["arrays"]["channels_first"] = False
+    if sampler := section.get("sampler"):
+        [(name, options)] = sampler.items() if isinstance(sampler, dict) else [(sampler, dict[str, Any]())]
+        section["sampler"] = {name: {**options, "calibrate": False}}
     return config
 
 

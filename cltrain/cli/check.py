@@ -10,6 +10,7 @@ from cltrain.cli.output import console, print_json
 from cltrain.spec.problems import listed
 
 if TYPE_CHECKING:
+    from cltrain.data.schema import Schema
     from cltrain.experiment.pipeline import Pipeline
     from cltrain.nn.network import Network
 
@@ -51,13 +52,21 @@ def check(config: Config, overrides: Overrides = None, json: Json = False, debug
                 ],
                 "parameters": total,
                 "trainable_parameters": trainable,
-                "data": schema.describe().model_dump(),
-                "inputs": {name: each.to_stored() for name, each in schema.features.items()},
+                "data": schema.describe().model_dump() | {"table": _table_facts(schema)},
                 "outputs": {name: each.model_dump() for name, each in schema.targets.items()},
                 "samples": {name: len(split) for name, split in splits.items()},
                 "classes": next(iter(counts.values())) if is_alone else counts,
             }
         )
+
+
+def _table_facts(schema: Schema) -> dict[str, object] | None:
+    columns = [
+        {"name": name, "kind": x.type_name, **x.model_dump(mode="json")}
+        for name, x in schema.features.items()
+    ]
+    targets = [name for each in schema.targets.values() for name in each.table_columns]
+    return {"columns": columns, "targets": targets} if schema.dialect else None
 
 
 def _layer_rows(network: Network) -> list[list[str]]:
@@ -96,6 +105,7 @@ def _data_lines(pipeline: Pipeline) -> Iterator[str]:
     for name, task in pipeline.tasks.items():
         about, classes = task.target, task.target.classes
         values = f", from {about.statistics.low:g} to {about.statistics.high:g}" if about.statistics else ""
+        values += f", times {about.unit:g}, plus {about.shift[0]:.15g}" if about.shift else ""
         output = f"{name}: " * (len(pipeline.tasks) > 1)
         yield f"task:       {output}{task.type_name}, of {about.summary()}{values}"
         if classes:

@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from cltrain.cli.options import Config, DeviceChoice, Devices, Json, Overrides
-from cltrain.cli.output import console, print_json
+from cltrain.cli.output import collected_warnings, console, print_json
 
 
 def _resume_command(config: Path, run: Path, devices: str | None) -> str:
@@ -46,7 +46,7 @@ def fit(
         *(overrides or ()),
         *([] if device is None else [f"device={dumps(device, ensure_ascii=False)}"]),
     ]
-    with as_ranks(choices, debug) as ranks:
+    with as_ranks(choices, debug) as ranks, collected_warnings() as warnings:
         from cltrain.cli.progress import Bar, Lines
         from cltrain.experiment.config import load_experiment
         from cltrain.training.fit import Trainer
@@ -65,9 +65,12 @@ def fit(
                 result = trainer.fit(load_experiment(config, changes), out, changes)
         finally:
             display.close()
-        display.summarise(result)
+        verdict = display.summarise(result)
         if json:
-            summary = asdict(result)
+            summary = asdict(result) | {
+                "baseline": verdict and asdict(verdict.baseline),
+                "warnings": warnings,
+            }
             summary["interrupted"] = summary.pop("signal") is not None
             print_json(summary)
     if result.signal:

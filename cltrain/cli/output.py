@@ -3,6 +3,7 @@
 import errno
 import io
 import json
+import logging
 import math
 import os
 import re
@@ -154,9 +155,29 @@ def print_json(result: Mapping[str, Any]) -> None:
     print_data([json.dumps(_as_json(result), default=str) + "\n"])
 
 
+def format_score(value: float) -> str:
+    """An error in prices needs no four decimals, and a tiny one keeps its digits."""
+    return (
+        f"{value:.3g}"
+        if 0 < abs(value) < 1e-3 or abs(value) >= 1e12
+        else f"{value:.{4 if abs(value) < 1000 else 1}f}"
+    )
+
+
 def format_metrics(metrics: Mapping[str, float]) -> str:
-    """An error in prices needs no four decimals."""
-    return "  ".join(f"{name} {value:.{4 if abs(value) < 1000 else 1}f}" for name, value in metrics.items())
+    return "  ".join(f"{name} {format_score(value)}" for name, value in metrics.items())
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """For a command's JSON. They are shown too."""
+    texts, handler, logger = list[str](), logging.Handler(logging.WARNING), logging.getLogger("cltrain")
+    handler.emit = lambda record: texts.append(record.getMessage())  # type: ignore[method-assign]
+    logger.addHandler(handler)
+    try:
+        yield texts
+    finally:
+        logger.removeHandler(handler)
 
 
 def format_bytes(count: int) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cltrain.cli.options import Debug, DeviceChoice, Json
-from cltrain.cli.output import console, print_data, print_json
+from cltrain.cli.output import console, print_data, print_json, printable
 from cltrain.errors import InputError
 
 
@@ -32,8 +32,23 @@ def predict(
             "--output",
             "-o",
             metavar="FILE",
-            help=".csv for answers, .npy or .npz for the model's outputs, or a folder for PNG masks; "
+            help=".csv, .xlsx or .parquet for answers, .npy or .npz for raw outputs, a folder for masks; "
             "by default CSV on standard output.",
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Copy this column of a table. Repeat it for several.")
+    ] = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add p_CLASS for each class or label.")
+    ] = False,
+    threshold: Annotated[
+        float | None,
+        Option(
+            metavar="P",
+            min=0,
+            max=1,
+            help="The probability from which a label, or the second of two classes, is predicted.",
         ),
     ] = None,
     gallery: Annotated[
@@ -52,24 +67,28 @@ def predict(
 ) -> None:
     """Run a trained model on new samples."""
     from cltrain.inference.loading import load_model
-    from cltrain.inference.prediction.files import Predictions, check_output
+    from cltrain.inference.prediction.files import Predictions, Request
+    from cltrain.inference.prediction.writers import csv_parts
 
     if not inputs:
         raise InputError(
             f"expected a model and then its inputs, found only {model}. "
             "Give both, as in: cltrain predict runs/my-1 new/"
         )
-    if output is not None:
-        check_output(output, [*inputs, *([gallery] if gallery else [])])
-    loaded = load_model(model, device or "auto", amp.value)
-    predictions = Predictions(loaded, inputs, output, gallery, top, skip_broken)
+    request = Request(inputs, output, gallery, top, skip_broken, keep or (), probabilities, threshold)
+    predictions = Predictions(loaded := load_model(model, device or "auto", amp.value), request)
     if output is not None:
         predictions.write(output)
         console(json).print(f"Wrote {predictions.count:,} predictions to {output}")
-        if json:
-            print_json({"checkpoint": loaded.path, "samples": predictions.count, "output": output})
-    elif json:
-        records = list(predictions.records())
-        print_json({"checkpoint": loaded.path, "samples": predictions.count, "predictions": records})
-    else:
-        print_data(predictions.csv_parts())
+    if json:
+        result = {"output": output} if output else {"predictions": list(predictions.records())}
+        print_json(
+            {
+                "checkpoint": loaded.path,
+                "samples": predictions.count,
+                **result,
+                "skipped": predictions.skipped,
+            }
+        )
+    elif output is None:
+        print_data(map(printable, csv_parts(predictions.tables())))

@@ -12,10 +12,11 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from cltrain.checkpoint.locate import BEST, LAST
-from cltrain.cli.output import Screen, format_metrics
+from cltrain.cli.output import Screen, format_metrics, format_score
 from cltrain.report.reporter import Reporter
 from cltrain.training.interrupts import exit_status
 from cltrain.training.listener import EvaluatorOf, FitResult, Status
+from cltrain.training.verdict import Verdict, judge
 
 QUIET_SECONDS = 30.0
 """Off a terminal, a longer epoch reports in between."""
@@ -43,7 +44,7 @@ class Lines(Reporter):
         self._printed = time.perf_counter()
 
     def preparing(self, run: Status) -> None:
-        plan = run.plan
+        plan = self._plan = run.plan
         sizes = ", ".join(f"{len(split):,} {name}" for name, split in plan.dataset.splits.items())
         weights = sum(w.size for w in plan.pipeline.network.weights.values() if w.trainable)
         precision = "float32" if run.record.amp == "off" else run.record.amp
@@ -87,7 +88,7 @@ class Lines(Reporter):
     def close(self) -> None:
         """Leaves the screen fit for other output."""
 
-    def summarise(self, result: FitResult) -> None:
+    def summarise(self, result: FitResult) -> Verdict | None:
         if result.stopped_early:
             self._say(f"Stopped early, after epoch {result.epochs}: train.monitor no longer improved.")
         if result.signal:
@@ -95,12 +96,38 @@ class Lines(Reporter):
         elif taken := result.steps - self._began[1]:
             in_all = f", which makes {result.steps:,} in all" if taken < result.steps else ""
             self._say(f"Trained {taken:,} steps in {result.seconds:.1f} s{in_all}.")
+        if result.skipped_steps:
+            cause = "overflowed in fp16, as a few do" if result.amp == "fp16" else "was not finite"
+            self._say(
+                f"Skipped {result.skipped_steps:,} of {result.steps:,} steps, in which a gradient {cause}."
+            )
         if result.best_epoch is not None:
             self._say(f"The best epoch, {result.best_epoch}, is saved in {result.run / BEST}")
         if self.report:
             self._say(f"Its report is {self.report}")
         if result.signal:
             self._say(f"To go on: {self._resume_command(result.run)}")
+        elif result.best:
+            self._compare(verdict := judge(self._plan, result.best))
+            return verdict
+        return None
+
+    def _compare(self, verdict: Verdict) -> None:
+        rows = [
+            [name, *("" if x is None else format_score(x) for x in pair)]
+            for name, pair in verdict.rows.items()
+        ]
+        with suppress(OSError):
+            self._screen.table(["", "model", "baseline"], rows)
+        self._say(f"The baseline {verdict.baseline.name}.")
+        if "validation" not in self._plan.dataset.splits:
+            self._say("These scores are on the training samples, so expect worse ones on new data.")
+        if verdict.unbeaten:
+            which = f" for {' or '.join(verdict.unbeaten)}" * (len(self._plan.pipeline.tasks) > 1)
+            self._say(
+                f"The model does not beat the baseline or a constant{which} by more than chance. "
+                "Do not rely on it yet."
+            )
 
     def _say(self, text: str) -> None:
         with suppress(OSError):  # A log on a full disk must not cost the run.

@@ -11,6 +11,7 @@ import numpy as np
 from cltrain.data.description import DataDescription, Target
 from cltrain.data.samples import Arrays
 from cltrain.data.splits import Split
+from cltrain.data.tables.cells import Cells
 from cltrain.data.targets.arrays import class_names
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
@@ -35,6 +36,10 @@ class Chunk(Generic[Inputs]):
     """Of images: each one's own height and width."""
     broken: Sequence[str] = ()
     """The files that could not be read and have no row, each with its reason."""
+    cells: Cells | None = None
+    """Of a table: these rows as the file has them."""
+    notes: Sequence[str] | None = None
+    """Of a table: what is odd in each row."""
 
 
 def npy_chunks(path: Path, description: DataDescription) -> Iterator[Chunk[Array]]:
@@ -79,8 +84,12 @@ def as_samples(values: Any, description: DataDescription, source: str) -> Array:
     samples = _with_all_axes(array, description.input_shape, source)
     if not len(samples):
         raise InputError(f"{source}: expected at least one sample, found the shape {array.shape}.")
-    _check_values(samples, description, source)
-    return samples
+    check_finite(samples, source)
+    return (
+        _as_pixels(samples, source)
+        if description.input_dtype == "uint8" and array.dtype != np.uint8
+        else samples
+    )
 
 
 def _with_all_axes(array: Array, shape: tuple[int, ...], source: str) -> Array:
@@ -88,6 +97,8 @@ def _with_all_axes(array: Array, shape: tuple[int, ...], source: str) -> Array:
         if sample in (array.shape[1:], array.shape):
             return array.reshape(-1, *shape)
     channels_first = (shape[-1], *shape[:-1])
+    if len(shape) == 3 and shape[-1] <= 4 and channels_first in (array.shape[1:], array.shape):
+        return np.moveaxis(array.reshape(-1, *channels_first), 1, -1)
     if array.shape[-len(shape) :] == channels_first:
         advice = f"Channels come last here: use numpy.moveaxis(x, {-len(shape)}, -1)."
     elif array.ndim > 1 and np.prod(array.shape[1:]) == np.prod(shape):
@@ -114,16 +125,19 @@ def check_finite(samples: Array, source: str) -> None:
             )
 
 
-def _check_values(samples: Array, description: DataDescription, source: str) -> None:
-    check_finite(samples, source)
-    if description.input_dtype == "uint8" and samples.dtype != np.uint8:
-        low, high = float(samples.min()), float(samples.max())
-        if low < 0 or high > 255 or 0 < high <= 1:
-            _log.warning(
-                "%s holds values from %.3g to %.3g, but the model takes raw pixels from 0 to 255 "
-                "and scales them itself.",
-                *(source, low, high),
-            )
+def _as_pixels(samples: Array, source: str) -> Array:
+    """From 0 to 255, also where 1 stands for white."""
+    low, high = float(samples.min()), float(samples.max())
+    if samples.dtype.kind in "bf" and low >= 0 and 0 < high <= 1:
+        _log.info("%s holds values up to %.3g, so 1 is taken for white.", source, high)
+        return samples * np.float32(255)
+    if low < 0 or high > 255:
+        _log.warning(
+            "%s holds values from %.3g to %.3g, but the model takes raw pixels from 0 to 255 "
+            "and scales them itself.",
+            *(source, low, high),
+        )
+    return samples
 
 
 SPLIT_SUFFIXES = ("_test", "", "_val", "_valid", "_validation", "_train")
@@ -186,7 +200,7 @@ def as_targets(y: Array, samples: int, description: Target, place: str) -> Array
         return _classes(y, description.classes, place)
     if description.target_kind != "values" and (y.min() < 0 or y.max() > 1):
         raise InputError(f"{place}: expected values from 0 to 1, found {y.min():g} to {y.max():g}.")
-    return y.astype(np.float32)
+    return y if description.task == "regression" else y.astype(np.float32)
 
 
 def _classes(y: Array, classes: Sequence[str], place: str) -> Array:

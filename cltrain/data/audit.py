@@ -56,10 +56,10 @@ def uneven_classes(output: str, target: Target, splits: Splits) -> Iterator[str]
         yield f"no validation sample has the class {', '.join(unscored[:_NAMES_SHOWN])}, so it is not scored."
 
 
-def duplicates(splits: Splits, noun: str) -> Iterator[str]:
+def duplicates(splits: Splits, noun: str, has_own_validation: bool) -> Iterator[str]:
     """Inputs are compared as the model gets them, so a copy under another name counts."""
-    prints = {name: _fingerprints(split) for name, split in splits.items() if len(splits) > 1}
-    for first, second in combinations(prints, 2):
+    prints = {name: _fingerprints(split) for name, split in splits.items()}
+    for first, second in (pair for pair in combinations(prints, 2) if has_own_validation or "test" in pair):
         copies = np.flatnonzero(np.isin(prints[second], prints[first]))
         if count := len(copies):
             origins = splits[second].origins

@@ -2,8 +2,10 @@
 
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.batch import TargetKind
 
 Reading = Literal["classification", "multi_label", "regression"]
@@ -55,6 +57,9 @@ class Target(Record):
     """Whether an input that is the target holds pixels from 0 to 255."""
     ignored: str | None = None
     """A class that gets no output, and counts in no loss or metric."""
+    shift: tuple[float, ...] = ()
+    unit: float = 1.0
+    """Numbers that float32 cannot tell apart or square are held as (value - shift) / unit, statistics too."""
     statistics: TargetStatistics | None = None
     file_shape: tuple[PositiveInt, ...] | None = None
     """Of an imported model's output in its file, where that has further axes of length 1."""
@@ -75,6 +80,14 @@ class Target(Record):
     @property
     def outputs(self) -> int:
         return len(self.classes or self.columns)
+
+    def to_stored(self, values: Array) -> Array:
+        if self.task != "regression" or self.target_is_input:
+            return values
+        return ((values[:] - np.array(self.shift or 0.0)) / self.unit).astype(np.float32)
+
+    def from_stored(self, values: Array) -> Array:
+        return values.astype(np.float64) * self.unit + self.shift if self.shift else values
 
     def checked(self) -> Self:
         """For a finished description that comes from a file. Raises a ValueError if its parts disagree."""

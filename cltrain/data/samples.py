@@ -27,10 +27,16 @@ class Origins:
     """A table, or the names of files as one string, which takes far less memory than a list."""
     rows: Array
     """Each sample's place in it."""
+    folder: str = ""
+    """What the names of files follow in their paths."""
 
     @classmethod
-    def of_files(cls, names: Sequence[str]) -> Origins:
-        return cls("\0".join(names), np.arange(len(names)))
+    def of_files(cls, files: Sequence[Any]) -> Origins:
+        folder = files[0].path[: -len(files[0].relative)] if files else ""
+        return cls("\0".join(file.relative for file in files), np.arange(len(files)), folder or "./")
+
+    def paths(self) -> list[str]:
+        return [self.folder + name for name in self.names()] if self.folder else []
 
     def take(self, rows: Array) -> Origins:
         return replace(self, rows=self.rows[rows])

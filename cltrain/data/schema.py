@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from cltrain.data.description import DataDescription, InputDescription, Record, Target
 from cltrain.data.features import Feature
-from cltrain.data.samples import Arrays
+from cltrain.data.samples import Arrays, Samples
 from cltrain.data.tables.dates import Order
 from cltrain.data.tables.numbers import Mark
 from cltrain.data.transforms import Transform, apply_transforms
@@ -33,6 +33,10 @@ class Dialect(Record):
     delimiter: str
     decimal: Mark | None
     date_order: Order | None
+    percentages: tuple[str, ...] = ()
+    """The columns whose numbers had a percent sign."""
+    ids: tuple[str, ...] = ()
+    """The ignored columns that name a row or its group. Predictions keep them."""
 
 
 @dataclass(frozen=True)
@@ -77,13 +81,17 @@ class Schema:
             and self.features[self.columns_of[name][0]].joins_columns
         )
 
-    def encode(self, values: Arrays, whole: bool = False) -> dict[str, Array]:
-        """From raw values by column to a sample's arrays. Those of a `whole` data set may lie on the disk."""
-        return self.join(
-            {
-                name: (feature.encode_dataset if whole else feature.encode)(values[name])
-                for name, feature in self.features.items()
-            }
+    def encode(self, values: Arrays) -> dict[str, Array]:
+        """From raw values by column to a sample's arrays."""
+        return self.join({name: feature.encode(values[name]) for name, feature in self.features.items()})
+
+    def encode_samples(self, raw: Samples[Array]) -> Samples[Array]:
+        """A whole data set, with its targets. The result may lie on the disk."""
+        inputs = self.join(
+            {name: each.encode_dataset(raw.inputs[name]) for name, each in self.features.items()}
+        )
+        return replace(
+            raw, inputs=inputs, targets={k: self.targets[k].to_stored(x) for k, x in raw.targets.items()}
         )
 
     def join(self, encoded: Arrays) -> dict[str, Array]:

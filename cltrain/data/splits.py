@@ -1,13 +1,15 @@
 """A source's splits, and the seeded choice of the samples that are held out for validation."""
 
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from cltrain.data.samples import Origins
 from cltrain.data.tables.cells import Cells
+from cltrain.data.tables.layout import Names
+from cltrain.data.tables.structure import ranks
 from cltrain.data.tables.values import ValueReader, infer_type
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
@@ -65,42 +67,51 @@ class Holdout(Options):
     """The share of the samples to hold out."""
     group: str | None = None
     """Rows with the same value in this column, such as a patient's, stay on one side."""
-    time: str | None = None
-    """The rows that are latest in this column of dates or numbers are held out."""
+    time: Names | None = None
+    """The rows that are latest in this column of dates or numbers are held out. It may be a list, such as
+    [year, month, day]."""
 
     @model_validator(mode="after")
     def _one_column(self) -> Self:
         if self.group is not None and self.time is not None:
             raise ValueError("expected 'group' or 'time', found both. Keep one.")
-        if self.column is not None and self.share == 0:
+        if self.columns and self.share == 0:
             raise ValueError("with a share of 0 nothing is held out. Raise it, or write 'validation: 0'.")
         return self
 
     @property
-    def column(self) -> str | None:
-        return self.time if self.group is None else self.group
+    def columns(self) -> tuple[str, ...]:
+        return (self.time or ()) if self.group is None else (self.group,)
 
-    def divide(self, table: TableRows, seed: int) -> tuple[Array, Array]:
-        """The samples to train on, and those to hold out."""
+    def to_config(self) -> Any:
+        return super().to_config() | ({"time": self.time[0]} if self.time and not self.time[1:] else {})
+
+    def levels(self, table: TableRows) -> Array:
+        """For each sample, the number of its group or the rank of its time."""
         cells, rows, reader = table
-        assert self.column is not None
-        option = "time" if self.group is None else "group"
-        if (name := cells.find(self.column)) is None:
-            raise self.error(f"in {cells.path.name} {cells.lacks(self.column)}", option)
-        if option == "group":
-            keys = np.array(cells.column(name), object)[rows]
-        else:
-            keys = self._times(cells, name, rows, reader)
-        _, codes, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        if len(sizes) < 2:
+        option, keys = "time" if self.group is None else "group", []
+        for column in self.columns:
+            if (name := cells.find(column)) is None:
+                raise self.error(f"in {cells.path.name} {cells.lacks(column)}", option)
+            keys.append(
+                np.array(cells.column(name), object)[rows]
+                if self.group
+                else self._times(cells, name, rows, reader)
+            )
+        levels = ranks(keys)
+        if not levels.any():
             raise self.error(f"every row has the same '{name}', so none can be held out by it.", option)
-        wanted = self.share * len(rows)
-        if option == "group":
-            chosen = _some_groups(sizes, wanted, seed)
-        else:
-            later = len(rows) - np.cumsum(sizes)[:-1]
-            chosen = np.arange(len(sizes)) > abs(later - wanted).argmin()
-        return np.flatnonzero(~chosen[codes]), np.flatnonzero(chosen[codes])
+        return levels
+
+    def choose(self, levels: Array, share: float, seed: int) -> Array:
+        """For each sample, whether it is held out. Without a column, `levels` are the strata."""
+        _, codes, sizes = np.unique(levels, return_inverse=True, return_counts=True)
+        if not self.columns:
+            return np.isin(np.arange(len(levels)), stratified_rows(levels, share, seed)[1])
+        if self.group is not None:
+            return _some_groups(sizes, share * len(levels), seed)[codes]
+        later = len(levels) - np.cumsum(sizes)
+        return codes > abs(later[: max(1, len(later) - 1)] - share * len(levels)).argmin()
 
     def _times(self, cells: Cells, name: str, rows: Array, reader: ValueReader) -> Array:
         kind = infer_type(cells, name)

@@ -170,6 +170,10 @@ class Experiment(ModelConfig):
     def masks_padding(self) -> bool:
         return self.data.padding == "dynamic"
 
+    def with_data_at(self, place: Callable[[Path], Path]) -> Self:
+        data = self.data.model_copy(update={"source": self.data.source.with_paths(place)})
+        return self.model_copy(update={"data": data})
+
     def with_stock_of(self, saved: "Experiment") -> Self:
         """With the stock blocks as they were when the other was saved."""
         stock = [
@@ -207,16 +211,16 @@ def parse_experiment(text: str, origin: str = "config", overrides: Overrides = (
     return validate_config(_with_overrides(_from_text(text, origin, problems), overrides, problems), problems)
 
 
-def parse_stored(text: str, origin: str) -> ModelConfig:
+def parse_stored(text: str, origin: str, folder: Path = Path()) -> ModelConfig:
     """A checkpoint's config: an experiment, unless the model came from another program."""
     problems: list[Problem] = []
-    config = _from_text(text, origin, problems)
+    config = _from_text(text, origin, problems, folder)
     return _validated(Experiment if "data" in config else ModelConfig, config, problems)
 
 
-def _from_text(text: str, origin: str, problems: list[Problem]) -> Map:
+def _from_text(text: str, origin: str, problems: list[Problem], folder: Path = Path()) -> Map:
     load_plugins()
-    return as_config(read_text(text, Place(str(origin), 1), problems), str(origin))
+    return as_config(read_text(text, Place(str(origin), 1, folder), problems), str(origin))
 
 
 def _with_overrides(config: Map, overrides: Overrides, problems: list[Problem]) -> Map:

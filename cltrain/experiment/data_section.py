@@ -53,7 +53,8 @@ class DataSection(Options):
     def transforms_for(self, description: InputDescription) -> list[Transform]:
         if self.transforms is not None:
             return self.transforms
-        return [ToFloat(), Normalize()] if description.input_kind == "image" else []
+        holds_pixels = description.input_dtype == "uint8" and len(description.input_shape) == 3
+        return [ToFloat(), Normalize()] if description.input_kind == "image" or holds_pixels else []
 
     @property
     def holdout(self) -> Holdout:

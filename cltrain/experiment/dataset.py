@@ -6,19 +6,21 @@ from dataclasses import dataclass, replace
 
 from cltrain.data.audit import duplicates, uneven_classes, unseen_classes
 from cltrain.data.augment import Augmentation
+from cltrain.data.copies import Digests
 from cltrain.data.description import DataDescription
 from cltrain.data.features import Feature, Text
 from cltrain.data.samples import Samples
 from cltrain.data.schema import Schema
 from cltrain.data.sources import Random
 from cltrain.data.sources.base import RawData, Request
-from cltrain.data.splits import stratified_rows
-from cltrain.data.targets.arrays import UnfitTargets, measure_targets, strata
+from cltrain.data.splits import Holdout
+from cltrain.data.targets.arrays import UnfitTargets, measure_targets, with_storage
 from cltrain.data.transforms import Transform, fit_transforms
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
+from cltrain.experiment.splitting import Division, Earlier, divide
 
 _log = logging.getLogger(__name__)
 
@@ -34,29 +36,26 @@ class Dataset:
     """`train`, and `validation` and `test` where there are any."""
     augmentations: Mapping[str, tuple[Augmentation, ...]]
     """By input, fitted to the training split."""
+    holdout: Holdout
+    division: Division
 
 
 def measured_transforms(
     name: str, section: DataSection, description: DataDescription, inputs: Array
 ) -> tuple[Transform, ...]:
-    transforms = section.transforms_for(description)
-    holds_pixels = description.input_dtype == "uint8" and len(description.input_shape) == 3
-    if holds_pixels and section.transforms is None and not transforms:
-        _log.warning(
-            "the inputs look like images, and reach the model as 0 to 255. "
-            "Set data.transforms to [to_float, normalize], or to [] to keep them so."
-        )
-    return fit_transforms(transforms, description, inputs)
+    return fit_transforms(section.transforms_for(description), description, inputs)
 
 
 def load_dataset(
-    experiment: Experiment, transforms: FitTransforms = measured_transforms, earlier: Schema | None = None
+    experiment: Experiment, transforms: FitTransforms = measured_transforms, earlier: Earlier | None = None
 ) -> Dataset:
-    """`earlier` is the schema of a model to start from. Its features are kept, for the same columns."""
-    section, raw = experiment.data, read_data(experiment)
-    schema, splits = split_and_encode(experiment, raw, earlier)
-    train = splits["train"]
-    findings = [*section.source.review(raw), *duplicates(splits, "images" if schema.images else "samples")]
+    section, raw = experiment.data, read_data(experiment, earlier)
+    holdout, digests = _choose_holdout(section, raw, earlier), Digests(raw.splits["train"], raw.schema)
+    division = divide(experiment, holdout, raw, digests, earlier)
+    schema, splits = encode_splits(section, raw, division, earlier)
+    train, findings = splits["train"], [*section.source.review(raw)]
+    if len(raw.splits) > 1 and not digests.repeat_by_chance:
+        findings += duplicates(splits, "images" if schema.images else "samples", "validation" in raw.splits)
     is_noise = isinstance(section.source, Random)  # A benchmark may have more classes than samples.
     for output, target in () if is_noise else schema.targets.items():
         findings += [*unseen_classes(output, target, splits), *uneven_classes(output, target, splits)]
@@ -76,16 +75,41 @@ def load_dataset(
         if each.task == "regression"
     }
     schema = replace(schema, transforms=fitted, targets={**schema.targets, **targets})
-    return Dataset(schema, splits, fit_augmentations(section, schema, train))
+    return Dataset(schema, splits, fit_augmentations(section, schema, train), holdout, division)
 
 
-def read_data(experiment: Experiment) -> RawData:
+def _choose_holdout(section: DataSection, raw: RawData, earlier: Earlier | None) -> Holdout:
+    """Where the config is silent, rows that belong together are kept together."""
+    holdout, is_settled = section.holdout, earlier is not None and earlier.is_same_run
+    if is_settled or holdout.columns or not holdout.share or not (found := section.source.holdout_for(raw)):
+        return holdout
+    key, written = "group" if found.group else "time", ", ".join(found.columns)
+    reason = f"rows share their '{written}'" if found.group else f"the rows follow each other by '{written}'"
+    if "validation" not in section.model_fields_set:
+        _log.info("Since %s, the validation split goes by it.", reason)
+        return found
+    written = f"[{written}]" if found.columns[1:] else written
+    advice = f"Write 'validation: {{share: {holdout.share}, {key}: {written}}}'."
+    _log.warning(
+        "%s", section.error(f"{reason}, so a random split flatters the model. {advice}", "validation")
+    )
+    return holdout
+
+
+def read_data(experiment: Experiment, earlier: Earlier | None = None) -> RawData:
     section, outputs = experiment.data, experiment.output_sections()
     tasks = {name: each.task.reads if each.task else None for name, each in outputs.items()}
+    judges = {name: [*(each.loss or ()), *(each.metrics or ())] for name, each in outputs.items()}
+    classified = frozenset(
+        name for name, own in judges.items() if any("values" not in x.accepts for x in own)
+    )
+    stored = earlier.schema if earlier and earlier.is_same_run else None
     if section.target == "input" and set(tasks.values()) - {None, "regression"}:
         raise section.error("'target: input' is always regression. Remove one of the two.", "task")
     try:
-        return section.source.read(Request(tasks, experiment.seed, section.target == "input"))
+        return section.source.read(
+            Request(tasks, experiment.seed, section.target == "input", classified, stored)
+        )
     except UnfitTargets as failure:
         task = outputs.get(failure.output, next(iter(outputs.values()))).task
         if task and not section.target:
@@ -93,24 +117,31 @@ def read_data(experiment: Experiment) -> RawData:
         raise section.error(str(failure), "target" if section.target else "source") from None
 
 
-def split_and_encode(experiment: Experiment, raw: RawData, earlier: Schema | None) -> tuple[Schema, Splits]:
-    """The split comes first, so that no feature is fitted to validation rows."""
-    section, whole = experiment.data, raw.splits["train"]
-    rows = _hold_out(section, raw, experiment.seed)
-    for output in whole.present:
-        if rows and not whole.present[output][rows["train"]].any():
-            raise section.error(f"every row with a value in '{output}' is held out. Add some.", "validation")
-    features = inherited_features(raw.schema, earlier) if earlier else None
-    if features is None:
-        train = whole.take(rows["train"]) if rows else whole
-        features = {
-            name: _fitted(section, name, x, train.inputs[name]) for name, x in raw.schema.features.items()
-        }
-    schema = replace(raw.schema, features=features)
-    splits = {name: replace(x, inputs=schema.encode(x.inputs, whole=True)) for name, x in raw.splits.items()}
-    splits |= {name: splits["train"].take(part) for name, part in rows.items()}
+def encode_splits(
+    section: DataSection, raw: RawData, division: Division, earlier: Earlier | None
+) -> tuple[Schema, Splits]:
+    """Nothing is fitted to validation rows. An `earlier` model's features are kept, for the same columns."""
+    train = (
+        raw.splits["train"].take(division.rows["train"][1])
+        if "train" in division.rows
+        else raw.splits["train"]
+    )
+    for output in (name for name, present in train.present.items() if not present.any()):
+        raise section.error(f"every row with a value in '{output}' is held out. Add some.", "validation")
+    features = inherited_features(raw.schema, earlier.schema) if earlier else None
+    features = features or {
+        name: _fitted(section, name, x, train.inputs[name]) for name, x in raw.schema.features.items()
+    }
+    stored = earlier.schema.targets if earlier and earlier.is_same_run else {}
+    targets = {
+        name: with_storage(x, train.known_targets(name), stored.get(name))
+        for name, x in raw.schema.targets.items()
+    }
+    schema = replace(raw.schema, features=features, targets=targets)
+    splits = {name: schema.encode_samples(each) for name, each in raw.splits.items()}
+    splits |= {name: splits[source].take(rows) for name, (source, rows) in division.rows.items()}
     wanted = ("train", "validation", "test") if section.holdout.share else ("train", "test")
-    return schema, {name: splits[name] for name in wanted if name in splits}
+    return schema, {name: splits[name] for name in wanted if len(splits.get(name, ()))}
 
 
 def _fitted(section: DataSection, name: str, feature: Feature, values: Array) -> Feature:
@@ -132,24 +163,6 @@ def inherited_features(new: Schema, old: Schema) -> dict[str, Feature] | None:
     inherited = {name: own.inherit(x) for name, (own, x) in pairs.items() if own and type(own) is type(x)}
     features = {name: each for name, each in inherited.items() if each}
     return features if len(features) == len(new.features) == len(old.features) else None
-
-
-def _hold_out(section: DataSection, raw: RawData, seed: int) -> dict[str, Array]:
-    """The rows of the source's training split to train and to validate on. Empty if it stays whole."""
-    holdout, whole = section.holdout, raw.splits["train"]
-    if holdout.column is not None and ("validation" in raw.splits or raw.table is None):
-        fault = "has its own validation split" if "validation" in raw.splits else "has no columns to split by"
-        raise section.error(f"this source {fault}. Give only a share.", "validation")
-    if not holdout.share or "validation" in raw.splits:
-        return {}
-    if holdout.column is not None and raw.table:
-        kept, held_out = holdout.divide(raw.table, seed)
-    else:
-        kept, held_out = stratified_rows(strata(raw.schema.targets, whole), holdout.share, seed)
-    if not len(held_out):
-        message = f"no class of the {len(whole)} samples has a second one to hold out."
-        raise section.error(f"{message} Add samples, or set data.validation to 0.", "validation")
-    return {"train": kept, "validation": held_out}
 
 
 def fit_augmentations(

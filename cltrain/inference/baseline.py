@@ -34,9 +34,11 @@ def most_on_host(pipeline: Pipeline) -> int:
     return min(most, MOST_EMBEDDINGS) if any(x.compares_samples for x in pipeline.tasks.values()) else most
 
 
-def score_baseline(pipeline: Pipeline, train: Samples[Array], samples: Samples[Array]) -> BaselineScores:
-    """Fitted to `train`, and scored on `samples`: on all of them, unless the host cannot hold that."""
-    baselines, targets, most = {}, {}, most_on_host(pipeline)
+def score_baseline(
+    pipeline: Pipeline, train: Samples[Array], samples: Samples[Array], share: int = 1
+) -> BaselineScores:
+    """Fitted to `train`, and scored on `samples`: all, or as many as one `share` of the host holds."""
+    baselines, targets, most = {}, {}, max(most_on_host(pipeline) // share, FEWEST_SAMPLES)
     for output, task in pipeline.tasks.items():
         known, scored = (np.arange(len(each))[each.labelled(output)] for each in (train, samples))
         part = samples.take(scored[some_rows(len(scored), most)])

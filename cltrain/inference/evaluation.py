@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cltrain.checkpoint.locate import tell_of_moves
+from cltrain.data.copies import Digests
 from cltrain.data.samples import Arrays, Samples
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
-from cltrain.experiment.dataset import Splits, read_data, split_and_encode
+from cltrain.experiment.dataset import Splits, encode_splits, read_data
 from cltrain.experiment.pipeline import put_weights
+from cltrain.experiment.splitting import Division, Earlier, divide
 from cltrain.inference.evaluator import Evaluator
 from cltrain.inference.loading import LoadedModel
 from cltrain.spec.problems import suggest
@@ -32,7 +35,7 @@ class Evaluation:
 
 def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = None) -> Evaluation:
     if data is None:
-        name, samples = choose_split(model, load_splits(model), split)
+        name, samples = choose_split(model, load_splits(model)[0], split)
     else:
         name, (model, samples) = str(data), read_labelled(model, data)
     counts = {output: each for output, task in model.pipeline.tasks.items() if (each := task.class_counts())}
@@ -71,20 +74,41 @@ def read_labelled(model: LoadedModel, path: Path) -> tuple[LoadedModel, Samples[
         raise InputError(f"{path}: expected labelled data, found nothing there.")
     model = model.sized_for(path)
     samples = model.reader.read_samples(path, model.schema)
-    return model.only(samples.targets), samples
+    if (trained := model.checkpoint.digests.get("train")) is not None:
+        digests = Digests(samples, model.schema)
+        if (seen := digests.among(trained).sum()) and not digests.repeat_by_chance:
+            _log.warning(
+                "the model trained on %s of the %s samples of %s, so the scores flatter it.",
+                *(f"{seen:,}", f"{len(samples):,}", path),
+            )
+    return model.only(samples.targets), model.schema.encode_samples(samples)
 
 
-def load_splits(model: LoadedModel) -> Splits:
-    """Of the model's own source, read anew."""
-    if model.experiment is None:
+def load_splits(model: LoadedModel) -> tuple[Splits, Division]:
+    """Of the model's own source, read anew. Validation has only samples that it had in training."""
+    if (experiment := model.located) is None:
         raise InputError(f"{model.path} has no data of its own. Give labelled samples with --data PATH.")
-    schema, splits = split_and_encode(model.experiment, read_data(model.experiment), model.schema)
+    tell_of_moves(model.checkpoint.config.paths(), experiment.paths())
+    raw = read_data(experiment, earlier := Earlier(model.schema, model.checkpoint.digests))
+    division = divide(
+        experiment, experiment.data.holdout, raw, Digests(raw.splits["train"], raw.schema), earlier
+    )
+    schema, splits = encode_splits(experiment.data, raw, division, earlier)
     learned = {
         name: each.model_copy(update={"statistics": None}) for name, each in model.schema.targets.items()
     }
     if (schema.features, schema.targets) != (model.schema.features, learned):
         raise InputError(f"{model.path}: its source no longer gives the shapes and classes it learned.")
-    return splits
+    training = model.checkpoint.training
+    is_changed = training and training.record.splits["train"].checksum != splits["train"].checksum()
+    if "validation" not in raw.splits and (division.is_lost or (is_changed and not earlier.digests)):
+        splits.pop("validation", None)
+        _log.warning("the data has changed, and the samples that the run validated on cannot be found in it.")
+    elif division.leaked:
+        _log.warning(
+            "%s validation samples are left out, since the run trained on copies.", f"{division.leaked:,}"
+        )
+    return splits, division
 
 
 def choose_split(model: LoadedModel, splits: Splits, name: str | None) -> tuple[str, Samples[Array]]:
@@ -93,12 +117,13 @@ def choose_split(model: LoadedModel, splits: Splits, name: str | None) -> tuple[
         raise InputError(f"unknown split '{name}'. {suggest(name, _SPLITS, 'splits')}")
     wanted = name or ("test" if "test" in splits else "validation")
     if wanted not in splits:
-        lacking = name or "test or validation"
-        raise InputError(f"{model.path}: its data has no {lacking} split. Choose from: {', '.join(splits)}.")
-    if (
-        wanted != "test"
-        and training
-        and training.record.splits["train"].checksum != splits["train"].checksum()
-    ):
-        _log.warning("the data has changed since training, so the %s split has too.", wanted)
+        lacking, others = name or "test or validation", ", ".join(splits)
+        raise InputError(
+            f"{model.path}: its data has no {lacking} split. Choose from: {others}; or give --data."
+        )
+    then = training.record.splits.get(wanted) if training else None
+    if then and then.checksum != splits[wanted].checksum():
+        _log.warning(
+            "the %s split has changed since training, when it had %s samples.", wanted, f"{then.samples:,}"
+        )
     return wanted, splits[wanted]

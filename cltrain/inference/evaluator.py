@@ -1,6 +1,7 @@
 """The loss and metrics of a whole split, with every sample counted exactly once."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from cltrain.data.feeding.epochs import evaluation_epochs
 from cltrain.data.feeding.feed import Feed, Streaming
 from cltrain.data.feeding.ranks import ALONE, Ranks, Shard
 from cltrain.data.samples import Arrays, Samples
-from cltrain.engine import State, Tensor, equal, iota, jit, where
+from cltrain.engine import State, Tensor, equal, floor, iota, jit, where
 from cltrain.engine.backend import Amp
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import origin
@@ -22,6 +23,7 @@ from cltrain.tasks.objective import Objective
 
 _log = logging.getLogger(__name__)
 _POSITION, _ROWS, _SCORES = "evaluation/position", "evaluation/rows/", "evaluation/scores/"
+CARRIED, _CARRY = ".carried", 2.0**20
 Watcher = Callable[[Array, Arrays], None]
 """Takes a batch's rows in the split, and by output what metrics see."""
 
@@ -29,12 +31,16 @@ Watcher = Callable[[Array, Arrays], None]
 class Totals:
     """The sums behind the loss and the metrics, added up on the device over the batches of a pass."""
 
-    def __init__(self, state: State, prefix: str, objective: Objective):
+    def __init__(self, state: State, prefix: str, objective: Objective, samples: int):
         self._state, self._objective = state, objective
         sums = replace(objective, constants=LITERALS).sums(objective.placeholders())
-        self.names = {name: prefix + name for name in sums}
-        for name, tensor in sums.items():
-            state.declare(self.names[name], tensor.shape)
+        self._names = {name: prefix + name for name in sums}
+        # float32 counts exactly only up to 2^24. Beyond that, whole millions are carried to a second sum.
+        self._carries = samples * max(math.prod(task.shape) for task in objective.tasks.values()) > 2**24
+        ends = ("", CARRIED) if self._carries else ("",)
+        self.held = {prefix + name + end: each.shape for name, each in sums.items() for end in ends}
+        for name, shape in self.held.items():
+            state.declare(name, shape)
 
     def added(
         self,
@@ -44,16 +50,27 @@ class Totals:
         counts: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """The totals with these `sums`, if it `counts`. The `first` call of a pass starts afresh."""
+        totals = {}
         with origin("metrics"):
-            return {
-                self.names[name]: where(first, 0.0, tensors[self.names[name]])
-                + (value if counts is None else where(counts, value, 0.0))
-                for name, value in sums.items()
-            }
+            for name, value in sums.items():
+                held = self._names[name]
+                total = totals[held] = where(first, 0.0, tensors[held]) + (
+                    value if counts is None else where(counts, value, 0.0)
+                )
+                if self._carries:
+                    carry = where(total > _CARRY, floor(total * (1 / _CARRY)) * _CARRY, 0.0)
+                    totals |= {
+                        held: total - carry,
+                        held + CARRIED: where(first, 0.0, tensors[held + CARRIED]) + carry,
+                    }
+        return totals
 
     def sums(self) -> dict[str, Array]:
         """Waits for the device."""
-        return {name: self._state[held] for name, held in self.names.items()}
+        return {
+            name: self._state[held].astype(np.float64) + (self._state[held + CARRIED] if self._carries else 0)
+            for name, held in self._names.items()
+        }
 
     def read(self) -> dict[str, float]:
         """The loss and the metrics so far, but for those that rank a whole split."""
@@ -88,7 +105,7 @@ class Evaluator:
             self._shard = Shard(state, "evaluation", epochs.batch_size, ranks.rank, ranks.count)
             epochs = self._shard.of(epochs)
         self._feed = Feed(state, "evaluation", split, epochs, stream)
-        self._totals = Totals(state, "evaluation/totals/", pipeline.objective)
+        self._totals = Totals(state, "evaluation/totals/", pipeline.objective, len(split))
         state.declare(_POSITION, (), "int32")
         self._program = self._feed.feeding(
             lambda lengths: jit(self._next_batch, state, amp, summing=ranks.summing), lambda: 0

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from cltrain.checkpoint.format import Checkpoint, read_checkpoint
-from cltrain.checkpoint.locate import find_checkpoint
+from cltrain.checkpoint.locate import find_checkpoint, moved_along
 from cltrain.data.schema import Schema
 from cltrain.data.sources.base import Reader
 from cltrain.engine import Device, open_device
@@ -43,10 +43,16 @@ class LoadedModel:
     def schema(self) -> Schema:
         return self.checkpoint.schema
 
-    @property
+    @cached_property
     def experiment(self) -> Experiment | None:
         """None for a model from another program."""
         return self.checkpoint.config if isinstance(self.checkpoint.config, Experiment) else None
+
+    @cached_property
+    def located(self) -> Experiment | None:
+        """The experiment, with its data where that lies now."""
+        place = partial(moved_along, then=self.checkpoint.folder, now=self.path.parent)
+        return self.experiment and self.experiment.with_data_at(place)
 
     @property
     def reader(self) -> Reader:

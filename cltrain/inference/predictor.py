@@ -50,7 +50,7 @@ class Predictor:
                     whole[taken] = self.state[f"prediction/{bucket}/{size}/outputs/{name}"][: len(taken)]
         if self.amp == "fp16" and not all(np.isfinite(each).all() for each in outputs.values()):
             raise RunError("the outputs are not finite in fp16, whose range ends at 65,504. Use --amp bf16.")
-        return outputs
+        return {name: tasks[name].target.from_stored(each) for name, each in outputs.items()}
 
     def loaded_with(self, batch: Arrays, bucket: int = -1) -> Program:
         """Puts a batch on the device, and gives the program that computes its outputs there."""

@@ -63,6 +63,7 @@ class Network:
             for name, end in zip(widths or [OUTPUT], resolver.heads.values() or [last], strict=True)
             if end
         }
+        self.layer_types = trace.layer_types
         self.reads_ids = bool(trace.lookups)
         self._needs_full_length = trace.needs_full_length or not masks_windows
         self.warnings = [str(warning) for warning in dict.fromkeys(trace.warnings)]

@@ -57,7 +57,7 @@ def _on_other(path: Path, model: LoadedModel, output: Path | None, data: Path) -
 def _on_own(path: Path, model: LoadedModel, output: Path | None, split: str | None) -> Path:
     run, target = Run.of(path, model), output or _page_of(path)
     try:
-        splits = load_splits(model)
+        splits, _ = load_splits(model)
     except (CltrainError, OSError) as error:
         if split is not None:
             raise

@@ -101,10 +101,19 @@ def _scores(run: Run, found: Findings) -> list[str]:
         score_baseline(found.pipeline, found.splits.get("train", found.samples), found.samples),
         [],
     )
+    objective = found.pipeline.objective
+    beaten = objective.beaten(found.metrics, trivial.metrics, len(found.samples))
     for name in sorted(found.metrics, key=lambda name: name.endswith("loss")):
         value, other = found.metrics[name], trivial.metrics.get(name, math.nan)
         lead = (value - other) * (1 if run.maximises(name) else -1)
-        cards.append((name, value, other if math.isfinite(other) else None, lead > 1e-6 * abs(other)))
+        is_sure = any(
+            beaten[output]
+            for output in beaten
+            if name == "loss" or name.startswith(objective.label(output, ""))
+        )
+        cards.append(
+            (name, value, other if math.isfinite(other) else None, lead > 1e-6 * abs(other) and is_sure)
+        )
     when = f"epoch {run.epoch.epoch:,}" if run.epoch else f"step {run.step:,}" if run.step else None
     note = (
         f"These are the scores of {run.checkpoint.name}{f', from {when},' * bool(when)} on {found.scope()}."

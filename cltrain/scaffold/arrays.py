@@ -37,6 +37,6 @@ def propose_for_arrays(request: Request) -> Proposal | None:
     findings = [
         f"Samples: {counts}",
         f"Input: {shape}, {about.input_dtype}",
-        f"Task: {task.type_name}, of {about.summary()}",
+        f"Task: {task.type_name}, of {about.summary()}. If that is wrong, choose another with --task.",
     ]
     return Proposal(config + recipe, findings)

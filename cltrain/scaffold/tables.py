@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from cltrain.data import features
 from cltrain.data.features import Feature
 from cltrain.data.images.files import is_image_name
@@ -22,6 +24,7 @@ from cltrain.spec.problems import listed
 
 _TARGET_NAMES = ("target", "label", "class", "y")
 _SAMPLE = 2000
+_REMEDIES = {"ignore": ", so it is ignored", "category": ", so it is a category", None: ""}
 
 
 def propose_for_tables(request: Request) -> Proposal | None:
@@ -97,10 +100,23 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
     options = {**request.layout.model_dump(exclude_none=True), "path": request.data, "target": targets}
     has_one_head = request.task or share_a_head(cells, targets, ValueReader(request.layout.decimal))
     wanted = sources.Request(dict.fromkeys([OUTPUT] if has_one_head else targets, request.reading))
-    raw = Table.parse(options | {"columns": types}).from_cells(cells, wanted)
-    findings = [each for each in audit_table(raw) if each.column not in types]
-    ignored = [each.column for each in findings if each.is_useless]
-    notes = [f"'{x.column}' {x.reason}{', so it is ignored' if x.is_useless else ''}." for x in findings]
+    table = Table.parse(options | {"columns": types})
+    raw = table.from_cells(cells, wanted)
+    findings, holdout = (
+        [each for each in audit_table(raw) if each.column not in types],
+        table.holdout_for(raw),
+    )
+    ignored = [each.column for each in findings if each.remedy == "ignore"]
+    notes = [f"'{each.column}' {each.reason}{_REMEDIES[each.remedy]}." for each in findings]
+    if codes := {each.column: features.Category() for each in findings if each.remedy == "category"}:
+        types |= codes
+        values = {name: np.array(cells.column(name), object)[raw.table.rows] for name in codes if raw.table}
+        train = replace(raw.splits["train"], inputs={**raw.splits["train"].inputs, **values})
+        raw = replace(
+            raw,
+            schema=replace(raw.schema, features={**raw.schema.features, **codes}),
+            splits={"train": train},
+        )
     inputs, samples = {k: v for k, v in raw.schema.features.items() if k not in ignored}, raw.splits["train"]
     if not inputs:
         raise InputError("\n".join([f"{request.data}: it has no column to learn from.", *notes]))
@@ -127,8 +143,18 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
     )
     config += task_lines(tasks[OUTPUT]) if has_one_head else ""
     config += f"  batch_size: {batch_size(len(samples))}\n"
-    config += f"  validation: {0.2 if len(samples) < 2000 else 0.1}"
-    config += "    # or {share: 0.1, group: COLUMN}, or {share: 0.1, time: COLUMN}\n"
+    share = 0.2 if len(samples) < 2000 else 0.1
+    if holdout:
+        column = _list(holdout.columns) if holdout.columns[1:] else scalar(holdout.columns[0])
+        config += f"  validation: {{share: {share}, {'group' if holdout.group else 'time'}: {column}}}\n"
+        together = f"Rows with the same {column} stay on one side of the validation split."
+        notes.append(
+            together if holdout.group else f"The rows follow each other by {column}, so the latest validate."
+        )
+    else:
+        config += (
+            f"  validation: {share}    # or {{share: 0.1, group: COLUMN}}, or {{share: 0.1, time: COLUMN}}\n"
+        )
     found = [f"{request.data}: {len(samples):,} rows, with the inputs", *schema.summary()]
     for task in tasks.values():
         about = task.target
@@ -136,6 +162,8 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
         found.append(
             f"The target is {', '.join(about.table_columns)}: {task.type_name}, of {about.summary()}{shown}."
         )
+    if not request.task:
+        found.append("If that is not the task, remove the config and run init again with --task.")
     return Proposal(config + table_model(schema, tasks, len(samples)), [*found, *notes])
 
 

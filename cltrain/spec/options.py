@@ -15,7 +15,7 @@ from pydantic_core import PydanticKnownError
 
 from cltrain.spec.problems import MOST_SHOWN, ConfigError, Place, Problem, closest, suggest
 from cltrain.spec.validation import missing, problems_of
-from cltrain.spec.values import Map, as_map, as_typed, place_of, plain
+from cltrain.spec.values import Map, as_map, as_typed, place_of, plain, with_leaves
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,22 @@ class Options(BaseModel):
             name: merged(getattr(self, name), values[name]) for name in values.keys() & self.model_fields_set
         }
         return self.model_copy(update=values | given)
+
+    def with_paths(self, change: Callable[[Path], Path]) -> Self:
+        """With every path changed, at any depth."""
+
+        def changed(value: Any) -> Any:
+            if isinstance(value, Options):
+                return value.with_paths(change)
+            return change(value) if isinstance(value, Path) else value
+
+        new = {name: with_leaves(getattr(self, name), changed) for name in self.option_names()}
+        return self.model_copy(update={name: x for name, x in new.items() if x != getattr(self, name)})
+
+    def paths(self) -> list[Path]:
+        found: list[Path] = []
+        self.with_paths(lambda path: found.append(path) or path)  # type: ignore[func-returns-value]
+        return found
 
     def error(self, message: str, option: str | None = None) -> ConfigError:
         """A mistake that shows only later, at the line of these options or of one of them."""

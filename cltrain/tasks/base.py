@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -111,6 +112,10 @@ class Task(Component, kind="task"):
             batch if self.about.kind == "classes" else replace(batch, target=batch.target.astype("float32"))
         )
 
+    def resampled(self, targets: Array, drawn: Array) -> Self:
+        """The task to train with, if a sampler has `drawn` these of the training `targets` for an epoch."""
+        return self
+
     def for_loss(self, batch: Batch, loss: Loss) -> Batch:
         return replace(batch, output=logits(batch.output)) if loss.takes_logits else batch
 
@@ -136,6 +141,14 @@ class Task(Component, kind="task"):
         names = names if len(names) == self.shape[-1] else tuple(f"output{n}" for n in range(self.shape[-1]))
         return dict(zip(names, map(shortest, predictions.T), strict=True))
 
+    def with_threshold(self, threshold: float) -> Self:
+        """For `predict --threshold`. A task that takes none gives itself."""
+        return self
+
+    def probability_columns(self, predictions: Array) -> Columns:
+        """For `predict --probabilities`."""
+        return {}
+
     def draw(self, prediction: Array, size: tuple[int, int]) -> Array:
         """One sample's prediction as the pixels of a PNG file of this height and width."""
         raise NotImplementedError
@@ -151,6 +164,18 @@ class Task(Component, kind="task"):
     def baseline(self, train: Array, inputs: Arrays) -> Baseline:
         """From targets of the training split. `inputs` are those of the samples that it is scored on."""
         return Baseline("always predicts the mean target", train.mean(0, dtype=np.float64))
+
+    def beats(self, scores: Mapping[str, float], baseline: Mapping[str, float], samples: int) -> bool:
+        """Whether the loss or the first metric is better than the baseline's by more than chance gives."""
+        margin = max(0.01, 4 / samples)
+        if scores["loss"] < baseline["loss"] - margin * abs(baseline["loss"]):
+            return True
+        for metric in self.metrics[:1]:
+            lead, other = scores[metric.label] - baseline[metric.label], baseline[metric.label]
+            if metric.direction == "min":
+                return -lead > margin * abs(other)
+            return lead > 2.5 * math.sqrt(max(other * (1 - other), 0.01) / samples)  # As for a share.
+        return math.isnan(baseline["loss"])
 
     def report(self, scores: Array, targets: Array) -> list[Section]:
         """Its sections of a run's report, from the `scores` and the raw targets of some samples."""
@@ -233,7 +258,9 @@ def on_host(function: Callable[[Tensor], Tensor | None], values: Array) -> Array
 
 def shortest(values: Array) -> list[float]:
     """By way of text, so that a float32 shows only the digits that it has."""
-    return [float(str(value)) for value in values.astype(np.float32)]
+    return [
+        float(str(value)) for value in (values if values.dtype == np.float64 else values.astype(np.float32))
+    ]
 
 
 def _behind_reshapes(output: Tensor) -> Tensor:

@@ -90,8 +90,25 @@ class Objective:
                 if len(self.tasks) == 1 or any(sums["count"] for _, sums in parts):
                     terms.append(own * self.weights.get(output, 1.0))
             measured = ((metric, _of(prefix + metric.label, totals)) for metric in task.metrics)
-            results |= {self.label(output, x.label): x.result(sums) for x, sums in measured if sums}
+            results |= {
+                self.label(output, x.label): x.result(sums) * task.target.unit ** (x.degree or 0)
+                for x, sums in measured
+                if sums
+            }
         return {"loss": sum(terms), **{k: v for k, v in results.items() if k != "loss"}} if terms else results
+
+    def beaten(
+        self, scores: Mapping[str, float], baseline: Mapping[str, float], samples: int
+    ) -> dict[str, bool]:
+        """By output, whether these scores are better than the baseline's by more than chance."""
+
+        def own(figures: Mapping[str, float], output: str) -> dict[str, float]:
+            names = ["loss", *(metric.label for metric in self.tasks[output].metrics)]
+            return {name: figures.get(self.label(output, name), math.nan) for name in names}
+
+        return {
+            name: x.beats(own(scores, name), own(baseline, name), samples) for name, x in self.tasks.items()
+        }
 
     def idle_losses(self, totals: Mapping[str, Array]) -> Iterator[Loss]:
         """Those that found nothing to count."""
@@ -171,8 +188,13 @@ def _scored(task: Task, batch: Batch) -> Batch:
 
 
 def _metric_sums(task: Task, prefix: str, batch: Batch, rows: bool) -> Sums:
+    whole, target = batch, task.target
+    if target.shift:
+        output, answers = (x * target.unit + np.array(target.shift) for x in (batch.output, batch.target))
+        whole = replace(batch, output=output, target=answers)
+    metrics = (each for each in task.metrics if each.keeps_rows == rows)
     return _named(
-        {prefix + each.label: each.build(batch) for each in task.metrics if each.keeps_rows == rows}
+        {prefix + each.label: each.build(whole if each.degree is None else batch) for each in metrics}
     )
 
 

@@ -16,25 +16,30 @@ _FINITE = "probe/"
 _LARGEST_TO_SQUARE = 1e18
 
 
-def diagnose(step: TrainingStep, debug: bool) -> str:
+def diagnose(step: TrainingStep, debug: bool, skipped: bool = False) -> str:
     """With `debug`, no step was taken after the one that failed. The state cannot train on afterwards."""
     failed = int(step.state[FAILED_STEP])
-    if not failed and not math.isfinite(step.totals.read()["loss"]):
-        failed = int(step.state[STEP])  # fp16 skipped every step of the epoch in hope of a better scale.
+    if not failed and (skipped or not math.isfinite(step.totals.read()["loss"])):
+        failed = int(step.state[STEP])  # A skipped step changed nothing, so the last can be taken again.
+    cause = _likely_cause(step, failed, skipped)
     if not debug:
-        return f"{_likely_cause(step, failed)}\n  With --debug, fit names the first layer that is not finite."
+        return f"{cause}\n  With --debug, fit names the first layer that is not finite."
     found = _spoiled_weight(step) or (_first_in_step(step, failed) if failed else None)
     found = found or "No layer's output or weight shows it: a sum over steps, or the optimizer, overflowed."
-    return f"{found}\n  {_likely_cause(step, failed)}"
+    return f"{found}\n  {cause}"
 
 
-def _likely_cause(step: TrainingStep, failed: int) -> str:
+def _likely_cause(step: TrainingStep, failed: int, skipped: bool) -> str:
     measured = (each.statistics for each in step.plan.dataset.schema.targets.values() if each.statistics)
     if targets := next((each for each in measured if each.high - each.low > _LARGEST_TO_SQUARE), None):
         return (
             f"The targets reach from {targets.low:.3g} to {targets.high:.3g}, and float32 cannot hold the "
             "squares of such errors. Remove rows whose target stands for 'missing', or use a larger unit."
         )
+    if skipped and step.amp == "fp16":
+        return "fp16 skips steps until it finds a loss scale that fits. Train for longer, or use amp=bf16."
+    if skipped:
+        return "The loss is finite, so some layer or loss has no finite slope here, like a square root at 0."
     if failed == 1 or not step.state[UPDATES]:
         cause = (
             "No weight had changed yet, so the inputs or the initial weights are probably too large: "

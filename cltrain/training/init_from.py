@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 
 from cltrain.checkpoint.format import Checkpoint
 from cltrain.data.description import Target
@@ -14,6 +16,7 @@ from cltrain.experiment.dataset import inherited_features
 from cltrain.experiment.factory import build_pipeline
 from cltrain.experiment.pipeline import Pipeline
 from cltrain.experiment.train_section import TrainSection
+from cltrain.inference.evaluation import load_splits
 from cltrain.inference.loading import load_model
 from cltrain.nn.losses.embedding import PairLoss
 from cltrain.nn.network import Network
@@ -29,9 +32,15 @@ def read_origin(train: TrainSection) -> Checkpoint:
             f"expected a run folder or a model file, found weights alone. {advice}", "init_from"
         )
     try:
-        return load_model(train.init_from).checkpoint
+        model = load_model(train.init_from)
     except InputError as error:
         raise train.error(str(error), "init_from") from None
+    if (
+        model.experiment and not model.checkpoint.digests
+    ):  # In format 1, only its data tells what it trained on.
+        with suppress(InputError, OSError):
+            return replace(model.checkpoint, digests=load_splits(model)[1].digests)
+    return model.checkpoint
 
 
 def carried_weights(train: TrainSection, origin: Checkpoint, pipeline: Pipeline) -> dict[str, Array]:

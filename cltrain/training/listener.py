@@ -46,6 +46,10 @@ class FitResult:
     metrics: dict[str, float]
     """The last epoch's."""
     best_epoch: int | None
+    best: dict[str, float]
+    """The metrics of the epoch that best.h5 holds."""
+    skipped_steps: int
+    """Those that changed no weight, since a gradient was not finite."""
     stopped_early: bool
     """Whether `train.early_stopping` ended the run."""
     signal: int | None

@@ -23,14 +23,18 @@ from cltrain.training.kernel_choices import choices_of
 from cltrain.training.listener import FitResult, Listener, Status
 from cltrain.training.lock import RunLock
 from cltrain.training.ranks.replicas import Replicas
-from cltrain.training.run_folder import MetricsFile, begin
+from cltrain.training.run_folder import REPORT, MetricsFile, begin
 from cltrain.training.saver import Diverged, Saver
 from cltrain.training.step import TrainingStep
 from cltrain.training.tensorboard import EventFile
-from cltrain.training.update import FAILED_STEP, LEARNING_RATE
+from cltrain.training.update import FAILED_STEP, LEARNING_RATE, UPDATES
 
 POLL_SECONDS = 0.25
 """Reading the state empties the device's queue, so within an epoch it is read only this often."""
+
+
+class Stalled(Diverged):
+    """The loss is finite, but no weight changes."""
 
 
 class Training:
@@ -39,6 +43,8 @@ class Training:
     def __init__(self, step: TrainingStep, overrides: Sequence[str], listener: Listener, debug: bool = False):
         self.step, self._overrides, self._listener, self._debug = step, overrides, listener, debug
         self.plan, self.folder, self.steps = step.plan, Path(), 0
+        self.is_saved = False
+        """Whether its folder holds the finished run already. No file changes then."""
         self.record = RunRecord(
             device=step.state.device.name,
             amp=step.amp,
@@ -68,30 +74,14 @@ class Training:
         self._note_kernels()
 
     def run(self, lock: RunLock, started: float) -> FitResult:
-        self.folder, self._metrics_file = lock.folder, MetricsFile(lock.folder)
+        self.folder, self._metrics_file, first_step = lock.folder, MetricsFile(lock.folder), self.steps
         with self.stop, closing(self._saver), closing(self._events):
-            begin(self.folder, self.plan.experiment, self._overrides)
-            self._log_epochs()
+            if not self.is_saved:
+                begin(self.folder, self.plan.experiment, self._overrides)
+                self._metrics_file.update(self.record.history)
+            self._events.update(self.folder, self.record.history, self.is_saved)
             self._listener.started(self.status)
-            self._saver.start(lock)
-            first_step, began = self.steps, time.perf_counter()
-            try:
-                with suppress(Stopped):
-                    self._train()
-                seconds = time.perf_counter() - began - self.validation_seconds
-                self._saver.finish(self.record)
-                self._log_epochs()
-            except Exception as error:
-                # Whatever can still be saved is, but the first error is the one to report.
-                with suppress(Exception):
-                    spoiled = isinstance(error, Diverged) or self._in_a_step
-                    self._saver.finish(None if spoiled else self.record)
-                if isinstance(error, Diverged):
-                    raise RunError(self._explain(error)) from error
-                raise
-            finally:
-                if self.stop.signal:
-                    self._listener.interrupted(self.stop.signal)
+            seconds = 0.0 if self.is_saved else self._train_and_save(lock)
         history = self.record.history
         result = FitResult(
             run=self.folder,
@@ -104,15 +94,39 @@ class Training:
             ms_per_step=seconds * 1e3 / (self.steps - first_step) if self.steps > first_step else None,
             metrics=history[-1].metrics if history else {},
             best_epoch=self.record.best_epoch,
+            best=next((each.metrics for each in history if each.epoch == self.record.best_epoch), {}),
+            skipped_steps=self.steps - int(self.step.state[UPDATES]),
             stopped_early=self.steps < self.plan.total_steps and self._out_of_patience(),
             signal=self.stop.signal,
         )
         try:
-            if not result.signal:
+            if not result.signal and not (self.is_saved and (self.folder / REPORT).exists()):
                 self._listener.finished(self.status, self._evaluator)
         except KeyboardInterrupt:  # All is saved, and the user must still learn where.
             return replace(result, signal=SIGINT)
         return result
+
+    def _train_and_save(self, lock: RunLock) -> float:
+        """Gives the seconds of the steps alone."""
+        self._saver.start(lock)
+        began = time.perf_counter()
+        try:
+            with suppress(Stopped):
+                self._train()
+            seconds = time.perf_counter() - began - self.validation_seconds
+            self._saver.finish(self.record)
+            self._log_epochs()
+            return seconds
+        except Exception as error:
+            # Whatever can still be saved is, but the first error is the one to report.
+            with suppress(Exception):
+                self._saver.finish(None if isinstance(error, Diverged) or self._in_a_step else self.record)
+            if isinstance(error, Diverged):
+                raise RunError(self._explain(error)) from error
+            raise
+        finally:
+            if self.stop.signal:
+                self._listener.interrupted(self.stop.signal)
 
     def follow(self) -> None:
         """`run`, for a rank that leaves printing and writing to the lead. It never looks into the folder."""
@@ -120,8 +134,8 @@ class Training:
         try:
             with suppress(Stopped):
                 self._train()
-        except Diverged:
-            diagnose(self.step, self._debug)  # The lead, which has found it too, needs our shard looked at.
+        except Diverged as error:
+            self._cause(error)  # The lead, which has found it too, needs our shard looked at.
 
     @property
     def status(self) -> Status:
@@ -151,7 +165,7 @@ class Training:
 
     def _train(self) -> None:
         feed, steps_per_epoch = self.step.feed, self.plan.steps_per_epoch
-        epoch = len(self.record.history)
+        epoch, self._updates = len(self.record.history), int(self.step.state[UPDATES])
         thaws = {each for each in self.plan.pipeline.network.unfreezing_epochs if each > epoch + 1}
         with ThreadPoolExecutor(1, "cltrain-order") as ahead:
             order = ahead.submit(feed.order, epoch)
@@ -166,6 +180,7 @@ class Training:
                     self._program = self.step.compile(epoch)
                     self._note_kernels()
                 end = min(epoch * steps_per_epoch, self.plan.total_steps)
+                self._took_steps = self.steps % steps_per_epoch == 0 and self.steps < end
                 self._take_steps(end)
                 metrics = self._running_metrics()
                 if self.steps == end:
@@ -206,14 +221,18 @@ class Training:
 
     def _running_metrics(self) -> dict[str, float]:
         if failed := int(self.step.state[FAILED_STEP]):
-            looked = self.step.amp == "fp16" or self.plan.experiment.train.clip_norm
-            what = "the loss or a gradient" if looked else "the loss"
+            what = "the loss or a gradient" if self.step.amp == "fp16" else "the loss"
             raise Diverged(f"{what} is not finite at step {failed}")
         return self.step.totals.read()
 
     def _end_epoch(self, number: int, metrics: dict[str, float]) -> None:
         if not math.isfinite(metrics["loss"]):
             raise Diverged(f"the loss of epoch {number} is not finite at step {self.steps}")
+        updates, before = int(self.step.state[UPDATES]), self._updates
+        self._updates, is_last = updates, self.steps >= self.plan.total_steps
+        # In fp16 the first steps are skipped as a matter of course.
+        if (not updates and is_last) if self.step.amp == "fp16" else (updates == before and self._took_steps):
+            raise Stalled(f"every step of epoch {number} was skipped, since a gradient was not finite")
         if self._validate:
             began = time.perf_counter()
             metrics |= {f"val_{name}": value for name, value in self._validate(self.stop.check).items()}
@@ -232,8 +251,11 @@ class Training:
             self._log_epochs()
             self._listener.epoch_done(self.status)
 
+    def _cause(self, error: Diverged) -> str:
+        return diagnose(self.step, self._debug, isinstance(error, Stalled))
+
     def _explain(self, error: Diverged) -> str:
-        cause = diagnose(self.step, self._debug)
+        cause = self._cause(error)
         kept = " and ".join(str(self.folder / name) for name in (BEST, LAST) if (self.folder / name).exists())
         saved = f"Intact, from before that: {kept}" if kept else "No epoch had been saved."
         return f"training stopped: {error}.\n  {cause}\n  {saved}"

@@ -108,7 +108,7 @@ def _losses(step: TrainingStep, factors: Array, report: Callable[[int, int], Non
         if position == 0:
             step.feed.use_order(step.feed.order(epoch))
         step.update.scale_rates(factor)
-        state.update({name: np.zeros(state.tensors[name].shape) for name in step.totals.names.values()})
+        state.update({name: np.zeros(state.tensors[name].shape) for name in step.totals.held})
         program()
         report(taken + 1, len(factors))
         if state[FAILED_STEP]:

@@ -16,6 +16,7 @@ from cltrain.experiment.config import Experiment
 from cltrain.experiment.dataset import Dataset, FitTransforms, load_dataset, measured_transforms
 from cltrain.experiment.factory import build_pipeline, with_defaults_written_out
 from cltrain.experiment.pipeline import Pipeline
+from cltrain.experiment.splitting import Earlier
 from cltrain.experiment.train_section import Monitor
 from cltrain.interop.huggingface.backbone import read_weights
 from cltrain.nn.blocks import Backbone
@@ -23,6 +24,7 @@ from cltrain.nn.building.outline import Outline
 from cltrain.nn.building.tree import Assets
 from cltrain.spec.problems import Place
 from cltrain.spec.reader import read_text
+from cltrain.tasks.objective import Objective
 from cltrain.training.init_from import carried_weights, read_origin
 from cltrain.training.pretrained import as_it_learned, transforms_of_origin, transforms_of_pretraining
 from cltrain.training.review import review_training
@@ -72,6 +74,19 @@ class Plan:
         regroup = data.shuffle and data.sampler is None
         return bucketed(whole_steps, inputs, self.pipeline.buckets, self.experiment.seed, regroup)
 
+    @property
+    def objective(self) -> Objective:
+        """That of training, which allows for the classes that a sampler favours."""
+        sampler, train = self.experiment.data.sampler, self.dataset.splits["train"]
+        if not (sampler and sampler.calibrate):
+            return self.pipeline.objective
+        drawn = replace(train, inputs=train.targets).take(self._batches.order(0))
+        tasks = {
+            k: x.resampled(train.known_targets(k), drawn.known_targets(k))
+            for k, x in self.pipeline.tasks.items()
+        }
+        return replace(self.pipeline.objective, tasks=tasks)
+
     def with_batch_size(self, size: int) -> Self:
         data = self.experiment.data.model_copy(update={"batch_size": size})
         return replace(self, experiment=self.experiment.model_copy(update={"data": data}))
@@ -98,7 +113,9 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
         experiment = experiment.with_stock_of(resumed.config).completed_by(resumed.config)
     earlier = resumed or (read_origin(experiment.train) if experiment.train.init_from else None)
     transforms = _choose_transforms(experiment, earlier, download)
-    dataset = load_dataset(experiment, transforms, earlier.schema if earlier else None)
+    dataset = load_dataset(
+        experiment, transforms, Earlier(earlier.schema, earlier.digests, bool(resumed)) if earlier else None
+    )
     pipeline = build_pipeline(
         experiment, dataset.schema, Assets(resumed.assets.contents) if resumed else None
     )
@@ -113,6 +130,10 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
     elif earlier:
         carried = carried_weights(experiment.train, earlier, pipeline)
     monitor = experiment.train.watched(pipeline.objective.directions, "validation" in dataset.splits)
+    if dataset.holdout != experiment.data.holdout:
+        experiment = experiment.model_copy(
+            update={"data": experiment.data.model_copy(update={"validation": dataset.holdout})}
+        )
     experiment = with_defaults_written_out(
         experiment, pipeline, monitor.name, transforms != measured_transforms
     )

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from cltrain.checkpoint.format import Checkpoint, RunRecord, read_checkpoint
-from cltrain.checkpoint.locate import BEST, LAST, latest_copy
+from cltrain.checkpoint.locate import BEST, LAST, latest_copy, moved_along, tell_of_moves
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment, InvalidExperiment, load_experiment
 from cltrain.experiment.pipeline import WEIGHTS
+from cltrain.inference.evaluator import CARRIED
 from cltrain.optim import loss_scale
 from cltrain.spec.merging import read_extended
 from cltrain.spec.overrides import Override
@@ -61,6 +63,12 @@ class SavedRun:
         overrides = [*earlier[: len(earlier) - len(given) * repeated], *given]
         written_out = config.resolve() == (self._folder / run_folder.CONFIG).resolve()
         experiment = load_experiment(config, given if written_out else overrides)
+        if self.checkpoint:
+            stored = experiment.paths()
+            experiment = experiment.with_data_at(
+                partial(moved_along, then=self.checkpoint.folder, now=self._folder)
+            )
+            tell_of_moves(stored, experiment.paths())
         if earlier and not written_out:
             _log.info("Earlier overrides: %s", " ".join(earlier))
         return experiment, overrides
@@ -69,12 +77,13 @@ class SavedRun:
         if (saved := self._latest) is None:
             _log.info("%s has no checkpoint to resume, so training starts afresh there.", self._folder)
             return
-        _check_same(training, saved)
         state, history = training.step.state, saved.record.history
-        state.update({name: array for name, array in _arrays(saved.checkpoint).items() if name in state})
         if history and _is_reopened(training, history[-1].step):
             history = history[:-1]
         training.steps, training.record = saved.steps, training.record.model_copy(update={"history": history})
+        _check_same(training, saved)
+        state.update({name: array for name, array in _arrays(saved.checkpoint).items() if name in state})
+        training.is_saved = training.is_finished and saved.path.name == LAST
 
     def restore_best(self, training: Training) -> None:
         """The score to beat is that of the file, so that the two always agree."""
@@ -107,6 +116,11 @@ def _read(folder: Path, name: str, other: str) -> _Saved | None:
 def _check_same(training: Training, saved: _Saved) -> None:
     step, old, new = training.step, saved.record, training.record
     assert isinstance(saved.checkpoint.config, Experiment)
+    if leaked := step.plan.dataset.division.leaked:
+        raise InputError(
+            f"cannot resume {saved.path.parent}: {leaked:,} of its validation samples are copies of training "
+            "samples, so its scores are too good.\n  Leave out --resume: a new run keeps copies on one side."
+        )
     changes = config_changes(saved.checkpoint.config, step.plan.experiment)
     faults = [str(change) for change in changes if not change.is_free]
     if not any(fault.startswith(("data", "seed")) for fault in faults):
@@ -123,6 +137,8 @@ def _check_same(training: Training, saved: _Saved) -> None:
             f"cannot resume {saved.path.parent}: it has taken {saved.steps:,} steps, and train.epochs and "
             f"train.max_steps now allow {training.plan.total_steps:,}. Raise them, or leave out --resume."
         )
+    if training.is_finished:
+        return
     _log.info("Resuming %s after step %s.", saved.path.parent, f"{saved.steps:,}")
     for change in changes:
         if change.path == "train.epochs":
@@ -147,14 +163,17 @@ def _arrays(checkpoint: Checkpoint) -> dict[str, Array]:
 
 
 def _state_changes(step: TrainingStep, checkpoint: Checkpoint) -> list[str]:
-    """The loss scale comes and goes with fp16."""
+    """The loss scale comes and goes with fp16, and format 1 carried no sums."""
     held = {name: f"{array.dtype} {array.shape}" for name, array in _arrays(checkpoint).items()}
     needed = {name: f"{(t := step.state.tensors[name]).dtype} {t.shape}" for name in step.changing}
     return [
         f"{name} was saved as {held.get(name, 'nothing')}, and the run needs {needed.get(name, 'nothing')}"
         for name in held | needed
         if held.get(name) != needed.get(name)
-        and (name not in loss_scale.INITIAL_STATE or (name in held and name in needed))
+        and (
+            not (name in loss_scale.INITIAL_STATE or name.endswith(CARRIED))
+            or (name in held and name in needed)
+        )
     ]
 
 

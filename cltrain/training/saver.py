@@ -154,7 +154,12 @@ class Saver:
         plan, network = self._step.plan, self._step.plan.pipeline.network
         weights = {name: arrays.pop(WEIGHTS + name) for name in network.weights}
         return Checkpoint(
-            plan.experiment, plan.dataset.schema, weights, network.assets, TrainingState(record, arrays)
+            plan.experiment,
+            plan.dataset.schema,
+            weights,
+            network.assets,
+            TrainingState(record, arrays),
+            plan.dataset.division.digests,
         )
 
 

@@ -62,14 +62,16 @@ class TrainingStep:
             self._partners = sum(isinstance(each, Mixing) for each in experiment.data.augment)
             epochs = self._shard.of(epochs, self._partners)
         constants = Constants(self.state if shares_kernels else None)
-        self._objective = replace(plan.pipeline.objective, shard=self._shard, constants=constants)
+        self._objective = replace(plan.objective, shard=self._shard, constants=constants)
         self.feed = Feed(self.state, "train", plan.dataset.splits["train"], epochs, experiment.data.stream)
-        self.totals = Totals(self.state, "totals/", plan.pipeline.objective)
+        self.totals = Totals(
+            self.state, "totals/", plan.pipeline.objective, len(plan.dataset.splits["train"])
+        )
         self.state[_SEED] = np.uint32(experiment.seed)
         if plan.accumulate > 1:
             self.state[accumulation.TAKEN] = 0
         self.update = Update(self.state, plan, self._statistics(), self.amp)
-        self.changing = [*self.update.changing, *self.totals.names.values()]
+        self.changing = [*self.update.changing, *self.totals.held]
         """The names of all that steps change. With the config and the epochs' scores, they are enough to go
         on exactly."""
 
@@ -88,7 +90,10 @@ class TrainingStep:
         data, split = self.plan.experiment.data, self.plan.dataset.splits.get("validation")
         if split is None:
             return None
-        pipeline = replace(self.plan.pipeline, objective=replace(self._objective, shard=None))
+        pipeline = replace(
+            self.plan.pipeline,
+            objective=replace(self.plan.pipeline.objective, constants=self._objective.constants),
+        )
         return Evaluator(self.state, pipeline, split, data.batch_size, self.amp, data.stream, self.ranks)
 
     def fed(self, function: Callable[[Lengths, Tensors], Tensors], first_batch: Callable[[], int]) -> Program:

@@ -29,10 +29,13 @@ class EventFile:
                 "it needs the extra 'tensorboard'. Run: pip install tensorboardX", "tensorboard"
             )
 
-    def update(self, run: Path, history: Sequence[Epoch]) -> None:
+    def update(self, run: Path, history: Sequence[Epoch], is_finished: bool = False) -> None:
+        """A run that `is_finished` gets no new file, unless its log lacks epochs."""
         if not self._wanted:
             return
         try:
+            if is_finished and len(_losses_in(run / FOLDER)) == len(history):
+                return
             if self._writer is None:
                 self._begin(run / FOLDER, history)
             for epoch in history[self._logged :]:

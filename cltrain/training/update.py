@@ -47,6 +47,14 @@ class Update:
                 self._rules.append(rule)
             self._rule_of[name] = self._rules.index(rule)
         self._averaged = dict.fromkeys([*trainable, *statistics] if self._train.ema else [])
+        # Looking at every gradient costs launches. Those of our own parts are finite where the loss is.
+        parts = [
+            *network.layer_types,
+            *(type(loss) for task in plan.pipeline.tasks.values() for loss in task.losses),
+        ]
+        self._checks_gradients = amp == "fp16" or any(
+            not x.__module__.startswith("cltrain.nn.") for x in parts
+        )
         self._put_settings()
         self.changing = self._put_initial_values(plan)
         """The names of all that it changes."""
@@ -70,18 +78,17 @@ class Update:
     ) -> dict[str, Tensor]:
         """The state after the step. One that is not finite changes no weight, slot, statistic or average."""
         step, commit = tensors[STEP], is_finite(loss)
-        # Looking at every gradient costs launches, and only fp16 overflows as a matter of course.
+        failed, scale = ~commit, dict[str, Tensor]()
         # Clipping by value would hide an overflow, while the norm shows one for nothing.
-        if self._amp == "fp16" and (self._train.clip_value or not self._train.clip_norm):
+        if self._checks_gradients and (self._train.clip_value or not self._train.clip_norm):
             commit = commit & loss_scale.all_finite(gradients.values())
         if self._train.clip_value:
             gradients = clip_by_value(gradients, tensors[_TRAIN + "clip_value"])
         if self._train.clip_norm:
             gradients, norm = clip_by_norm(gradients, tensors[_TRAIN + "clip_norm"])
             commit = commit & is_finite(norm)
-        failed, scale = ~commit, {}
         if self._amp == "fp16":
-            failed, scale = failed & loss_scale.exhausted(tensors), loss_scale.adjusted(tensors, commit)
+            failed, scale = ~commit & loss_scale.exhausted(tensors), loss_scale.adjusted(tensors, commit)
         proposed = {self.live(name): value for name, value in statistics.items()}
         proposed |= self._optimized(tensors, gradients)
         if self._train.ema:
@@ -109,7 +116,8 @@ class Update:
                 shared[index, counter] = rule.coefficients(self._hyperparameters(tensors, index), count)
             slots = {slot: tensors[_slot_name(slot, name)] for slot in rule.slots()}
             weight, new_slots = rule.update(tensors[self.live(name)], gradient, slots, shared[index, counter])
-            updated[self.live(name)] = weight
+            # A slot keeps what was not finite, and the next save tells of it.
+            updated[self.live(name)] = where(is_finite(weight), weight, tensors[self.live(name)])
             updated |= {_slot_name(slot, name): value for slot, value in new_slots.items()}
         return updated
 

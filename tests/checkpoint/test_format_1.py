@@ -17,7 +17,8 @@ from cltrain.cli import main
 from tests.checkpoint.format_1 import usage
 
 FOLDER = Path(__file__).parent / "format_1"
-RUNS, FILES = list(usage.CASES["runs"]), list(usage.CASES["files"])
+LEAKED = "table_repeated_rows"
+RUNS, FILES = [name for name in usage.CASES["runs"] if name != LEAKED], list(usage.CASES["files"])
 
 
 def images():
@@ -130,6 +131,17 @@ def assert_resumes(config, run, wanted, capsys):
     said = capsys.readouterr().err
     assert "after step 5" in said  # A fresh start would reach the same numbers.
     assert "tries again" not in said and (run / "report.html").exists()
+
+
+def test_a_run_whose_split_leaked_opens_but_says_why_it_cannot_go_on(recorded, tmp_path, capsys):
+    run = shutil.copytree(f"runs/{LEAKED}", tmp_path / "run")
+    before = (run / "last.h5").read_bytes()
+    assert main(["fit", f"{LEAKED}.yaml", "train.max_steps=null", "--resume", "--out", str(run)]) == 2
+    assert (
+        "copies of training samples" in capsys.readouterr().err and (run / "last.h5").read_bytes() == before
+    )
+    for command in (["predict", str(run), "new_sales.csv"], ["export", str(run)], ["report", str(run)]):
+        assert main(command) == 0
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -178,7 +178,7 @@ def test_bench_profiles_and_writes_each_kernel(run, device, device_choice):
         ("eval .", "neither best.h5 nor last.h5"),
         ("eval --data x.npy --split test", "Keep one"),
         ("predict run x.npy -o x.npy", "also an input"),
-        ("predict run x.npy -o y.txt", "expected a .csv file"),
+        ("predict run x.npy -o y.txt", "expected a .csv, .xlsx or .parquet file"),
         ("predict run x.npy -o absent/y.npy", "does not exist"),
         ("bench tiny.yaml --profile", "NumPy runs none"),
     ],

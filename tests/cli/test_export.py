@@ -80,7 +80,7 @@ def test_safetensors_and_npz_hold_the_checkpoints_weights(run, tmp_path):
         (["-o", "best.h5"], "belongs to a run"),
         (["-o", "last.h5"], "belongs to a run"),
         (["-o", "a.h5", "--format", "onnx"], "Change one"),
-        (["-o", "nowhere/a.onnx"], "no folder"),
+        (["-o", "nowhere/a.onnx"], "does not exist"),
         (["--format", "onxx"], "Did you mean 'onnx'"),
     ],
 )

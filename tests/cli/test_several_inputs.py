@@ -65,7 +65,12 @@ def read(path):
 
 def test_check_shows_each_input_and_output(cli, shop):
     found = cli.json("check", shop / "listings.yaml")
-    assert list(found["inputs"]) == ["photo", "area", "town", "description"]
+    assert [each["name"] for each in found["data"]["table"]["columns"]] == [
+        "photo",
+        "area",
+        "town",
+        "description",
+    ]
     assert {name: x["task"] for name, x in found["outputs"].items()} == {
         "price": "regression",
         "sold": "classification",
@@ -76,7 +81,7 @@ def test_check_shows_each_input_and_output(cli, shop):
 
 def test_both_targets_are_learned_and_scored_on_the_rows_that_have_them(cli, shop, sklearn):
     rows, predicted = read(shop / "new.csv"), cli.rows("predict", shop / "run", shop / "new.csv")
-    assert cli.out.startswith("input,price,sold,sold_probability\n")
+    assert cli.out.startswith("input,price,sold,sold_probability,note\n")
     pairs = {
         name: np.array([(row[name], x[name]) for row, x in zip(rows, predicted, strict=True) if row[name]]).T
         for name in ("price", "sold")

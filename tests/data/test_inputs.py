@@ -30,7 +30,6 @@ def test_every_spelling_of_the_same_pixels(tmp_path, caplog, saved, rows):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (PIXELS.transpose(0, 3, 1, 2), r"moveaxis\(x, -3, -1\)"),
         (PIXELS.reshape(3, 20), r"reshape\(-1, 4, 5, 1\)"),
         (PIXELS[:, :3], r"expected the shape \(samples, 4, 5, 1\), found \(3, 3, 5, 1\)"),
         (PIXELS[:0], "at least one sample"),
@@ -46,8 +45,11 @@ def test_samples_that_do_not_fit(values, message):
         as_samples(values, GREY, "x.npy")
 
 
-def test_pixels_that_are_scaled_already_get_a_warning(caplog):
-    as_samples(PIXELS / 255, GREY, "x.npy")
+def test_pixels_from_0_to_1_or_with_their_channels_first_are_the_same_pixels(caplog):
+    wanted = as_samples(PIXELS, GREY, "x.npy")
+    for given in (PIXELS / 255, np.moveaxis(wanted, -1, 1)):
+        np.testing.assert_allclose(as_samples(given, GREY, "x.npy"), wanted)
+    as_samples(PIXELS - 9.0, GREY, "x.npy")
     assert "raw pixels from 0 to 255" in caplog.text
 
 

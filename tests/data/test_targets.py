@@ -53,6 +53,7 @@ def test_the_kind_of_target_follows_its_values_or_the_task(x, y, task, summary):
 
 
 def test_a_guess_between_quantities_and_classes_is_told(caplog):
+    caplog.set_level("INFO", "cltrain")
     read(TABLE, ROWS * 1000, "regression")
     assert not caplog.text
     read(TABLE, ROWS * 1000)

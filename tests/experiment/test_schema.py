@@ -60,6 +60,7 @@ def test_every_shipped_config_passes_as_written_and_as_resolved(validator, path)
 
 def test_the_whole_configs_of_the_docs_pass_both_the_schema_and_cltrain(validator):
     pages = [page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))]
+    pages = [page for page in pages if "class Cyclic" not in page]  # Its config needs its plug-in.
     texts = [text for page in pages for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)]
     whole = [text for text in texts if {"data", "model"} <= set(read(text) or ())]
     assert len(whole) >= 4

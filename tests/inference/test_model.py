@@ -74,12 +74,13 @@ def test_a_split_that_is_not_there(run, split, message):
         load(run).evaluate(split)
 
 
-def test_changed_data_gets_a_warning(run, monkeypatch, caplog):
+def test_data_that_has_none_of_the_validation_samples_is_not_scored(run, monkeypatch, caplog):
     load(run).evaluate()
     assert not caplog.records
     original = Random.load
     monkeypatch.setattr(Random, "load", lambda self, seed: original(self, seed + 1))
-    load(run).evaluate()
+    with pytest.raises(InputError, match="--data"):
+        load(run).evaluate()
     assert "has changed" in caplog.text
 
 

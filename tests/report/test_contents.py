@@ -30,7 +30,7 @@ def cards(page):
 def validation(run):
     """The outputs and targets of the validation split, and the targets of the training split."""
     model = load_model(run, "numpy")
-    train, part = (load_splits(model)[name] for name in ("train", "validation"))
+    train, part = (load_splits(model)[0][name] for name in ("train", "validation"))
     outputs = model.predictor(part.inputs)["output"]
     return outputs, np.asarray(part.targets["output"]), np.asarray(train.targets["output"])
 
@@ -97,7 +97,7 @@ def test_rows_are_quoted_from_their_table():
 def test_each_of_several_outputs_has_its_sections_without_the_rows_that_lack_its_target():
     run = kinds.listings()
     page, model = Page(run), load_model(run, "numpy")
-    part = load_splits(model)["validation"]
+    part = load_splits(model)[0]["validation"]
     outputs, known = model.predictor(part.inputs), part.labelled("sold")
     assert 0 < len(known) < len(part)
     right = outputs["sold"].argmax(1)[known] == part.targets["sold"][known]
@@ -163,7 +163,7 @@ def test_masks_are_named_by_their_files():
 def test_an_embedder_is_compared_with_its_raw_inputs(sklearn):
     run = arrays("[dense: 3]", "loss=triplet", x=X, y=CLASSES)
     page, (outputs, y, _) = Page(run), validation(run)
-    raw = load_splits(load_model(run))["validation"].inputs["input"]
+    raw = load_splits(load_model(run))[0]["validation"].inputs["input"]
     own, other = (sklearn.neighbors.NearestNeighbors().fit(x).kneighbors()[1][:, 0] for x in (outputs, raw))
     assert cards(page) == {"recall_at_1": (number((y[own] == y).mean()), number((y[other] == y).mean()))}
     assert len(page.rows["neighbours"]) > 6

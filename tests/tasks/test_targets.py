@@ -11,7 +11,8 @@ from PIL import Image
 
 import cltrain
 from cltrain.errors import InputError
-from cltrain.inference.prediction.files import Predictions
+from cltrain.inference.prediction.files import Predictions, Request
+from cltrain.inference.prediction.writers import csv_parts
 from cltrain.training.checking import check_config
 from tests.arrays import LAYER_LINE, train, write
 from tests.datasets import only
@@ -44,11 +45,11 @@ def exported(model, x):
 
 def predictions(model, x, **options):
     np.save(file := model.loaded.path.parent / "new.npy", x)
-    return Predictions(model.loaded, [file], **options)
+    return Predictions(model.loaded, Request([file], **options))
 
 
 def columns(model, x, **options):
-    header, *rows = csv.reader(io.StringIO("".join(predictions(model, x, **options).csv_parts())))
+    header, *rows = csv.reader(io.StringIO("".join(csv_parts(predictions(model, x, **options).tables()))))
     return dict(zip(header, np.array(rows).T, strict=True))
 
 

@@ -58,7 +58,9 @@ def test_the_first_step_is_not_blamed_on_the_learning_rate():
 
 
 def test_a_huge_target_is_named_as_the_cause():
-    np.savez("data.npz", x=np.arange(32.0)[:, None], y=np.where(np.arange(32) == 5, 3e38, 0.5))
+    np.savez(
+        "data.npz", x=np.arange(32.0)[:, None], y=np.where(np.arange(32) == 5, 3e38, 0.5 + np.arange(32))
+    )
     failure("data.task=regression").match(r"targets reach from 0.5 to 3e\+38")
 
 

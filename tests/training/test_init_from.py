@@ -50,7 +50,7 @@ def test_the_same_model_predicts_the_same_though_its_data_is_darker(cli, old, mo
 
 @pytest.mark.parametrize("labels", [np.arange(24) % 3, np.array(["cat", "dog"] * 12)], ids=["more", "other"])
 def test_other_classes_get_a_new_head(cli, old, labels):
-    np.savez("new.npz", x=PIXELS, y=labels)
+    np.savez("new.npz", x=PIXELS[:, ::-1], y=labels)
     new = fit(cli, FROM, STILL, NEW, "model.1.trainable=false")
     assert same(old, new) == [name for name in old.weights if not name.startswith("dense")]
     assert "Its head, dense_1, is left behind" in cli.err

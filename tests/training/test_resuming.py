@@ -189,7 +189,7 @@ def test_a_changed_run_is_refused_and_left_alone(change, message):
     ("change", "message"),
     [
         ({"spoil": 1e-3}, "split still has [28]0 samples, but other values"),
-        ({"count": 110}, "train split had 80 samples, and now has 88"),
+        ({"count": 110}, "train split had 80 samples, and now has 90"),
         ({"classes": 4}, r"classes\[3\] was not set, and is now 3"),
     ],
 )

@@ -43,6 +43,18 @@ class Feature(Component, kind="feature"):
     def encode(self, values: Array) -> Array:
         """A row of numbers for each value. Files, DataFrames and Python's values all pass through it."""
 
+    def match(self, values: Array) -> Array:
+        """New values as the training rows wrote them, where that is certain."""
+        return values
+
+    def remarks(self, values: Array) -> dict[int, str]:
+        """By row, what is odd about a new value. It follows the column's name in a prediction's `note`."""
+        return {}
+
+    def misfit(self, values: Array) -> str | None:
+        """Why a whole column of new values cannot be what the model learned from, if it cannot."""
+        return None
+
     def summary(self) -> str:
         """What `init` and `check` say of it."""
         return self.type_name

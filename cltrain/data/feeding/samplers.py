@@ -39,6 +39,14 @@ def rows_by_class(labels: Array, classes: int = 0) -> list[Array]:
 class Sampler(Component, kind="sampler"):
     """Chooses the samples of each batch."""
 
+    calibrate: bool = True
+    """Whether probabilities follow the classes' shares in the data, and not those in the batches."""
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        """A sampler's own come first."""
+        return sorted(super().option_names(), key=lambda name: name == "calibrate")
+
     def batch_size(self, wanted: int, members: Sequence[Array]) -> int:
         """The size of its batches. Raises a ConfigError if these classes cannot fill them."""
         return min(wanted, sum(map(len, members)))

@@ -119,7 +119,7 @@ def load_splits(
             decoded[name].rows,
             None if targets is None else targets[decoded[name].kept],
             labels and labels._replace(rows=labels.rows[decoded[name].kept]),
-            Origins.of_files([files[item].relative for item in decoded[name].kept]),
+            Origins.of_files([files[item] for item in decoded[name].kept]),
         )
         for name, (files, targets, labels) in parts.items()
         if decoded[name].kept

@@ -105,7 +105,7 @@ class MaskPairs:
         masks = RowCache(key, shape[:2], "int32").rows(stamps, decode)
         images = load_images(root, key, [files[item] for item in masks.kept], shape, crop=False)
         kept = [stamps[masks.kept[row]] for row in images.kept]
-        origins = Origins.of_files([files[masks.kept[row]].relative for row in images.kept])
+        origins = Origins.of_files([files[masks.kept[row]] for row in images.kept])
         broken = sorted(masks.broken + images.broken)
         return cls(key, images.rows, masks.rows, images.kept, kept, broken, origins)
 

@@ -31,10 +31,13 @@ class Arrays(Source):
     path: Path
     """The file. Images have their channels last."""
 
+    channels_first: bool | None = None
+    """Whether axis 1 holds the channels. By default it does in shapes such as (N, 3, 32, 32)."""
+
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
-        arrays, names = read_arrays(self.path, lambda name: name.lower() in _NAMES)
+        stored, names = read_arrays(self.path, lambda name: name.lower() in _NAMES)
         found = {
-            split: (self._name(arrays, "x", split), self._name(arrays, "y", split)) for split in _SUFFIXES
+            split: (self._name(stored, "x", split), self._name(stored, "y", split)) for split in _SUFFIXES
         }
         first_x, first_y = found["train"]
         if first_x is None:
@@ -43,7 +46,7 @@ class Arrays(Source):
                 f"{self.path}: expected the arrays x and y, or x_train and y_train, found {held}. "
                 "Name them when saving: numpy.savez(file, x=inputs, y=targets)."
             )
-        splits = {}
+        splits, arrays = {}, self._channels_last(stored, first_x)
         for split, (x, y) in found.items():
             if x is not None:
                 inputs = self._inputs(arrays, x, first_x)
@@ -53,7 +56,6 @@ class Arrays(Source):
                 lone = x if y is None else y if x is None else first_x
                 raise InputError(f"{self.path}: {lone} has no partner. Give each split both its x and its y.")
         train = splits["train"].inputs
-        self._hint_at_layout(first_x, train.shape)
         dtype = "uint8" if train.dtype == np.uint8 else "float32"
         return DataDescription.model_validate({"input_shape": train.shape[1:], "input_dtype": dtype}), splits
 
@@ -102,10 +104,15 @@ class Arrays(Source):
             )
         return array
 
-    def _hint_at_layout(self, name: str, shape: tuple[int, ...]) -> None:
-        if len(shape) == 4 and shape[1] <= 4 < min(shape[2:]):
-            _log.warning(
-                "%s: %s has the shape %s, which looks channels-first. Channels come last here: "
-                "save numpy.moveaxis(x, 1, -1) instead.",
-                *(self.path, name, shape),
-            )
+    def _channels_last(self, arrays: Mapping[str, Array], first: str) -> Mapping[str, Array]:
+        """Also the targets that have a value for each pixel."""
+        shape = arrays[first].shape
+        looks_so = len(shape) == 4 and shape[1] <= 4 < min(shape[2:])
+        if not (looks_so if self.channels_first is None else self.channels_first):
+            return arrays
+        if self.channels_first is None:
+            _log.info("%s: %s has the shape %s, so its channels come first.", self.path, first, shape)
+        return {
+            name: np.moveaxis(x, 1, -1) if x.ndim > 2 and x.shape[2:] == shape[2:] else x
+            for name, x in arrays.items()
+        }

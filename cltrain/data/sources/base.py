@@ -14,7 +14,7 @@ from cltrain.data.images.loading import image_chunks, labelled_folder
 from cltrain.data.rows import left_on_disk
 from cltrain.data.samples import Arrays, Samples
 from cltrain.data.schema import INPUT, Schema
-from cltrain.data.splits import Split, TableRows
+from cltrain.data.splits import Holdout, Split, TableRows
 from cltrain.data.targets.arrays import UnfitTargets, input_as_target, read_targets
 from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.building.tree import OUTPUT
@@ -27,6 +27,10 @@ class Request:
     """How to read each output's target; None infers it. Several outputs are named after their columns."""
     seed: int = 0
     target_is_input: bool = False
+    classified: frozenset[str] = frozenset()
+    """The outputs whose loss or metrics judge classes, which settles what whole numbers mean."""
+    stored: Schema | None = None
+    """A run's own, whose reading of each column is kept."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Reader(ABC):
 
     @abstractmethod
     def read_samples(self, path: Path, schema: Schema) -> Samples[Array]:
-        """Labelled samples for `eval --data`."""
+        """Labelled samples for `eval --data`, not yet encoded."""
 
     @abstractmethod
     def read_values(self, values: Any, schema: Schema) -> Arrays:
@@ -70,6 +74,10 @@ class BaseSource(Component, Reader, kind="source"):
     def review(self, data: RawData) -> Iterable[str]:
         """Warnings about this source's data, beside those that are given for any."""
         return ()
+
+    def holdout_for(self, data: RawData) -> Holdout | None:
+        """The split that the data calls for, where a random one would leak."""
+        return None
 
 
 class Source(BaseSource, abstract=True):
@@ -114,7 +122,7 @@ class Source(BaseSource, abstract=True):
         if request.target_is_input:
             description, splits = input_as_target(description, splits)
         else:
-            description, splits = read_targets(description, splits, task)
+            description, splits = read_targets(description, splits, task, output in request.classified)
         about, target = description.parts()
         schema = Schema({INPUT: ArrayFeature().described(about)}, {output: target})
         named = {name: as_named_arrays(split, schema) for name, split in splits.items()}

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -11,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from cltrain.data.features import Category, Feature, Text
+from cltrain.data.arrays import Chunk
+from cltrain.data.features import Feature, Number, Text
 from cltrain.data.samples import Arrays
 from cltrain.data.schema import Schema
 from cltrain.data.tables.cells import Cells, fold_name
@@ -25,6 +27,7 @@ from cltrain.errors import InputError
 
 _log = logging.getLogger(__name__)
 _MOST_VALUES = 1 << 22
+_FEWEST_TO_REFUSE = 20
 
 
 def read_columns(cells: Cells, features: Mapping[str, Feature], reader: ValueReader) -> dict[str, Array]:
@@ -47,18 +50,22 @@ class NewTable:
         name, feature = next(iter(schema.features.items()))
         self._only_text = name if isinstance(feature, Text) and len(schema.features) == 1 else None
         self.reader = ValueReader(layout.decimal, layout.date_order, binding=False, declared=declared)
-        self._warned: set[str] = set()
+        self._is_first = True
 
     def chunks(self, path: Path, labelled: bool = False) -> Iterator[Cells]:
         dialect, needed = self._dialect, [*self._schema.features, *(self._targets if labelled else ())]
         if path.is_dir():
             raise InputError(f"{path}: expected a table, found a folder. Name the files in it.")
         if not labelled and (lines := self._as_lines(path)):
-            chunks = (replace(each, names=(needed[0],)) for each in table_chunks(path, lines))
+            chunks = (
+                replace(each, names=(needed[0],)) for each in table_chunks(path, lines, keep_empty=True)
+            )
         else:
             has_header = None if dialect.has_header or self._starts_with_names(path) else False
             layout = self._layout.model_copy(update={"header": has_header})
-            chunks = (self._named(each, needed) for each in table_chunks(path, layout, needed, lenient=True))
+            chunks = (
+                self._named(each, needed) for each in table_chunks(path, layout, needed, True, not labelled)
+            )
         for cells in chunks:
             self.require(cells, needed)
             if cells.delimiter == dialect.delimiter:
@@ -73,19 +80,53 @@ class NewTable:
                 f"{', '.join(repr(name) for name in missing)}. Found: {', '.join(cells.names[:50])[:500]}."
             )
 
-    def values(self, cells: Cells) -> dict[str, Array]:
-        values = read_columns(cells, self._schema.features, self.reader)
+    def values(self, cells: Cells) -> tuple[dict[str, Array], list[str]]:
+        """Each column's raw values, and for each row what is odd in it."""
+        values, odd = (
+            read_columns(cells, self._schema.features, self.reader),
+            defaultdict[int, list[str]](list),
+        )
         for name, feature in self._schema.features.items():
-            if isinstance(feature, Category) and not feature.embedded and name not in self._warned:
-                self._warn_of_unseen(cells, name, feature, values[name])
-        return values
+            values[name] = feature.match(values[name])
+            if isinstance(feature, Number) and feature.cell_type == "number":
+                values[name] = self._in_its_unit(name, feature, cells.column(name), values[name])
+            if self._is_first and len(cells) >= _FEWEST_TO_REFUSE and (why := feature.misfit(values[name])):
+                raise InputError(
+                    f"{cells.path}: the column '{name}' does not fit the model: {why}. Convert or empty it."
+                )
+            remarks, junk = feature.remarks(values[name]), self.reader.junk.get(cells.name_of(name), ())
+            column = cells.column(name) if junk else []
+            for row, remark in (
+                remarks | {row: f"'{column[row][:40]}' is no {feature.cell_type}" for row in junk}
+            ).items():
+                odd[row].append(f"{name} {remark}")
+        self._is_first = False
+        return values, ["; ".join(odd.get(row, ())) for row in range(len(cells))]
 
-    def encode(self, cells: Cells) -> Iterator[tuple[slice, Arrays]]:
+    def _in_its_unit(self, name: str, feature: Number, column: list[str], values: Array) -> Array:
+        """45 for 45%, and 45% for 45, where only one reading lies near the training range."""
+        had_signs = name in self._dialect.percentages
+        if not feature.extremes or not (had_signs or "%" in "".join(column)):
+            return values
+        (low, high), others = feature.extremes, np.array([("%" in cell) != had_signs for cell in column])
+        limit = 1.5 * max(abs(low), abs(high))
+        if (
+            had_signs
+            and (abs(values[others]) > limit).any()
+            and not (abs(values[others]) > 100 * limit).all()
+        ):
+            return np.where(others, values / 100, values)
+        return np.where(others, values * 100, values) if not had_signs and limit > 3 else values
+
+    def encode(self, cells: Cells) -> Iterator[Chunk[Arrays]]:
         """The rows' inputs, in parts of bounded size."""
-        values = self.values(cells)
+        values, notes = self.values(cells)
         step = max(1, _MOST_VALUES // sum(math.prod(each.shape) for each in self._schema.inputs.values()))
         for rows in (slice(start, start + step) for start in range(0, len(cells), step)):
-            yield rows, self._schema.encode({name: each[rows] for name, each in values.items()})
+            part = cells if step >= len(cells) else cells.take(rows)
+            inputs = self._schema.encode({name: each[rows] for name, each in values.items()})
+            names = [f"{cells.path}:{line}" for line in part.lines.tolist()]
+            yield Chunk(names, inputs, cells=part, notes=None if self._only_text else notes[rows])
 
     def cells_of(self, values: Any) -> Cells:
         """From Python: columns by name, as a dict or a data frame; for a text model also a list of texts."""
@@ -101,15 +142,6 @@ class NewTable:
         cells = Cells.of(Path("predict"), columns)
         self.require(cells, list(self._schema.features))
         return cells
-
-    def _warn_of_unseen(self, cells: Cells, name: str, feature: Category, values: Array) -> None:
-        unseen = (row for row, value in enumerate(values) if value and value not in feature.ids)
-        if (row := next(unseen, None)) is not None:
-            self._warned.add(name)
-            _log.warning(
-                "%s: no training row has '%s' in the column '%s'. Such values match no known one.",
-                *(cells.place(row), values[row][:40], name),
-            )
 
     def _named(self, cells: Cells, needed: Sequence[str]) -> Cells:
         """Without a header, the columns are the training file's, with or without the unneeded ones."""
@@ -151,7 +183,18 @@ class NewTable:
         return layout if is_plain and not is_table else None
 
 
+def warn_of_odd_rows(names: Sequence[str], notes: Sequence[str]) -> None:
+    """For where there is no column to note them in."""
+    if odd := [f"{name}: {note}" for name, note in zip(names, notes, strict=False) if note]:
+        _log.warning(
+            "%s of the rows %s unlike the training rows. %s.",
+            f"{len(odd):,}",
+            "are" if odd[1:] else "is",
+            odd[0],
+        )
+
+
 def _as_cell(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else str(int(value)) if value.is_integer() else number_text(float(value))
-    return "" if value is None else str(value)
+    return "" if value is None or str(value) in ("<NA>", "NaT") else str(value)

@@ -16,12 +16,14 @@ from cltrain.data.features.text import Length, VocabularySize
 from cltrain.data.samples import Arrays, Origins, Samples
 from cltrain.data.schema import Dialect, Schema
 from cltrain.data.sources.base import BaseSource, RawData, Request
-from cltrain.data.sources.new_tables import NewTable, read_columns
-from cltrain.data.splits import TableRows
+from cltrain.data.sources.new_tables import NewTable, read_columns, warn_of_odd_rows
+from cltrain.data.splits import Holdout, TableRows
 from cltrain.data.tables.audit import Finding, audit_columns
 from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.layout import Names, TableLayout
+from cltrain.data.tables.numbers import find_sentinels
 from cltrain.data.tables.reader import read_table
+from cltrain.data.tables.structure import Likeness, find_split, names_rows
 from cltrain.data.tables.values import ValueReader, infer_type
 from cltrain.data.targets.arrays import UnfitTargets
 from cltrain.data.targets.tables import TableTargets, join_targets, known_targets, table_targets
@@ -42,14 +44,16 @@ class TableSource(BaseSource, abstract=True):
         for path in paths:
             table = self.new_table(schema)
             for cells in table.chunks(path):
-                for rows, inputs in table.encode(cells):
-                    yield Chunk([f"{path}:{line}" for line in cells.lines[rows].tolist()], inputs)
+                yield from table.encode(cells)
 
     def read_values(self, values: Any, schema: Schema) -> Arrays:
         table = self.new_table(schema)
         chunks = table.chunks(values) if isinstance(values, Path) else [table.cells_of(values)]
-        parts = [inputs for cells in chunks for _, inputs in table.encode(cells)]
-        return {name: np.concatenate([part[name] for part in parts]) for name in schema.inputs}
+        parts = [part for cells in chunks for part in table.encode(cells)]
+        warn_of_odd_rows(
+            [x for part in parts for x in part.names], [x for part in parts for x in part.notes or ()]
+        )
+        return {name: np.concatenate([part.inputs[name] for part in parts]) for name in schema.inputs}
 
     def read_samples(self, path: Path, schema: Schema) -> Samples[Array]:
         table = self.new_table(schema)
@@ -59,25 +63,46 @@ class TableSource(BaseSource, abstract=True):
             for name, target in schema.targets.items()
         }
         rows, targets, present = join_targets(found)
-        values = {name: column[rows] for name, column in table.values(cells).items()}
-        return Samples(schema.encode(values, whole=True), targets, present, Origins(cells, rows))
+        values, notes = table.values(cells)
+        warn_of_odd_rows([*map(cells.place, range(len(cells)))], notes)
+        return Samples(
+            {name: column[rows] for name, column in values.items()}, targets, present, Origins(cells, rows)
+        )
 
     def review(self, data: RawData) -> Iterator[str]:
         assert data.table is not None
+        for name, values in data.splits["train"].inputs.items():
+            for code in find_sentinels(values) if data.schema.features[name].type_name == "number" else ():
+                rows = f"{(values == code).sum():,} rows"
+                yield f"{data.table.cells.path}: {code:g} in '{name}' counts as a missing value, in {rows}."
         for finding in audit_table(data):
-            advice = " Leave it out with the source's 'ignore'." if finding.is_useless else ""
+            advice = " Leave it out with the source's 'ignore'." if finding.remedy == "ignore" else ""
+            advice += " Give it the type category in the source's 'columns'." * (finding.remedy == "category")
             yield f"{data.table.cells.path}: the column '{finding.column}' {finding.reason}.{advice}"
+
+    def holdout_for(self, data: RawData) -> Holdout | None:
+        values, kinds = _plain_columns(data)
+        (output, target), samples = next(iter(data.schema.targets.items())), data.splits["train"]
+        values = {name: each[samples.labelled(output)] for name, each in values.items()}
+        found = find_split(values, kinds, Likeness(target, samples.known_targets(output)))
+        return Holdout.parse(found) if found else None
+
+
+def _plain_columns(data: RawData) -> tuple[Arrays, dict[str, str]]:
+    """The numbers, categories and dates, and which of these each is."""
+    kinds = {name: x.type_name for name, x in data.schema.features.items()}
+    kinds = {name: kind for name, kind in kinds.items() if kind in ("number", "category", "date")}
+    return {name: data.splits["train"].inputs[name] for name in kinds}, kinds
 
 
 def audit_table(data: RawData) -> list[Finding]:
     """Of its numbers, categories and dates: at most one for each."""
-    samples, kinds = data.splits["train"], {name: x.type_name for name, x in data.schema.features.items()}
-    kinds = {name: kind for name, kind in kinds.items() if kind in ("number", "category", "date")}
+    samples, (columns, kinds) = data.splits["train"], _plain_columns(data)
     findings: dict[str, Finding] = {}
     for output, target in data.schema.targets.items():
-        values = {name: samples.inputs[name][samples.labelled(output)] for name in kinds}
+        values = {name: each[samples.labelled(output)] for name, each in columns.items()}
         for finding in audit_columns(values, kinds, target, samples.known_targets(output)):
-            if finding.is_useless or finding.column not in findings:
+            if finding.remedy == "ignore" or finding.column not in findings:
                 findings[finding.column] = finding
     return list(findings.values())
 
@@ -124,8 +149,16 @@ class TableFile(TableLayout, TableSource, abstract=True):
         values, columns = read_columns(cells, inputs, reader), self._columns_by_output(cells, request)
         types, found = {name: each.type_name for name, each in declared.items()}, dict[str, TableTargets]()
         for output, task in request.outputs.items():
+            names, stored = columns[output], request.stored.targets.get(output) if request.stored else None
             try:
-                found[output] = table_targets(cells, columns[output], reader, task, types, len(columns) == 1)
+                if stored and stored.table_columns == tuple(names) and task == stored.task:
+                    own, given = known_targets(cells, names, reader, stored, len(columns) == 1)
+                    facts = stored.model_dump(include={"task", "classes", "columns", "target_shape"})
+                    found[output] = TableTargets(own, facts, given)
+                else:
+                    found[output] = table_targets(
+                        cells, names, reader, task, types, len(columns) == 1, output in request.classified
+                    )
             except UnfitTargets as failure:
                 failure.output = output
                 raise
@@ -137,6 +170,12 @@ class TableFile(TableLayout, TableSource, abstract=True):
             delimiter=cells.delimiter,
             decimal=marks.pop() if len(marks) == 1 else reader.decimal,
             date_order=orders.pop() if len(orders) == 1 else reader.date_order,
+            percentages=tuple(
+                x for x in inputs if inputs[x].cell_type == "number" and "%" in "".join(cells.column(x))
+            ),
+            ids=tuple(
+                x for x in map(cells.name_of, getattr(self, "ignore", ())) if names_rows(x, cells.column(x))
+            ),
         )
         targets = {name: Target(**x.facts, table_columns=tuple(columns[name])) for name, x in found.items()}
         samples = Samples(
@@ -223,8 +262,14 @@ class Table(TableFile):
                 raise self.error(message, "columns")
         # An input of its own is named as the config spells it, since the model's layers read it by that name.
         spelled = {cells.name_of(name): name for name, each in self.columns.items() if not each.joins_columns}
+        stored = (
+            {k: x.type_name for k, x in request.stored.features.items() if x.joins_columns}
+            if request.stored
+            else {}
+        )
         inputs = {
-            spelled.get(name, name): declared.get(name) or Feature.parse(infer_type(cells, name))
+            spelled.get(name, name): declared.get(name)
+            or Feature.parse(stored.get(name) or infer_type(cells, name))
             for name in cells.names
             if name not in targets and name not in ignored
         }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -27,13 +27,18 @@ def fold_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-def alike_spellings(values: Iterable[str]) -> str:
-    """Names two values that differ only in case, width or a final full stop; empty if there are none."""
-    seen: dict[str, str] = {}
-    for value in sorted(set(values)):
-        if (first := seen.setdefault(fold_name(value).rstrip("."), value)) != value:
-            return f"both '{first}' and '{value}'"
-    return ""
+def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """For a value that differs from a commoner one only in case, width or a final full stop, that one.
+
+    In short codes, such as mW and MW, the case may matter, so there only a rare spelling gives way.
+    """
+    usual, found = dict[str, str](), {}
+    for value in sorted(counts, key=lambda value: (-counts[value], value)):
+        other = usual.setdefault(folded := fold_name(value).rstrip("."), value)
+        is_word = (len(folded) > 2 and not any(map(str.isdigit, folded))) or folded == "no"
+        if other != value and folded and (is_word or 5 * counts[value] <= counts[other]):
+            found[value] = other
+    return found
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -37,14 +37,31 @@ def read_table(
 
 
 def table_chunks(
-    path: Path, layout: TableLayout | None = None, expected: Collection[str] = (), lenient: bool = False
+    path: Path,
+    layout: TableLayout | None = None,
+    expected: Collection[str] = (),
+    lenient: bool = False,
+    keep_empty: bool = False,
 ) -> Generator[Cells, None, None]:
     """The table in parts of bounded size, at least one.
 
     `expected` are names that help to find the header. With `lenient`, the layout is that of another
-    file, and counts only where this one leaves doubt.
+    file, and counts only where this one leaves doubt. With `keep_empty`, a row of empty cells between
+    others is a row.
     """
-    yield from _filled_down(without_totals(_chunks(path, layout or TableLayout(), expected, lenient)))
+    empty = deque[tuple[int, int]]()
+    for cells in _filled_down(
+        without_totals(_chunks(path, layout or TableLayout(), expected, lenient, empty))
+    ):
+        # In a table of several columns, a line with no delimiter is only a gap.
+        due = [empty.popleft() for line, _ in [*empty] if line < cells.lines[-1]]
+        lines = [line for line, width in due if keep_empty and (width > 1 or len(cells.names) == 1)]
+        if lines:
+            blank = replace(
+                cells, lines=np.array(lines), packed=("\0" * (len(lines) - 1),) * len(cells.names)
+            )
+            cells = Cells.joined([cells, blank]).take(np.argsort([*cells.lines, *lines]))
+        yield cells
 
 
 def _filled_down(chunks: Iterable[Cells]) -> Iterator[Cells]:
@@ -65,11 +82,13 @@ def _filled_down(chunks: Iterable[Cells]) -> Iterator[Cells]:
         yield replace(cells, packed=("\0".join(column), *cells.packed[1:])) if are_groups else cells
 
 
-def _chunks(path: Path, layout: TableLayout, expected: Collection[str], lenient: bool) -> Iterator[Cells]:
+def _chunks(
+    path: Path, layout: TableLayout, expected: Collection[str], lenient: bool, empty: deque[tuple[int, int]]
+) -> Iterator[Cells]:
     guessed: dict[str, str | int] = {}
     try:
         delimiter, records = _records(path, layout, lenient, guessed)
-        records = _tidy(records)
+        records = _tidy(records, empty)
         header = None if lenient and layout.header is not False else layout.header
         sample = list(islice(records, _SAMPLE_ROWS + int(header or 0)))
         if not sample:
@@ -89,6 +108,8 @@ def _chunks(path: Path, layout: TableLayout, expected: Collection[str], lenient:
             _log.warning(
                 "%s:%d: this line is passed over as the columns' units.", path, sample.pop(start + 1)[0]
             )
+        while empty and empty[0][0] < sample[start][0]:
+            empty.popleft()
         body = chain(sample[start + has_header :], records)
         rows = _rectangular(path, body, len(names), sample[start][1] if has_header else None, bool(delimiter))
         any_rows = False
@@ -136,10 +157,13 @@ def _first_line(path: Path) -> bytes:
         return file.readline(4096)
 
 
-def _tidy(records: Iterable[Record]) -> Iterator[Record]:
+def _tidy(records: Iterable[Record], empty: deque[tuple[int, int]]) -> Iterator[Record]:
+    """The line and the width of each record that holds nothing go to `empty`."""
     for line, cells in records:
         if any(cells := list(map(str.strip, cells))):
             yield line, cells
+        else:
+            empty.append((line, len(cells)))
 
 
 def _pack(cells: Iterable[str]) -> str:

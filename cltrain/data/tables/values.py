@@ -12,6 +12,7 @@ from cltrain.data.tables import dates, numbers
 from cltrain.data.tables.cells import GAPS, Cells
 from cltrain.data.tables.dates import Order
 from cltrain.data.tables.numbers import Mark
+from cltrain.data.tables.structure import is_code_name
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 
@@ -55,12 +56,18 @@ def infer_type(cells: Cells, name: str) -> ColumnType:
     no_number = np.isnan(np.fmin(*numbers.readings(sample)))
     if is_mostly(misfits := no_date(compact, True)) and (misfits & ~no_number).mean() <= _MOST_TYPOS:
         return "date"
+    if is_code_name(name) and any(_MISTYPED.search(sample[row]) for row in np.flatnonzero(no_number)):
+        return "category"  # Such as 229b among the numbers of patients.
     if is_mostly(no_number):
         return "category" if numbers.are_codes(present) else "number"
     if is_mostly(no_dates := no_date(sample, False)):
         return "date"
     for kind, misfits in (("number", no_number), ("date", no_dates)):
-        if 2 * misfits.sum() < len(sample) and not numbers.are_codes(sample):
+        if (
+            2 * misfits.sum() < len(sample)
+            and not numbers.are_codes(sample)
+            and not _has_codes(sample, misfits)
+        ):
             example = sample[misfits.argmax()]
             _log.warning(
                 "%s: '%s' mostly holds %ss, but so many cells like '%s' that it is read as a category. "
@@ -68,6 +75,11 @@ def infer_type(cells: Cells, name: str) -> ColumnType:
                 *(cells.place(column.index(example)), name, kind, example[:40], kind),
             )
     return "category"
+
+
+def _has_codes(sample: list[str], misfits: Array) -> bool:
+    """Whether many of the cells that do not fit start with a letter and hold digits, as `PC 17572` does."""
+    return sum(bool(re.match(r"[^\W\d].*\d", sample[row])) for row in np.flatnonzero(misfits)) > _FEW_VALUES
 
 
 def _marks_shown(cells: Cells) -> set[Mark]:

@@ -26,7 +26,7 @@ class UnfitTargets(ValueError):
 
 
 def read_targets(
-    description: DataDescription, splits: Mapping[str, Split], task: Reading | None
+    description: DataDescription, splits: Mapping[str, Split], task: Reading | None, classified: bool = False
 ) -> tuple[DataDescription, dict[str, Split]]:
     """A source that names neither classes nor columns leaves the meaning of its targets to this."""
     raw = {name: split.targets for name, split in splits.items() if split.targets is not None}
@@ -43,7 +43,7 @@ def read_targets(
         if task in (None, description.task):
             return description, dict(splits)
         raw = {name: _as_numbers(description, targets, task) for name, targets in raw.items()}
-    facts, encoded = _encode(np.concatenate(list(raw.values())), splits["train"].inputs, task)
+    facts, encoded = _encode(np.concatenate(list(raw.values())), splits["train"].inputs, task, classified)
     parts = dict(zip(raw, np.split(encoded, np.cumsum([len(each) for each in raw.values()])), strict=False))
     description = description.model_copy(update={"classes": (), "target_shape": encoded.shape[1:], **facts})
     return description, {name: replace(split, targets=parts[name]) for name, split in splits.items()}
@@ -63,6 +63,21 @@ def input_as_target(
     }
     description = description.model_copy(update={**facts, "target_shape": shape, "target_is_input": True})
     return description, {name: replace(split, targets=split.inputs) for name, split in splits.items()}
+
+
+def with_storage(target: Target, values: Array, stored: Target | None) -> Target:
+    """With the `shift` and `unit` that its training values need, or else those of a `stored` model."""
+    if stored:
+        return target.model_copy(update={"shift": stored.shift, "unit": stored.unit})
+    if target.task != "regression" or target.target_is_input:
+        return target
+    columns = np.asarray(values, np.float64).reshape(-1, values.shape[-1])
+    middle, spread = np.median(columns, 0), columns.std(0)
+    usual = float(np.median(abs(columns - middle), 0).max() or spread.max())  # An outlier does not count.
+    unit = 1.0 if not usual or 1e-9 < usual < 1e12 else 2.0 ** round(np.log2(usual))
+    if unit == 1 and not ((abs(middle) > 1e3 * spread) & (spread > 0)).any():
+        return target
+    return target.model_copy(update={"shift": tuple(middle.tolist()), "unit": unit})
 
 
 def measure_targets(values: Array) -> TargetStatistics:
@@ -92,7 +107,7 @@ def _as_numbers(description: DataDescription, labels: Array, task: Reading | Non
     raise UnfitTargets(f"the source has {description.summary()}, which do not suit {task}. Remove 'task'.")
 
 
-def _encode(y: Array, x: Array, task: Reading | None) -> tuple[dict[str, Any], Array]:
+def _encode(y: Array, x: Array, task: Reading | None, classified: bool) -> tuple[dict[str, Any], Array]:
     """What the targets are, as fields of a description, and their values for the device."""
     if y.dtype.kind == "U":
         if task not in (None, "classification"):
@@ -120,17 +135,18 @@ def _encode(y: Array, x: Array, task: Reading | None) -> tuple[dict[str, Any], A
         return _labels(y)
     labels = y[..., 0] if y.ndim > 1 and y.shape[-1] == 1 else y
     if task == "classification":
-        if not whole and (labels.ndim > 1 or not _look_like_classes(labels)):
+        if not whole and (labels.ndim > 1 or len(np.unique(labels)) > FEW_CLASSES):
             raise UnfitTargets(
                 "classification needs class numbers, or probabilities that add up to 1 along the last axis, "
                 f"found other values in the shape {y.shape}. Use regression or multi_label."
             )
         return _classes(labels)
     if whole and (labels.ndim == 1 or _follows_positions(labels, x)):
-        if _look_like_classes(labels):
+        is_numbered = (labels.ndim > 1 or labels.min() in (0, 1)) and _look_like_numbered(labels)
+        if is_numbered or (labels.ndim == 1 and look_like_classes(labels, classified)):
             return _classes(labels)
-        _log.warning(
-            "the targets are whole numbers from %g to %g, and are read as quantities. "
+        _log.info(
+            "The targets are whole numbers from %g to %g, and are read as quantities. "
             "Set data.task to regression or classification to settle it.",
             *(y.min(), y.max()),
         )
@@ -144,7 +160,34 @@ def _follows_positions(y: Array, x: Array) -> bool:
     return y.ndim < x.ndim or (y.ndim == 2 and bool((x == np.rint(x)).all()))
 
 
-def _look_like_classes(labels: Array) -> bool:
+def look_like_classes(values: Array, classified: bool = False) -> bool:
+    """For one number a sample. `classified` says that the loss or a metric is one for classes.
+
+    Classes are numbered from 0 or 1, or have scattered codes that recur. Any other run is a quantity.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    if (distinct != np.rint(distinct)).any() or len(distinct) <= 2:
+        return bool((distinct == np.rint(distinct)).all())
+    if 2 * len(distinct) > len(values) and not (classified and len(distinct) <= FEW_CLASSES):
+        return False
+    steps = np.diff(distinct.astype(np.float64)) == 1
+    in_a_run = counts[np.append(steps, False) | np.append(False, steps)].sum() > 0.7 * len(values)
+    is_numbered = distinct[0] in (0, 1) or distinct.tolist() == [-1, 0, 1]
+    if classified or (is_numbered and len(distinct) <= FEW_CLASSES):
+        return True
+    if in_a_run:
+        return bool(
+            distinct[0] in (0, 1) and steps.mean() > 0.9 and counts.max() <= 4 * np.quantile(counts, 0.1)
+        )
+    # Amounts are round, or end in 9. Many codes are long, and lie far apart or have one length.
+    are_amounts = counts[(distinct % 5 == 0) | (distinct % 10 == 9)].sum() > 0.8 * len(values)
+    are_years = distinct[0] > 1700 and distinct[-1] < 2100
+    are_codes = np.median(np.diff(distinct)) >= 10 or 100 <= distinct[0] > distinct[-1] / 10
+    recur = counts[counts >= 3].sum() >= 0.97 * len(values) and len(values) >= 5 * len(distinct)
+    return not are_years and (len(distinct) <= FEW_CLASSES or bool(recur and are_codes and not are_amounts))
+
+
+def _look_like_numbered(labels: Array) -> bool:
     """Few values; or integers that count up from 0 or 1 without many gaps, and recur."""
     values = np.unique(labels)
     if len(values) <= FEW_CLASSES:
@@ -176,7 +219,7 @@ def _labels(y: Array) -> tuple[dict[str, Any], Array]:
 
 def _values(y: Array, per_position: bool) -> tuple[dict[str, Any], Array]:
     y = y[..., None] if y.ndim == 1 or (per_position and y.ndim > 2) else y
-    return {"task": "regression", "columns": _numbered("y", y.shape[-1])}, y.astype(np.float32)
+    return {"task": "regression", "columns": _numbered("y", y.shape[-1])}, y
 
 
 def _numbered(stem: str, count: int) -> tuple[str, ...]:

@@ -3,7 +3,8 @@
 import functools
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +12,15 @@ import numpy as np
 from cltrain.data.description import Reading, Target
 from cltrain.data.samples import Arrays
 from cltrain.data.tables import numbers
-from cltrain.data.tables.cells import Cells, alike_spellings
+from cltrain.data.tables.cells import Cells, fold_name, usual_spellings
 from cltrain.data.tables.values import ValueReader, are_gaps, infer_type
-from cltrain.data.targets.arrays import FEW_CLASSES, UnfitTargets
+from cltrain.data.targets.arrays import FEW_CLASSES, UnfitTargets, look_like_classes
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.spec.problems import listed
 
 _log = logging.getLogger(__name__)
+_SEPARATORS = ("[;|]", ",", " ")
 _NO_CLASS = ("", "?", "#N/A")
 _SWITCHES = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), 1.0)
 _SWITCHES |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n"), 0.0)
@@ -40,12 +42,13 @@ def table_targets(
     task: Reading | None = None,
     types: Mapping[str, str] | None = None,
     is_alone: bool = True,
+    classified: bool = False,
 ) -> TableTargets:
     """`types` are those that the user gave. Raises UnfitTargets if the columns cannot serve the task.
 
     Rows that lack the target are skipped if it `is_alone`, and otherwise left to the other targets.
     """
-    found = _read_targets(cells, names, reader, task, types)
+    found = _read_targets(cells, names, reader, task, types, classified)
     _tell_of_missing(cells, names, found.rows, is_alone)
     return found
 
@@ -56,6 +59,7 @@ def _read_targets(
     reader: ValueReader,
     task: Reading | None,
     types: Mapping[str, str] | None,
+    classified: bool = False,
 ) -> TableTargets:
     names, types = [cells.name_of(name) for name in names], types or {}
     are_switches = all(_switches(cells.column(name)) is not None for name in names)
@@ -72,13 +76,13 @@ def _read_targets(
     if kind == "date" and task is None:
         raise UnfitTargets(f"the target '{name}' holds dates. Predict a number, such as the days until then.")
     if kind != "number":
-        if task is None and name not in types and _lists_labels(cells.column(name)):
+        if task is None and name not in types and _lists_labels(cells.column(name), name, classified):
             return _listed_labels(cells, name, None)
-        return _classes(cells, name, cells.column(name), None)
+        return _classes(cells, name, cells.column(name), None, task is None and not classified)
     values = reader.read(cells, name, "number")
-    if task is None and (name in types or not _look_like_classes(values[~np.isnan(values)])):
+    if task is None and (name in types or not look_like_classes(values[~np.isnan(values)], classified)):
         return _quantities(cells, names, reader)
-    return _classes(cells, name, _class_names(cells.column(name), values), values)
+    return _classes(cells, name, _class_names(cells.column(name), values), values, False)
 
 
 def share_a_head(cells: Cells, names: Sequence[str], reader: ValueReader) -> bool:
@@ -140,18 +144,11 @@ def _tell_of_missing(cells: Cells, names: Sequence[str], rows: Array, are_skippe
 
 def _quantities(cells: Cells, names: Sequence[str], reader: ValueReader) -> TableTargets:
     values = np.stack([reader.read(cells, name, "number") for name in names], axis=1)
+    for column in values.T:
+        column[np.isin(column, numbers.find_sentinels(column))] = np.nan
     rows = _with_target(cells, names, np.isnan(values).any(axis=1))
     facts = {"task": "regression", "columns": tuple(names), "target_shape": (len(names),)}
-    return TableTargets(rows, facts, values[rows].astype(np.float32))
-
-
-def _look_like_classes(values: Array) -> bool:
-    """Whole numbers that recur: a few of them, or all from 0 or 1 up and about equally often."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if (distinct != np.rint(distinct)).any() or (len(distinct) > 2 and 2 * len(distinct) > len(values)):
-        return False
-    counts_up = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
-    return len(distinct) <= FEW_CLASSES or bool(counts_up and counts.max() <= 3 * counts.min())
+    return TableTargets(rows, facts, values[rows])
 
 
 def _class_names(column: list[str], values: Array) -> list[str]:
@@ -161,19 +158,23 @@ def _class_names(column: list[str], values: Array) -> list[str]:
     return ["" if np.isnan(value) else cell for cell, value in zip(column, values, strict=True)]
 
 
-def _classes(cells: Cells, name: str, labels: list[str], values: Array | None) -> TableTargets:
+def _classes(
+    cells: Cells, name: str, labels: list[str], values: Array | None, is_inferred: bool
+) -> TableTargets:
+    if spellings := usual_spellings(Counter(labels)):
+        _log.info("%s: in the target '%s', '%s' counts as '%s'.", cells.path, name, *min(spellings.items()))
+        labels = [spellings.get(label, label) for label in labels]
     rows = _with_target(cells, [name], np.array([label in _NO_CLASS for label in labels]))
     ranks = dict(zip(labels, labels if values is None else values.tolist(), strict=True))
     classes = sorted(ranks.keys() - _NO_CLASS, key=lambda label: (ranks[label], label))
     if len(classes) < 2:
         raise UnfitTargets(f"every target is {classes[0]}, so there is nothing to learn. Add other rows.")
-    if len(classes) > FEW_CLASSES and len(classes) > 0.9 * len(rows):
+    if len(classes) > FEW_CLASSES and len(classes) > (0.5 if is_inferred else 0.9) * len(rows):
         raise UnfitTargets(
             f"the target '{name}' has {len(classes):,} different values in {len(rows):,} rows, such as "
-            f"'{classes[0][:40]}', so they are no classes. Choose another column, or write plain numbers."
+            f"'{classes[0][:40]}', which leaves too few rows for each class. Choose another "
+            "column, or write plain numbers. If they are classes or lists of labels, set data.task or --task."
         )
-    if alike := alike_spellings(classes):
-        _log.warning("%s: the target '%s' has %s, which count as different classes.", cells.path, name, alike)
     numbering = {label: number for number, label in enumerate(classes)}
     encoded = np.array([numbering[labels[row]] for row in rows], np.int32)
     return TableTargets(rows, {"task": "classification", "classes": tuple(classes)}, encoded)
@@ -185,10 +186,11 @@ def _numbering(cells: Cells, column: list[str], classes: Sequence[str]) -> dict[
     others = [cell for cell in dict.fromkeys(column) if cell not in numbering]
     are_whole = all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in classes)
     values = np.fmin(*numbers.readings(others))
-    for cell, value, is_gap in zip(others, values, are_gaps(others), strict=True):
-        same = [name for name in classes if name.casefold() == cell.casefold()]
+    are_numbers = not np.isnan(np.fmin(*numbers.readings(classes))).any()
+    for cell, value in zip(others, values, strict=True):
+        same = [name for name in classes if fold_name(name).rstrip(".") == fold_name(cell).rstrip(".")]
         same += [name for name in classes if are_whole and int(name) == value]
-        if len(same) == 1 or (are_whole and is_gap):
+        if len(same) == 1 or (are_numbers and np.isnan(value)):
             numbering[cell] = numbering[same[0]] if same else -1
         else:
             raise _unknown(cells, column.index(cell), "class", cell, classes)
@@ -227,19 +229,65 @@ def _label_columns(cells: Cells, names: Sequence[str]) -> TableTargets:
     return _labels(rows, names, stacked[rows])
 
 
-def _lists_labels(column: list[str]) -> bool:
-    """Whether the cells combine a few labels in many ways, as `cat;dog` does."""
+def _split_labels(cell: str, separator: str) -> list[str]:
+    """Also from a list as Python or JSON write it."""
+    if cell[:1] + cell[-1:] in ("[]", "{}", "()"):
+        quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", cell)
+        parts = (
+            [a or b for a, b in quoted]
+            if quoted
+            else re.split("[,;]" if separator != " " else " ", cell[1:-1])
+        )
+    else:
+        parts = re.split(separator, cell)
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _separator(distinct: Collection[str]) -> str:
+    joined = "".join(distinct)
+    return next((each for each in _SEPARATORS if re.search(each, joined)), _SEPARATORS[0])
+
+
+def _lists_labels(column: list[str], name: str, classified: bool) -> bool:
+    """Whether the cells combine a few labels in many ways, as `cat;dog` does and `very good` does not."""
     distinct = set(column) - {""}
-    labels = {label.strip() for cell in distinct for label in re.split("[;|]", cell)}
-    return len(labels) < len(distinct) and any(re.search("[;|]", cell) for cell in distinct)
+    separator = _separator(distinct)
+    lists = [_split_labels(cell, separator) for cell in distinct]
+    labels, alone = {label for each in lists for label in each}, {each[0] for each in lists if len(each) == 1}
+    if all(re.fullmatch(r"""\[\s*(['"].*)?\]""", cell) for cell in distinct) and max(map(len, lists)) > 1:
+        are_lists = True
+    elif len(labels) >= len(distinct) or separator == _SEPARATORS[0]:
+        are_lists = len(labels) < len(distinct) and max(map(len, lists)) > 1
+    else:
+        in_many_ways = len(distinct) >= 2 * len(labels) and not _are_phrases(lists)
+        are_lists = (in_many_ways or len(alone) >= 0.9 * len(labels)) and not classified
+    if are_lists and sum(len(set(each)) < len(each) for each in lists) > 0.2 * len(lists):
+        raise UnfitTargets(
+            f"the target '{name}' holds sequences, such as '{max(distinct, key=len)[:40]}', in which "
+            "a tag may recur. To learn which tags occur, set data.task or --task to multi_label."
+        )
+    return are_lists
+
+
+def _are_phrases(lists: Sequence[Sequence[str]]) -> bool:
+    """As in `dark red` or `Paris, France`: all have one length, and each word has its own place."""
+    places = {(word, place) for each in lists for place, word in enumerate(each)}
+    return len(set(map(len, lists))) == 1 and len(places) == len({word for word, _ in places})
 
 
 def _listed_labels(cells: Cells, name: str, known: Sequence[str] | None) -> TableTargets:
     """An empty cell is a row with none of the labels."""
     column = cells.column(name)
-    has_commas = any("," in label for label in known or ())
-    separator = "[;|]" if has_commas or re.search("[;|]", "".join(column)) else ","
-    by_row = [{label.strip() for label in re.split(separator, cell)} - {""} for cell in column]
+    distinct, separator = set(column), _separator(set(column))
+    words = {word for cell in distinct for word in cell.split()}
+    # Labels may hold the weaker separators themselves, as `new york` does.
+    if (
+        any(re.search(separator, x) for x in known)
+        if known
+        else separator == " " and len(words) > len(distinct)
+    ):
+        separator = _SEPARATORS[0]
+    by_row = [set(_split_labels(cell, separator)) for cell in column]
     labels = known or sorted(set().union(*by_row))
     numbering = {label: number for number, label in enumerate(labels)}
     values = np.zeros((len(column), len(labels)), np.float32)

@@ -33,7 +33,7 @@ def check_onnx(model: LoadedModel, file: Path) -> None:
     predictions = _predict(model, weights, samples)
     for output, (name, shares) in output_names(model).items():
         task, expected = model.pipeline.tasks[output], predictions[output]
-        allowed = _allowed(task, expected)
+        allowed, found[name] = _allowed(task, expected), task.target.to_stored(found[name])
         if found[name].shape == expected.shape and _apart(found[name], expected, allowed).any():
             nudged = _predict(model, _nudged(weights), samples)[output]
             allowed = allowed + 10 * _rounding_noise(task, nudged, expected)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import onnx
 from onnx import helper
 
+from cltrain.data.description import Target
 from cltrain.data.schema import Schema
 from cltrain.engine import Tensor
 from cltrain.errors import InputError
@@ -57,6 +58,8 @@ def onnx_bytes(model: LoadedModel) -> bytes:
         names[name]: (x.shape, pipeline.network.inputs[name].dtype) for name, x in saved.schema.inputs.items()
     }
     proto = to_onnx(infer, saved.weights, inputs, saved.config.name)
+    for output, (name, _) in output_names(model).items():
+        _widen(proto.graph, name, pipeline.tasks[output].target)
     notes: dict[str, object] = {FACTS: facts_of(saved)}
     for key in ("classes", "columns"):
         by_output = {name: own for name, task in pipeline.tasks.items() if (own := task.metadata().get(key))}
@@ -66,6 +69,26 @@ def onnx_bytes(model: LoadedModel) -> bytes:
         notes["inputs"] = columns
     helper.set_model_props(proto, {key: json.dumps(x, ensure_ascii=False) for key, x in notes.items() if x})
     return proto.SerializeToString()
+
+
+def _widen(graph: onnx.GraphProto, name: str, target: Target) -> None:
+    """A target whose digits float32 cannot hold comes as float64."""
+    if not target.shift:
+        return
+    writer, stored = Writer("", 1), f"stored:{name}"
+    writer.label = stored
+    for node in graph.node:
+        node.input[:], node.output[:] = (
+            [stored if x == name else x for x in each] for each in (node.input, node.output)
+        )
+    scaled = writer.op("Mul", writer.cast(stored, "float64"), writer.constant(target.unit))
+    graph.node.extend(
+        [*writer.nodes, helper.make_node("Add", [scaled, writer.constant(target.shift)], [name])]
+    )
+    graph.initializer.extend(writer.initializers)
+    next(
+        each for each in graph.output if each.name == name
+    ).type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
 
 
 def _add_features(model: onnx.ModelProto, schema: Schema, names: Mapping[str, str]) -> None:

@@ -10,8 +10,10 @@ import numpy as np
 import safetensors.numpy
 
 from cltrain.checkpoint.format import checkpoint_bytes, read_checkpoint
+from cltrain.checkpoint.locate import relative
 from cltrain.errors import InputError, RunError
 from cltrain.files import replacing
+from cltrain.inference.destinations import RUN_FILES, check_destination
 from cltrain.inference.imported.netcl_file import taking_channels_last
 from cltrain.inference.loading import LoadedModel
 from cltrain.spec.problems import suggest
@@ -23,14 +25,14 @@ _READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {
     "safetensors": lambda file: safetensors.numpy.load(file.read_bytes()),
     "npz": lambda file: np.load(io.BytesIO(file.read_bytes()), allow_pickle=False),
 }
-_RUN_FILES = ("best.h5", "last.h5", "config.yaml", "metrics.csv")
+_OTHER_SUFFIXES = "csv tsv txt xlsx parquet json yaml yml html npy png jpg zip gz pt pth pkl keras pb tflite"
 
 
 def export(model: LoadedModel, format: str | None = None, path: Path | None = None) -> Path:
     """By default the format follows the suffix, else it is ONNX; and the file lies beside the checkpoint."""
     format = _choose_format(format, path)
     if path is None or path.is_dir():
-        stem = "model" if model.path.name in _RUN_FILES else model.path.stem
+        stem = "model" if model.path.name in RUN_FILES else model.path.stem
         path = (path or model.path.parent) / f"{stem}.{format}"
         if path.resolve() == model.path.resolve():
             path = path.with_stem(f"{stem}-exported")
@@ -38,11 +40,7 @@ def export(model: LoadedModel, format: str | None = None, path: Path | None = No
             raise InputError(
                 f"{path} already exists. To replace it, or to choose another name, give -o FILE."
             )
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}. Make it first.")
-    in_a_run = path.name in _RUN_FILES and (path.parent / "config.yaml").exists()
-    if path.exists() and (in_a_run or path.samefile(model.path)):
-        raise InputError(f"{path} belongs to a run or is the model itself. Export to another file.")
+    check_destination(path, model)
     model = model.holding(taking_channels_last(model.path, model.checkpoint)) if format == "onnx" else model
     _write(model, path, format)
     return path
@@ -51,7 +49,7 @@ def export(model: LoadedModel, format: str | None = None, path: Path | None = No
 def _write(model: LoadedModel, path: Path, format: str) -> None:
     """The file takes its name only once it has been read back and compared with the model."""
     with replacing(path) as file:
-        file.write(_content(model, format))
+        file.write(_content(model, format, path.parent))
         file.flush()
         try:
             _check(model, format, Path(file.name))
@@ -70,6 +68,8 @@ def _choose_format(format: str | None, path: Path | None) -> str:
     format = format.lower() if format else by_suffix or "onnx"
     if format not in _FORMATS:
         raise InputError(f"cannot export as '{format}'. {suggest(format, _FORMATS, 'formats')}")
+    if path and not path.is_dir() and path.suffix.lower()[1:] in _OTHER_SUFFIXES.split():
+        raise InputError(f"{path}: cltrain exports no {path.suffix} files. End the name in .{format}.")
     if by_suffix not in (None, format):
         raise InputError(
             f"{path} is the name of a file in {by_suffix}, but the format is {format}. Change one."
@@ -77,14 +77,16 @@ def _choose_format(format: str | None, path: Path | None) -> str:
     return format
 
 
-def _content(model: LoadedModel, format: str) -> bytes | memoryview:
-    saved = model.checkpoint
+def _content(model: LoadedModel, format: str, folder: Path) -> bytes | memoryview:
     if format == "onnx":
         from cltrain.inference.export.onnx_file import onnx_bytes
 
         return onnx_bytes(model)
+    # An export is for others, so it names no absolute path.
+    config = (model.located or model.checkpoint.config).with_paths(lambda path: relative(path, folder))
+    saved = replace(model.checkpoint, config=config, training=None)
     if format == "h5":
-        return checkpoint_bytes(replace(saved, training=None))
+        return checkpoint_bytes(saved, folder)
     if format == "safetensors":
         return safetensors.numpy.save(
             _weights(model), {"config": saved.config.to_yaml(), **saved.schema.to_texts()}

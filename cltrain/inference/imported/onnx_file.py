@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 def facts_of(saved: Checkpoint) -> dict[str, Any]:
     """Only for one array and one target. A table's model cannot be read back."""
     schema, config = saved.schema, saved.config
-    if schema.dialect or len(schema.features) > 1 or len(schema.targets) > 1:
+    if schema.dialect or len(schema.features) > 1 or len(schema.targets) > 1 or schema.describe().shift:
         return {}
     data = schema.describe().model_dump(mode="json", exclude={"file_shape"})
     [feature] = schema.features.values()

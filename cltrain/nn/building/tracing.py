@@ -73,6 +73,7 @@ class Trace:
     updates: dict[str, Tensor] = field(default_factory=dict)
     layers: list[tuple[LayerRow, Tensor]] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+    layer_types: set[type[Layer]] = field(default_factory=set)
     needs_full_length: bool = False
 
     def start(self, inputs: Mapping[str, Input], tensors: Mapping[str, Tensor]) -> None:
@@ -98,6 +99,7 @@ class Trace:
                 self.needs_full_length = True
         row = LayerRow(node.name, node.layer.type_name, y.shape[1:], scope.size, node.path, node.place)
         self.layers.append((row, y))
+        self.layer_types.add(type(node.layer))
         return y
 
     def zeroed(self, x: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ class Metric(Component, kind="metric"):
     """The kinds of target that it can judge."""
     direction: ClassVar[Literal["min", "max"]] = "max"
     """Which way is better."""
+    degree: ClassVar[int | None] = None
+    """For a metric of errors alone, the power of the target's unit in it. It then keeps float64's digits."""
     keeps_rows: ClassVar[bool] = False
     """If so, `build` gives a row for each sample and `result` gets them all. Training batches skip it."""
 

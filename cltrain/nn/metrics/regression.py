@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ class Mae(Metric):
 
     accepts = ("values",)
     direction = "min"
+    degree = 1
     known_as = ("mean_absolute_error", "l1")
 
     def build(self, batch: Batch) -> dict[str, Tensor]:
@@ -27,6 +29,7 @@ class Mse(Metric):
 
     accepts = ("values",)
     direction = "min"
+    degree: ClassVar[int | None] = 2
     known_as = ("mean_squared_error",)
 
     def build(self, batch: Batch) -> dict[str, Tensor]:
@@ -36,6 +39,7 @@ class Mse(Metric):
 class Rmse(Mse):
     """The root of the mean squared error over all targets, in their units."""
 
+    degree = 1
     known_as = ("root_mean_squared_error",)
 
     def result(self, sums: Mapping[str, Array]) -> float:
@@ -49,6 +53,7 @@ class R2(Metric):
     """
 
     accepts = ("values",)
+    degree = 0
     known_as = ("r2_score", "r_squared")
 
     def build(self, batch: Batch) -> dict[str, Tensor]:

@@ -16,6 +16,8 @@ from cltrain.nn.batch import KIND_NAMES, TargetInfo
 from cltrain.nn.losses.classification import BinaryCrossEntropy, CrossEntropy, ScoreLoss, SoftmaxLoss
 from cltrain.nn.losses.embedding import PairLoss
 from cltrain.nn.metrics.classification import Accuracy
+from cltrain.nn.metrics.ranking import Auc
+from cltrain.spec.options import Fitted
 from cltrain.spec.problems import suggest
 from cltrain.tasks.base import Baseline, Columns, Probability, Proposal, Task, logits, on_host
 from cltrain.tasks.class_scores import IGNORED, ClassCounts
@@ -35,6 +37,10 @@ class Classification(Task):
 
     reads: ClassVar[Reading] = "classification"
     known_as: ClassVar[tuple[str, ...]] = ("classify", "binary", "multiclass")
+
+    offsets: Fitted[tuple[float, ...]] = ()
+    """Training adds them to the logits, so that those stay true to the data's own shares of the classes."""
+    threshold: Fitted[float | None] = None
 
     @classmethod
     def suits(cls, target: Target, losses: Sequence[Loss]) -> bool:
@@ -86,7 +92,7 @@ class Classification(Task):
         return BinaryCrossEntropy() if self.is_binary and self.shape[-1:] == (1,) else CrossEntropy()
 
     def default_metrics(self) -> list[Metric]:
-        return [Accuracy()]
+        return [Accuracy(), Auc()] if self.is_binary else [Accuracy()]
 
     def unfit_reason(self, component: Loss | Metric) -> str | None:
         if reason := super().unfit_reason(component):
@@ -125,8 +131,20 @@ class Classification(Task):
             batch, target=where(batch.target > ignored, batch.target - 1, batch.target), weight=weight
         )
 
+    def resampled(self, targets: Array, drawn: Array) -> Self:
+        if not self.gives_probabilities:
+            return self
+        own, met = (self._logits_of(self._shares(each)) for each in (targets, drawn))
+        return self.model_copy(update={"offsets": tuple((met - own).tolist())})
+
+    def for_loss(self, batch: Batch, loss: Loss) -> Batch:
+        is_offset = self.offsets and loss.takes_logits
+        return (
+            replace(batch, output=self.scores(batch.output)) if is_offset else super().for_loss(batch, loss)
+        )
+
     def scores(self, output: Tensor) -> Tensor:
-        return logits(output)
+        return logits(output) + np.array(self.offsets) if self.offsets else logits(output)
 
     @property
     def gives_probabilities(self) -> bool:
@@ -151,10 +169,24 @@ class Classification(Task):
         shares = on_host(self.probabilities, predictions)
         # Probabilities round to 1, and then tie.
         chosen = (predictions if self.shape[-1] > 1 else self.class_scores(predictions)).argmax(-1)
-        return {
-            "prediction": np.array(self.about.classes)[chosen].tolist(),
-            "probability": [None] * len(chosen) if shares is None else [*map(Probability, shares.max(-1))],
-        }
+        if self.threshold is not None and shares is not None:
+            chosen = (shares[:, 1] >= self.threshold).astype(int)
+        own = (
+            [None] * len(chosen)
+            if shares is None
+            else map(Probability, shares[np.arange(len(chosen)), chosen])
+        )
+        return {"prediction": np.array(self.about.classes)[chosen].tolist(), "probability": [*own]}
+
+    def with_threshold(self, threshold: float) -> Self:
+        """Of two classes, it is for the second."""
+        takes_one = self.gives_probabilities and (self.is_binary or self.about.kind == "multi_label")
+        return self.model_copy(update={"threshold": threshold}) if takes_one else self
+
+    def probability_columns(self, predictions: Array) -> Columns:
+        shares = on_host(self.probabilities, predictions)
+        named = zip(self.about.classes, () if shares is None else shares.T, strict=False)
+        return {f"p_{name}": [*map(Probability, column)] for name, column in named}
 
     def answers(self, targets: Array) -> Array:
         """Each target's place among the classes that have an output, or IGNORED."""
@@ -168,21 +200,22 @@ class Classification(Task):
     def class_counts(self) -> ClassCounts | None:
         return ClassCounts(self.about.classes, self.answers)
 
-    def baseline(self, train: Array, inputs: Arrays) -> Baseline:
-        about, width = self.about, len(self.about.classes)
-        if self.target.soft:
-            shares = train.reshape(-1, width).mean(0, dtype=np.float64)
-        else:
-            labels = self.answers(train)
-            shares = np.bincount(labels[labels != IGNORED], minlength=width) / max(
-                (labels != IGNORED).sum(), 1
-            )
-        scores = (
+    def _shares(self, targets: Array) -> Array:
+        width = len(self.about.classes)
+        if self.about.kind != "classes":
+            return targets.reshape(-1, width).mean(0, dtype=np.float64)
+        labels = self.answers(targets)
+        return np.bincount(labels[labels != IGNORED], minlength=width) / max((labels != IGNORED).sum(), 1)
+
+    def _logits_of(self, shares: Array) -> Array:
+        return (
             log_odds(shares)[-self.shape[-1] :] if self.has_sigmoids else np.log(np.maximum(shares, _RAREST))
         )
-        return Baseline(
-            f"always predicts the commonest class, '{about.classes[shares.argmax()][:60]}'", scores, scores
-        )
+
+    def baseline(self, train: Array, inputs: Arrays) -> Baseline:
+        shares = self._shares(train)
+        name = f"always predicts the commonest class, '{self.about.classes[shares.argmax()][:60]}'"
+        return Baseline(name, self._logits_of(shares), self._logits_of(shares))
 
     def propose(self) -> Proposal:
         return Proposal(

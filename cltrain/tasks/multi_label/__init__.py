@@ -11,7 +11,7 @@ from cltrain.nn import Loss, Metric
 from cltrain.nn.losses.classification import BinaryCrossEntropy
 from cltrain.nn.metrics.classification import F1, Accuracy, Iou
 from cltrain.tasks.base import Baseline, Columns, Probability, Proposal, on_host
-from cltrain.tasks.classification import Classification, log_odds
+from cltrain.tasks.classification import Classification
 from cltrain.tasks.multi_label.report import report
 from cltrain.tasks.sections import Section
 
@@ -37,11 +37,15 @@ class MultiLabel(Classification):
     def columns(self, predictions: Array) -> Columns:
         """The probability is that of exactly this set of labels."""
         labels, shares = np.array(self.about.classes), on_host(self.probabilities, predictions)
-        present = predictions > 0 if shares is None else shares > 0.5
+        present = (
+            predictions > 0
+            if shares is None
+            else shares >= (0.5 if self.threshold is None else self.threshold)
+        )
         joint = (
             [None] * len(present)
             if shares is None
-            else map(Probability, np.maximum(shares, 1 - shares).prod(-1))
+            else map(Probability, np.where(present, shares, 1 - shares).prod(-1))
         )
         return {"prediction": [SEPARATOR.join(labels[row]) for row in present], "probability": [*joint]}
 
@@ -49,7 +53,7 @@ class MultiLabel(Classification):
         return targets > 0.5
 
     def baseline(self, train: Array, inputs: Arrays) -> Baseline:
-        scores = log_odds(train.reshape(-1, self.width).mean(0, dtype=np.float64))
+        scores = self._logits_of(self._shares(train))
         return Baseline("gives each label its frequency, whatever the input", scores, scores)
 
     def propose(self) -> Proposal:

@@ -1,6 +1,6 @@
 """Numbers for each sample, or for each of its positions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -87,5 +87,10 @@ class Regression(Task):
         name = f"always predicts the mean {'sample' if self.target.target_is_input else 'target'}"
         return Baseline(name, mean, log_odds(output) if self._squashing_loss else output)
 
+    def beats(self, scores: Mapping[str, float], baseline: Mapping[str, float], samples: int) -> bool:
+        """With an R² of 0 it is no better than a constant, even where the training mean is a poor one."""
+        return super().beats(scores, baseline, samples) and not scores.get("r2", 1) <= 0
+
     def report(self, scores: Array, targets: Array) -> list[Section]:
+        scores, targets = map(self.target.from_stored, (scores, targets))
         return report(self.target.columns, scores, targets, self.target.target_is_input)

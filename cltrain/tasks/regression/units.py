@@ -47,12 +47,15 @@ def choose_units(target: Target, reach: Range) -> Units:
     assert measured is not None
     if reach == UNBOUNDED:
         return Units(measured.mean, measured.std)
+    mean, std = target.from_stored(np.array(measured.mean)), np.array(measured.std) * target.unit
+    scale = np.ones(1)
     if 0 in reach and math.isinf(high - low):
-        units = Units(scale=tuple(np.hypot(measured.mean, measured.std).tolist()))
+        scale = np.hypot(mean, std)
     elif target.target_is_input and target.is_bytes:
-        units, low, high = Units(scale=(255.0,)), low * 255, high * 255
-    else:
-        units = Units()
+        scale, low, high = scale * 255, low * 255, high * 255
+    units = Units(tuple((0 - np.array(target.shift or [0.0])) / target.unit), tuple(scale / target.unit))
+    if target.shift:  # The extremes of all columns together say nothing of any one.
+        measured = measured.model_copy(update={"low": mean.min(), "high": mean.max()})
     slack = 1e-6 * max(abs(measured.low), abs(measured.high))
     if measured.low < low - slack or measured.high > high + slack:
         raise ValueError(

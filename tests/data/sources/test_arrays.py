@@ -25,8 +25,7 @@ def test_keras_names_give_splits_and_grey_images_get_their_channel(tmp_path, cap
     assert [len(dataset.splits[name]) for name in ("train", "validation", "test")] == [12, 2, 5]
     np.testing.assert_array_equal(only(dataset.splits["test"].inputs), images[:5, ..., None])
     np.testing.assert_array_equal(only(dataset.splits["test"].targets), Y[:5])
-    assert only(dataset.schema.transforms) == ()
-    assert "[to_float, normalize]" in caplog.text
+    assert [each.type_name for each in only(dataset.schema.transforms)] == ["to_float", "normalize"]
 
 
 @pytest.mark.parametrize("text", [h5py.string_dtype(), "S8"])
@@ -54,11 +53,10 @@ def test_classes_match_across_splits_that_lack_some(tmp_path, caplog):
     assert "no training sample has the class 3" in caplog.text
 
 
-def test_channels_first_gets_a_hint(tmp_path, caplog):
-    load(tmp_path, x=np.zeros((12, 8, 8, 3)), y=Y)
-    assert not caplog.text
-    load(tmp_path, x=np.zeros((12, 3, 8, 8)), y=Y)
-    assert "numpy.moveaxis(x, 1, -1)" in caplog.text
+def test_channels_that_come_first_are_moved_last(tmp_path):
+    images = np.random.default_rng(0).normal(size=(12, 8, 9, 3)).astype("f4")
+    for x in (images, np.moveaxis(images, -1, 1)):
+        np.testing.assert_array_equal(only(load(tmp_path, x=x, y=Y).splits["train"].inputs), images)
 
 
 @pytest.mark.parametrize(

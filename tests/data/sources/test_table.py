@@ -46,13 +46,14 @@ def test_only_training_rows_are_fitted(load):
     late = [{"t": 4, "x": 1000, "c": "new", "price": 7}, {"t": 5, "x": "", "c": "a", "price": 8}]
     dataset = load(late + early, "target: price, ignore: t", "data.validation={share: 0.33, time: t}")
     filled = np.array([1, 2, 2, 9])
-    wanted = [[(1000 - 3.5) / filled.std(), 0, 0], [(2 - 3.5) / filled.std(), 1, 1]]
+    beyond = (1000 - 9) / filled.std()
+    wanted = [[(9 - 3.5) / filled.std() + beyond / (1 + beyond / 3), 0, 0], [(2 - 3.5) / filled.std(), 1, 1]]
     np.testing.assert_allclose(only(dataset.splits["validation"].inputs), wanted, rtol=1e-6)
     assert dataset.schema.describe().statistics.mean == (0.75,)
 
 
 def test_a_date_gives_elapsed_time_month_and_weekday(load):
-    rows = [{"d": day, "price": n / 2} for n, day in enumerate(["2024-02-29", "2024-03-04"])]
+    rows = [{"d": day, "price": n / 2} for n, day in enumerate(["2024-02-29", "2025-03-03"])]
     inputs = only(load(rows, "target: price", "data.validation=0").splits["train"].inputs)
     assert inputs[:, 0].tolist() == [-1, 1]
     assert (inputs[:, 1:13].argmax(1).tolist(), inputs[:, 13:].argmax(1).tolist()) == ([1, 2], [3, 0])
@@ -103,7 +104,6 @@ def test_several_target_columns(load):
         ("euros", lambda _, row: round(row["price"] * 0.9), "copies the target"),
         ("log", lambda _, row: np.log(row["price"] - 100_000), "copies the target"),
         ("blank", lambda *_: "", "is empty"),
-        ("city", lambda n, _: ["Rome", "rome", "Oslo"][n % 3], "both 'Rome' and 'rome'"),
     ],
 )
 def test_a_suspect_column_gets_a_warning(load, caplog, name, make, warning):
@@ -196,6 +196,16 @@ def test_embeddings_take_their_sizes_from_the_data(load):
         network(text, "[dense: $outputs]")
     table = load(sales(600)).schema
     assert network(table, "[dense: 1]").weights["input.categories/embeddings_1"].shape == (31, 8)
+
+
+def test_spellings_of_one_word_are_one_value_but_short_codes_are_not(load):
+    cells = zip(
+        ["Rome", "rome", "Rome.", "Oslo"] * 5, ["mW", "MW"] * 10, ["Yes", "no", "yes", "No"] * 5, strict=True
+    )
+    dataset = load([{"city": a, "unit": b, "y": y} for a, b, y in cells], "target: y", "data.validation=0")
+    assert [len(each.values) for each in dataset.schema.features.values()] == [2, 2]
+    assert only(dataset.splits["train"].inputs)[:4, 1].tolist() == [1, 1, 1, 0]
+    assert only(dataset.splits["train"].targets)[:4].tolist() == [1, 0, 1, 0]
 
 
 def test_penguins(caplog):

@@ -1,0 +1,186 @@
+"""Tells samples apart by their content, so that copies and earlier training rows stay out of validation."""
+
+import hashlib
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from cltrain.data.rows import chunks_of
+from cltrain.data.samples import Samples
+from cltrain.data.schema import Schema
+from cltrain.engine.graph.dtypes import Array
+
+_CHANCE_TWINS = 0.05  # If this share of rows would have a twin by chance, repeats are natural.
+_MOST_COPIES, _MOST_COPIES_SHARE = 20, 0.02  # A commoner value is a default, such as an empty text.
+_MOST_COLUMNS, _FILE_PART = 64, 2**17
+_MOST_COMPARED, _THUMBNAIL, _NOISE = 20_000, 8, 0.12
+
+
+@dataclass(frozen=True)
+class Digests:
+    """64 bits for each raw sample. They depend neither on the order of rows and columns, nor on any place."""
+
+    samples: Samples[Array]
+    schema: Schema
+
+    @cached_property
+    def _by_column(self) -> dict[str, Array]:
+        if paths := self.samples.origins and self.samples.origins.paths():  # Whatever size they are read at.
+            return dict.fromkeys(self.samples.inputs, _digests([*map(_file_content, paths)]))
+        return {name: _of_values(x, name in self._photos) for name, x in self.samples.inputs.items()}
+
+    @cached_property
+    def _photos(self) -> list[str]:
+        return [name for name, feature in self.schema.features.items() if feature.cell_type == "path"]
+
+    @cached_property
+    def _inputs(self) -> Array:
+        return _combined([self._by_column[name] for name in sorted(self._by_column, key=str.casefold)])
+
+    @cached_property
+    def _answers(self) -> list[Array]:
+        return [_of_values(each) for each in self.samples.targets.values() if each[0].size <= _MOST_COLUMNS]
+
+    @cached_property
+    def _ways(self) -> tuple[Array, Array, Array]:
+        """Of the inputs; of those and the targets; and of those and how many such rows came before."""
+        rows = _combined([self._inputs, *self._answers])
+        order, before = np.argsort(rows, kind="stable"), np.empty(len(rows), np.uint64)
+        before[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+        return self._inputs, rows, _combined([rows, before])
+
+    @cached_property
+    def keys(self) -> Array:
+        """Equal for copies. Rows that repeat only since few combinations are possible differ."""
+        inputs, rows, numbered = self._ways
+        answers = math.prod(map(_variety, self._answers))
+        keys = np.where(_are_copies(rows, self._input_variety * answers), rows, numbered)
+        return np.where(_are_copies(inputs, self._input_variety), inputs, keys)
+
+    @property
+    def repeat_by_chance(self) -> bool:
+        return not _are_copies(self._inputs, self._input_variety).any()
+
+    @cached_property
+    def _input_variety(self) -> float:
+        variety = 1.0
+        for name, values in self.samples.inputs.items():
+            if values[:1].size > _MOST_COLUMNS or (
+                self.schema.dialect and not self.schema.features[name].joins_columns
+            ):
+                return math.inf
+            columns = [self._by_column[name]] if values.ndim == 1 else values[:].reshape(len(values), -1).T
+            variety *= math.prod(map(_variety, columns))
+        return variety
+
+    @property
+    def order(self) -> Array:
+        """One for all the targets in their order. It tells the same rows after edits to their inputs."""
+        return _digests([b"".join(each.tobytes() for each in self._answers)])
+
+    def among(self, recorded: Array) -> Array:
+        """For each sample, whether its key is among those that an earlier run recorded."""
+        return np.any([np.isin(each, recorded) for each in self._ways], 0)
+
+    def groups(self) -> Array:
+        """For each sample, the first that is a copy of it or shows the same photo."""
+        rows, links = np.arange(len(self.samples)), [_first_equal(self.keys)]
+        for name in self._photos:
+            digests = self._by_column[name]
+            is_photo = _are_copies(digests, math.inf) & (self.samples.inputs[name] != "")
+            links.append(np.where(is_photo, _first_equal(digests), rows))
+        if self.samples.origins and self.samples.origins.folder and len(rows) <= _MOST_COMPARED:
+            alike = _first_alike(next(iter(self.samples.inputs.values())))
+            links.append(np.where(_are_copies(alike, math.inf), alike, rows))
+        while any((rows[link] != rows).any() for link in links):
+            for link in links:
+                np.minimum.at(rows, link, rows.copy())
+                rows = rows[link]
+        return rows
+
+
+def _digests(contents: Sequence[bytes] | Iterator[bytes]) -> Array:
+    return np.frombuffer(b"".join(hashlib.sha256(each).digest()[:8] for each in contents), "<u8")
+
+
+def _file_content(path: str) -> bytes:
+    """Of a large file, the two ends and the length."""
+    try:
+        with Path(path).open("rb") as file:
+            start, size = file.read(_FILE_PART), file.seek(0, os.SEEK_END)
+            file.seek(max(len(start), size - _FILE_PART))
+            return hashlib.sha256(start + file.read()).digest() + str(size).encode()
+    except OSError:
+        return os.fsencode(path)
+
+
+def _of_values(values: Array, are_paths: bool = False) -> Array:
+    if values.dtype == object:
+        distinct = {cell: number for number, cell in enumerate(dict.fromkeys(values))}
+        contents = [_file_content(x) if are_paths and x else x.encode(errors="replace") for x in distinct]
+        return _digests(contents)[np.fromiter(map(distinct.__getitem__, values), int, len(values))]
+    if (
+        values.ndim == 1
+    ):  # Fractions count to 7 digits, since a spreadsheet drops the last ones when it saves.
+        numbers = np.nan_to_num(values[:].astype("<f8"), nan=-math.pi)
+        return np.where(numbers % 1 == 0, numbers, numbers.astype(np.float32)).view("<u8")
+    return _digests(row.tobytes() for chunk in chunks_of(values) for row in chunk)
+
+
+def _combined(columns: Sequence[Array]) -> Array:
+    """Each step is SplitMix64's finaliser."""
+    result = np.full(len(columns[0]), len(columns), np.uint64)
+    for column in columns:
+        result = result + column + np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            result = (result ^ (result >> np.uint64(shift))) * np.uint64(factor)
+    return result
+
+
+def _variety(column: Array) -> float:
+    """One over the chance that two rows agree in it."""
+    return float(1 / ((np.unique(column, return_counts=True)[1] / len(column)) ** 2).sum())
+
+
+def _are_copies(digests: Array, combinations: float) -> Array:
+    """For each row, whether another with its digest would be a copy, and no coincidence."""
+    _, places, counts = np.unique(digests, return_inverse=True, return_counts=True)
+    is_rare = counts <= max(np.clip(len(digests) / 8, 4, _MOST_COPIES), _MOST_COPIES_SHARE * len(digests))
+    return is_rare[places] & (len(counts) / combinations < _CHANCE_TWINS)
+
+
+def _first_equal(keys: Array) -> Array:
+    _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+    return first[places]
+
+
+def _first_alike(images: Array) -> Array:
+    """For each image, one that differs from it only as saving or resizing a photo again makes it."""
+    starts = [
+        np.linspace(0, side, min(_THUMBNAIL, side), endpoint=False).astype(int) for side in images.shape[1:3]
+    ]
+    areas = np.outer(
+        *(np.diff(each, append=side) for each, side in zip(starts, images.shape[1:3], strict=True))
+    )
+    sums = (
+        np.add.reduceat(np.add.reduceat(x, starts[0], 1, np.float32), starts[1], 2) for x in chunks_of(images)
+    )
+    small = (np.concatenate(list(sums)) / areas[..., None]).reshape(len(images), -1).astype(np.float32)
+    first, means, reach = np.arange(len(images)), small.mean(1), _NOISE / 3 * small.std(1)
+    order = np.argsort(means)
+    ends = np.searchsorted(means[order], (means + reach)[order], "right")
+    for place, row in enumerate(order):
+        near = order[place + 1 : ends[place]] if first[row] == row else order[:0]
+        near = near[((small[near] - small[row]) ** 2).mean(1) <= reach[row] ** 2]
+        for other in near[first[near] == near][: _MOST_COPIES + 1]:
+            image = images[row].astype(np.float32)
+            # Noise is spread evenly, unlike a defect or a mark on the same background.
+            gap, spread = abs(image - images[other]), image.std((0, 1)).max()
+            if np.sqrt((gap**2).mean()) <= _NOISE * spread and gap.max() <= 12 * _NOISE * spread:
+                first[other] = row
+    return first

@@ -1,0 +1,126 @@
+"""Which samples validate a run. None of them is a copy of one that it, or a model before it, trained on."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from cltrain.data.copies import Digests
+from cltrain.data.schema import Schema
+from cltrain.data.sources.base import RawData
+from cltrain.data.splits import Holdout
+from cltrain.data.targets.arrays import strata
+from cltrain.engine.graph.dtypes import Array
+from cltrain.experiment.config import Experiment
+
+_log = logging.getLogger(__name__)
+_FEW_LEAKS, _FEW_LEAKS_SHARE = 2, 0.02  # So few leave a stored run's scores their meaning.
+_ADD_SAMPLES = "Add samples, or set data.validation to 0."
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What is kept of a trained model's data."""
+
+    schema: Schema
+    digests: Mapping[str, Array]
+    """Of its `train` and `validation` samples. A checkpoint of format 1 has none."""
+    is_same_run: bool = True
+    """If so, its split and its reading of the targets are kept too. If not, it only gives first weights."""
+
+
+@dataclass(frozen=True)
+class Division:
+    rows: Mapping[str, tuple[str, Array]]
+    """For the splits that are not the source's own: which of those they are taken from, and their rows."""
+    digests: Mapping[str, Array]
+    """For the checkpoint. Those of `train` include what earlier models trained on."""
+    leaked: int = 0
+    """The samples that a stored run validated on although it trained on copies. They are left out."""
+    is_lost: bool = False
+    """Whether none of the samples that a stored run validated on can be found."""
+
+
+def divide(
+    experiment: Experiment, holdout: Holdout, raw: RawData, whole: Digests, earlier: Earlier | None
+) -> Division:
+    section, recorded = experiment.data, earlier.digests if earlier else {}
+    trained, is_same_run = (
+        recorded.get("train", np.zeros(0, np.uint64)),
+        bool(earlier and earlier.is_same_run),
+    )
+    if holdout.columns and ("validation" in raw.splits or raw.table is None):
+        fault = "has its own validation split" if "validation" in raw.splits else "has no columns to split by"
+        raise section.error(f"this source {fault}. Give only a share.", "validation")
+    if not holdout.share or "validation" in raw.splits:
+        rows = _unseen_validation(experiment, raw, np.setdiff1d(trained, whole.keys)) if holdout.share else {}
+        return Division(rows, {"train": np.union1d(trained, whole.keys)})
+
+    held_out = whole.among(recorded.get("validation", trained[:0])) & ~whole.among(trained)
+    leaked, is_lost = np.zeros_like(held_out), False
+    if not (is_same_run and held_out.any() and not held_out.all()):
+        levels = (
+            holdout.levels(raw.table)
+            if holdout.columns and raw.table
+            else strata(raw.schema.targets, whole.samples)
+        )
+        if not (held_out := holdout.choose(levels, holdout.share, experiment.seed)).any():
+            message = f"no class of the {len(levels)} samples has a second one to hold out."
+            raise section.error(f"{message} {_ADD_SAMPLES}", "validation")
+        if is_same_run and not recorded:
+            leaked = held_out & np.isin(whole.keys, whole.keys[~held_out])
+            leaked &= leaked.sum() > max(_FEW_LEAKS, _FEW_LEAKS_SHARE * held_out.sum())
+        else:
+            is_lost = is_same_run and not np.array_equal(recorded.get("order", []), whole.order)
+            seen = np.zeros_like(held_out) if is_same_run else whole.among(trained)
+            held_out = _without_leaks(holdout, levels, held_out, whole.groups(), seen, experiment.seed)
+        if not held_out.any():
+            message = "the model would have trained on every sample, or on a copy."
+            raise section.error(f"{message} {_ADD_SAMPLES}", "validation")
+    validation, train = np.flatnonzero(held_out & ~leaked), np.flatnonzero(~held_out)
+    digests = {
+        "train": np.union1d(trained, whole.keys[train]),
+        "validation": np.unique(whole.keys[validation]),
+    }
+    rows = {"validation": ("train", validation), "train": ("train", train)}
+    return Division(rows, digests | {"order": whole.order}, int(leaked.sum()), is_lost)
+
+
+def _without_leaks(
+    holdout: Holdout, levels: Array, held_out: Array, groups: Array, seen: Array, seed: int
+) -> Array:
+    """The plain choice stands unless it parts copies, or holds out what an earlier model has `seen`."""
+    if not np.isin(groups[held_out], groups[seen | ~held_out]).any():
+        return held_out
+    free = ~np.isin(groups, groups[seen])
+    if holdout.group is not None:
+        free &= ~np.isin(levels, levels[~free])
+    if seen.any():
+        _log.info(
+            "The earlier model trained on %s of these samples, so they do not validate.", f"{seen.sum():,}"
+        )
+    if copies := len(groups) - len(np.unique(groups)):
+        _log.info("%s of the samples repeat others. Copies stay on one side of the split.", f"{copies:,}")
+    # A random choice takes one sample of each group of copies, and the others follow it.
+    candidates = np.flatnonzero(free if holdout.columns else free & (groups == np.arange(len(groups))))
+    share, chosen = holdout.share * len(groups) / max(free.sum(), 1), np.zeros(len(groups), bool)
+    takes_all = seen.any() and share >= 0.9
+    chosen[candidates] = (
+        True if takes_all or not len(candidates) else holdout.choose(levels[candidates], share, seed)
+    )
+    return ~np.isin(groups, groups[~chosen]) if holdout.columns else chosen[groups]
+
+
+def _unseen_validation(experiment: Experiment, raw: RawData, trained: Array) -> dict[str, tuple[str, Array]]:
+    """A source's own validation split, without the samples that only an earlier model trained on."""
+    if not len(trained) or not (seen := Digests(raw.splits["validation"], raw.schema).among(trained)).any():
+        return {}
+    if seen.all():
+        raise experiment.data.error(
+            "the model has trained on every validation sample. Add new ones.", "source"
+        )
+    _log.info(
+        "The model has trained on %s of the validation samples, so they are left out.", f"{seen.sum():,}"
+    )
+    return {"validation": ("validation", np.flatnonzero(~seen))}

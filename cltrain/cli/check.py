@@ -35,8 +35,9 @@ def check(config: Config, overrides: Overrides = None, json: Json = False, debug
     out.print(*_data_lines(plan.pipeline), sep="\n")
     for name in filter(counts.get, counts):
         what = "pixels" if schema.targets[name].positions else "samples"
+        ignored = schema.targets[name].ignored
         out.print()
-        out.table([f"{what} by {'class' if is_alone else name}", *splits], _count_rows(counts[name]))
+        out.table([f"{what} by {'class' if is_alone else name}", *splits], _count_rows(counts[name], ignored))
     out.print(f"{config}: no mistakes found", style="green")
     if json:
         print_json(
@@ -79,11 +80,11 @@ def _layer_rows(network: Network) -> list[list[str]]:
     ]
 
 
-def _count_rows(counts: dict[str, dict[str, int]]) -> list[list[str]]:
+def _count_rows(counts: dict[str, dict[str, int]], ignored: str | None) -> list[list[str]]:
     names, half = list(counts), _COUNTS_SHOWN // 2
     if len(names) > _COUNTS_SHOWN:
         names.sort(key=lambda name: -counts[name]["train"])
-    rows = [[name, *(f"{count:,}" for count in counts[name].values())] for name in names]
+    rows = [[x + " (ignored)" * (x == ignored), *(f"{n:,}" for n in counts[x].values())] for x in names]
     if len(rows) > _COUNTS_SHOWN:
         rows[half:-half] = [[f"({len(rows) - _COUNTS_SHOWN:,} more)", *[""] * (len(rows[0]) - 1)]]
     return rows
@@ -103,10 +104,12 @@ def _data_lines(pipeline: Pipeline) -> Iterator[str]:
     transforms = next(iter(schema.transforms.values()), ())
     yield f"transforms: {', '.join(each.type_name for each in transforms) or 'none'}"
     for name, task in pipeline.tasks.items():
-        about, classes = task.target, task.target.classes
+        about, classes = task.target, task.about.classes
         values = f", from {about.statistics.low:g} to {about.statistics.high:g}" if about.statistics else ""
         values += f", times {about.unit:g}, plus {about.shift[0]:.15g}" if about.shift else ""
         output = f"{name}: " * (len(pipeline.tasks) > 1)
         yield f"task:       {output}{task.type_name}, of {about.summary()}{values}"
         if classes:
             yield f"classes:    {len(classes)} ({listed(classes, _CLASSES_SHOWN)})"
+        if about.ignored is not None:
+            yield f"ignored:    {about.ignored}"

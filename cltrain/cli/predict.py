@@ -58,6 +58,7 @@ def predict(
     skip_broken: Annotated[
         bool, Option("--skip-broken", help="Name the images that cannot be read, and go on without them.")
     ] = False,
+    overlay: Annotated[bool, Option("--overlay", help="Draw each mask in colour on its photo.")] = False,
     amp: Annotated[
         Precision, Option(help="Mixed precision, as in a config. Only off equals exported ONNX.")
     ] = Precision.off,
@@ -75,7 +76,9 @@ def predict(
             f"expected a model and then its inputs, found only {model}. "
             "Give both, as in: cltrain predict runs/my-1 new/"
         )
-    request = Request(inputs, output, gallery, top, skip_broken, keep or (), probabilities, threshold)
+    request = Request(
+        inputs, output, gallery, top, skip_broken, keep or (), probabilities, threshold, overlay
+    )
     predictions = Predictions(loaded := load_model(model, device or "auto", amp.value), request)
     if output is not None:
         predictions.write(output)

@@ -10,6 +10,7 @@ from cltrain.nn.batch import TargetKind
 
 Reading = Literal["classification", "multi_label", "regression"]
 """The ways to read a target's values: as a class, as labels, or as numbers. Each task uses one."""
+Resize = Literal["stretch", "pad", "crop"]
 
 
 class Record(BaseModel):
@@ -28,16 +29,31 @@ class TargetStatistics(Record):
     high: float
 
 
+class Decoding(Record):
+    """How image files become a model's input."""
+
+    resize: Resize = "stretch"
+    value_range: tuple[float, float] | None = None
+    """For images of over 8 bits, the values that become 0 and 1 in a float32 input. Else inputs are bytes."""
+    version: Literal[1, 2] = 2
+    """In 1, each file is cut to 8 bits by its own scale, and a mask's classes are its stored numbers."""
+
+    @property
+    def dtype(self) -> Literal["uint8", "float32"]:
+        return "float32" if self.value_range else "uint8"
+
+
 class InputDescription(Record):
     input_shape: tuple[PositiveInt, ...]
     """One raw sample, without the batch axis. Images are (height, width, channels)."""
     input_dtype: Literal["uint8", "float32"] = "float32"
     input_kind: Literal["image", "array"] = "array"
+    images: Decoding | None = None
 
     @property
     def takes_images(self) -> bool:
         """Whether an image file can be made into an input."""
-        return len(self.input_shape) == 3 and self.input_shape[-1] in (1, 3) and self.input_dtype == "uint8"
+        return bool(self.images) or (self.input_shape[2:] in ((1,), (3,)) and self.input_dtype == "uint8")
 
 
 class Target(Record):
@@ -60,6 +76,8 @@ class Target(Record):
     shift: tuple[float, ...] = ()
     unit: float = 1.0
     """Numbers that float32 cannot tell apart or square are held as (value - shift) / unit, statistics too."""
+    mask_values: tuple[str, ...] = ()
+    """Where the classes of masks are named: each one's value in the masks, such as '3' or '#ff0080'."""
     statistics: TargetStatistics | None = None
     file_shape: tuple[PositiveInt, ...] | None = None
     """Of an imported model's output in its file, where that has further axes of length 1."""
@@ -93,6 +111,8 @@ class Target(Record):
         """For a finished description that comes from a file. Raises a ValueError if its parts disagree."""
         if self.ignored is not None and self.ignored not in self.classes:
             fault = f"the ignored class '{self.ignored}' is not among the classes"
+        elif self.mask_values and len(self.mask_values) != len(self.classes):
+            fault = "the masks' values do not match the classes"
         elif not self.outputs and not self.target_is_input:
             fault = "there are neither classes nor target columns"
         else:
@@ -106,7 +126,7 @@ class Target(Record):
         noun = {"classes": "classes", "soft": "class probabilities", "multi_label": "labels"}
         what = noun.get(self.target_kind, "numbers").removesuffix("s" if self.outputs == 1 else "")
         where = f" at each of {' x '.join(map(str, self.positions))} positions" if self.positions else ""
-        return f"{self.outputs} {what}{where}"
+        return f"{self.outputs - (self.ignored is not None)} {what}{where}"
 
 
 class DataDescription(Target, InputDescription):
@@ -122,6 +142,7 @@ class DataDescription(Target, InputDescription):
         return about, Target(**given)
 
     @property
-    def crops(self) -> bool:
-        """Whether the model sees an image's middle. One that gives masks sees all of it, stretched."""
-        return self.target_is_input or not self.positions
+    def decoding(self) -> Decoding:
+        """Imported models and those of format 1 store none. They see the middle, unless they give masks."""
+        gives_masks = self.positions and not self.target_is_input
+        return self.images or Decoding(resize="stretch" if gives_masks else "crop", version=1)

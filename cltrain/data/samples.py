@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,8 +33,9 @@ class Origins:
 
     @classmethod
     def of_files(cls, files: Sequence[Any]) -> Origins:
-        folder = files[0].path[: -len(files[0].relative)] if files else ""
-        return cls("\0".join(file.relative for file in files), np.arange(len(files)), folder or "./")
+        start = os.path.commonprefix([x.path.removesuffix(x.relative) for x in files])  # noqa: RUF071
+        folder = start[: max(start.rfind("/"), start.rfind(os.sep)) + 1]
+        return cls("\0".join(x.path[len(folder) :] for x in files), np.arange(len(files)), folder or "./")
 
     def paths(self) -> list[str]:
         return [self.folder + name for name in self.names()] if self.folder else []

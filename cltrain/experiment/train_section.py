@@ -63,7 +63,7 @@ class TrainSection(Options):
     max_steps: PositiveInt | None = None
     """Stops after this many steps. The schedule still spans all the epochs."""
     monitor: str | None = None
-    """The figure that picks best.h5. By default val_loss, or loss where there is no validation."""
+    """The figure that picks best.h5. By default val_loss, or val_iou for segmentation."""
     early_stopping: Annotated[
         EarlyStopping | None, BeforeValidator(_patience_alone), Also(PositiveInt | Literal[False])
     ] = None
@@ -98,12 +98,12 @@ class TrainSection(Options):
     def _decay_from_switch(cls, value: Any) -> Any:
         return (0.999 if value else None) if isinstance(value, bool) else value
 
-    def watched(self, directions: Mapping[str, str], validated: bool) -> Monitor:
+    def watched(self, directions: Mapping[str, str], validated: bool, default: str = "loss") -> Monitor:
         """`directions` holds "min" or "max" for the loss and each metric, as `Objective.directions` does."""
         choices = {name: way for name, way in directions.items() if not name.startswith("val_")}
         if validated:
             choices |= {f"val_{name.removeprefix('val_')}": way for name, way in directions.items()}
-        name = self.monitor or ("val_loss" if validated else "loss")
+        name = self.monitor or "val_" * validated + (default if default in directions else "loss")
         if name in choices:
             return Monitor(name, maximise=choices[name] == "max")
         if (trained := name.removeprefix("val_")) in choices:

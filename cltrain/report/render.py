@@ -1,7 +1,6 @@
 """From sections to a page, with examples as users know them: pictures, texts or rows of their table."""
 
 import base64
-import colorsys
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from cltrain.report.charts import chart, histogram
 from cltrain.report.page import macros, shortened
 from cltrain.tasks import sections as s
 from cltrain.tasks.class_scores import IGNORED
-from cltrain.tasks.sections import Cell, Example, Mask, Picture, picture_scale
+from cltrain.tasks.sections import Cell, Example, Mask, Picture, class_colours, picture_scale
 
 _MOST_TILES, _MOST_STRIPS, _MOST_ROWS, _MOST_COLUMNS, _MOST_KEYS = 24, 6, 15, 30, 30
 _LONGEST_SIDE, _LOSSLESS_SIDE = 160, 64
@@ -53,15 +52,9 @@ def _pixels(picture: Picture) -> Array:
     return np.rint(np.nan_to_num(shares).clip(0, 1) * 255).astype(np.uint8)
 
 
-def _colours(count: int) -> Array:
-    """Hues a golden angle apart, so that neighbours differ whatever the count."""
-    colours = [colorsys.hsv_to_rgb((0.6 + place * 0.382) % 1, 0.85, 1) for place in range(count)]
-    return np.rint(np.array(colours) * 255).astype(np.uint8)
-
-
 def _overlay(mask: Mask, under: Picture | None) -> Array:
     """Each class's colour over the picture in grey. Ignored pixels are black."""
-    mixed = _colours(len(mask.classes))[mask.labels]
+    mixed = class_colours(len(mask.classes))[mask.labels]
     if under:
         grey = Image.fromarray(_pixels(under)).convert("L").resize(mask.labels.shape[::-1])
         mixed = 0.45 * np.asarray(grey)[..., None] + 0.55 * mixed
@@ -73,7 +66,7 @@ def _legend(items: Sequence[Example]) -> str:
     if not masks:
         return ""
     seen, classes = np.unique(np.concatenate([x.labels.ravel() for x in masks])), masks[0].classes
-    colours = _colours(len(classes))
+    colours = class_colours(len(classes))
     keys = [(classes[x], f"#{colours[x].tobytes().hex()}") for x in seen[seen != IGNORED][:_MOST_KEYS]]
     return macros().legend(keys, "Black pixels are ignored." * (IGNORED in seen))
 

@@ -9,16 +9,13 @@ from cltrain.scaffold.networks import MANY, batches, head, model
 from cltrain.tasks import Task
 
 WEIGHTS = "timm/resnet18.a1_in1k"
-_SIDES = 128, 160
-"""The network shrinks an image 32-fold, so small ones are enlarged. Its own 224 is slow on a CPU."""
 _SMALLEST_PHOTO = {3: 32, 1: 96}
 """By channels. Small grey images are often writing."""
 
 
-def suits(headers: Sequence[Header], samples: int, task: Task) -> bool:
-    """A number often depends on where things are, which these weights learned to ignore."""
-    is_photo = min(usual_size(headers)) >= _SMALLEST_PHOTO[usual_channels(headers)]
-    return is_photo and samples < MANY and task.propose().is_invariant
+def suits(headers: Sequence[Header], samples: int) -> bool:
+    smallest = _SMALLEST_PHOTO.get(usual_channels(headers))
+    return smallest is not None and min(usual_size(headers)) >= smallest and samples < MANY
 
 
 def obstacle() -> str | None:
@@ -31,20 +28,24 @@ def obstacle() -> str | None:
     return None
 
 
-def side(headers: Sequence[Header]) -> int:
-    return max(_SIDES[0], min(usual_size(headers, _SIDES[1])))
+def size(headers: Sequence[Header], samples: int) -> tuple[int, int]:
+    """The network shrinks an image 32-fold, so small ones are enlarged. Its own 224 is slow on a CPU."""
+    return usual_size(headers, 224 if samples < 200 else 160, 128)
 
 
 def recipe(samples: int, task: Task) -> str:
+    epochs = max(10, min(30, 4000 // samples))
     backbone = (
         "resnet18:\n"
         f"      weights: {WEIGHTS}    # learned from ImageNet; downloaded once, 47 MB\n"
-        "      trainable: {from_epoch: 3}    # until then, only the last layer learns"
+        f"      trainable: {{from_epoch: {epochs // 4 + 1}}}    # until then, only the head learns"
     )
+    text, pooling = batches(task, samples, 32), ["flatten    # a number may depend on where things are"]
+    if task.propose().is_invariant:
+        text += "  augment: [random_flip]    # remove it if a mirrored image means something else\n"
+        pooling = ["global_avg_pool", "batch_norm    # centred features are learned in fewer steps"]
     return (
-        batches(task, samples, 32)
-        + "  augment: [random_flip]    # remove it if a mirrored image means something else\n"
-        + model([backbone, "global_avg_pool", head(task)])
-        + "optimizer:\n  adamw: {lr: 1e-3}\nscheduler: cosine\n"
-        + f"train:\n  epochs: {max(10, min(30, 4000 // samples))}\n"
+        text
+        + model([backbone, *pooling, head(task)])
+        + f"optimizer:\n  adamw: {{lr: 1e-3}}\nscheduler: cosine\ntrain:\n  epochs: {epochs}\n"
     )

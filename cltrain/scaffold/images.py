@@ -1,6 +1,7 @@
 """Configs for images: a network and a schedule that follow their number and size."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -8,26 +9,27 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.data.description import DataDescription, Target
-from cltrain.data.images.decode import BrokenImage, decode_all, read_image, read_mask
-from cltrain.data.images.files import (
-    ImageFile,
+from cltrain.data.description import DataDescription, Decoding, Target
+from cltrain.data.images.decode import BrokenImage, decode_all, read_image
+from cltrain.data.images.files import ImageFile, is_image_name, list_images, walk_images
+from cltrain.data.images.label_table import ROBOFLOW_CLASSES, LabelTable, file_column, names_images, tables_in
+from cltrain.data.images.layouts import (
+    box_format,
+    by_class,
     by_split,
-    class_of,
-    find_mask_folders,
-    in_class_folders,
+    find_masks,
     in_order,
-    is_image_name,
-    list_images,
+    is_image_folder,
+    pair,
     split_named,
-    walk_images,
+    training_files,
+    without_masks,
 )
-from cltrain.data.images.label_table import LabelTable, file_column, names_images, tables_in
-from cltrain.data.images.loading import survey, usual_channels, usual_size
-from cltrain.data.images.masks import class_name, pair
+from cltrain.data.images.loading import fit_images, survey, usual_channels, usual_size
+from cltrain.data.images.masks import MaskClasses, value_name
 from cltrain.data.splits import Split
 from cltrain.data.tables.cells import Cells
-from cltrain.data.tables.reader import TABLE_SUFFIXES, table_chunks
+from cltrain.data.tables.reader import TABLE_SUFFIXES, read_table, table_chunks
 from cltrain.data.tables.values import ValueReader
 from cltrain.data.targets.arrays import read_targets
 from cltrain.data.targets.tables import table_targets
@@ -39,7 +41,7 @@ from cltrain.scaffold.tables import propose_for_photo_table
 from cltrain.spec.problems import listed
 from cltrain.tasks import Task
 
-_MASKS_SURVEYED, _MOST_DECODED = 50, 1000
+_MOST_DECODED = 1000
 _USUAL_IGNORED = 255
 
 
@@ -50,76 +52,77 @@ def propose_for_images(request: Request) -> Proposal | None:
                 f"{request.data}: expected a folder with a folder of images for each class, found one image."
             )
         return _for_table_beside_images(request)
-    if proposal := _for_folder_with_table(request):
-        return proposal
+    files = list_images(request.data)
+    may_segment = request.task.draws_masks if request.task else not request.targets
+    if may_segment and (found := find_masks(files)):
+        return _for_masks(request, pair(*found))
+    with _quietly():
+        has_classes = len({file.folders[0] for file in by_split(files).get("train", ()) if file.folders}) > 1
+    if not has_classes and not request.targets and (boxes := box_format(request.data)):
+        raise InputError(
+            f"{request.data} holds boxes for object detection, in {boxes} format, which cltrain does not "
+            "train on. It takes a folder for each class, a table of labels, or masks."
+        )
+    # Beside folders of classes, a table counts only if `--target` asks for it.
+    if (request.targets or not has_classes) and (table := _table_of(request, files)):
+        return _for_table(request, table, request.data, files)
     if request.targets:
         raise InputError(f"--target names a table's column, but {request.data} holds no table of its images.")
-    trained = (each for each in request.data.glob("*/") if split_named(each.name) == "train")
-    if folders := next(filter(None, map(find_mask_folders, (request.data, *trained))), None):
-        return _for_masks(request, *folders)
-    parts = by_split(list_images(request.data))
-    classes = in_order(class_of(file) for file in parts["train"] if file.folders)
-    if len(classes) < 2:
-        inner = (
-            f" Did you mean {request.data / classes[0]}?"
-            if any(len(file.folders) > 1 for file in parts["train"])
-            else ""
-        )
+    return _for_classes(request, without_masks(request.data, files))
+
+
+def _for_classes(request: Request, files: Sequence[ImageFile]) -> Proposal:
+    parts = by_split(files)
+    if not (labelled := by_class(request.data, parts)):
+        deepest = max((file.folders for file in parts["train"]), key=len)
+        if deepest[1:] and (inner := request.data / deepest[0]).is_dir():  # As archives unpack.
+            return _for_classes(replace(request, data=inner), without_masks(inner, list_images(inner)))
         raise InputError(
             f"{request.data}: expected a folder of images for each class, such as cats/ and dogs/; "
             "or the folders images/ and masks/; or a table of file names and labels. "
-            f"Found {'one class' if classes else 'only loose images'}.{inner}"
+            f"Found {'one class' if deepest else 'only loose images'}."
         )
-    parts = {name: in_class_folders(part) for name, part in parts.items()}
-    counts = ", ".join(f"{len(part):,} {name}" for name, part in parts.items())
+    classes = in_order(labelled["train"].values())
+    counts = ", ".join(f"{len(part):,} {name}" for name, part in labelled.items())
     findings = [f"Images: {counts}", f"Classes: {len(classes):,} ({listed(classes)})"]
-    return _for_labels(
-        request,
-        request.data,
-        parts["train"],
-        [],
-        findings,
-        request.task_for(_folder_target(request, classes)),
-    )
-
-
-def _folder_target(request: Request, classes: Sequence[str]) -> Target:
-    """Folders that are named by numbers can serve regression."""
-    about = DataDescription(input_shape=(1,), classes=tuple(classes))
-    return read_targets(
-        about, {"train": Split(np.arange(len(classes)), np.arange(len(classes)))}, request.reading
-    )[0]
+    # Folders that are named by numbers can serve regression.
+    about, numbers = DataDescription(input_shape=(1,), classes=classes), np.arange(len(classes))
+    task = request.task_for(read_targets(about, {"train": Split(numbers, numbers)}, request.reading)[0])
+    return _for_labels(request, request.data, list(labelled["train"]), [], findings, task)
 
 
 def _for_table_beside_images(request: Request) -> Proposal | None:
-    if request.data.suffix.lower() not in TABLE_SUFFIXES:
+    if request.data.suffix.lower() not in TABLE_SUFFIXES or not (start := _start_of(request.data, request)):
         return None
-    start = _start_of(request.data, request)
-    if start is None or not names_images(start) or not next(walk_images(request.data.parent), None):
-        return None
-    return _for_table(request, request.data, request.data.parent)
-
-
-def _for_folder_with_table(request: Request) -> Proposal | None:
-    """Beside folders of classes, a table counts only if `--target` asks for it."""
-    if not (tables := tables_in(request.data)):
-        return None
+    root = request.data.parent
+    # Any other folder beside a table may be huge, and have nothing to do with it.
+    likely = [each for each in root.glob("*/") if is_image_folder(each.name) or split_named(each.name)[0]]
     with _quietly():
-        files = list_images(request.data)
-        classes = {file.folders[0] for file in by_split(files)["train"] if file.folders}
-    if len(classes) > 1 and not request.targets:
-        return None
-    starts = {table: _start_of(table, request) for table in tables}
+        nearby = [file for folder in likely if folder.is_dir() for file in walk_images(folder)]
+        if not names_images(start, nearby) or not next(walk_images(root), None):
+            return None
+    return _for_table(request, request.data, root, list_images(root))
+
+
+def _table_of(request: Request, files: Sequence[ImageFile]) -> Path | None:
+    """The folder's table of labels, or else its training folder's."""
+    trained = [
+        each for each in request.data.glob("*/") if each.is_dir() and split_named(each.name)[0] == "train"
+    ]
+    starts = {
+        table: _start_of(table, request) for each in (request.data, *trained) for table in tables_in(each)
+    }
     tables = [
         table
         for table, start in starts.items()
-        if start is None or file_column(start, files, request.targets)
+        if start is None or (len(start.names) > 1 and file_column(start, files, request.targets))
     ]
+    tables = [table for table in tables if split_named(table.stem)[0] != "test"] or tables
     if len(tables) > 1:
         raise InputError(
             f"{request.data} holds several tables. Give init the one with the labels, such as {tables[0]}."
         )
-    return _for_table(request, tables[0], request.data) if tables else None
+    return tables[0] if tables else None
 
 
 def _start_of(table: Path, request: Request) -> Cells | None:
@@ -140,20 +143,23 @@ def _quietly() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _for_table(request: Request, path: Path, root: Path) -> Proposal:
-    if proposal := propose_for_photo_table(replace(request, data=path)):
+def _for_table(request: Request, path: Path, root: Path, files: Sequence[ImageFile]) -> Proposal:
+    start = _start_of(path, request) if path.name != ROBOFLOW_CLASSES else None
+    column = start and file_column(start, files, request.targets)
+    if column and (proposal := propose_for_photo_table(replace(request, data=path), column)):
         return proposal
-    table = LabelTable.read(path, list_images(root), expected=request.targets, layout=request.layout)
+    table = LabelTable.read(path, files, expected=request.targets, layout=request.layout)
     names = table.targets(request.targets)
     rows, facts, _ = table_targets(table.cells, names, ValueReader(request.layout.decimal), request.reading)
+    task = request.task_for(Target(**facts))
     target = scalar(names[0]) if len(names) == 1 else f"[{', '.join(map(scalar, names))}]"
     options = [f"labels: {request.path(path)}", f"column: {scalar(table.column)}", f"target: {target}"]
     options += request.layout_options(table.cells.guessed)
     findings = [
         f"Images with a label: {len(rows):,}, named by the column '{table.column}' of {path}",
-        f"Task: {facts['task']}, of {listed(facts.get('classes') or names)}",
+        f"Task: {task.type_name}, of {listed(facts.get('classes') or names)}",
     ]
-    return _for_labels(request, root, table.files, options, findings, request.task_for(Target(**facts)))
+    return _for_labels(request, root, training_files(root, by_split(table.files)), options, findings, task)
 
 
 def _for_labels(
@@ -169,17 +175,17 @@ def _for_labels(
     size = usual_size(headers, 64 if len(files) < 2000 else 96 if len(files) < 10_000 else 128)
     shape = (*size, usual_channels(headers))
     recipe, remarks = image_recipe(shape, len(files), task), []
-    if fine_tuning.suits(headers, len(files), task):
+    if fine_tuning.suits(headers, len(files)):
         if advice := fine_tuning.obstacle():
             recipe, remarks = f"{recipe}# {advice}\n", [advice]
         else:
-            side = fine_tuning.side(headers)
-            shape, recipe = (side, side, shape[2]), fine_tuning.recipe(len(files), task)
+            shape = (*fine_tuning.size(headers, len(files)), shape[2])
+            recipe = fine_tuning.recipe(len(files), task)
             remarks = [f"Few images, so it fine-tunes the pretrained {fine_tuning.WEIGHTS}."]
     source = [
         f"path: {request.path(root)}",
         *options,
-        *_shape_options(shape, "each image's middle is resized to this"),
+        *_shape_options(shape, "each image is stretched to this; see the option resize"),
     ]
     if broken := _broken(files, shape):
         source.append("# skip_broken: true    # goes on without the images that cannot be read")
@@ -195,35 +201,43 @@ def _broken(files: Sequence[ImageFile], shape: tuple[int, ...]) -> list[str]:
     """Only decoding finds them, so a large folder's are left for `fit` to name."""
     if len(files) > _MOST_DECODED:
         return []
-    results = decode_all(lambda file: read_image(file.path, shape), files)
+    decoding = fit_images(files).images or Decoding()
+    results = decode_all(lambda file: read_image(file.path, shape, decoding), files)
     return [str(result) for result in results if isinstance(result, BrokenImage)]
 
 
-def _for_masks(request: Request, images: Path, masks: Path) -> Proposal:
-    paired, partners = pair(images, masks)
-    files = by_split(paired)["train"]
+def _for_masks(request: Request, partners: dict[ImageFile, ImageFile]) -> Proposal:
+    root, parts = request.data, by_split(list(partners))
+    files = training_files(root, parts)
     headers = survey(files)
     height, width = (max(8, side // 8 * 8) for side in usual_size(headers, 96 if len(files) < 2000 else 128))
     shape = (height, width, usual_channels(headers))
-    sampled = [file.path for file in files[:: -(-len(files) // _MASKS_SURVEYED)]]
-    read = decode_all(lambda path: read_mask(partners[path], shape[:2], path), sampled)
-    values = sorted(
-        {int(value) for mask in read if isinstance(mask, np.ndarray) for value in np.unique(mask)}
+    values = list(MaskClasses.find(root, list(partners.values())).values)
+    images, masks = (
+        Path(os.path.commonpath([Path(file.path).parent for file in each]))
+        for each in (partners, partners.values())
     )
     source = [f"images: {request.path(images)}", f"masks: {request.path(masks)}"]
+    if images.is_relative_to(masks) or masks.is_relative_to(images):
+        source = [f"images: {request.path(root)}    # with their masks"]
     source += _shape_options(shape, "each image is stretched to this; keep it a multiple of 8")
-    findings = [f"Images with masks: {len(paired):,}, in {images} and {masks}", _shape_finding(shape)]
-    findings.append(f"Values in {len(sampled)} of the masks: {listed([*map(class_name, values)])}")
+    counts = ", ".join(f"{len(part):,} {name}" for name, part in parts.items())
+    example = " with ".join(os.path.relpath(each.path, root) for each in next(iter(partners.items())))
+    findings = [f"Images with masks: {counts}, such as {example}", _shape_finding(shape)]
+    findings.append(f"Values in the masks: {listed([*map(value_name, values)])}")
+    if (table := Path(files[0].path).with_name(ROBOFLOW_CLASSES)).is_file():
+        cells = read_table(table)
+        names = zip(cells.column(cells.names[0]), cells.column(cells.names[-1]), strict=True)
+        source.append(
+            f"classes: {{{', '.join(f'{scalar(value)}: {scalar(name)}' for value, name in names)}}}"
+        )
     if len(values) > 2 and values == [*range(len(values) - 1), _USUAL_IGNORED]:
         source.append(
             f"ignore: {_USUAL_IGNORED}    # usually unlabelled pixels; remove this line if it is a class"
         )
         findings.append(f"The value {_USUAL_IGNORED} is taken for unlabelled pixels, and ignored.")
-    return Proposal(
-        _source("image_masks", source)
-        + mask_recipe(shape, len(files), request.task_for(Target(target_shape=shape[:2]))),
-        findings,
-    )
+    task = request.task_for(Target(target_shape=shape[:2]))
+    return Proposal(_source("image_masks", source) + mask_recipe(shape, len(files), task), findings)
 
 
 def _source(name: str, options: Sequence[str]) -> str:
@@ -236,4 +250,5 @@ def _shape_options(shape: tuple[int, int, int], comment: str) -> list[str]:
 
 
 def _shape_finding(shape: tuple[int, int, int]) -> str:
-    return f"Input: {shape[0]} by {shape[1]}, {'grey' if shape[2] == 1 else 'in colour'}"
+    bands = {1: "grey", 3: "in colour"}.get(shape[2], f"in {shape[2]} bands")
+    return f"Input: {shape[0]} by {shape[1]}, {bands}"

@@ -1,5 +1,6 @@
 """The proposed model of a table: a branch for each photo and text, joined with the numbers, and its heads."""
 
+import math
 from collections.abc import Mapping
 from itertools import count
 
@@ -13,10 +14,10 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.building.tree import COLUMNS
 from cltrain.scaffold import fine_tuning
 from cltrain.scaffold.base import scalar
-from cltrain.scaffold.networks import CONV_BLOCK, MANY, head, model
+from cltrain.scaffold.networks import CONV_BLOCK, head, model
 from cltrain.tasks import Task
 
-_SMALLEST_PRETRAINED = 96
+_SMALLEST_PRETRAINED = 96 * 96
 
 
 def batch_size(rows: int) -> int:
@@ -26,9 +27,8 @@ def batch_size(rows: int) -> int:
 def photo_feature(paths: Array) -> Image:
     """With a size that suits the network that will read it."""
     headers = survey([ImageFile(path, (), path) for path in paths if path])
-    pretrains = (
-        min(usual_size(headers)) >= _SMALLEST_PRETRAINED and len(paths) < MANY and not fine_tuning.obstacle()
-    )
+    is_large = math.prod(usual_size(headers)) >= _SMALLEST_PRETRAINED
+    pretrains = is_large and fine_tuning.suits(headers, len(paths)) and not fine_tuning.obstacle()
     return Image.parse(
         {"size": usual_size(headers, 128 if pretrains else 64), "channels": usual_channels(headers)}
     )
@@ -36,9 +36,8 @@ def photo_feature(paths: Array) -> Image:
 
 def table_model(schema: Schema, tasks: Mapping[str, Task], rows: int) -> str:
     texts = [name for name, each in schema.inputs.items() if each.vocabulary]
-    pretrained = [
-        name for name in schema.images if max(schema.inputs[name].shape[:2]) >= _SMALLEST_PRETRAINED
-    ]
+    shapes = {name: schema.inputs[name].shape for name in schema.images}
+    pretrained = [name for name, (h, w, c) in shapes.items() if h * w >= _SMALLEST_PRETRAINED and c in (1, 3)]
     taken = {*schema.features, *tasks}
 
     def new_name(stem: str) -> str:
@@ -53,7 +52,7 @@ def table_model(schema: Schema, tasks: Mapping[str, Task], rows: int) -> str:
             layers.append(f"resnet18: {{{options}, input: {scalar(name)}}}")
         else:
             layers.append(f"conv: {{filters: 16, input: {scalar(name)}}}")
-            stages = max(1, int(np.log2(min(schema.inputs[name].shape[:2]) / 4)))
+            stages = max(1, int(np.log2(min(shapes[name][:2]) / 4)))
             layers += [f"conv: {{filters: {min(32 << stage, 64)}, strides: 2}}" for stage in range(stages)]
         branches.append(new_name("look"))
         layers.append(f"global_avg_pool: {{name: {branches[-1]}}}")

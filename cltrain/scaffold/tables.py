@@ -33,14 +33,12 @@ def propose_for_tables(request: Request) -> Proposal | None:
     return _propose(request, read_table(request.data, request.layout, [*request.targets, *request.columns]))
 
 
-def propose_for_photo_table(request: Request) -> Proposal | None:
-    """None if the table only labels its photos, or gives names and no paths. Both are for `image_folder`."""
+def propose_for_photo_table(request: Request, column: str) -> Proposal | None:
+    """`column` names the photos. None if the table only labels them, which is for `image_folder`."""
     cells = read_table(request.data, request.layout, [*request.targets, *request.columns])
     if not request.targets and len(cells.names) <= 2:
         return None
-    photos = (_sample(column) for column in map(cells.column, cells.names) if _names_photos(column))
-    if not any((cells.path.parent / cell.replace("\\", "/")).is_file() for each in photos for cell in each):
-        return None
+    request = replace(request, columns={column: features.Image(), **request.columns})
     return _propose(request, cells, needs_more_than_photos=True)
 
 

@@ -46,8 +46,11 @@ def _settle(given: Any, value: Any) -> Any:
     if isinstance(given, list) and isinstance(value, list | tuple) and len(given) == len(value):
         return type(value)(map(_settle, given, value)) if type(value) in (list, tuple) else value
     if isinstance(value, Path):
-        if "\0" in str(value):
-            raise ValueError("a path cannot hold the character U+0000. Use single quotes around backslashes.")
+        if odd := re.search("[\0-\x1f\x85\u2028\u2029]", str(value)):
+            raise ValueError(
+                f"a path cannot hold the character U+{ord(odd[0]):04X}. In double quotes a backslash starts "
+                "an escape, so use single quotes, or forward slashes."
+            )
         # Path.expanduser raises for a name such as '~$book.xlsx'.
         return (getattr(given, "folder", Path()) / os.path.expanduser(value)).absolute()  # noqa: PTH111
     if isinstance(value, bool) and not isinstance(given, bool):

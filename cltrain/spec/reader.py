@@ -46,6 +46,7 @@ _ADVICE = {
     ),
 }
 """By words in PyYAML's error: our message, and whether it concerns the line where the value opened."""
+_BARE_COLOUR = re.compile(r"""(?:[^#'"]*[:,{] +| *)(#[0-9a-fA-F]{6})(?:[:,}]| *$| +#)""")
 
 
 def read_file(path: Path, problems: list[Problem]) -> Any:
@@ -99,7 +100,7 @@ class _Reader:
         self._values = 0
 
     def document(self) -> Any:
-        self._check_spaces()
+        self._check_lines()
         if len(self._text) > _LONG_TEXT and yaml.__with_libyaml__:
             # Far quicker, but its mistakes are worded otherwise: those are left to the parser below.
             known = len(self._problems)
@@ -137,13 +138,16 @@ class _Reader:
     def _failure(self, message: str, line: int) -> ConfigError:
         return ConfigError(*self._problems, Problem(message, self._place(line)))
 
-    def _check_spaces(self) -> None:
+    def _check_lines(self) -> None:
         is_json, wrong = self._text.lstrip().startswith("{"), []
         for number, line in enumerate(self._lines):
             if (match := _WRONG_SPACE.match(line)) and not is_json:
                 odd = match[1] or match[2]
                 found = "is indented with a tab" if odd == "\t" else f"has the odd space U+{ord(odd):04X}"
                 wrong.append(Problem(f"the line {found}. Use plain spaces.", self._place(number)))
+            elif (match := _BARE_COLOUR.match(line)) and not is_json:
+                message = f"a '#' starts a comment in YAML. Put the colour in quotes: '{match[1]}'."
+                wrong.append(Problem(message, self._place(number)))
         if wrong:
             raise ConfigError(*self._problems, *wrong)
 

@@ -71,6 +71,8 @@ class Task(Component, kind="task"):
     """How the target's values are read: as a class, as labels, or as numbers."""
     draws_masks: ClassVar[bool] = False
     """Whether `draw` is offered."""
+    monitor: ClassVar[str] = "loss"
+    """The figure that picks the best epoch by default, if the run measures it."""
 
     target: Fitted[Target] = Target()
     losses: Fitted[tuple[Loss, ...]] = ()

@@ -1,5 +1,6 @@
 """What a task says about its outputs in the report, as plain data. Every string is shown as text."""
 
+import colorsys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -120,3 +121,9 @@ def picture_scale(values: Array) -> tuple[float, float]:
         return 0, 255
     low, high = float(finite.min()), float(finite.max())
     return (0, 1) if low >= 0 and 0.5 < high <= 1 else (low, high)
+
+
+def class_colours(count: int) -> Array:
+    """Hues a golden angle apart, so that neighbours differ whatever the count."""
+    colours = [colorsys.hsv_to_rgb((0.6 + place * 0.382) % 1, 0.85, 1) for place in range(count)]
+    return np.rint(np.array(colours) * 255).astype(np.uint8)

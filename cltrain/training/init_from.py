@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from cltrain.checkpoint.format import Checkpoint
 from cltrain.data.description import Target
 from cltrain.data.schema import Schema
@@ -18,11 +20,14 @@ from cltrain.experiment.pipeline import Pipeline
 from cltrain.experiment.train_section import TrainSection
 from cltrain.inference.evaluation import load_splits
 from cltrain.inference.loading import load_model
+from cltrain.nn.initializers import glorot_uniform
 from cltrain.nn.losses.embedding import PairLoss
 from cltrain.nn.network import Network
 from cltrain.spec.problems import listed
+from cltrain.tasks.base import logits
 
 _log = logging.getLogger(__name__)
+_LINEAR = {"matmul", "conv", "add", "mul", "sum", "reshape", "broadcast", "roundable", "composite"}
 
 
 def read_origin(train: TrainSection) -> Checkpoint:
@@ -106,6 +111,26 @@ def _old_heads(origin: Checkpoint, new: Pipeline) -> list[str]:
         if repurposed or any(shapes.get(name) != origin.weights[name].shape for name in head):
             set_aside += head
     return set_aside
+
+
+def zero_heads(pipeline: Pipeline) -> dict[str, Array]:
+    """First kernels for new heads on learned features, which random ones would drown for some epochs.
+
+    Not for those that name an initializer, or could not leave zero: an embedding, or one before a ReLU.
+    """
+    network, zeros = pipeline.network, {}
+    for output, task in pipeline.tasks.items():
+        for name in _head(network, output)[:1]:
+            weight, after = network.weights[name], dict[int, str]()
+            for node in topological([logits(network.heads[output].output)]):
+                if node.attrs.get("name") == name or any(id(each) in after for each in node.inputs):
+                    after[id(node)] = node.op
+            can_learn = (
+                weight.trainable and not task.compares_samples and {*after.values()} <= {"input", *_LINEAR}
+            )
+            if can_learn and weight.initializer is glorot_uniform:
+                zeros[name] = np.zeros(weight.shape, np.float32)
+    return zeros
 
 
 def _head(network: Network, output: str) -> list[str]:

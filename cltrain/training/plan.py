@@ -25,7 +25,7 @@ from cltrain.nn.building.tree import Assets
 from cltrain.spec.problems import Place
 from cltrain.spec.reader import read_text
 from cltrain.tasks.objective import Objective
-from cltrain.training.init_from import carried_weights, read_origin
+from cltrain.training.init_from import carried_weights, read_origin, zero_heads
 from cltrain.training.pretrained import as_it_learned, transforms_of_origin, transforms_of_pretraining
 from cltrain.training.review import review_training
 
@@ -101,7 +101,9 @@ class Plan:
         network, pretrained = self.pipeline.network, dict[str, Array]()
         for backbone in self.unread_backbones():
             pretrained |= read_weights(backbone, network.shapes)
-        return network.initial_weights(self.experiment.seed, pretrained | dict(self.carried))
+        learned = pretrained | dict(self.carried)
+        heads = zero_heads(self.pipeline) if learned or network.assets.contents else {}  # Assets: ONNX files.
+        return network.initial_weights(self.experiment.seed, heads | learned)
 
 
 def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download: bool = True) -> Plan:
@@ -129,7 +131,8 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
         carried = {name: np.broadcast_to(0.0, shape) for name, shape in pipeline.network.shapes.items()}
     elif earlier:
         carried = carried_weights(experiment.train, earlier, pipeline)
-    monitor = experiment.train.watched(pipeline.objective.directions, "validation" in dataset.splits)
+    default = next(iter(pipeline.tasks.values())).monitor  # Of several outputs, none has such a plain name.
+    monitor = experiment.train.watched(pipeline.objective.directions, "validation" in dataset.splits, default)
     if dataset.holdout != experiment.data.holdout:
         experiment = experiment.model_copy(
             update={"data": experiment.data.model_copy(update={"validation": dataset.holdout})}

@@ -21,11 +21,6 @@ Transforms = Sequence[Transform]
 _log = logging.getLogger(__name__)
 _OVERSHOOT = 0.25  # Resampling takes pixels a little past black and white.
 _DIMMEST_WHITE = 16  # Of 255.
-_NO_PIXELS = (
-    "they expect pixels from 0 to 1 or to 255, and the inputs go from {:.3g} to {:.3g}. These are read as if "
-    "1 were white. In data.transforms, set 'to_float: {{scale: S}}', or for inputs that are normalised "
-    "already, 'normalize: {{mean: 0, std: 1}}'."
-)
 
 
 def as_it_learned(backbone: Backbone, earlier: Checkpoint | None, download: bool) -> Backbone:
@@ -58,8 +53,10 @@ def transforms_of_pretraining(
         chosen, wanted = ([_in_colour(each, about) for each in both] for both in (chosen, wanted))
     else:
         chosen = [wanted[0], *(t for t in listed if not isinstance(t, ToFloat | Normalize)), normalize]
-        if not scale:
-            _log.warning("%s", first.problem(_NO_PIXELS.format(*value_range(inputs))))
+        if not scale:  # Measurements, or pixels that are normalised already.
+            low, high = value_range(inputs)
+            _log.info("For the pretrained weights, %.3g is taken for black and %.3g for white.", low, high)
+            chosen[0] = wanted[0] = Normalize(mean=low, std=high - low or 1)
     return _fitted(chosen, wanted, section, about, inputs, str(first.source))
 
 

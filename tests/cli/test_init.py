@@ -66,7 +66,7 @@ def test_three_commands(cli):
     assert [row["prediction"] for row in cli.rows("predict", "runs/my-1", "new")] == ["green", "red"]
 
 
-@pytest.mark.parametrize(("size", "expected"), [((300, 400), [64, 64]), ((5, 9), [5, 9]), ((1, 1), [1, 1])])
+@pytest.mark.parametrize(("size", "expected"), [((300, 400), [56, 72]), ((5, 9), [5, 9]), ((1, 1), [1, 1])])
 def test_the_network_suits_any_size(cli, size, expected):
     for number in range(4):
         photo(Path(f"photos/{number % 2}/{number}.jpg"), size=size)
@@ -83,9 +83,9 @@ def few_photos(size, grey=False):
 @pytest.mark.parametrize(
     ("size", "grey", "expected"),
     [
-        ((300, 400), False, [160, 160, 3]),
+        ((300, 400), False, [136, 184, 3]),
         ((32, 32), False, [128, 128, 3]),
-        ((150, 140), True, [140, 140, 1]),
+        ((150, 140), True, [150, 140, 1]),
         ((48, 48), True, None),
         ((16, 16), False, None),
     ],
@@ -97,6 +97,15 @@ def test_few_photos_are_fine_tuned(cli, monkeypatch, size, grey, expected):
     cli("init", "photos")
     assert ("weights: timm/resnet18.a1_in1k" in Path("photos.yaml").read_text()) == bool(expected)
     assert cli.json("check", "photos.yaml")["data"]["input_shape"] == (expected or [*size, 1 if grey else 3])
+
+
+def test_photo_regression_is_fine_tuned(cli, monkeypatch):
+    monkeypatch.setattr(hub, "can_fetch", lambda name: True)
+    rows = [f"{photo(Path(f'photos/{n}.png'), size=(32, 32)).name},{n}.5\n" for n in range(6)]
+    Path("photos/ages.csv").write_text("file,age\n" + "".join(rows))
+    cli("init", "photos")
+    config = Path("photos.yaml").read_text()
+    assert "weights: timm" in config and "flip" not in config
 
 
 def test_many_photos_are_learned_from_scratch(cli, monkeypatch):
@@ -159,7 +168,7 @@ def test_arrays(cli, x, y):
 
 def test_data_that_cannot_train_gets_advice_and_no_config(cli):
     class_folders(Path("zip/photos"), count=1)
-    assert f"Did you mean {Path('zip/photos')}?" in cli("init", "zip", status=2).err
+    assert "Classes: 2" in cli("init", "zip", "-o", "zip/inner.yaml").out
     assert "only loose images" in cli("init", "zip/photos/red", status=2).err
     assert "no table" in cli("init", "zip/photos", "--target", "age", status=2).err
     assert "nothing there" in cli("init", "absent", status=2).err

@@ -114,10 +114,38 @@ def test_bench_predicts_with_their_normalisation(cli, monkeypatch):
 def test_inputs_that_are_normalised_already(cli):
     raw = (PIXELS / 255 - MEAN) / STD
     put_data(raw)
-    assert "they expect pixels from 0 to 1 or to 255" in cli("check", "net.yaml").err
     fit(cli, "data.transforms=[normalize: {mean: 0, std: 1}]")
     assert "warning" not in cli.err.lower()
     assert_sees(PIXELS / 255, raw)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_floats_of_another_range_run_from_black_to_white(cli, channels):
+    unit = (PIXELS[..., :channels] > 100) * 1.0
+    put_data(raw := unit * 4000 - 1000)
+    fit(cli)
+    assert "warning" not in cli.err.lower()
+    cli("fit", "run/config.yaml", "--out", "again")
+    assert "warning" not in cli.err.lower()
+    assert_same_run(Path("again"), Path("run"))
+    assert_sees(unit, raw)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "is_zero"),
+    [
+        ([], True),
+        (["model.2={dense: {units: $outputs, activation: softmax}}"], True),
+        (["data.task=regression"], True),
+        (["model.2.kernel_initializer=glorot_uniform"], False),
+        (["data.task=regression", "model.2.activation=relu"], False),
+        (["data.task=embedding"], False),
+        (["model.0={small: {}}"], False),
+    ],
+)
+def test_a_new_head_starts_at_zero_where_it_can_learn_from_there(cli, overrides, is_zero):
+    assert fit(cli, "optimizer.lr=0", *overrides)["dense_1/kernel"].any() != is_zero
+    assert fit(cli, *overrides, out="trained")["dense_1/kernel"].any()
 
 
 def test_other_statistics_are_honoured_with_a_warning(cli):

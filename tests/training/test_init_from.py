@@ -53,7 +53,7 @@ def test_other_classes_get_a_new_head(cli, old, labels):
     np.savez("new.npz", x=PIXELS[:, ::-1], y=labels)
     new = fit(cli, FROM, STILL, NEW, "model.1.trainable=false")
     assert same(old, new) == [name for name in old.weights if not name.startswith("dense")]
-    assert "Its head, dense_1, is left behind" in cli.err
+    assert "Its head, dense_1, is left behind" in cli.err and not new.weights["dense_1/kernel"].any()
     assert "warning" not in cli.err.lower()
 
 

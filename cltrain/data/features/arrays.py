@@ -1,11 +1,11 @@
 """Arrays as a source holds them, and photos that a table names."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
 
-from cltrain.data.description import InputDescription
+from cltrain.data.description import Decoding, InputDescription, Resize
 from cltrain.data.features.base import CellType, Feature
 from cltrain.data.rows import choose_rows
 from cltrain.engine.graph.dtypes import Array
@@ -14,6 +14,7 @@ from cltrain.spec.options import Fitted
 
 Side = Annotated[int, Field(ge=1, le=8192)]
 Size = Side | tuple[Side, Side]
+Channels = Annotated[int, Field(ge=1, le=1024)]
 
 
 class ArrayFeature(Feature, name="array"):
@@ -52,40 +53,42 @@ class ArrayFeature(Feature, name="array"):
 
 
 class Image(ArrayFeature):
-    """The path of a photo, relative to the table. It is an input of its own. An empty cell is black."""
+    """A photo, by its path from the table or by its name. It is an input of its own. No photo is black."""
 
     cell_type = "path"
     known_as = ("photo", "picture", "img", "file", "path")
 
     size: Size | None = None
-    """N or [height, width], to which each image is resized. By default their own, up to 224."""
-    channels: Literal[1, 3] | None = None
-    """1 for grey, 3 for colour. By default the images' own."""
+    """N or [height, width], to which each image is resized. By default it follows the images' proportions."""
+    resize: Resize = "stretch"
+    """For images in other proportions: `stretch` all of it, `pad` it with black, or `crop` its middle."""
+    channels: Channels | None = None
+    """1 for grey, 3 for colour. By default the images' own, with all their bands."""
     skip_broken: bool = False
     """Whether an image that cannot be read counts as an empty cell. It is named either way."""
 
     def fit(self, values: Array) -> Self:
         from cltrain.data.images.files import ImageFile
-        from cltrain.data.images.loading import input_shape
+        from cltrain.data.images.loading import fit_images
 
         if not (files := [ImageFile(path, (), path) for path in values if path]):
             raise ValueError("it names no image in the training rows.")
-        shape = input_shape(files, self.size, self.channels)
-        return self.described(InputDescription(input_shape=shape, input_dtype="uint8", input_kind="image"))
+        return self.described(fit_images(files, self.size, self.channels, self.resize))
 
     def encode(self, values: Array) -> Array:
         from cltrain.data.images.decode import BrokenImage, decode_all
 
         results = list(decode_all(self._pixels, list(values)))
         self._settle([str(each) for each in results if isinstance(each, BrokenImage)])
-        return np.array([self._pixels("") if isinstance(x, BrokenImage) else x for x in results], np.uint8)
+        return np.array([self._pixels("") if isinstance(x, BrokenImage) else x for x in results])
 
     def encode_dataset(self, values: Array) -> Array:
         from cltrain.data.images.cache import RowCache, stamp
 
         paths, places = np.unique(np.append(values, ""), return_inverse=True)  # The empty path comes first.
         key = paths[1:2].tolist(), len(paths), self.about.model_dump_json()
-        decoded = RowCache(key, self.shape).rows([*map(stamp, paths)], lambda item: self._pixels(paths[item]))
+        cache = RowCache(key, self.shape, self.about.input_dtype)
+        decoded = cache.rows([*map(stamp, paths)], lambda item: self._pixels(paths[item]))
         self._settle(decoded.broken)
         rows = np.zeros(len(paths), int)
         rows[decoded.kept] = np.arange(len(decoded.kept))
@@ -94,7 +97,8 @@ class Image(ArrayFeature):
     def _pixels(self, path: str) -> Array:
         from cltrain.data.images.decode import read_image
 
-        return read_image(path, self.shape, crop=False)[0] if path else np.zeros(self.shape, np.uint8)
+        images = self.about.images or Decoding()
+        return read_image(path, self.shape, images)[0] if path else np.zeros(self.shape, images.dtype)
 
     def _settle(self, broken: list[str]) -> None:
         from cltrain.data.images.loading import settle_broken

@@ -24,7 +24,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
 from cltrain.files import cache_root, replacing
 
-_VERSION = 1  # Raise it when the same file decodes to other pixels.
+_VERSION = 2  # Raise it when the same file decodes to other pixels.
 _ENTRY = np.dtype([("stamp", "<u8"), ("checksum", "<u4")])
 _UNUSED_SECONDS = 30 * 24 * 3600
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import stat
 import time
@@ -14,19 +15,21 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from cltrain.data.description import Decoding, Resize
+from cltrain.data.images.bands import Bands, open_bands, scaled, value_range, with_channels
 from cltrain.data.images.files import UNREADABLE_SUFFIXES
 from cltrain.engine.graph.dtypes import Array
 
-COLOUR = 1 << 24
-"""Added to a mask's 0xRRGGBB, to tell it from a number."""
 MOST_PIXELS = 2**28
 """A phone's 200 megapixels fit."""
 _TOO_LARGE = f"it has over {MOST_PIXELS:,} pixels, which is the limit. Scale it down, or cut it into tiles"
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _QUARTER_TURNS = (5, 6, 7, 8)
+_UPRIGHT = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
+"""What undoes each EXIF orientation."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 16  # Each holds a whole photo.
@@ -42,7 +45,9 @@ class Header(NamedTuple):
     height: int
     width: int
     """Both as a viewer shows the image."""
-    grey: bool
+    channels: int
+    is_deep: bool = False
+    """Whether a value has more than 8 bits."""
 
 
 def read_header(path: str) -> Header:
@@ -50,66 +55,65 @@ def read_header(path: str) -> Header:
         return _header(image)
 
 
-def read_image(path: str, shape: tuple[int, ...], crop: bool = True) -> tuple[Array, Header]:
-    """Bytes of the shape (height, width, channels): the middle of the image, or else all of it, stretched."""
-    height, width, channels = shape
-    with _opened(path) as opened:
-        header = _header(opened)
+def read_range(path: str) -> tuple[float, float]:
+    """The lowest and the highest value of an image of over 8 bits; else NaN."""
+    with _opened(path) as image:
+        return value_range(_values(image)[0]) if _header(image).is_deep else (math.nan, math.nan)
+
+
+def read_image(path: str, shape: tuple[int, ...], decoding: Decoding) -> tuple[Array, Header]:
+    """Pixels of the shape (height, width, channels), and of the decoding's type."""
+    size, channels = (shape[1], shape[0]), shape[2]
+    with _opened(path, with_bands=decoding.version > 1) as image:
+        header = _header(image)
+        if isinstance(image, Bands) or (header.is_deep and decoding.version > 1):
+            values = with_channels(scaled(*_values(image), decoding.value_range), channels)
+            turn = image.orientation if isinstance(image, Bands) else _orientation(image)
+            planes = (_turned(Image.fromarray(values[..., band]), turn) for band in range(channels))
+            pixels = np.dstack([np.asarray(_resized(x, size, decoding.resize)) for x in planes]).clip(0, 1)
+            return pixels if decoding.value_range else np.rint(pixels * 255).astype(np.uint8), header
         # A JPEG decodes much faster at 1/2, 1/4 or 1/8 of its size. Twice the model's loses no detail.
-        opened.draft(None, (2 * max(height, width),) * 2)
-        image = _opaque(_in_bytes(_upright(opened)))
-        if image.size != (width, height):
-            box = _middle(image.size, width / height) if crop else None
-            image = image.resize((width, height), Image.Resampling.BILINEAR, box)
-        image, mode = _in_srgb(image, opened.info.get("icc_profile")), "L" if channels == 1 else "RGB"
-        return np.asarray(image if image.mode == mode else image.convert(mode)).reshape(shape), header
+        image.draft(None, (2 * max(size),) * 2)
+        shown = _resized(_opaque(_in_bytes(_upright(image))), size, decoding.resize)
+        shown = _in_srgb(shown, image.info.get("icc_profile")).convert("L" if channels == 1 else "RGB")
+        pixels = with_channels(np.atleast_3d(np.asarray(shown)), channels)
+        return pixels / np.float32(255) if decoding.value_range else pixels, header
 
 
-def read_mask(path: str, size: tuple[int, ...], image_path: str) -> Array:
-    """The values of all the mask, stretched to (height, width): numbers, palette indices or colours."""
-    image = read_header(image_path)
-    with _opened(path) as opened:
-        if opened.format in ("JPEG", "MPO"):
-            raise ValueError("JPEG blurs a mask's values, each of which is a class. Export the masks as PNG")
-        mask = _upright(opened)
-        # A smaller mask may be off by a pixel, from rounding.
-        if abs(mask.height * image.width - mask.width * image.height) > max(image.height, image.width):
-            raise ValueError(
-                f"it is {mask.height} high and {mask.width} wide, "
-                f"but its image is shown {image.height} high and {image.width} wide"
-            )
-        values = np.asarray(mask)
-    rows, columns = (
-        ((np.arange(n) + 0.5) * of / n).astype(int) for n, of in zip(size, values.shape, strict=False)
-    )
-    values = values[rows][:, columns]
-    if values.ndim == 3:
-        red, green, blue = (
-            values[..., each if values.shape[-1] > 2 else 0].astype(np.int32) for each in range(3)
-        )
-        return np.where((red == green) & (green == blue), red, COLOUR + (red << 16 | green << 8 | blue))
-    if (values != np.rint(values)).any() or not -COLOUR < int(values.min()) <= int(values.max()) < COLOUR:
-        raise BrokenImage(f"{path}: expected whole numbers that stand for classes")
-    return values.astype(np.int32)
+@contextmanager
+def opened_upright(path: str) -> Iterator[tuple[Image.Image, bool]]:
+    """The image in the mode that it is stored in, and whether its format is lossy."""
+    with _opened(path, with_bands=False) as image:
+        assert isinstance(image, Image.Image)
+        yield _upright(image), image.format in ("JPEG", "MPO")
 
 
 @cache
 def _formats() -> list[str]:
     """Those that this Pillow has. Others, such as EPS, would run programs."""
+    from pi_heif import register_heif_opener
+
     Image.init()
+    register_heif_opener()
     if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below what cameras take.
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
+def _opened(path: str, with_bands: bool = True) -> Iterator[Image.Image | Bands]:
+    """Whatever goes wrong while it is open becomes a BrokenImage."""
     try:
         facts = os.stat(path)  # noqa: PTH116
         if not stat.S_ISREG(facts.st_mode) or not facts.st_size:
             raise ValueError("the file is empty")
         if path.lower().endswith(UNREADABLE_SUFFIXES):
             raise ValueError("this format cannot be read. Convert it to JPEG or PNG")
+        if with_bands and (bands := open_bands(path)):
+            if math.prod(bands.shape) > MOST_PIXELS:
+                raise ValueError(_TOO_LARGE)
+            yield bands
+            return
         with Image.open(path, formats=_formats()) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise ValueError(_TOO_LARGE)
@@ -124,6 +128,14 @@ def _opened(path: str) -> Iterator[Image.Image]:
         raise BrokenImage(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def _values(image: Image.Image | Bands) -> tuple[Array, np.dtype]:
+    """As floats, with the type that they are stored in."""
+    if isinstance(image, Bands):
+        return image.read(), image.dtype
+    stored = np.asarray(image)
+    return stored[..., None].astype(np.float32), stored.dtype
+
+
 def _orientation(image: Image.Image) -> Any:
     # Looking for a PNG's EXIF would decode it all.
     tagged = image.format == "TIFF" or "exif" in image.info or "xmp" in image.info
@@ -133,31 +145,31 @@ def _orientation(image: Image.Image) -> Any:
         return 1
 
 
-def _header(image: Image.Image) -> Header:
-    width, height = image.size
-    if image.format == "TIFF":  # Pillow versions differ in whether `size` is already turned.
-        width, height = (
-            image.getexif()[tag] for tag in (ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength)
-        )
-    if _orientation(image) in _QUARTER_TURNS:
-        width, height = height, width
-    return Header(height, width, image.mode in _GREY_MODES)
+def _header(image: Image.Image | Bands) -> Header:
+    if isinstance(image, Bands):
+        header, turn = Header(*image.shape, image.dtype.itemsize > 1), image.orientation
+    else:
+        width, height = image.size
+        if image.format == "TIFF":  # Pillow versions differ in whether `size` is already turned.
+            width, height = (
+                image.getexif()[tag] for tag in (ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength)
+            )
+        channels, turn = 1 if image.mode in _GREY_MODES else 3, _orientation(image)
+        header = Header(height, width, channels, image.mode.startswith(("I", "F")))
+    return Header(header.width, header.height, *header[2:]) if turn in _QUARTER_TURNS else header
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    image.load()
-    turn = _orientation(image)
-    if turn == 1:
-        return image
-    # On a copy with no other metadata, since Pillow would write that anew, and may fail to.
-    plain = image.copy()
-    plain.info = {key: value for key, value in image.info.items() if key == "transparency"}
-    plain.getexif()[ExifTags.Base.Orientation] = turn
-    return ImageOps.exif_transpose(plain) or plain
+    image.load()  # This turns a TIFF, and removes its tag.
+    return _turned(image, _orientation(image))
+
+
+def _turned(image: Image.Image, orientation: Any) -> Image.Image:
+    return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
 
 
 def _in_bytes(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips 16-bit values at 255, which turns most pictures white."""
+    """What decoding's version 1 does to values of over 8 bits."""
     if not image.mode.startswith(("I", "F")):
         return image
     values = np.nan_to_num(np.asarray(image, np.float32))
@@ -171,6 +183,20 @@ def _opaque(image: Image.Image) -> Image.Image:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
     return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
+
+
+def _resized(image: Image.Image, size: tuple[int, int], resize: Resize) -> Image.Image:
+    if image.size == size:
+        return image
+    if resize != "pad":
+        box = _middle(image.size, size[0] / size[1]) if resize == "crop" else None
+        return image.resize(size, Image.Resampling.BILINEAR, box)
+    scale = min(size[0] / image.width, size[1] / image.height)
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    padded = Image.new(image.mode, size, (0, 0, 0, 255) if image.mode == "CMYK" else 0)
+    corner = (size[0] - width) // 2, (size[1] - height) // 2
+    padded.paste(image.resize((width, height), Image.Resampling.BILINEAR), corner)
+    return padded
 
 
 def _middle(size: tuple[int, int], aspect: float) -> tuple[float, float, float, float]:

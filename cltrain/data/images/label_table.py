@@ -1,5 +1,6 @@
 """A table that names image files, and gives each its targets."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,7 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.data.images.files import ImageFile, by_split, is_image_name, is_litter, plain_name, warn_left_out
+from cltrain.data.images.files import (
+    ImageFile,
+    is_image_name,
+    is_litter,
+    plain_name,
+    walk_images,
+    warn_left_out,
+)
+from cltrain.data.images.layouts import by_split, split_named
 from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.reader import read_table
@@ -18,6 +27,8 @@ from cltrain.spec.problems import listed
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx")
 _ROWS_JUDGED = 200
+ROBOFLOW_CLASSES = "_classes.csv"
+"""Beside images it has a column for each label, and beside masks a row for each value."""
 
 
 class _Finder:
@@ -45,6 +56,29 @@ class _Finder:
         endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
         return next(([self._whole[each]] for each in endings if each in self._whole), [])
 
+    def one(self, cell: str, cells: Cells, row: int) -> ImageFile | None:
+        """train.csv means train/1.jpg, and not test/1.jpg."""
+        if len(found := self(cell)) > 1 and (split := _split_of([cells.path.stem, cells.path.parent.name])):
+            found = [file for file in found if _split_of(file.folders) == split] or found
+        if len(found) > 1:
+            choices = listed([file.relative for file in found])
+            raise InputError(f"{cells.place(row)}: '{cell}' may be any of {choices}. Give its whole path.")
+        return found[0] if found else None
+
+
+def image_paths(cells: Cells, column: Sequence[str]) -> list[str]:
+    """A cell is a path from the table's folder, or else the name of an image somewhere under it."""
+    folder = cells.path.parent.absolute()
+    paths = [cell and os.path.normpath(folder / cell.replace("\\", "/")) for cell in column]
+    if lost := [row for row, path in enumerate(paths) if path and not os.path.isfile(path)]:  # noqa: PTH113
+        files = list(walk_images(folder, quietly=True))
+        if _split_of([cells.path.stem]) == "test":  # A missing image must not become its training namesake.
+            files = [file for file in files if _split_of(file.folders) == "test"] or files
+        find = _Finder(files)
+        for row in lost:
+            paths[row] = file.path if (file := find.one(column[row], cells, row)) else paths[row]
+    return paths
+
 
 @dataclass(frozen=True)
 class LabelTable:
@@ -64,41 +98,35 @@ class LabelTable:
         layout: TableLayout | None = None,
         lenient: bool = False,
     ) -> "LabelTable":
-        cells, find = read_table(path, layout, [*filter(None, [column]), *expected], lenient), _Finder(files)
-        column = cells.name_of(column) if column else file_column(cells, files, expected)
-        if column is None:
-            raise InputError(f"{path}: expected a column of file names, such as {files[0].name}, found none.")
-        rows: dict[ImageFile, int] = {}
-        names, unmatched = cells.column(column), []
-        for row, cell in enumerate(names):
-            found = find(cell)
-            if len(found) > 1:
-                choices = listed([file.relative for file in found])
+        """With the tables of the same name in the other splits' folders, if it lies in the training one."""
+        find, parts, rows = _Finder(files), list[Cells](), dict[ImageFile, None]()
+        for each in (path, *_beside_training(path)):
+            cells = read_table(each, layout, [*filter(None, [column]), *expected], lenient)
+            if parts and cells.names != parts[0].names:
+                raise InputError(f"{each}: expected the columns of {path}, found {listed(cells.names)}.")
+            column = cells.name_of(column) if column else file_column(cells, files, expected)
+            if column is None:
                 raise InputError(
-                    f"{cells.place(row)}: '{cell}' may be any of {choices}. Give its whole path."
+                    f"{path}: expected a column of file names, such as {files[0].name}, found none."
                 )
-            if not found:
-                unmatched.append(f"'{cell}' on line {cells.lines[row]}")
-            elif (first := rows.setdefault(found[0], row)) != row:
-                raise InputError(
-                    f"{cells.place(row)}: '{cell}' is also on line {cells.lines[first]}. Give each image "
-                    "one row; several labels go in one cell, as in 'cat;dog'."
-                )
-        if not rows:
-            raise InputError(
-                f"{path}: expected file names in the column '{column}', such as {files[0].name}, found "
-                f"'{names[0]}'. Check the source's 'column' and 'path'."
-            )
-        warn_left_out(unmatched, f"rows of {path} that name no image")
-        warn_left_out(
-            [file.path for file in files if file not in rows], f"images that have no row in {path.name}"
-        )
-        return cls(_only(cells, list(rows.values())), list(rows), column)
+            found = _rows_by_file(cells, column, find, files[0])
+            parts.append(_only(cells, list(found.values())))
+            rows |= dict.fromkeys(found)
+        if len(rows) < sum(map(len, parts)):
+            raise InputError(f"{path}: the other splits' tables name some of its images. Remove those rows.")
+        # A competition's test folder has no labels, which is no fault.
+        has_test = any(_split_of(file.folders) == "test" for file in rows)
+        unnamed = [
+            file for file in files if file not in rows and (has_test or _split_of(file.folders) != "test")
+        ]
+        warn_left_out([file.path for file in unnamed], f"images that have no row in {path.name}")
+        assert column is not None
+        return cls(Cells.joined(parts), list(rows), column)
 
     def targets(self, given: Sequence[str]) -> list[str]:
         """The columns' own names. None need be given where only one can be meant."""
         others = [name for name in self.cells.names if name != self.column]
-        if not given and len(others) != 1:
+        if not given and len(others) != 1 and self.cells.path.name != ROBOFLOW_CLASSES:
             raise InputError(
                 f"{self.cells.path}: name the column to predict, with the source's 'target' or init's "
                 f"--target. Beside the file names it has: {listed(others) or 'nothing'}."
@@ -115,6 +143,37 @@ class LabelTable:
         places = {self.files[row].path: place for place, row in enumerate(rows.tolist())}
         parts = by_split([self.files[row] for row in rows.tolist()])
         return {name: np.array([places[file.path] for file in part]) for name, part in parts.items()}
+
+
+def _split_of(names: Sequence[str]) -> str | None:
+    return next(filter(None, (split_named(name)[0] for name in names)), None)
+
+
+def _beside_training(table: Path) -> list[Path]:
+    split, rest = split_named(table.parent.name)
+    folders = sorted(table.parent.parent.glob("*/")) if split == "train" else []
+    others = [each for each in folders if split_named(each.name) in (("validation", rest), ("test", rest))]
+    return [each / table.name for each in others if (each / table.name).is_file()]
+
+
+def _rows_by_file(cells: Cells, column: str, find: _Finder, example: ImageFile) -> dict[ImageFile, int]:
+    rows: dict[ImageFile, int] = {}
+    names, unmatched = cells.column(column), []
+    for row, cell in enumerate(names):
+        if not (file := find.one(cell, cells, row)):
+            unmatched.append(f"'{cell}' on line {cells.lines[row]}")
+        elif (first := rows.setdefault(file, row)) != row:
+            raise InputError(
+                f"{cells.place(row)}: '{cell}' is also on line {cells.lines[first]}. Give each image "
+                "one row; several labels go in one cell, as in 'cat;dog'."
+            )
+    if not rows:
+        raise InputError(
+            f"{cells.path}: expected file names in the column '{column}', such as {example.name}, found "
+            f"'{names[0]}'. Check the source's 'column' and 'path'."
+        )
+    warn_left_out(unmatched, f"rows of {cells.path} that name no image")
+    return rows
 
 
 def _only(cells: Cells, rows: list[int]) -> Cells:
@@ -137,12 +196,18 @@ def file_column(cells: Cells, files: Sequence[ImageFile], targets: Sequence[str]
     return best if best and scores[best][0] else None
 
 
-def names_images(cells: Cells) -> bool:
+def names_images(cells: Cells, files: Sequence[ImageFile] = ()) -> bool:
+    """Whether most of a column is names of images, or of these files without their suffix."""
+    stems = {file.stem for file in files}
     columns = (cells.column(name)[:_ROWS_JUDGED] for name in cells.names)
-    return any(2 * sum(map(is_image_name, column)) > len(column) for column in columns)
+    return any(
+        2 * len({c for c in column if is_image_name(c) or c in stems}) > len(column) for column in columns
+    )
 
 
 def tables_in(folder: Path) -> list[Path]:
+    """Without a competition's sample of answers, whose labels are made up."""
+    tables = (each for each in folder.iterdir() if each.suffix.lower() in _SUFFIXES)
     return sorted(
-        each for each in folder.iterdir() if each.suffix.lower() in _SUFFIXES and not is_litter(each.name)
+        each for each in tables if not is_litter(each.name) and "submission" not in each.name.lower()
     )

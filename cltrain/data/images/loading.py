@@ -11,17 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cltrain.data.arrays import Chunk, class_numbers, npy_chunks
-from cltrain.data.description import DataDescription
+from cltrain.data.description import DataDescription, Decoding, InputDescription, Resize
+from cltrain.data.images.bands import value_range
 from cltrain.data.images.cache import Decoded, RowCache, stamp
-from cltrain.data.images.decode import BrokenImage, Header, decode_all, read_header, read_image
-from cltrain.data.images.files import (
-    ImageFile,
-    by_split,
-    class_of,
-    find_images,
-    in_class_folders,
-    list_images,
-)
+from cltrain.data.images.decode import BrokenImage, Header, decode_all, read_header, read_image, read_range
+from cltrain.data.images.files import ImageFile, find_images, list_images
+from cltrain.data.images.layouts import by_split, class_of, in_class_folders, without_masks
 from cltrain.data.samples import Origins
 from cltrain.data.splits import Split, TableRows
 from cltrain.engine.graph.dtypes import Array
@@ -43,34 +38,58 @@ def survey(files: Sequence[ImageFile]) -> list[Header]:
     raise _unreadable([str(result) for result in decode_all(read_header, [file.path for file in files])], "")
 
 
-def usual_size(headers: Sequence[Header], largest: int = LARGEST_INFERRED_SIDE) -> tuple[int, int]:
-    """The size that all have, if that is small; else a square of the usual short side, up to `largest`."""
-    sizes = {header[:2] for header in headers}
-    if len(sizes) == 1 and max(size := sizes.pop()) <= largest:
-        return size
-    side = min(largest, statistics.median_low(min(header[:2]) for header in headers))
-    return side, side
+def usual_size(
+    headers: Sequence[Header], largest: int = LARGEST_INFERRED_SIDE, smallest: int = 1
+) -> tuple[int, int]:
+    """The images' usual proportions and area, with that kept between the squares of these two sides."""
+    area = statistics.median_low(header.height * header.width for header in headers)
+    if len({header[:2] for header in headers}) == 1 and smallest**2 <= area <= largest**2:
+        return headers[0][:2]
+    # The mean of the quartiles, so that upright and wide photos together give a square.
+    aspects = np.percentile([math.log(each.width / each.height) for each in headers], [25, 75])
+    side, stretch = min(max(math.sqrt(area), smallest), largest), math.exp(aspects.mean() / 2)
+    sides = side / stretch, side * stretch
+    step = 32 if min(sides) > 160 else 8 if min(sides) > 16 else 1  # Networks halve them several times.
+    height, width = (max(1, round(each / step) * step) for each in sides)
+    return height, width
 
 
 def usual_channels(headers: Sequence[Header]) -> int:
-    return 1 if all(header.grey for header in headers) else 3
+    counts = [header.channels for header in headers]
+    return max(counts) if set(counts) <= {1, 3} else statistics.mode(counts)
 
 
-def input_shape(
-    files: Sequence[ImageFile], size: int | tuple[int, int] | None, channels: int | None
-) -> tuple[int, int, int]:
-    headers = [] if size and channels else survey(files)
+def fit_images(
+    files: Sequence[ImageFile],
+    size: int | tuple[int, int] | None = None,
+    channels: int | None = None,
+    resize: Resize = "stretch",
+) -> InputDescription:
+    """From the training images, where the arguments leave it open."""
+    headers = survey(files)
     height, width = (size, size) if isinstance(size, int) else size or usual_size(headers)
-    return height, width, channels or usual_channels(headers)
+    # A stray 16-bit file among photos does not make them measurements.
+    is_deep = sum(header.is_deep for header in headers) > len(headers) / 10
+    images = Decoding(resize=resize, value_range=_value_range([x.path for x in files]) if is_deep else None)
+    shape = height, width, channels or usual_channels(headers)
+    return InputDescription(input_shape=shape, input_dtype=images.dtype, input_kind="image", images=images)
+
+
+def _value_range(paths: Sequence[str]) -> tuple[float, float]:
+    """The very extremes, since a rare bright spot may be what the model must find."""
+    cache = RowCache((paths[0], "range"), (2,), "float64")
+    ranges = cache.rows([*map(stamp, paths)], lambda item: np.array(read_range(paths[item]))).rows
+    low, high = value_range(np.append(ranges, np.nan))
+    return (low, high) if low < high else (0, 1)
 
 
 def load_images(
-    root: Path, part: object, files: Sequence[ImageFile], shape: tuple[int, ...], crop: bool = True
+    root: Path, part: object, files: Sequence[ImageFile], shape: tuple[int, ...], decoding: Decoding
 ) -> Decoded:
     """`part` tells this list from the others under `root`, each of which has its own cache."""
-    cache = RowCache((str(root.resolve()), part, crop), shape)
+    cache = RowCache((str(root.resolve()), part, decoding), shape, decoding.dtype)
     stamps = [stamp(file.path) for file in files]
-    return cache.rows(stamps, lambda item: read_image(files[item].path, shape, crop)[0])
+    return cache.rows(stamps, lambda item: read_image(files[item].path, shape, decoding)[0])
 
 
 def settle_broken(broken: Sequence[str], skip: bool, advice: str) -> None:
@@ -101,16 +120,19 @@ class LabelledFiles(NamedTuple):
     labels: TableRows | None = None
 
 
-def load_splits(
+def load_labelled(
     root: Path,
     parts: Mapping[str, LabelledFiles],
-    shape: tuple[int, ...],
+    description: DataDescription,
     skip: bool,
     advice: str = "",
     key: str = "",
 ) -> dict[str, Split]:
     """All splits are read before any broken file is reported, so that one error names them all."""
-    decoded = {name: load_images(root, (name, key), part.files, shape) for name, part in parts.items()}
+    shape, decoding = description.input_shape, description.decoding
+    decoded = {
+        name: load_images(root, (name, key), part.files, shape, decoding) for name, part in parts.items()
+    }
     broken = [line for each in decoded.values() for line in each.broken]
     usable = bool(next(iter(decoded.values())).kept)
     settle_broken(broken, skip and usable, advice if usable else "")
@@ -137,7 +159,7 @@ def part_to_score(root: Path, files: Sequence[ImageFile]) -> tuple[str, list[Ima
 
 def labelled_folder(root: Path, description: DataDescription, skip: bool = False) -> Split:
     """A folder for each class, for a trained model."""
-    name, files = part_to_score(root, list_images(root))
+    name, files = part_to_score(root, without_masks(root, list_images(root)))
     targets = None
     if not description.target_is_input:
         if description.target_kind != "classes" or description.positions:
@@ -148,14 +170,14 @@ def labelled_folder(root: Path, description: DataDescription, skip: bool = False
             raise InputError(f"{root}: expected a folder for each class, found only loose images. Sort them.")
         files = in_class_folders(files)
         targets = class_numbers([class_of(file) for file in files], description.classes, root)
-    return load_splits(root, {name: LabelledFiles(files, targets)}, description.input_shape, skip)[name]
+    return load_labelled(root, {name: LabelledFiles(files, targets)}, description, skip)[name]
 
 
-def image_chunks(paths: Sequence[Path], description: DataDescription) -> Iterator[Chunk]:
+def image_chunks(paths: Sequence[Path], description: DataDescription) -> Iterator[Chunk[Array]]:
     """A folder gives all the images under it. Arrays of pixels in .npy files may be among the paths."""
     if absent := [str(path) for path in paths if not path.exists()]:
         raise InputError(f"{', '.join(absent)}: expected an image or a folder, found nothing there.")
-    parts: list[Iterator[Chunk]] = []
+    parts: list[Iterator[Chunk[Array]]] = []
     for are_arrays, run in groupby(paths, lambda path: path.suffix.lower() == ".npy"):
         if are_arrays:
             parts += [npy_chunks(path, description) for path in run]
@@ -167,17 +189,17 @@ def image_chunks(paths: Sequence[Path], description: DataDescription) -> Iterato
     return chain.from_iterable(parts)
 
 
-def _decoded(files: Iterator[ImageFile], description: DataDescription) -> Iterator[Chunk]:
-    shape, crop = description.input_shape, description.crops
+def _decoded(files: Iterator[ImageFile], description: DataDescription) -> Iterator[Chunk[Array]]:
+    shape, decoding = description.input_shape, description.decoding
     outputs = math.prod(description.positions) * description.outputs * 4
     # A power of two, as batches are, so that few are padded.
     step = min(_MOST_ROWS, 1 << (_CHUNK_BYTES // max(math.prod(shape), outputs // 8) or 1).bit_length() - 1)
     while part := list(islice(files, step)):
-        results = list(decode_all(lambda file: read_image(file.path, shape, crop), part))
+        results = list(decode_all(lambda file: read_image(file.path, shape, decoding), part))
         read = [(file, *each) for file, each in zip(part, results, strict=True) if isinstance(each, tuple)]
         yield Chunk(
             names=[file.path for file, _, _ in read],
-            inputs=np.array([pixels for _, pixels, _ in read], np.uint8),
+            inputs=np.array([pixels for _, pixels, _ in read], decoding.dtype),
             stems=[file.relative_stem for file, _, _ in read],
             sizes=[header[:2] for _, _, header in read],
             broken=[str(each) for each in results if isinstance(each, BrokenImage)],

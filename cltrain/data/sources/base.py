@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cltrain.data.arrays import Chunk, as_samples, labelled_arrays, npy_chunks
-from cltrain.data.description import DataDescription, Reading
+from cltrain.data.description import DataDescription, Decoding, Reading
 from cltrain.data.features import ArrayFeature
 from cltrain.data.images.loading import image_chunks, labelled_folder
 from cltrain.data.rows import left_on_disk
@@ -30,7 +30,7 @@ class Request:
     classified: frozenset[str] = frozenset()
     """The outputs whose loss or metrics judge classes, which settles what whole numbers mean."""
     stored: Schema | None = None
-    """A run's own, whose reading of each column is kept."""
+    """A run's own, whose reading of each column and image is kept."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +124,9 @@ class Source(BaseSource, abstract=True):
         else:
             description, splits = read_targets(description, splits, task, output in request.classified)
         about, target = description.parts()
+        if about.takes_images and not about.images:  # For the files that `predict` is given.
+            images = request.stored.describe().images if request.stored else Decoding()
+            about = about.model_copy(update={"images": images})
         schema = Schema({INPUT: ArrayFeature().described(about)}, {output: target})
         named = {name: as_named_arrays(split, schema) for name, split in splits.items()}
         return RawData(schema, named, splits["train"].labels)

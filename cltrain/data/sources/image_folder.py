@@ -1,26 +1,25 @@
 """Images that are labelled by their folders, or by a table."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import PrivateAttr, model_validator
 
 from cltrain.data.arrays import class_numbers
-from cltrain.data.description import DataDescription, Reading
-from cltrain.data.features.arrays import Size
-from cltrain.data.images.files import (
-    ImageFile,
-    by_split,
-    class_of,
-    in_class_folders,
-    in_order,
-    list_images,
-    walk_images,
-    warn_of_empty_folders,
-)
+from cltrain.data.description import DataDescription, Reading, Resize
+from cltrain.data.features.arrays import Channels, Size
+from cltrain.data.images.files import ImageFile, list_images, walk_images
 from cltrain.data.images.label_table import LabelTable, tables_in
-from cltrain.data.images.loading import SKIP_ADVICE, LabelledFiles, input_shape, labelled_folder, load_splits
-from cltrain.data.sources.base import Source
+from cltrain.data.images.layouts import (
+    by_class,
+    by_split,
+    in_order,
+    training_files,
+    warn_of_empty_folders,
+    without_masks,
+)
+from cltrain.data.images.loading import SKIP_ADVICE, LabelledFiles, fit_images, labelled_folder, load_labelled
+from cltrain.data.sources.base import RawData, Request, Source
 from cltrain.data.splits import Split, TableRows
 from cltrain.data.tables.layout import Names, TableLayout
 from cltrain.data.tables.reader import TABLE_SUFFIXES
@@ -29,12 +28,28 @@ from cltrain.data.targets.tables import known_targets, table_targets
 from cltrain.errors import InputError
 
 IMAGE_HINTS = {
-    **dict.fromkeys(("image_size", "img_size", "imgsz", "target_size", "resize", "height", "width"), "size"),
+    **dict.fromkeys(("image_size", "img_size", "imgsz", "target_size", "height", "width"), "size"),
     "color_mode": "channels",
 }
 
 
-class ImageFolder(TableLayout, Source):
+class ImageSource(Source, abstract=True):
+    """Fits the decoding to its training images, unless a trained model has settled it."""
+
+    _trained: DataDescription | None = PrivateAttr(None)
+
+    def read(self, request: Request) -> RawData:
+        source = self.model_copy()
+        about = request.stored and request.stored.describe()
+        source._trained = about if about and about.takes_images else None
+        return Source.read(source, request)
+
+    def _describe(self, *arguments: Any) -> DataDescription:
+        """Of the inputs alone. The arguments are those of `fit_images`."""
+        return DataDescription(**dict(self._trained.parts()[0] if self._trained else fit_images(*arguments)))
+
+
+class ImageFolder(TableLayout, ImageSource):
     """Images in a folder for each class, perhaps under `train`, `val` and `test`; or labelled by a table."""
 
     known_as = ("images", "folder", "image_dataset_from_directory", "directory")
@@ -43,9 +58,11 @@ class ImageFolder(TableLayout, Source):
     path: Path
     """The folder."""
     size: Size | None = None
-    """N or [height, width], to which each image's middle is resized. By default their own, up to 224."""
-    channels: Literal[1, 3] | None = None
-    """1 for grey, 3 for colour. By default the images' own."""
+    """N or [height, width], to which each image is resized. By default it follows the images' proportions."""
+    resize: Resize = "stretch"
+    """For images in other proportions: `stretch` all of it, `pad` it with black, or `crop` its middle."""
+    channels: Channels | None = None
+    """1 for grey, 3 for colour. By default the images' own, with all their bands."""
     labels: Path | None = None
     """A CSV, TSV or .xlsx file with a row for each image. With it, folders are not classes."""
     column: str | None = None
@@ -72,9 +89,10 @@ class ImageFolder(TableLayout, Source):
         facts, parts = (
             self._by_folders(files) if self.labels is None else self._by_table(self.labels, files, task)
         )
-        shape = input_shape(parts["train"].files, self.size, self.channels)
-        splits = load_splits(self.path, parts, shape, self.skip_broken, SKIP_ADVICE)
-        return DataDescription(input_shape=shape, input_dtype="uint8", input_kind="image", **facts), splits
+        images = training_files(self.path, {name: part.files for name, part in parts.items()})
+        description = self._describe(images, self.size, self.channels, self.resize)
+        splits = load_labelled(self.path, parts, description, self.skip_broken, SKIP_ADVICE)
+        return DataDescription(**{**dict(description), **facts}), splits
 
     def read_labelled(self, path: Path, description: DataDescription) -> Split:
         if not path.is_dir():
@@ -122,18 +140,15 @@ class ImageFolder(TableLayout, Source):
         names, reader = table.targets(self.target), ValueReader(self.decimal, binding=False)
         rows, values = known_targets(table.cells, names, reader, description)
         listed = {"test": LabelledFiles([table.files[row] for row in rows], values)}
-        return load_splits(folder, listed, description.input_shape, self.skip_broken, key=path.name)["test"]
+        return load_labelled(folder, listed, description, self.skip_broken, key=path.name)["test"]
 
     def _by_folders(self, files: list[ImageFile]) -> tuple[dict[str, Any], dict[str, LabelledFiles]]:
         warn_of_empty_folders(self.path, files)
-        parts = by_split(files)
-        if len({file.folders[0] for file in parts["train"] if file.folders}) < 2:
+        parts = by_split(without_masks(self.path, files))
+        if not (labelled := by_class(self.path, parts)):
             return {}, {name: LabelledFiles(part, None) for name, part in parts.items()}
-        parts = {name: kept for name, part in parts.items() if (kept := in_class_folders(part))}
-        names = {name: [class_of(file) for file in part] for name, part in parts.items()}
-        classes = in_order(each for part in names.values() for each in part)
-        listed = {
-            name: LabelledFiles(part, class_numbers(names[name], classes, self.path))
-            for name, part in parts.items()
+        classes = in_order(each for part in labelled.values() for each in part.values())
+        return {"classes": classes}, {
+            name: LabelledFiles(list(part), class_numbers(list(part.values()), classes, self.path))
+            for name, part in labelled.items()
         }
-        return {"classes": classes}, listed

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -14,6 +13,7 @@ import numpy as np
 
 from cltrain.data.arrays import Chunk
 from cltrain.data.features import Feature, Number, Text
+from cltrain.data.images.label_table import image_paths
 from cltrain.data.samples import Arrays
 from cltrain.data.schema import Schema
 from cltrain.data.tables.cells import Cells, fold_name
@@ -33,10 +33,8 @@ _FEWEST_TO_REFUSE = 20
 def read_columns(cells: Cells, features: Mapping[str, Feature], reader: ValueReader) -> dict[str, Array]:
     """Each column's raw values, as its feature takes them."""
     values = {name: reader.read(cells, cells.name_of(name), str(x.cell_type)) for name, x in features.items()}
-    folder = cells.path.parent.absolute()
     for name in (name for name, feature in features.items() if feature.cell_type == "path"):
-        paths = (cell and os.path.normpath(folder / cell.replace("\\", "/")) for cell in values[name])
-        values[name] = np.array(list(paths), object)
+        values[name] = np.array(image_paths(cells, values[name].tolist()), object)
     return values
 
 

@@ -42,6 +42,7 @@ class Request:
     keep: Sequence[str] = ()
     probabilities: bool = False
     threshold: float | None = None
+    overlay: bool = False
 
     def __post_init__(self) -> None:
         """Before any model is opened."""
@@ -126,6 +127,8 @@ class Predictions:
             forms[".npz"] = "an .npz file, for the raw outputs by name"
         if self._form not in forms:
             raise InputError(f"{output or '-o'}: expected {', or '.join(forms.values())}.")
+        if request.overlay and self._form != "folder":
+            raise InputError("--overlay draws masks on the photos. Give -o a folder, or leave it out.")
         if output is not None and self._form == "folder":
             check_mask_folder(model, request.files, output)
 
@@ -160,7 +163,12 @@ class Predictions:
 
     def write(self, path: Path) -> None:
         if self._form == "folder":
-            write_masks(self._task, self._counted(), path)
+            write_masks(
+                self._task,
+                self._counted(),
+                path,
+                self._model.schema.describe() if self._request.overlay else None,
+            )
             return
         with replacing(path) as file:
             if self._form == ".npy":

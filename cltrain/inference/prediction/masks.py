@@ -4,21 +4,26 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from cltrain.data.arrays import Chunk
+from cltrain.data.description import DataDescription
+from cltrain.data.images.decode import read_image
 from cltrain.data.samples import Arrays
 from cltrain.data.sources import ImageMasks
+from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError, RunError
 from cltrain.files import replacing
 from cltrain.inference.loading import LoadedModel
 from cltrain.tasks import Task
+from cltrain.tasks.segmentation import Segmentation
 
 
 def check_mask_folder(model: LoadedModel, inputs: Sequence[Path], folder: Path) -> None:
     """Masks are named as their images, so among those they could take their place."""
     source, place = model.reader, folder.resolve()
-    trained_on = [source.images, source.masks] if isinstance(source, ImageMasks) else []
+    trained_on = [source.images, source.masks or source.images] if isinstance(source, ImageMasks) else []
     for path in (*inputs, *trained_on):
         is_png_there = path.suffix.lower() == ".png" and path.resolve().parent == place
         if is_png_there or (path.is_dir() and place.is_relative_to(path.resolve())):
@@ -30,8 +35,16 @@ def check_mask_folder(model: LoadedModel, inputs: Sequence[Path], folder: Path) 
         raise _same_name(repeated[0])
 
 
-def write_masks(task: Task, computed: Iterable[tuple[Chunk[Arrays], Arrays]], folder: Path) -> None:
-    """An image's mask has its size, and lies under `folder` as the image does under its input."""
+def write_masks(
+    task: Task,
+    computed: Iterable[tuple[Chunk[Arrays], Arrays]],
+    folder: Path,
+    overlay: DataDescription | None = None,
+) -> None:
+    """An image's mask has its size, and lies under `folder` as the image does under its input.
+
+    With `overlay`, which describes the model's input, it is drawn on the image.
+    """
     written = set[str]()
     for chunk, outputs in computed:
         for row, (stem, prediction) in enumerate(zip(chunk.stems, *outputs.values(), strict=True)):
@@ -41,13 +54,26 @@ def write_masks(task: Task, computed: Iterable[tuple[Chunk[Arrays], Arrays]], fo
             if path.exists() and chunk.sizes and path.samefile(chunk.names[row]):
                 raise InputError(f"{path} is an input, and its mask would replace it. Choose another folder.")
             written.add(stem)
-            pixels = task.draw(prediction, chunk.sizes[row] if chunk.sizes else prediction.shape[:2])
+            if not overlay:
+                pixels = task.draw(prediction, chunk.sizes[row] if chunk.sizes else prediction.shape[:2])
+            elif chunk.sizes and isinstance(task, Segmentation):
+                pixels = task.overlay(prediction, _photo(chunk.names[row], chunk.sizes[row], overlay))
+            else:
+                raise InputError("--overlay needs a segmentation model, and image files. Leave it out.")
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise RunError(f"cannot make the folder {path.parent}: {error.strerror}") from error
             with replacing(path) as file:
                 Image.fromarray(pixels).save(file, "PNG")
+
+
+def _photo(path: str, size: tuple[int, int], about: DataDescription) -> Array:
+    """In colour, as bytes. Of other bands, the first is shown."""
+    bands = about.input_shape[-1] if about.images and about.input_shape[-1] != 1 else 3
+    pixels = read_image(path, (*size, bands), about.decoding)[0]
+    pixels = pixels if pixels.dtype == np.uint8 else np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
+    return pixels if bands == 3 else pixels[..., :1].repeat(3, -1)
 
 
 def _same_name(stem: str) -> InputError:

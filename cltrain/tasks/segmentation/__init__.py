@@ -13,7 +13,7 @@ from cltrain.nn import Loss, Metric
 from cltrain.nn.metrics.classification import Accuracy, Iou
 from cltrain.tasks.base import Proposal
 from cltrain.tasks.classification import Classification
-from cltrain.tasks.sections import Section
+from cltrain.tasks.sections import Section, class_colours
 from cltrain.tasks.segmentation.report import report
 
 
@@ -21,6 +21,7 @@ class Segmentation(Classification):
     """Predicts a class at each pixel of an image, or at each step of a sequence."""
 
     draws_masks = True
+    monitor = "iou"
     known_as = ("segment", "semantic_segmentation", "token_classification")
 
     @classmethod
@@ -37,7 +38,23 @@ class Segmentation(Classification):
             )
         return super().fit(output)
 
+    @property
+    def mask_values(self) -> list[str]:
+        """What the training masks hold for each class that has an output."""
+        values = dict(zip(self.target.classes, self.target.mask_values, strict=False))
+        return [values.get(name, name) for name in self.about.classes]
+
     def draw(self, prediction: Array, size: tuple[int, int]) -> Array:
+        return _shades(self.mask_values)[self._classes(prediction, size)]
+
+    def overlay(self, prediction: Array, photo: Array) -> Array:
+        """The photo's bytes, tinted as in the report. The class that is black in masks stays clear."""
+        classes, is_clear = self._classes(prediction, photo.shape[:2]), np.array(self.mask_values) == "0"
+        return np.where(
+            is_clear[classes, None], photo, photo // 2 + class_colours(len(is_clear))[classes] // 2
+        )
+
+    def _classes(self, prediction: Array, size: tuple[int, int]) -> Array:
         """Enlarges scores, not classes, for smooth edges; and one at a time, to save memory."""
         from PIL import Image
 
@@ -48,7 +65,7 @@ class Segmentation(Classification):
             enlarged = np.asarray(plane.resize(size[::-1], Image.Resampling.BILINEAR))
             classes[enlarged > best] = number
             np.maximum(best, enlarged, out=best)
-        return _shades(self.about.classes)[classes]
+        return classes
 
     def propose(self) -> Proposal:
         return Proposal("a score for each class, at each position", image_loss="[cross_entropy, dice]")

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from cltrain.data.images.decode import BrokenImage, decode_all, read_header, read_image, read_mask
+from cltrain.data.description import DataDescription, Decoding
+from cltrain.data.images.decode import BrokenImage, decode_all, read_header, read_image
 from tests.photos import save
 
 # Four flat quarters, so that any turn or mirror shows, and JPEG keeps them.
@@ -21,7 +24,7 @@ STORED = {
 
 
 def assert_shows(path, expected, tolerance=0):
-    pixels, header = read_image(str(path), (32, 64, 3))
+    pixels, header = read_image(str(path), (32, 64, 3), Decoding())
     assert header[:2] == read_header(str(path))[:2] == (32, 64)
     expected = expected if expected.ndim == 3 else expected[..., None].repeat(3, -1)
     np.testing.assert_allclose(pixels[8::16, 16::32].astype(int), expected[8::16, 16::32], atol=tolerance)
@@ -42,7 +45,7 @@ def test_exif_rotation(tmp_path, suffix, orientation):
 
 def test_damaged_exif_does_not_cost_the_photo(tmp_path):
     path = save(tmp_path / "a.jpg", SHOWN, exif=b"Exif\0\0MM\0*\xff\xff\xff\xffrubbish")
-    [(pixels, _)] = decode_all(lambda path: read_image(path, (32, 64, 3)), [str(path)])
+    [(pixels, _)] = decode_all(lambda path: read_image(path, (32, 64, 3), Decoding()), [str(path)])
     assert abs(pixels.astype(int) - SHOWN).mean() < 10
 
 
@@ -82,13 +85,23 @@ def test_a_colour_profile_is_applied_and_a_damaged_one_passed_over(tmp_path):
     assert_shows(save(tmp_path / "b.png", SHOWN, icc_profile=b"rubbish"), SHOWN)
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg"])
-def test_the_middle_is_kept_or_all_is_stretched(tmp_path, suffix):
-    wide = np.zeros((200, 600), np.uint8)
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
+def test_resizing(tmp_path, suffix):
+    wide = np.full((200, 600), 100, np.uint8)
     wide[:, 180:420] = 200
-    path = str(save(tmp_path / f"a.{suffix}", wide))
-    np.testing.assert_allclose(read_image(path, (12, 12, 1))[0].astype(int), 200, atol=8)
-    assert read_image(path, (12, 12, 1), crop=False)[0][6, [0, 6, 11], 0].tolist() == [0, 200, 0]
+    path = str(save(tmp_path / f"a.{suffix}", wide.astype(np.uint16) * 257 if suffix == "tif" else wide))
+    stretched, padded, cropped = (
+        read_image(path, (12, 12, 1), Decoding(resize=each))[0][..., 0] for each in ("stretch", "pad", "crop")
+    )
+    np.testing.assert_allclose(cropped.astype(int), 200, atol=8)
+    assert stretched[0, [0, 6, 11]].tolist() == padded[6, [0, 6, 11]].tolist() == [100, 200, 100]
+    assert padded[:, 0].tolist() == [0] * 4 + [100] * 4 + [0] * 4
+
+
+def test_a_model_that_stores_no_decoding_scales_each_file_as_it_learned(tmp_path):
+    decoding = DataDescription(input_shape=(32, 64, 1)).decoding
+    path = str(save(tmp_path / "a.tif", GREY.astype(np.float32)))
+    assert decoding.resize == "crop" and (read_image(path, (32, 64, 1), decoding)[0][..., 0] == GREY).all()
 
 
 def test_the_content_tells_the_format(tmp_path):
@@ -101,26 +114,8 @@ def test_a_truncated_file_is_broken(tmp_path, suffix, share):
     path = save(tmp_path / f"a.{suffix}", np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8))
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
     with pytest.raises(BrokenImage, match=f"a.{suffix}: ."):
-        read_image(str(path), (8, 8, 3))
+        read_image(str(path), (8, 8, 3), Decoding())
 
 
-def test_masks_keep_their_values(tmp_path):
-    image = str(save(tmp_path / "image.png", SHOWN))
-    palette = Image.fromarray(GREY // 60).convert("P")
-    palette.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0, 9, 9, 9, 0, 0, 128])
-    for mask, expected in [
-        (GREY, [0, 60, 130, 255]),
-        (GREY[::2, ::2].astype(np.uint16) * 4, [0, 240, 520, 1020]),
-        (palette, [0, 1, 2, 4]),
-        (np.dstack([GREY] * 3), [0, 60, 130, 255]),
-    ]:
-        values = read_mask(str(save(tmp_path / "mask.png", mask)), (10, 10), image)
-        assert np.unique(values).tolist() == values[::9, ::9].ravel().tolist() == expected
-
-
-def test_a_mask_must_fit_its_image_as_shown(tmp_path):
-    image = str(save(tmp_path / "a.jpg", SHOWN, exif=turned(6)))
-    with pytest.raises(BrokenImage, match="32 high and 64 wide, but its image is shown 64 high"):
-        read_mask(str(save(tmp_path / "a.png", GREY)), (8, 8), image)
-    with pytest.raises(BrokenImage, match="JPEG blurs"):
-        read_mask(image, (8, 8), image)
+def test_heic():
+    assert_shows(Path(__file__).with_name("quarters.heic"), SHOWN, 3)

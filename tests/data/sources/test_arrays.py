@@ -18,7 +18,7 @@ def load(folder, options=None, **arrays):
     return read(folder / "data.npz", **options or {})
 
 
-def test_keras_names_give_splits_and_grey_images_get_their_channel(tmp_path, caplog):
+def test_keras_names_give_splits_and_grey_images_get_their_channel(tmp_path):
     images = np.arange(12 * 20, dtype=np.uint8).reshape(12, 4, 5)
     parts = {"X_train": images, "y_train": Y[:, None], "x_test": images[:5], "y_test": Y[:5, None]}
     dataset = load(tmp_path, {"validation": 0.5}, x_val=images[:2], y_val=Y[:2, None], notes=[None], **parts)

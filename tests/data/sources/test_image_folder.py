@@ -3,6 +3,8 @@ import re
 import numpy as np
 import pytest
 
+from cltrain.data.images.decode import Header
+from cltrain.data.images.loading import usual_size
 from cltrain.errors import InputError
 from tests.datasets import load_data, only
 from tests.photos import class_folders, photo, save
@@ -80,8 +82,21 @@ def test_size_and_channels(root):
         photo(root / name, size=(12, 20))
     assert load(root).schema.describe().input_shape == (12, 20, 3)
     photo(root / "b/5.png", size=(300, 40))
-    assert load(root).schema.describe().input_shape == (12, 12, 3)
+    assert load(root).schema.describe().input_shape == (12, 20, 3)
     assert only(load(root, size=[4, 6], channels=1).splits["train"].inputs).shape[1:] == (4, 6, 1)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ([(64, 256)], (64, 256)),
+        ([(100, 1600)], (56, 896)),
+        ([(600, 800)], (192, 256)),
+        ([(30, 40), (40, 30)], (32, 32)),
+    ],
+)
+def test_the_size_follows_the_proportions(sizes, expected):
+    assert usual_size([Header(*size, 3) for size in sizes * 4]) == expected
 
 
 def test_grey_images_have_one_channel(root):
@@ -94,13 +109,13 @@ def test_broken_files_are_all_named_and_skipped_only_on_request(root, caplog):
     class_folders(root / "train")
     class_folders(root / "test", count=2)
     (root / "train/green/0.png").write_bytes(b"")
-    (root / "train/green/a.heic").write_bytes(b"ftypheic")
+    (root / "train/green/a.dng").write_bytes(b"raw")
     (root / "test/red/1.png").write_bytes((root / "test/red/1.png").read_bytes()[:-60])
-    with pytest.raises(InputError, match=r"(?s)3 of.*skip_broken.*0.png.*empty.*heic.*Convert.*red.1.png"):
+    with pytest.raises(InputError, match=r"(?s)3 of.*skip_broken.*0.png.*empty.*dng.*Convert.*red.1.png"):
         load(root)
     dataset = load(root, {"validation": 0}, skip_broken=True)
     assert only(dataset.splits["train"].targets).tolist() == [0] * 7 + [1] * 8
-    assert sizes(dataset)["test"] == 3 and "a.heic" in caplog.text
+    assert sizes(dataset)["test"] == 3 and "a.dng" in caplog.text
 
 
 def test_the_same_image_in_two_splits_is_counted(root, caplog):

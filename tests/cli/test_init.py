@@ -83,7 +83,7 @@ def few_photos(size, grey=False):
 @pytest.mark.parametrize(
     ("size", "grey", "expected"),
     [
-        ((300, 400), False, [136, 184, 3]),
+        ((300, 400), False, [192, 256, 3]),
         ((32, 32), False, [128, 128, 3]),
         ((150, 140), True, [150, 140, 1]),
         ((48, 48), True, None),

@@ -63,7 +63,10 @@ def is_litter(name: str) -> bool:
 
 def plain_name(name: str) -> str:
     """macOS spells accents in file names in its own way, and old names may be in no encoding."""
-    return name if name.isascii() else unicodedata.normalize("NFC", name).encode(errors="replace").decode()
+    if name.isascii():
+        return name
+    name = name.encode(errors="surrogateescape").decode(errors="surrogateescape")  # In an ASCII locale.
+    return unicodedata.normalize("NFC", name).encode(errors="replace").decode()
 
 
 def warn_left_out(names: Sequence[str], what: str) -> None:

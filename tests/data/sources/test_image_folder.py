@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cltrain.data.images.decode import Header
+from cltrain.data.images.files import plain_name
 from cltrain.data.images.loading import usual_size
 from cltrain.errors import InputError
 from tests.datasets import load_data, only
@@ -205,3 +206,7 @@ def test_a_name_that_two_files_have_is_not_guessed(root):
     photo(root / "more/0.png")
     with pytest.raises(InputError, match=r"any of all/0\.png, more/0\.png"):
         labelled(root, "file,kind\n0.png,a\n1.png,b\n")
+
+
+def test_an_ascii_locale_keeps_the_accents_of_names():
+    assert plain_name("é".encode().decode("ascii", "surrogateescape")) == "é"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cltrain.data.images.decode import Header
 from cltrain.data.images.loading import usual_channels, usual_size
 from cltrain.interop.huggingface import hub
-from cltrain.scaffold.networks import MANY, batches, head, model
+from cltrain.scaffold.networks import CONV_BLOCK, MANY, batches, head, model
 from cltrain.tasks import Task
 
 WEIGHTS = "timm/resnet18.a1_in1k"
@@ -35,17 +35,29 @@ def size(headers: Sequence[Header], samples: int) -> tuple[int, int]:
 
 def recipe(samples: int, task: Task) -> str:
     epochs = max(10, min(30, 4000 // samples))
+    text = batches(task, samples, 32)
     backbone = (
-        "resnet18:\n"
-        f"      weights: {WEIGHTS}    # learned from ImageNet; downloaded once, 47 MB\n"
-        f"      trainable: {{from_epoch: {epochs // 4 + 1}}}    # until then, only the head learns"
+        f"resnet18:\n      weights: {WEIGHTS}    # learned from ImageNet; downloaded once, 47 MB\n      "
     )
-    text, pooling = batches(task, samples, 32), ["flatten    # a number may depend on where things are"]
     if task.propose().is_invariant:
         text += "  augment: [random_flip]    # remove it if a mirrored image means something else\n"
-        pooling = ["global_avg_pool", "batch_norm    # centred features are learned in fewer steps"]
+        layers = [
+            f"{backbone}trainable: {{from_epoch: {epochs // 4 + 1}}}    # until then, only the head learns",
+            "global_avg_pool",
+            "batch_norm    # centred features are learned in fewer steps",
+        ]
+    else:
+        text += CONV_BLOCK
+        layers = [
+            "conv: {filters: 16, strides: 2}",
+            "conv: {filters: 32, strides: 2, repeat: 3}",
+            "flatten: {name: places}    # where things are, which the pretrained network learned to ignore",
+            f"{backbone}trainable: false\n      input: input",
+            "global_avg_pool",
+            "concat: places",
+        ]
     return (
         text
-        + model([backbone, *pooling, head(task)])
+        + model([*layers, head(task)])
         + f"optimizer:\n  adamw: {{lr: 1e-3}}\nscheduler: cosine\ntrain:\n  epochs: {epochs}\n"
     )

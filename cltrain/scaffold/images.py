@@ -181,7 +181,7 @@ def _for_labels(
         else:
             shape = (*fine_tuning.size(headers, len(files)), shape[2])
             recipe = fine_tuning.recipe(len(files), task)
-            remarks = [f"Few images, so it fine-tunes the pretrained {fine_tuning.WEIGHTS}."]
+            remarks = [f"Few images, so it starts from the pretrained {fine_tuning.WEIGHTS}."]
     source = [
         f"path: {request.path(root)}",
         *options,

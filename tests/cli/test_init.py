@@ -106,6 +106,8 @@ def test_photo_regression_is_fine_tuned(cli, monkeypatch):
     cli("init", "photos")
     config = Path("photos.yaml").read_text()
     assert "weights: timm" in config and "flip" not in config
+    monkeypatch.setattr(hub, "cached", lambda name: None)
+    assert cli.json("check", "photos.yaml")["layers"][-2]["shape"] == [512 + 8 * 8 * 32]
 
 
 def test_many_photos_are_learned_from_scratch(cli, monkeypatch):

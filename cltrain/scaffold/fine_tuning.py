@@ -9,6 +9,7 @@ from cltrain.scaffold.networks import CONV_BLOCK, MANY, batches, head, model
 from cltrain.tasks import Task
 
 WEIGHTS = "timm/resnet18.a1_in1k"
+_FEW = 200
 _SMALLEST_PHOTO = {3: 32, 1: 96}
 """By channels. Small grey images are often writing."""
 
@@ -30,7 +31,7 @@ def obstacle() -> str | None:
 
 def size(headers: Sequence[Header], samples: int) -> tuple[int, int]:
     """The network shrinks an image 32-fold, so small ones are enlarged. Its own 224 is slow on a CPU."""
-    return usual_size(headers, 224 if samples < 200 else 160, 128)
+    return usual_size(headers, 224 if samples < _FEW else 160, 128)
 
 
 def recipe(samples: int, task: Task) -> str:
@@ -42,7 +43,9 @@ def recipe(samples: int, task: Task) -> str:
     if task.propose().is_invariant:
         text += "  augment: [random_flip]    # remove it if a mirrored image means something else\n"
         layers = [
-            f"{backbone}trainable: {{from_epoch: {epochs // 4 + 1}}}    # until then, only the head learns",
+            f"{backbone}trainable: false    # so few photos would spoil it"
+            if samples < _FEW
+            else f"{backbone}trainable: {{from_epoch: 3}}    # until then, only the head learns",
             "global_avg_pool",
             "batch_norm    # centred features are learned in fewer steps",
         ]

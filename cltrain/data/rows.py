@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
+from cltrain.formats.mapped import InPlace, SourceFile
 
 KEPT_BYTES = 2**28
 """A larger file's pages are handed back after each read. The system still caches those it has room for."""
@@ -18,6 +19,7 @@ SPAN_BYTES = 2**25
 """The part of such a file that is read at once: for one row, the system may map megabytes around it."""
 _SMALL_ROW_BYTES = 2**15
 _HUGE_PAGE_BYTES = 2**21
+_GAP_BYTES = 2**12  # Reading past so little is quicker than another call.
 
 
 class _LargeFile:
@@ -53,11 +55,38 @@ class _LargeFile:
             self._pages.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
 
+class _UsersFile:
+    """Reads an array's rows without touching its memory map."""
+
+    def __init__(self, mapped: InPlace, source: SourceFile):
+        self._mapped, self._source, self._row_bytes = mapped, source, mapped[:1].nbytes
+
+    @classmethod
+    def behind(cls, mapped: Array) -> _UsersFile | None:
+        if not isinstance(mapped, InPlace) or mapped.source is None or not mapped.flags.c_contiguous:
+            return None
+        whole = mapped.base if isinstance(mapped.base, InPlace) else mapped
+        return cls(mapped, mapped.source) if whole.nbytes == mapped.nbytes else None
+
+    def read(self, rows: Array, result: Array) -> None:
+        order, size = np.argsort(rows), self._row_bytes
+        step = max(SPAN_BYTES // (size + _GAP_BYTES), 1)
+        for part in np.split(order, range(step, len(rows), step)):
+            wanted = rows[part].astype(np.int64)
+            opens = np.append(True, np.diff(wanted) > 1 + _GAP_BYTES // size)
+            firsts = wanted[opens]
+            counts = wanted[np.roll(opens, -1)] + 1 - firsts
+            content = self._source.read(self._mapped.offset + firsts * size, counts * size)
+            places = wanted + (counts.cumsum() - counts - firsts)[opens.cumsum() - 1]
+            result[part] = content.view(self._mapped.dtype).reshape(-1, *result.shape[1:])[places]
+
+
 class Rows:
     """Chosen rows of a memory-mapped array, in any type. Indexing gives ordinary arrays."""
 
     def __init__(self, mapped: Array, chosen: Array | None = None, dtype: Any = None):
-        self._mapped, self._chosen, self._file = mapped, chosen, _LargeFile.behind(mapped)
+        self._mapped, self._chosen = mapped, chosen
+        self._file = _UsersFile.behind(mapped) or _LargeFile.behind(mapped)
         self.dtype = np.dtype(mapped.dtype if dtype is None else dtype)
         self.shape = (len(mapped if chosen is None else chosen), *mapped.shape[1:])
         self.ndim, self.size = len(self.shape), math.prod(self.shape)

@@ -16,10 +16,13 @@ from cltrain.formats.mapped import check_hdf5_size, map_hdf5_dataset, map_npz_me
 Wanted = Callable[[str], bool]
 
 
-def read_arrays(path: Path, wanted: Wanted) -> tuple[dict[str, Array], list[str]]:
+def read_arrays(
+    path: Path, wanted: Wanted, in_place: Wanted = lambda name: True
+) -> tuple[dict[str, Array], list[str]]:
     """The wanted arrays, and the names of all. The content tells the format.
 
-    Text comes as str, and large arrays of numbers as memory maps.
+    Text comes as str, and large arrays of numbers as memory maps: of the file itself if they may be
+    `in_place`, and else of a copy.
     """
     with reading(path), path.open("rb") as file:
         start = file.read(len(np.lib.format.MAGIC_PREFIX))
@@ -27,7 +30,7 @@ def read_arrays(path: Path, wanted: Wanted) -> tuple[dict[str, Array], list[str]
         if start == np.lib.format.MAGIC_PREFIX:
             raise ValueError("expected named arrays, found one .npy array. Save with numpy.savez.")
         try:
-            arrays, names = (_read_npz if start.startswith(b"PK") else _read_hdf5)(file, wanted)
+            arrays, names = (_read_npz if start.startswith(b"PK") else _read_hdf5)(file, wanted, in_place)
             return {
                 k: np.char.decode(x, "utf-8") if x.dtype.kind == "S" else x for k, x in arrays.items()
             }, names
@@ -39,12 +42,12 @@ def read_arrays(path: Path, wanted: Wanted) -> tuple[dict[str, Array], list[str]
             raise ValueError(f"cannot read it as an .npz or HDF5 file: {error}") from error
 
 
-def _read_npz(file: BinaryIO, wanted: Wanted) -> tuple[dict[str, Array], list[str]]:
+def _read_npz(file: BinaryIO, wanted: Wanted, in_place: Wanted) -> tuple[dict[str, Array], list[str]]:
     arrays = {}
     with np.load(file, allow_pickle=False) as archive:
         for name in filter(wanted, archive.files):
             try:
-                mapped = map_npz_member(file, archive.zip, name)
+                mapped = map_npz_member(file, archive.zip, name, in_place(name))
                 arrays[name] = np.asarray(archive[name]) if mapped is None else mapped
             except ValueError as error:
                 if "pickle" not in str(error):
@@ -56,7 +59,7 @@ def _read_npz(file: BinaryIO, wanted: Wanted) -> tuple[dict[str, Array], list[st
         return arrays, archive.files
 
 
-def _read_hdf5(file: BinaryIO, wanted: Wanted) -> tuple[dict[str, Array], list[str]]:
+def _read_hdf5(file: BinaryIO, wanted: Wanted, in_place: Wanted) -> tuple[dict[str, Array], list[str]]:
     arrays = {}
     with open_hdf5(file) as root:
         for name in filter(wanted, root):
@@ -67,7 +70,7 @@ def _read_hdf5(file: BinaryIO, wanted: Wanted) -> tuple[dict[str, Array], list[s
             if h5py.check_string_dtype(item.dtype):
                 arrays[name] = np.array(item.asstr("utf-8")[()], str)
             else:
-                mapped = map_hdf5_dataset(file, item)
+                mapped = map_hdf5_dataset(file, item, in_place(name))
                 arrays[name] = np.asarray(item) if mapped is None else mapped
         return arrays, list(root)
 

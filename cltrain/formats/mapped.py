@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import tempfile
+import weakref
 import zipfile
 from collections.abc import Callable
 from typing import IO, Any, BinaryIO
@@ -22,6 +23,55 @@ MOST_RATIO = 2000
 """Of an array to its stored bytes. Zip and gzip reach 1,032 on nothing but zeros."""
 _PIECE_BYTES = 2**24
 _HEADERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
+
+
+class SourceFile:
+    """A user's file, which another program may save again while it is in use.
+
+    Reading its memory map would then give other values, or end the process with a bus error.
+    """
+
+    def __init__(self, file: BinaryIO):
+        self._name, self._descriptor = file.name, os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+        self._stamp = self._stamp_now()
+
+    def read(self, starts: Array, sizes: Array) -> Array:
+        """These spans of bytes, one after another."""
+        content, ends = np.empty(sizes.sum(), np.uint8), sizes.cumsum()
+        view, count = content.data, 0
+        try:
+            for start, size, end in zip(starts.tolist(), sizes.tolist(), ends.tolist(), strict=True):
+                count += os.preadv(self._descriptor, [view[end - size : end]], start)
+            if count == len(content) and self._stamp_now() == self._stamp:
+                return content
+        except OSError as error:
+            raise RunError(f"cannot read {self._name} any more: {error.strerror}.") from error
+        raise RunError(
+            f"{self._name} was changed while cltrain was reading it. Run the command again, "
+            "and save new data under another name while it runs."
+        )
+
+    def _stamp_now(self) -> tuple[int, int]:
+        facts = os.fstat(self._descriptor)
+        return facts.st_size, facts.st_mtime_ns
+
+
+class InPlace(np.memmap):
+    """An array that lies plain in a user's file."""
+
+    source: SourceFile | None = None
+
+    def __array_finalize__(self, parent: Any) -> None:
+        super().__array_finalize__(parent)
+        self.source = getattr(parent, "source", None) if self.mode else None  # A copy has no mode.
+
+    @classmethod
+    def at(cls, file: BinaryIO, offset: int, shape: tuple[int, ...], dtype: Any) -> Array:
+        array = cls(file, dtype, "r", offset, shape)
+        # Windows has no such call, and lets no program cut a mapped file short.
+        array.source = SourceFile(file) if hasattr(os, "preadv") else None
+        return array
 
 
 def _is_large(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
@@ -58,7 +108,7 @@ def _unpacked(fill: Callable[[Callable[[Any], None]], None], shape: tuple[int, .
         return np.memmap(file, dtype, "r", shape=shape)
 
 
-def map_npz_member(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> Array | None:
+def map_npz_member(file: BinaryIO, archive: zipfile.ZipFile, name: str, in_place: bool) -> Array | None:
     """None for an array that is better read whole."""
     member = archive.getinfo(name if name in archive.namelist() else f"{name}.npy")  # As NumPy chooses.
     check_zip_members([member], name, member.compress_size, MOST_RATIO)
@@ -76,13 +126,13 @@ def map_npz_member(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> Array
             while piece := stream.read(_PIECE_BYTES):
                 write(piece)
 
-        if member.compress_type != zipfile.ZIP_STORED:
+        if member.compress_type != zipfile.ZIP_STORED or not in_place:
             return _unpacked(read_through, shape, dtype)
         read_through(lambda piece: None)  # Checks the checksum.
     # A member's own header is 30 bytes, the last four of which give the lengths of two fields after it.
     file.seek(member.header_offset + 26)
     fields = int(np.frombuffer(file.read(4), "<u2").sum())
-    return np.memmap(file, dtype, "r", member.header_offset + 30 + fields + header_bytes, shape)
+    return InPlace.at(file, member.header_offset + 30 + fields + header_bytes, shape, dtype)
 
 
 def check_hdf5_size(dataset: Any) -> None:
@@ -94,14 +144,14 @@ def check_hdf5_size(dataset: Any) -> None:
     check_declared(f"{name}, of the shape {shape},", values * dataset.dtype.itemsize, stored, MOST_RATIO)
 
 
-def map_hdf5_dataset(file: BinaryIO, dataset: Any) -> Array | None:
+def map_hdf5_dataset(file: BinaryIO, dataset: Any, in_place: bool) -> Array | None:
     """None for an array that is better read whole."""
     shape, dtype = dataset.shape, dataset.dtype
     if not shape or not _is_large(shape, dtype):
         return None
     is_native = dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
-    if is_native and (offset := dataset.id.get_offset()) is not None:
-        return np.memmap(file, dtype, "r", offset, shape)
+    if in_place and is_native and (offset := dataset.id.get_offset()) is not None:
+        return InPlace.at(file, offset, shape, dtype)
 
     def read_through(write: Callable[[Any], None]) -> None:
         # Whole chunks at a time, since each is unpacked whole; but some span a great many rows.

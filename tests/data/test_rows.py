@@ -1,5 +1,6 @@
 """Arrays that stay on the disk read as those in memory do."""
 
+import os
 import re
 import tracemalloc
 from pathlib import Path
@@ -14,6 +15,8 @@ from cltrain.data.rows import Rows, choose_rows, left_on_disk
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.dataset import load_dataset
 from cltrain.formats import mapped
+from cltrain.formats.arrays import read_arrays
+from cltrain.training.saver import Saver
 from tests.datasets import only
 from tests.tiny import fit, tiny
 
@@ -124,6 +127,45 @@ def test_the_pages_of_a_large_file_are_handed_back(tmp_path, all_is_large):
     assert held_kilobytes() == 0
     assert file.all()
     assert held_kilobytes() > 0
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+@pytest.mark.parametrize("kept", [10, 50], ids=["shorter", "as long"])
+def test_a_file_that_is_saved_again_stops_the_run_or_has_no_effect(
+    tmp_path, all_is_large, monkeypatch, saver, kept
+):
+    path, x = tmp_path / "data.npz", np.tile(VALUES, 50)
+    SAVERS[saver](path, x=x, y=LABELS)
+    os.utime(path, (0, 0))
+    all_is_large()
+    monkeypatch.setattr(feed, "WINDOW_BYTES", 1)
+    experiment = config(path, "data.stream=true")
+    expected, save = fit(experiment, tmp_path / "undisturbed").metrics, Saver.__init__
+
+    def save_again(*arguments, **options):
+        SAVERS[saver](path, x=-x[:kept], y=1 - LABELS[:kept])
+        save(*arguments, **options)
+
+    monkeypatch.setattr(Saver, "__init__", save_again)
+    if saver in ("packed npz", "chunked hdf5"):
+        assert fit(experiment, tmp_path / "run").metrics == expected
+    else:
+        with pytest.raises(RunError, match=r"data\.npz was changed while"):
+            fit(experiment, tmp_path / "run")
+
+
+@pytest.mark.parametrize("gap", [0, 100, 10_000])
+def test_rows_of_a_users_file_come_in_any_order(tmp_path, all_is_large, monkeypatch, gap):
+    all_is_large()
+    monkeypatch.setattr(rows, "_GAP_BYTES", gap)
+    monkeypatch.setattr(rows, "SPAN_BYTES", 5 * (gap + 48))
+    np.savez(tmp_path / "data.npz", x=VALUES)
+    x = left_on_disk(read_arrays(tmp_path / "data.npz", bool)[0]["x"][..., None])
+    chosen = [49, 3, 3, 4, -50, 20, 22, 7, 48, 30, 31, 32]
+    np.testing.assert_array_equal(x[chosen], VALUES[chosen, ..., None], strict=True)
+    (tmp_path / "data.npz").write_bytes(b"")
+    with pytest.raises(RunError, match="was changed"):
+        x[chosen]
 
 
 def test_a_damaged_large_file_is_named(tmp_path, all_is_large):

@@ -29,13 +29,16 @@ class Arrays(Source):
     known_as = ("npz", "numpy", "hdf5", "h5")
 
     path: Path
-    """The file. Images have their channels last."""
+    """The file."""
 
     channels_first: bool | None = None
     """Whether axis 1 holds the channels. By default it does in shapes such as (N, 3, 32, 32)."""
 
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
-        stored, names = read_arrays(self.path, lambda name: name.lower() in _NAMES)
+        # Only the inputs are always read as `Rows`, which notice if the file is saved again.
+        stored, names = read_arrays(
+            self.path, lambda name: name.lower() in _NAMES, lambda name: name[0] in "xX"
+        )
         found = {
             split: (self._name(stored, "x", split), self._name(stored, "y", split)) for split in _SUFFIXES
         }

@@ -86,7 +86,10 @@ class Rows:
 
     def __init__(self, mapped: Array, chosen: Array | None = None, dtype: Any = None):
         self._mapped, self._chosen = mapped, chosen
-        self._file = _UsersFile.behind(mapped) or _LargeFile.behind(mapped)
+        # Where channels were moved last, the file still has them first.
+        self._axis = 1 if mapped.ndim > 2 and not mapped.flags.c_contiguous else -1
+        stored = np.moveaxis(mapped, -1, 1) if self._axis == 1 else mapped
+        self._file, self._stored_shape = _UsersFile.behind(stored) or _LargeFile.behind(stored), stored.shape
         self.dtype = np.dtype(mapped.dtype if dtype is None else dtype)
         self.shape = (len(mapped if chosen is None else chosen), *mapped.shape[1:])
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
@@ -106,9 +109,9 @@ class Rows:
         rows = self._in_the_file(key)
         if self._file is None or not len(rows):
             return np.asarray(self._mapped[rows], self.dtype)
-        result = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        result = np.empty((len(rows), *self._stored_shape[1:]), self.dtype)
         self._file.read(np.where(rows < 0, rows + len(self._mapped), rows), result)
-        return result
+        return np.ascontiguousarray(np.moveaxis(result, self._axis, -1))
 
     def choose(self, rows: Array) -> Rows:
         return Rows(self._mapped, self._in_the_file(rows), self.dtype)

@@ -26,7 +26,12 @@ from cltrain.spec.problems import Place
 from cltrain.spec.reader import read_text
 from cltrain.tasks.objective import Objective
 from cltrain.training.init_from import carried_weights, read_origin, zero_heads
-from cltrain.training.pretrained import as_it_learned, transforms_of_origin, transforms_of_pretraining
+from cltrain.training.pretrained import (
+    as_it_learned,
+    transforms_of_onnx,
+    transforms_of_origin,
+    transforms_of_pretraining,
+)
 from cltrain.training.review import review_training
 
 _log = logging.getLogger(__name__)
@@ -154,5 +159,5 @@ def _choose_transforms(experiment: Experiment, earlier: Checkpoint | None, downl
     return (
         partial(transforms_of_origin, earlier)
         if earlier and experiment.train.init_from
-        else measured_transforms
+        else transforms_of_onnx(experiment) or measured_transforms
     )

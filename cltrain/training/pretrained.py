@@ -2,18 +2,25 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cltrain.checkpoint.format import Checkpoint
 from cltrain.data.description import DataDescription
-from cltrain.data.features.imported import Imported, Scaling
+from cltrain.data.features.imported import Imported
 from cltrain.data.rows import value_range
 from cltrain.data.transforms import Normalize, ToFloat, Transform, fit_transforms, transformed
 from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
-from cltrain.experiment.dataset import measured_transforms
+from cltrain.experiment.dataset import FitTransforms, measured_transforms
 from cltrain.interop.huggingface.backbone import as_published, is_local
+from cltrain.interop.huggingface.preprocessing import Scaling, read_scaling
 from cltrain.nn.blocks import Backbone
 from cltrain.spec.problems import ConfigError
 
@@ -85,6 +92,22 @@ def transforms_of_origin(
     return _fitted(chosen, wanted, section, about, inputs, "train.init_from")
 
 
+def transforms_of_onnx(experiment: Experiment) -> FitTransforms | None:
+    """Those that an `onnx` layer's file needs, if the config lists none and the file or its settings tell."""
+    values: list[Any] = []
+    experiment.with_layer_values(values.append)
+    path = next((x for x in values if isinstance(x, Path) and x.suffix.lower() == ".onnx"), None)
+    if experiment.data.transforms is not None or path is None or not path.is_file():
+        return None
+    from cltrain.interop.onnx.importer.files import load_model
+
+    with suppress(InputError):  # The layer reports a faulty file, at its line.
+        if load_model(path).producer_name == "cltrain":
+            return lambda *_: ()  # Its transforms are inside it.
+    scaling = read_scaling(path)
+    return partial(_transforms_of_import, scaling) if scaling and not scaling.bgr else None
+
+
 def _transforms_of_import(
     scaling: Scaling | None, name: str, section: DataSection, about: DataDescription, inputs: Array
 ) -> tuple[Transform, ...]:
@@ -94,7 +117,8 @@ def _transforms_of_import(
         if _fits(normalize := Normalize(mean=mean, std=std), about):
             message = f"the file of train.init_from records none, so pixels are {scaling.words}."
             message += " If it learned with others, list them."
-            _log.warning("%s", section.error(message, "transforms"))
+            if scaling.words:
+                _log.warning("%s", section.error(message, "transforms"))
             return fit_transforms([ToFloat(), normalize], about, inputs)
     return measured_transforms(name, section, about, inputs)
 

@@ -11,6 +11,7 @@ from cltrain.interop.onnx.layer import stored_graphs
 from cltrain.nn.losses.embedding import PairLoss
 from cltrain.nn.network import Network
 from cltrain.spec.problems import ConfigError
+from cltrain.training.pretrained import transforms_of_onnx
 
 _USUAL_TRANSFORMS = (
     "List those that it learned with. For torchvision's models they are\n"
@@ -48,7 +49,7 @@ def review_training(experiment: Experiment, dataset: Dataset, pipeline: Pipeline
     if late := [epoch for epoch in network.unfreezing_epochs if epoch > train.epochs]:
         message = f"layers that train from epoch {late[0]} stay frozen: {ends}."
         warnings.append(train.error(message, "epochs"))
-    if any(dataset.schema.transforms.values()):
+    if any(dataset.schema.transforms.values()) and not transforms_of_onnx(experiment):
         warnings += _review_onnx_inputs(experiment.data, network)
     return [*network.warnings, *map(str, warnings)]
 

@@ -91,12 +91,14 @@ def test_mistakes_are_explained(cli, tmp_path, file, override, words):
     assert all(each in message for each in ["model[0] onnx", *words]), message
 
 
-def test_an_export_as_a_backbone_warns_of_its_own_transforms(cli, file):
+def test_an_export_as_a_backbone_gets_raw_values(cli, file):
     cli.fit(SOURCE, "train.epochs=1")
     cli("export", "run", "-o", "own.onnx")
     again = "model=[onnx: own.onnx, dense: $outputs]"
-    assert "'transforms: []'" in cli("check", "tiny.yaml", again).err
-    assert not cli("check", "tiny.yaml", again, "data.transforms=[]").err
+    assert "'transforms: []'" in cli("check", "tiny.yaml", again, "data.transforms=[to_float]").err
+    cli("fit", "tiny.yaml", again, "train.epochs=1", "--out", "again")
+    assert "transforms" not in cli.err
+    assert not any(cltrain.load("again").loaded.schema.transforms.values())
 
 
 @pytest.mark.parametrize(("output", "shape"), [("b", (5, 5, 4)), ("last", (5, 5, 4)), ("logits", (5,))])

@@ -2,20 +2,9 @@
 
 from typing import Self
 
-from pydantic import FiniteFloat, PositiveFloat
-
-from cltrain.data.description import Record
 from cltrain.data.features.arrays import ArrayFeature
+from cltrain.interop.huggingface.preprocessing import Scaling
 from cltrain.spec.options import Fitted
-
-
-class Scaling(Record):
-    """(pixel - mean) / std, for pixels from 0 to 255."""
-
-    mean: tuple[FiniteFloat, FiniteFloat, FiniteFloat] | tuple[FiniteFloat]
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | tuple[PositiveFloat]
-    words: str
-    """For the warning that it is only assumed."""
 
 
 class Imported(ArrayFeature):

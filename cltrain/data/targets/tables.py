@@ -254,7 +254,10 @@ def _lists_labels(column: list[str], name: str, classified: bool) -> bool:
     separator = _separator(distinct)
     lists = [_split_labels(cell, separator) for cell in distinct]
     labels, alone = {label for each in lists for label in each}, {each[0] for each in lists if len(each) == 1}
-    if all(re.fullmatch(r"""\[\s*(['"].*)?\]""", cell) for cell in distinct) and max(map(len, lists), default=0) > 1:
+    if (
+        all(re.fullmatch(r"""\[\s*(['"].*)?\]""", cell) for cell in distinct)
+        and max(map(len, lists), default=0) > 1
+    ):
         are_lists = True
     elif len(labels) >= len(distinct) or separator == _SEPARATORS[0]:
         are_lists = len(labels) < len(distinct) and max(map(len, lists)) > 1

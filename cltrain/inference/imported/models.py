@@ -9,11 +9,12 @@ from typing import Any
 
 from cltrain.checkpoint.format import Checkpoint
 from cltrain.data.description import Target
-from cltrain.data.features.imported import Imported, Scaling
+from cltrain.data.features.imported import Imported
 from cltrain.data.schema import Schema
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.errors import InputError
 from cltrain.experiment.config import ModelConfig, parse_stored
+from cltrain.interop.huggingface.preprocessing import Scaling
 from cltrain.nn.building.tree import OUTPUT, Assets
 from cltrain.nn.network import Network
 from cltrain.spec.problems import ConfigError
@@ -31,10 +32,14 @@ _UNIT = Scaling(mean=(0,), std=(255,), words="scaled to 0..1")
 _RAW = Scaling(mean=(0,), std=(1,), words="left as pixels from 0 to 255")
 
 
-def imported_input(shape: Shape, channels_first: bool = False, free_axes: Sequence[int] = ()) -> Imported:
-    """`shape` is a sample's, in the file's own layout."""
-    channels, scaling = shape[0 if channels_first else -1], None
-    if len(shape) == 3 and channels in (1, 3):
+def imported_input(
+    shape: Shape, channels_first: bool = False, free_axes: Sequence[int] = (), scaling: Scaling | None = None
+) -> Imported:
+    """`shape` is a sample's, in the file's own layout. Without `scaling`, the usual one is assumed."""
+    channels = shape[0 if channels_first else -1]
+    if len(shape) != 3 or channels not in (1, 3):
+        scaling = None
+    elif scaling is None or len(scaling.mean) > channels:
         scaling = _UNIT if channels == 1 else _IMAGENET if channels_first else _RAW
     facts = {"channels_first": channels_first, "scaling": scaling, "free_axes": tuple(free_axes)}
     return Imported().model_copy(update=facts).with_shape(shape)

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from cltrain.checkpoint.format import Checkpoint
-from cltrain.data.features.imported import Imported, Scaling
+from cltrain.data.features.imported import Imported
 from cltrain.data.schema import INPUT
 from cltrain.inference.imported.models import imported_checkpoint, imported_input, rebuilt
+from cltrain.interop.huggingface.preprocessing import Scaling
 from cltrain.interop.netcl.files import read_model
 from cltrain.interop.netcl.layers import Linear
 from cltrain.interop.netcl.translate import TO_CHANNELS_LAST, translate_layers, translate_weights

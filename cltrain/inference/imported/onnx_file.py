@@ -17,6 +17,7 @@ from cltrain.errors import InputError
 from cltrain.experiment.factory import build_pipeline
 from cltrain.formats import reading
 from cltrain.inference.imported.models import imported_checkpoint, imported_input, model_config
+from cltrain.interop.huggingface.preprocessing import read_labels, read_scaling
 from cltrain.interop.onnx.importer.files import load_model
 from cltrain.interop.onnx.importer.graph import ImportedGraph, takes_channels_first
 from cltrain.interop.onnx.importer.reading import read_graph
@@ -57,7 +58,7 @@ def open_onnx(path: Path) -> Checkpoint:
             f"{path}: a model of a table or of text cannot be read back from ONNX. "
             "Give its run folder, or export it with `--format h5`."
         )
-    classes = notes.get("classes")
+    classes = notes.get("classes") or (None if is_own else read_labels(path))
     if is_own:
         outputs = [name for name in outputs if not name.endswith("probabilities")] or outputs
     try:
@@ -108,7 +109,13 @@ def _input(path: Path, graph: ImportedGraph, name: str) -> Imported:
     sizes = shape[1:] or (1,)
     free = [axis for axis, size in enumerate(sizes) if size is None]
     is_first = takes_channels_first(graph, name)
-    return imported_input(tuple(size or _USUAL_SIZE for size in sizes), is_first, free)
+    scaling = read_scaling(path) if len(sizes) == 3 and not graph.is_own else None
+    usual = [_USUAL_SIZE] * len(sizes)
+    if len(sizes) == 3 and (is_first or scaling):
+        height, width = (scaling and scaling.size) or usual[1:]
+        is_first = is_first or sizes[2] not in (1, 3)  # As both libraries have it.
+        usual = [3, height, width] if is_first else [height, width, 3]
+    return imported_input(tuple(n or m for n, m in zip(sizes, usual, strict=True)), is_first, free, scaling)
 
 
 def _as_exported(path: Path, guessed: Checkpoint, notes: Mapping[str, Any]) -> Checkpoint:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cltrain.data.arrays import SPLIT_SUFFIXES, Chunk, as_samples, as_targets, chunks_from, read_npy
-from cltrain.data.description import DataDescription
+from cltrain.data.description import DataDescription, Decoding
 from cltrain.data.features import Imported
 from cltrain.data.images.loading import image_chunks, labelled_folder
 from cltrain.data.samples import Arrays, Samples
@@ -94,15 +94,23 @@ class ImportedReader(Reader):
         )
 
     def _pictures(self, schema: Schema) -> DataDescription:
-        if scaling := imported_inputs(schema)[INPUT].scaling:
+        scaling = imported_inputs(schema)[INPUT].scaling
+        if scaling and scaling.words:
             _log.warning(
                 "%s does not say how images become its input, so they are %s. "
-                "If it was trained otherwise, prepare them yourself and give an array.",
+                "If it was trained otherwise, put its preprocessor_config.json beside it, or give an array.",
                 *(self._path, scaling.words),
             )
-        return _channels_last(schema, INPUT).model_copy(
-            update={"input_dtype": "uint8", "input_kind": "image"}
+        about = _channels_last(schema, INPUT)
+        (height, width, channels), crop = about.input_shape, scaling.crop if scaling else (1, 1)
+        shape = (max(height, int(height / crop[0] + 1e-6)), max(width, int(width / crop[1] + 1e-6)), channels)
+        changes = {"input_shape": shape, "input_dtype": "uint8", "input_kind": "image"}
+        stated = (
+            {"images": Decoding(resize="stretch" if scaling.stretch else "crop")}
+            if scaling and not scaling.words
+            else {}
         )
+        return about.model_copy(update=changes | stated)
 
 
 def _input_names(names: Collection[str], schema: Schema) -> dict[str, str]:
@@ -178,5 +186,8 @@ def _moved(feature: Imported, samples: Array) -> Array:
 def _scaled(pixels: Array, schema: Schema) -> dict[str, Array]:
     feature = imported_inputs(schema)[INPUT]
     if scaling := feature.scaling:
+        height, width, _ = _channels_last(schema, INPUT).input_shape
+        top, left = (pixels.shape[1] - height) // 2, (pixels.shape[2] - width) // 2
+        pixels = pixels[:, top : top + height, left : left + width, :: -1 if scaling.bgr else 1]
         pixels = (pixels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
     return {INPUT: np.ascontiguousarray(_moved(feature, pixels))}

@@ -1,6 +1,7 @@
 """A config with its `sweep` section: what may vary, and the experiment for each set of values."""
 
 import itertools
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -77,6 +78,12 @@ class SearchSpace:
             if each.path in values:
                 config = apply_override(config, replace(each.setting, value=values[each.path]))
         return validate_config(config)
+
+    def rank_by(self, monitor: str) -> None:
+        self._config = apply_override(
+            self._config, Override.parse(f"train.monitor={json.dumps(monitor)}", [])
+        )
+        self.base = validate_config(self._config)
 
     def find_whole_ranges(self, build: Callable[[Experiment], object]) -> None:
         """`{min: 0, max: 1}` may mean a rate. Whether a block's parameter is a size shows only in `build`."""

@@ -79,7 +79,7 @@ def sweep(
     """
     space = load_sweep(config, overrides)
     folder, device = out or RUNS / f"{space.base.name}-sweep", device or space.base.device
-    review_search(space, plan := check_experiment(space.base))
+    plan = review_search(space, check_experiment(space.base))
     monitor, device_name = plan.monitor.name, open_device(device).name
     with _quiet_optuna(), open_study(space, plan, folder, storage) as study:
         del plan  # Each trial loads its own data.

@@ -1,6 +1,7 @@
 """All the mistakes in a config, also those that only its data shows."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from cltrain.errors import CltrainError
@@ -41,17 +42,26 @@ def check_experiment(experiment: Experiment) -> Plan:
     return plan
 
 
-def review_search(space: SearchSpace, plan: Plan) -> None:
-    """Settles what only the data shows."""
+def review_search(space: SearchSpace, plan: Plan) -> Plan:
+    """Settles what only the data shows. The plan that it gives has the figure that ranks the trials."""
     space.find_whole_ranges(lambda each: build_pipeline(each, plan.dataset.schema))
-    if space.varies("loss", "outputs") and plan.monitor.name in ("loss", "val_loss"):
-        _log.warning(
-            "the sweep changes the loss and ranks by %s, so the most lenient loss will win. "
-            "Set train.monitor to a metric.",
-            plan.monitor.name,
-        )
+    if space.varies("loss", "outputs") and plan.monitor.name.endswith("loss"):
+        directions, validated = plan.pipeline.objective.directions, "validation" in plan.dataset.splits
+        metrics = [
+            name for name in directions if not name.endswith("loss") and (validated or "val_" not in name)
+        ]
+        if metrics and space.base.train.monitor is None:  # Different losses cannot be compared.
+            space.rank_by("val_" * validated + metrics[0].removeprefix("val_"))
+            plan = replace(plan, monitor=space.base.train.watched(directions, validated))
+        else:
+            _log.warning(
+                "the sweep changes the loss and ranks by %s, so the most lenient loss will win. "
+                "Set train.monitor to a metric.",
+                plan.monitor.name,
+            )
     if any(each.path.startswith(("seed", "data.validation")) for each in space.parameters):
         _log.warning("the sweep may change which samples are held out, and then scores differ by that too.")
+    return plan
 
 
 def _further_problems(remainder: Experiment | None) -> tuple[Problem, ...]:

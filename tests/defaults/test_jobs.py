@@ -136,3 +136,8 @@ def test_the_time_of_day_is_an_input(user):
     user.init()
     assert user.fit()["best"]["val_r2"] > 0.9
     user("export run")
+
+
+def test_a_target_that_is_wholly_empty_is_named(user):
+    user.write(**user.noise(30, 2), y=[""] * 30)
+    assert "no row has a target" in user("init t.csv --target y", 2)

@@ -49,10 +49,12 @@ def test_mistakes_in_the_section_come_with_the_others(cli):
     assert "sweep.trials" in errors and "train.epochs" in errors
 
 
-def test_ranking_by_a_loss_that_varies_is_warned_of(cli):
+def test_a_loss_that_varies_ranks_only_if_asked_and_with_a_warning(cli):
     config = write_search("loss: [cross_entropy, cross_entropy: 0.1]")
-    assert "most lenient loss" in cli("check", config).err
-    assert "lenient" not in cli("check", config, "train.monitor=val_accuracy").err
+    assert "most lenient loss" in cli("check", config, "train.monitor=val_loss").err
+    assert (
+        cli.json("sweep", config, "sweep.trials=1")["monitor"] == "val_accuracy" and "lenient" not in cli.err
+    )
 
 
 def test_overrides_add_and_remove_parameters(cli):

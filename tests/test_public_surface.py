@@ -19,7 +19,8 @@ COMMANDS = {
     "eval": "MODEL --split --data --device --json --debug",
     "report": "RUNS --output -o --split --data --device --json --debug",
     "export": "MODEL --format --output -o --json --debug",
-    "predict": "MODEL INPUTS --output -o --gallery --top --skip-broken --amp --device --json --debug",
+    "predict": "MODEL INPUTS --output -o --keep --probabilities --threshold --gallery --top --skip-broken "
+    "--overlay --amp --device --json --debug",
     "check": "CONFIG OVERRIDES --json --debug",
     "sweep": "CONFIG OVERRIDES --out --storage --device --json --debug",
     "find-lr": "CONFIG OVERRIDES --min --max --steps --output -o --device --json --debug",

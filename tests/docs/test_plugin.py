@@ -10,6 +10,7 @@ import pytest
 
 import cltrain
 from cltrain.spec.component import all_components
+from cltrain.spec.plugins import load_plugins
 from tests.docs.pages import ROOT, blocks, read
 from tests.sales import write_table
 
@@ -26,7 +27,7 @@ def installed(cli, tmp_path, monkeypatch):
     (about / "entry_points.txt").write_text("[cltrain.plugins]\nbikes = cltrain_bikes\n")
     (about.parent / "cltrain_bikes.py").write_text(CODE, encoding="utf-8")
     monkeypatch.syspath_prepend(about.parent)
-    monkeypatch.setattr("cltrain.spec.plugins._loaded", False)
+    load_plugins.cache_clear()
     Path("bikes.yaml").write_text(CONFIG)
     yield
     del sys.modules["cltrain_bikes"]

@@ -96,7 +96,7 @@ class Pair:
 
     def train(self):
         """Takes a step on both sides, and gives our loss and the twin's."""
-        for name in self._step.totals.names.values():
+        for name in self._step.totals.held:
             self._state[name] = np.zeros_like(self._state[name])
         self._program()
         loss = self._step.totals.read()["loss"]

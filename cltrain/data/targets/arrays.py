@@ -75,7 +75,7 @@ def with_storage(target: Target, values: Array, stored: Target | None) -> Target
     middle, spread = np.median(columns, 0), columns.std(0)
     usual = float(np.median(abs(columns - middle), 0).max() or spread.max())  # An outlier does not count.
     unit = 1.0 if not usual or 1e-9 < usual < 1e12 else 2.0 ** round(np.log2(usual))
-    if unit == 1 and not ((abs(middle) > 1e3 * spread) & (spread > 0)).any():
+    if unit == 1 and not ((abs(middle) > 1e4 * spread) & (spread > 0)).any():
         return target
     return target.model_copy(update={"shift": tuple(middle.tolist()), "unit": unit})
 

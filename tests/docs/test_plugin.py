@@ -75,7 +75,7 @@ def test_the_task_and_the_feature_go_through_fit_predict_the_report_and_export(c
     hours = np.array([0, 24, 6, 12, np.nan], np.float32)
     write_table("new.csv", [{"hour": hour, "wind": 4} for hour in hours])
     rows = cli.rows("predict", "run", "new.csv")
-    assert list(rows[0]) == ["input", "prediction", "chance_of_none"]
+    assert list(rows[0]) == ["input", "prediction", "chance_of_none", "note"]
     expected = np.array([row["prediction"] for row in rows], float)
     np.testing.assert_allclose(expected, rate(np.nan_to_num(hours, nan=12)), rtol=0.3)
     assert expected[0] == pytest.approx(expected[1], abs=1e-3)
@@ -99,14 +99,14 @@ def test_the_task_serves_one_of_several_targets(cli):
     assert "val_bikes_mae" in cli.json("fit", "bikes.yaml", *overrides, "--out", "run")["metrics"]
     assert "Zero counts" in Path("run/report.html").read_text(encoding="utf-8")
     header = cli("predict", "run", "rentals.csv").out.splitlines()[0]
-    assert header == "input,bikes,bikes_chance_of_none,day,day_probability"
+    assert header == "input,bikes,bikes_chance_of_none,day,day_probability,note"
 
 
 @pytest.mark.usefixtures("installed")
 def test_init_takes_them_by_name(cli):
     rentals()
     cli("init", "rentals.csv", "--target", "bikes", "--task", "counts", "--set", "columns.hour=cyclic")
-    assert cli.json("check", "rentals.yaml")["inputs"]["hour"]["shape"] == [2]
+    assert cli.json("check", "rentals.yaml")["data"]["table"]["columns"][0]["shape"] == [2]
     assert "counts, of 1 number" in cli.err
 
 

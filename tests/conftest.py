@@ -86,3 +86,9 @@ def cli(tmp_path, monkeypatch, capsys, image_cache):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("cltrain.interop.huggingface.hub.can_fetch", lambda name: False)
     return Cli(capsys)
+
+
+@pytest.fixture(autouse=True)
+def small_graphs_are_planned_afresh(monkeypatch):
+    """Tests patch the compiler, which a plan's key in the cache knows nothing of."""
+    monkeypatch.setattr("cltrain.engine.opencl.plan_cache.MIN_NODES", 500)

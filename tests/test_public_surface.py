@@ -27,6 +27,7 @@ COMMANDS = {
     "bench": "CONFIG OVERRIDES --predict --profile --sources --devices --device --json --debug",
     "tune": "CONFIG OVERRIDES --candidates --timeout --device --json --debug",
     "devices": "--test --device --json --debug",
+    "cache": "--clear --json --debug",
     "schema": "--json --debug",
 }
 PACKAGE = """

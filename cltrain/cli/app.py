@@ -18,7 +18,7 @@ from cltrain.errors import InputError
 
 COMMANDS = (
     *("init", "examples", "fit", "eval", "report", "export", "predict"),
-    *("check", "sweep", "find_lr", "bench", "tune", "devices", "schema"),
+    *("check", "sweep", "find_lr", "bench", "tune", "devices", "cache", "schema"),
 )
 """In the order of the help. Each is a function in the module of its name."""
 

@@ -12,6 +12,7 @@ from typer import Exit, Option
 
 from cltrain.cli.options import Config, DeviceChoice, Devices, Json, Overrides
 from cltrain.cli.output import collected_warnings, console, print_json
+from cltrain.data.progress import timed
 
 
 def _resume_command(config: Path, run: Path, devices: str | None) -> str:
@@ -39,7 +40,7 @@ def fit(
     """Train the model of a config, into a new run folder or one to resume."""
     from cltrain.cli.ranks import as_ranks, listed_devices
 
-    choices = listed_devices(devices, device)
+    watch, choices = timed(), listed_devices(devices, device)
     device = choices[0] if len(choices) == 1 else device
     # As an override, the device is one of the things that a resumed run remembers.
     changes = [
@@ -70,6 +71,7 @@ def fit(
             summary = asdict(result) | {
                 "baseline": verdict and asdict(verdict.baseline),
                 "warnings": warnings,
+                "stages": watch.read(),
             }
             summary["interrupted"] = summary.pop("signal") is not None
             print_json(summary)

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from cltrain.cli.options import Debug, DeviceChoice, Json
 from cltrain.cli.output import console, print_data, print_json, printable
+from cltrain.data.progress import timed
 from cltrain.errors import InputError
 
 
@@ -67,6 +68,7 @@ def predict(
     debug: Debug = False,
 ) -> None:
     """Run a trained model on new samples."""
+    watch = timed()
     from cltrain.inference.loading import load_model
     from cltrain.inference.prediction.files import Predictions, Request
     from cltrain.inference.prediction.writers import csv_parts
@@ -76,10 +78,12 @@ def predict(
             f"expected a model and then its inputs, found only {model}. "
             "Give both, as in: cltrain predict runs/my-1 new/"
         )
+    watch.switch("load")
     request = Request(
         inputs, output, gallery, top, skip_broken, keep or (), probabilities, threshold, overlay
     )
     predictions = Predictions(loaded := load_model(model, device or "auto", amp.value), request)
+    watch.switch("write")
     if output is not None:
         predictions.write(output)
         console(json).print(f"Wrote {predictions.count:,} predictions to {output}")
@@ -91,6 +95,7 @@ def predict(
                 "samples": predictions.count,
                 **result,
                 "skipped": predictions.skipped,
+                "stages": watch.read(),
             }
         )
     elif output is None:

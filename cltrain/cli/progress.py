@@ -11,8 +11,10 @@ from pathlib import Path
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
+from cltrain.checkpoint.format import Checkpoint
 from cltrain.checkpoint.locate import BEST, LAST
 from cltrain.cli.output import Screen, format_metrics, format_score
+from cltrain.data.progress import stage
 from cltrain.report.reporter import Reporter
 from cltrain.training.interrupts import exit_status
 from cltrain.training.listener import EvaluatorOf, FitResult, Status
@@ -108,7 +110,8 @@ class Lines(Reporter):
         if result.signal:
             self._say(f"To go on: {self._resume_command(result.run)}")
         elif result.best:
-            self._compare(verdict := judge(self._plan, result.best))
+            with stage("report"):
+                self._compare(verdict := judge(self._plan, result.best))
             return verdict
         return None
 
@@ -191,9 +194,9 @@ class Bar(Lines):
     def epoch_done(self, run: Status) -> None:
         self._waiting.append(self._epoch_line(run))
 
-    def finished(self, run: Status, evaluator: EvaluatorOf) -> None:
+    def finished(self, run: Status, evaluator: EvaluatorOf, best: Checkpoint | None) -> None:
         self.close()
-        super().finished(run, evaluator)
+        super().finished(run, evaluator, best)
 
     def close(self) -> None:
         self._draw()

@@ -14,11 +14,12 @@ from cltrain.data.rows import chunks_of
 from cltrain.data.samples import Samples
 from cltrain.data.schema import Schema
 from cltrain.engine.graph.dtypes import Array
+from cltrain.threads import in_parallel
 
 _CHANCE_TWINS = 0.05  # If this share of rows would have a twin by chance, repeats are natural.
 _MOST_COPIES, _MOST_COPIES_SHARE = 20, 0.02  # A commoner value is a default, such as an empty text.
 _MOST_COLUMNS, _FILE_PART = 64, 2**17
-_MOST_COMPARED, _THUMBNAIL, _NOISE = 20_000, 8, 0.12
+_MOST_COMPARED, _SIDE_READ, _THUMBNAIL, _NOISE = 20_000, 64, 8, 0.12
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Digests:
     @cached_property
     def _by_column(self) -> dict[str, Array]:
         if paths := self.samples.origins and self.samples.origins.paths():  # Whatever size they are read at.
-            return dict.fromkeys(self.samples.inputs, _digests([*map(_file_content, paths)]))
+            return dict.fromkeys(self.samples.inputs, _digests(in_parallel(_file_content, paths, batch=64)))
         return {name: _of_values(x, name in self._photos) for name, x in self.samples.inputs.items()}
 
     @cached_property
@@ -161,16 +162,18 @@ def _first_equal(keys: Array) -> Array:
 
 def _first_alike(images: Array) -> Array:
     """For each image, one that differs from it only as saving or resizing a photo again makes it."""
-    starts = [
-        np.linspace(0, side, min(_THUMBNAIL, side), endpoint=False).astype(int) for side in images.shape[1:3]
-    ]
-    areas = np.outer(
-        *(np.diff(each, append=side) for each, side in zip(starts, images.shape[1:3], strict=True))
+    step, size = -(-max(images.shape[1:3]) // _SIDE_READ), max(1, 2**21 // images[0].size)
+    sides = images[:1, ::step, ::step].shape[1:3]
+    starts = [np.linspace(0, side, min(_THUMBNAIL, side), endpoint=False).astype(int) for side in sides]
+    areas = np.outer(*(np.diff(each, append=side) for each, side in zip(starts, sides, strict=True)))
+
+    def thumbnails(start: int) -> Array:
+        pixels = images[start : start + size][:, ::step, ::step].astype(np.float32)
+        return np.add.reduceat(np.add.reduceat(pixels, starts[0], 1), starts[1], 2) / areas[..., None]
+
+    small = np.concatenate([*in_parallel(thumbnails, range(0, len(images), size))], dtype=np.float32).reshape(
+        len(images), -1
     )
-    sums = (
-        np.add.reduceat(np.add.reduceat(x, starts[0], 1, np.float32), starts[1], 2) for x in chunks_of(images)
-    )
-    small = (np.concatenate(list(sums)) / areas[..., None]).reshape(len(images), -1).astype(np.float32)
     first, means, reach = np.arange(len(images)), small.mean(1), _NOISE / 3 * small.std(1)
     order = np.argsort(means)
     ends = np.searchsorted(means[order], (means + reach)[order], "right")

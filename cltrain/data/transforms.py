@@ -10,13 +10,15 @@ import numpy as np
 from pydantic import Field
 
 from cltrain.data.description import DataDescription
-from cltrain.data.rows import channel_statistics, chunks_of
+from cltrain.data.rows import channel_statistics, choose_rows, chunks_of
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.spec.component import Component
 
+_MOST_MEASURED, _FEWEST_MEASURED = 2**26, 400
+"""Values and samples. More would move a mean by a few hundredths of a deviation at most."""
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -94,6 +96,11 @@ def fit_transforms(
     transforms: Sequence[Transform], description: DataDescription, inputs: Array
 ) -> tuple[Transform, ...]:
     fitted: tuple[Transform, ...] = ()
+    if inputs.size > _MOST_MEASURED:
+        rows = np.random.default_rng(0).permutation(len(inputs))[
+            : max(len(inputs) * _MOST_MEASURED // inputs.size, _FEWEST_MEASURED)
+        ]
+        inputs = choose_rows(inputs, np.sort(rows))
     for transform in transforms:
         fitted += (transform.fit(description, _transformed_chunks(fitted, inputs)),)
     return fitted

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from cltrain.checkpoint.format import Checkpoint, read_checkpoint
 from cltrain.checkpoint.locate import find_checkpoint, moved_along
+from cltrain.data.progress import stage
 from cltrain.data.schema import Schema
 from cltrain.data.sources.base import Reader
 from cltrain.engine import Device, open_device
@@ -73,7 +74,8 @@ class LoadedModel:
     @cached_property
     def device(self) -> Device:
         """Opened at first use, since exporting needs none."""
-        return open_device(self.device_choice)
+        with stage("device"):
+            return open_device(self.device_choice)
 
     @cached_property
     def predictor(self) -> Predictor:

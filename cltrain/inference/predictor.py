@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from cltrain.data.feeding.epochs import bucket_of
+from cltrain.data.progress import stage
 from cltrain.data.samples import Arrays
 from cltrain.engine import Device, Program, Tensor, jit
 from cltrain.engine.backend import Amp
@@ -66,9 +67,11 @@ class Predictor:
             return {f"{prefix}outputs/{name}": x for name, x in pipeline.predict(weights, raw).items()}
 
         if not self._programs:
-            self._put_weights(forward)
+            with stage("upload"):
+                self._put_weights(forward)
         if (bucket, size) not in self._programs:
-            self._programs[bucket, size] = jit(forward, self.state, self.amp)
+            with stage("compile"):
+                self._programs[bucket, size] = jit(forward, self.state, self.amp)
         return self._programs[bucket, size]
 
     def _put_weights(self, forward: Step) -> None:

@@ -15,6 +15,7 @@ from cltrain.nn.building.resolver import Resolver
 from cltrain.nn.building.tracing import INFERENCE, Lookup, Mode, Trace, input_key, key_of
 from cltrain.nn.building.tree import COLUMNS, OUTPUT, Assets, Input, LayerRow
 from cltrain.spec.problems import ConfigError, Problem
+from cltrain.threads import in_parallel
 
 Tensors = Mapping[str, Tensor]
 
@@ -88,10 +89,14 @@ class Network:
     def initial_weights(self, seed: int, given: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Nothing else calls an initializer, so one may read a file that a trained model does without."""
         values = dict(given or {})
-        for name, weight in self.weights.items():
-            if name not in values:
-                values[name] = weight.initializer(weight.shape, np.random.default_rng([seed, key_of(name)]))
-        return {name: values[name].astype("f4", order="C") for name in self.weights}
+
+        def first(name: str) -> Array:
+            weight, generator = self.weights[name], np.random.default_rng([seed, key_of(name)])
+            return (values[name] if name in values else weight.initializer(weight.shape, generator)).astype(
+                "f4", order="C"
+            )
+
+        return dict(zip(self.weights, in_parallel(first, self.weights), strict=True))
 
     def forward(self, weights: Tensors | None, inputs: Tensors, mode: Mode = INFERENCE) -> Forward:
         """Without `weights`, placeholders stand in."""

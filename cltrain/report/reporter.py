@@ -4,7 +4,9 @@ import logging
 from functools import partial
 from pathlib import Path
 
-from cltrain.inference.loading import load_model
+from cltrain.checkpoint.format import Checkpoint
+from cltrain.checkpoint.locate import BEST
+from cltrain.inference.loading import LoadedModel, load_model
 from cltrain.report.page import write_page
 from cltrain.report.run import Run, measure, usual_split
 from cltrain.training.listener import EvaluatorOf, Listener, Status
@@ -19,9 +21,9 @@ class Reporter(Listener):
     report: Path | None = None
     """Once it is written."""
 
-    def finished(self, run: Status, evaluator: EvaluatorOf) -> None:
+    def finished(self, run: Status, evaluator: EvaluatorOf, best: Checkpoint | None) -> None:
         try:
-            write_page(run.folder / REPORT, _page(run, evaluator))
+            write_page(run.folder / REPORT, _page(run, evaluator, best))
         except Exception as error:
             advice = "The run is intact, and `cltrain report` tries again."
             _log.warning("cannot make %s: %s. %s", run.folder / REPORT, _reason(error), advice)
@@ -33,10 +35,11 @@ def _reason(error: Exception) -> str:
     return str(error).removesuffix(".") or type(error).__name__
 
 
-def _page(status: Status, evaluator: EvaluatorOf) -> str:
+def _page(status: Status, evaluator: EvaluatorOf, best: Checkpoint | None) -> str:
     from cltrain.report.single import full_page, page_without_samples  # Not before the first step.
 
-    plan, model, splits = status.plan, load_model(status.folder), status.plan.dataset.splits
+    plan, splits = status.plan, status.plan.dataset.splits
+    model = LoadedModel(status.folder / BEST, best, plan.pipeline) if best else load_model(status.folder)
     run = Run.of(status.folder, model, (status.record, plan.experiment))
     try:
         of_best = partial(evaluator, model.checkpoint.weights)

@@ -5,14 +5,19 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from cltrain.caches import make_room
 from cltrain.checkpoint.format import Checkpoint
 from cltrain.checkpoint.locate import RUNS
 from cltrain.data.feeding.ranks import ALONE, Ranks
+from cltrain.data.progress import stage
 from cltrain.engine import open_device
 from cltrain.experiment.config import Experiment, load_experiment
+from cltrain.threads import in_background
 from cltrain.training import run_folder
+from cltrain.training.changes import fingerprints
 from cltrain.training.kernel_choices import with_choices
 from cltrain.training.listener import FitResult, Listener
 from cltrain.training.lock import RunLock
@@ -82,14 +87,19 @@ class Trainer:
         resumed: Checkpoint | None = None,
         restore: Callable[[Training], None] = lambda training: None,
     ) -> Training:
-        with self.ranks.in_turn():
+        with stage("data"), self.ranks.in_turn():
             plan = plan_run(experiment, resumed)
+        splits = in_background(partial(fingerprints, plan.dataset))
         kernels = resumed.training.record.kernels if resumed and resumed.training else None
-        device = with_choices(open_device(self.ranks.choose_device(plan.experiment.device)), kernels)
+        with stage("device"):
+            device = with_choices(open_device(self.ranks.choose_device(plan.experiment.device)), kernels)
         with advice_if_too_large(plan, device, self.ranks):
-            step = TrainingStep(plan, device, self.ranks, self.shares_kernels)
-            check_thawed(step)
-            training = Training(step, overrides, self.listener, self.debug)
-            restore(training)
-            training.compile()
+            with stage("upload"):
+                step = TrainingStep(plan, device, self.ranks, self.shares_kernels)
+                check_thawed(step)
+                training = Training(step, overrides, self.listener, self.debug, splits)
+                restore(training)
+            with stage("compile"):
+                training.compile()
+        make_room()
         return training

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cltrain.checkpoint.format import RunRecord
+from cltrain.checkpoint.format import Checkpoint, RunRecord
 from cltrain.data.samples import Arrays, Samples
 from cltrain.engine.graph.dtypes import Array
 from cltrain.inference.evaluator import Evaluator
@@ -80,8 +80,8 @@ class Listener:
     def interrupted(self, signal: int) -> None:
         """A signal came while the run was training."""
 
-    def finished(self, run: Status, evaluator: EvaluatorOf) -> None:
-        """Uninterrupted, with everything saved and the folder still locked."""
+    def finished(self, run: Status, evaluator: EvaluatorOf, best: Checkpoint | None) -> None:
+        """Uninterrupted, with everything saved and the folder still locked. `best` may be at hand."""
 
     def abandoned(self, run: Status, signal: int) -> None:
         """A second signal came before the run was saved. This is called from its handler."""

@@ -3,14 +3,15 @@
 import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from signal import SIGINT
 
-from cltrain.checkpoint.format import Epoch, RunRecord
+from cltrain.checkpoint.format import Epoch, Fingerprint, RunRecord
 from cltrain.checkpoint.locate import BEST, LAST
+from cltrain.data.progress import stage
 from cltrain.data.samples import Arrays, Samples
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
@@ -40,7 +41,14 @@ class Stalled(Diverged):
 class Training:
     """One run, from a prepared step to its last checkpoint."""
 
-    def __init__(self, step: TrainingStep, overrides: Sequence[str], listener: Listener, debug: bool = False):
+    def __init__(
+        self,
+        step: TrainingStep,
+        overrides: Sequence[str],
+        listener: Listener,
+        debug: bool = False,
+        splits: Future[dict[str, Fingerprint]] | None = None,
+    ):
         self.step, self._overrides, self._listener, self._debug = step, overrides, listener, debug
         self.plan, self.folder, self.steps = step.plan, Path(), 0
         self.is_saved = False
@@ -49,7 +57,7 @@ class Training:
             device=step.state.device.name,
             amp=step.amp,
             overrides=tuple(map(str, overrides)),
-            splits=fingerprints(step.plan.dataset),
+            splits=splits.result() if splits else fingerprints(step.plan.dataset),
             steps_per_epoch=step.plan.steps_per_epoch,
             monitor=self.plan.monitor.name,
             kernels=choices_of(step.state),
@@ -101,7 +109,8 @@ class Training:
         )
         try:
             if not result.signal and not (self.is_saved and (self.folder / REPORT).exists()):
-                self._listener.finished(self.status, self._evaluator)
+                with stage("report"):
+                    self._listener.finished(self.status, self._evaluator, self._saver.final_best)
         except KeyboardInterrupt:  # All is saved, and the user must still learn where.
             return replace(result, signal=SIGINT)
         return result
@@ -111,10 +120,11 @@ class Training:
         self._saver.start(lock)
         began = time.perf_counter()
         try:
-            with suppress(Stopped):
+            with stage("train"), suppress(Stopped):
                 self._train()
             seconds = time.perf_counter() - began - self.validation_seconds
-            self._saver.finish(self.record)
+            with stage("save"):
+                self._saver.finish(self.record)
             self._log_epochs()
             return seconds
         except Exception as error:
@@ -177,7 +187,8 @@ class Training:
                 if epoch in thaws:
                     self._listener.thawing(self.status, epoch)
                     del self._program  # Its scratch memory goes before the next one's comes.
-                    self._program = self.step.compile(epoch)
+                    with stage("compile"):
+                        self._program = self.step.compile(epoch)
                     self._note_kernels()
                 end = min(epoch * steps_per_epoch, self.plan.total_steps)
                 self._took_steps = self.steps % steps_per_epoch == 0 and self.steps < end
@@ -235,7 +246,8 @@ class Training:
             raise Stalled(f"every step of epoch {number} was skipped, since a gradient was not finite")
         if self._validate:
             began = time.perf_counter()
-            metrics |= {f"val_{name}": value for name, value in self._validate(self.stop.check).items()}
+            with stage("validate"):
+                metrics |= {f"val_{name}": value for name, value in self._validate(self.stop.check).items()}
             self.validation_seconds += time.perf_counter() - began
         lr = float(str(self.step.state[LEARNING_RATE]))  # By way of text, so that 0.001 stays 0.001.
         epoch = Epoch(epoch=number, step=self.steps, lr=lr, metrics=metrics)

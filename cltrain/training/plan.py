@@ -4,15 +4,18 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from cltrain.checkpoint.format import Checkpoint
+from cltrain.data.description import DataDescription
 from cltrain.data.feeding.epochs import Epochs, bucketed, sampled_epochs, shuffled_epochs
 from cltrain.data.targets.arrays import strata
+from cltrain.data.transforms import Transform
 from cltrain.engine.graph.dtypes import Array
 from cltrain.experiment.config import Experiment
+from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.dataset import Dataset, FitTransforms, load_dataset, measured_transforms
 from cltrain.experiment.factory import build_pipeline, with_defaults_written_out
 from cltrain.experiment.pipeline import Pipeline
@@ -120,6 +123,13 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
         experiment = experiment.with_stock_of(resumed.config).completed_by(resumed.config)
     earlier = resumed or (read_origin(experiment.train) if experiment.train.init_from else None)
     transforms = _choose_transforms(experiment, earlier, download)
+    is_measured = transforms is measured_transforms
+    if (
+        resumed
+        and is_measured
+        and experiment.data.transforms == cast(Experiment, resumed.config).data.transforms
+    ):
+        transforms = partial(_stored_transforms, resumed)
     dataset = load_dataset(
         experiment, transforms, Earlier(earlier.schema, earlier.digests, bool(resumed)) if earlier else None
     )
@@ -142,12 +152,24 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
         experiment = experiment.model_copy(
             update={"data": experiment.data.model_copy(update={"validation": dataset.holdout})}
         )
-    experiment = with_defaults_written_out(
-        experiment, pipeline, monitor.name, transforms != measured_transforms
-    )
+    experiment = with_defaults_written_out(experiment, pipeline, monitor.name, not is_measured)
     # A checkpoint whose config is past a limit could never be loaded.
     read_text(experiment.to_yaml(), Place("the config, with its defaults written out"), [])
     return Plan(experiment, dataset, pipeline, monitor, carried)
+
+
+def _stored_transforms(
+    resumed: Checkpoint, name: str, section: DataSection, description: DataDescription, inputs: Array
+) -> tuple[Transform, ...]:
+    """Measuring them again may give other last bits."""
+    is_same = (
+        name in resumed.schema.transforms and resumed.schema.inputs[name].shape == description.input_shape
+    )
+    return (
+        resumed.schema.transforms[name]
+        if is_same
+        else measured_transforms(name, section, description, inputs)
+    )
 
 
 def _choose_transforms(experiment: Experiment, earlier: Checkpoint | None, download: bool) -> FitTransforms:

@@ -53,6 +53,8 @@ class Saver:
         self._due = self._saved_at = 0.0
         self._epoch_waits = False
         self._in_use: set[Path] = set()
+        self.final_best: Checkpoint | None = None
+        """What best.h5 holds, if the last save wrote it. The report then need not read it back."""
 
     def start(self, lock: RunLock) -> None:
         self._lock, self._saved_at = lock, time.monotonic()
@@ -86,6 +88,7 @@ class Saver:
         with suppress(RunError):
             self._wait()
         self._save(record)
+        self.final_best = self._best_in_writing if record else None
         self._wait()
         for path in (self._lock.folder / BEST, self._lock.folder / LAST):
             with suppress(OSError):  # The viewer may be closed by now.
@@ -109,7 +112,13 @@ class Saver:
         if isinstance(best, RunRecord):
             best = self._snapshot(best, _COPY)
         # An unwritten best epoch is newer than last.h5, so it stands in for a state that is not kept.
-        last = best if record is None else self._snapshot(record)
+        is_best = (
+            best
+            and best.training
+            and best.training.record is record
+            and best.training.arrays[STEP] == self._state[STEP]
+        )
+        last = best if record is None or is_best else self._snapshot(record)
         self._best, self._epoch_waits, self._saved_at = None, False, time.monotonic()
         self._writing = self._writer.submit(self._write, {BEST: best, LAST: last}, started)
         self._best_in_writing = best

@@ -7,31 +7,34 @@ from and its own checksum. A row whose stamp or checksum no longer fits is decod
 import hashlib
 import math
 import os
-import time
+import shutil
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
+from cltrain.caches import limit_bytes, make_room
 from cltrain.data.images.decode import BrokenImage, decode_all
 from cltrain.data.progress import progress
+from cltrain.data.rows import Rows, left_on_disk
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
 from cltrain.files import cache_root, replacing
+from cltrain.threads import in_parallel
 
 _VERSION = 2  # Raise it when the same file decodes to other pixels.
 _ENTRY = np.dtype([("stamp", "<u8"), ("checksum", "<u4")])
-_UNUSED_SECONDS = 30 * 24 * 3600
+_CHECKED_AT_ONCE, _MOST_OF_FREE_DISK = 2**21, 0.8
 
 
 class Decoded(NamedTuple):
     rows: Array
-    """Memory-mapped, and only of the items that could be read."""
+    """Left on the disk, and only of the items that could be read."""
     kept: list[int]
     broken: list[str]
 
@@ -44,6 +47,24 @@ def stamp(*paths: str) -> int:
             found = os.stat(path)  # noqa: PTH116
             facts += found.st_size, found.st_mtime_ns, found.st_ctime_ns
     return int.from_bytes(hashlib.blake2b(ascii(facts).encode(), digest_size=8).digest())
+
+
+@dataclass(frozen=True)
+class _Undecoded:
+    """Stands in for a memory map behind `Rows`."""
+
+    decode: Callable[[int], Array]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, items: Array) -> Array:
+        rows = np.empty((len(items), *self.shape[1:]), self.dtype)
+        try:
+            for place, row in enumerate(in_parallel(self.decode, items.tolist(), batch=4)):
+                rows[place] = row
+        except BrokenImage as error:
+            raise RunError(f"an image has changed during the run: {error}") from None
+        return rows
 
 
 @dataclass(frozen=True)
@@ -75,7 +96,8 @@ class RowCache:
                 broken.append(str(result))
             else:
                 return Decoded(old, kept, broken)
-        self._prepare_folder()
+        if not self._make_room(len(stamps) * self._row_bytes):
+            return self._without_file(len(stamps), decode)
         fresh, index, kept, broken = decode_all(decode, missing), [], [], []
         with replacing(self.path) as file, progress(f"Decoding {len(missing):,} images") as report:
             for item, each in enumerate(stamps):
@@ -94,6 +116,22 @@ class RowCache:
             rows = self._mapped(file, len(kept))
         return Decoded(rows, kept, broken)
 
+    def _without_file(self, count: int, decode: Callable[[int], Array]) -> Decoded:
+        """Each item is decoded once to find the broken ones, and then whenever it is read."""
+        kept, broken = [], []
+        with progress(f"Checking {count:,} images, which are too many to cache") as report:
+            for item, row in enumerate(decode_all(decode, range(count))):
+                report(item + 1, count)
+                if isinstance(row, BrokenImage):
+                    broken.append(str(row))
+                else:
+                    kept.append(item)
+        rows = Rows(
+            cast(Array, _Undecoded(decode, (count, *self.shape), np.dtype(self.dtype))),
+            np.array(kept, np.intp),
+        )
+        return Decoded(cast(Array, rows), kept, broken)
+
     def _mapped(self, file: object, count: int) -> Array:
         if not count:
             return np.empty((0, *self.shape), self.dtype)
@@ -104,7 +142,7 @@ class RowCache:
         with suppress(OSError), self.path.open("rb") as file:
             count, rest = divmod(os.fstat(file.fileno()).st_size, self._row_bytes + _ENTRY.itemsize)
             if not rest:
-                checksums = [zlib.crc32(file.read(self._row_bytes)) for _ in range(count)]
+                checksums, _ = self._checksums(file, count), file.seek(count * self._row_bytes)
                 index = np.frombuffer(file.read(), _ENTRY)
                 rows = np.flatnonzero(index["checksum"] == checksums)
                 with suppress(OSError):
@@ -114,7 +152,17 @@ class RowCache:
                 )
         return self._mapped(None, 0), {}
 
-    def _prepare_folder(self) -> None:
+    def _checksums(self, file: BinaryIO, count: int) -> list[int]:
+        rows, size = left_on_disk(self._mapped(file, count)), max(1, _CHECKED_AT_ONCE // self._row_bytes)
+        parts = in_parallel(
+            lambda start: [zlib.crc32(x.data) for x in rows[start : start + size]], range(0, count, size)
+        )
+        return [checksum for part in parts for checksum in part]
+
+    def _make_room(self, needed: int) -> bool:
+        """Whether the rows fit within the caches' limit, and leave room on the disk."""
+        if needed > limit_bytes():
+            return False
         folder = self.path.parent
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -123,10 +171,5 @@ class RowCache:
                 f"cannot make {folder}, the cache of decoded images: {error.strerror}. "
                 "Set CLTRAIN_CACHE_DIR to another folder."
             ) from error
-        for file in folder.iterdir():
-            with suppress(OSError):
-                if (
-                    file.suffix in (".rows", ".partial")
-                    and file.stat().st_mtime < time.time() - _UNUSED_SECONDS
-                ):
-                    file.unlink()
+        make_room(needed, sparing=self.path)
+        return needed < _MOST_OF_FREE_DISK * shutil.disk_usage(folder).free

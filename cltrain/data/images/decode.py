@@ -8,10 +8,10 @@ import os
 import stat
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from cltrain.data.description import Decoding, Resize
 from cltrain.data.images.bands import Bands, open_bands, scaled, value_range, with_channels
 from cltrain.data.images.files import UNREADABLE_SUFFIXES
 from cltrain.engine.graph.dtypes import Array
+from cltrain.threads import in_parallel
 
 MOST_PIXELS = 2**28
 """A phone's 200 megapixels fit."""
@@ -32,8 +33,7 @@ _UPRIGHT = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), st
 """What undoes each EXIF orientation."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MOST_THREADS = 16  # Each holds a whole photo.
-_ITEMS_A_THREAD = 16
+_ITEMS_TIMED, _ITEMS_A_TASK = 64, 4
 _WORTH_A_THREAD_SECONDS = 4e-4
 
 
@@ -223,25 +223,30 @@ def _to_srgb(profile: bytes, mode: str) -> Any:
         return None
 
 
-def decode_all(decode: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result | BrokenImage]:
-    """In order, and only a few items ahead of the caller. Pillow's decoders let threads use all cores."""
+def decode_all(
+    decode: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
+) -> Iterator[Result | BrokenImage]:
+    """In order, and at least `ahead` items ahead of the caller."""
 
-    def attempt(item: Item) -> tuple[Result | BrokenImage, float]:
-        began = time.thread_time()
+    def attempt(item: Item) -> Result | BrokenImage:
         try:
-            return decode(item), time.thread_time() - began
+            return decode(item)
         except BrokenImage as failure:
-            return BrokenImage(str(failure)), 0.0  # Without the traceback, which holds the pixels.
+            return BrokenImage(str(failure))  # Without the traceback, which holds the pixels.
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads, threaded = min(cores, _MOST_THREADS), True
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(items), threads * _ITEMS_A_THREAD):
-            part = items[start : start + threads * _ITEMS_A_THREAD]
-            with warnings.catch_warnings():
-                # About metadata and large sizes, and without the file's name.
-                warnings.filterwarnings("ignore", module="PIL")
-                done = list(pool.map(attempt, part) if threaded else map(attempt, part))
-            # A thumbnail's time is nearly all Python's, so threads would only contend for the lock.
-            threaded = sum(seconds for _, seconds in done) > _WORTH_A_THREAD_SECONDS * len(part)
-            yield from (result for result, _ in done)
+    # About metadata and large sizes, and without the file's name.
+    warnings.filterwarnings("ignore", module="PIL")
+    remaining = iter(items)
+    yield from map(attempt, islice(remaining, 1))  # It pays for the imports.
+    # A thumbnail's time is nearly all Python's, so threads would only contend for the lock.
+    while True:
+        began, part = time.thread_time(), []
+        for item in islice(remaining, _ITEMS_TIMED):
+            part.append(attempt(item))
+            if is_slow := time.thread_time() - began > _WORTH_A_THREAD_SECONDS * _ITEMS_TIMED:
+                break
+        if not part:
+            return
+        yield from part
+        if is_slow:
+            yield from in_parallel(attempt, remaining, _ITEMS_A_TASK, ahead)

@@ -4,7 +4,7 @@ import logging
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, tee
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 LARGEST_INFERRED_SIDE = 224
 _SURVEYED = 256
 SKIP_ADVICE = ", or give the source 'skip_broken: true'"
-_CHUNK_BYTES, _MOST_ROWS = 2**24, 1024
+_CHUNK_BYTES, _MOST_ROWS, _CHUNKS_AHEAD = 2**24, 1024, 16
 
 
 def survey(files: Sequence[ImageFile]) -> list[Header]:
@@ -194,8 +194,11 @@ def _decoded(files: Iterator[ImageFile], description: DataDescription) -> Iterat
     outputs = math.prod(description.positions) * description.outputs * 4
     # A power of two, as batches are, so that few are padded.
     step = min(_MOST_ROWS, 1 << (_CHUNK_BYTES // max(math.prod(shape), outputs // 8) or 1).bit_length() - 1)
+    files, to_decode = tee(files)
+    # The next chunks are decoded while the device compiles and computes.
+    decoded = decode_all(lambda file: read_image(file.path, shape, decoding), to_decode, _CHUNKS_AHEAD * step)
     while part := list(islice(files, step)):
-        results = list(decode_all(lambda file: read_image(file.path, shape, decoding), part))
+        results = list(islice(decoded, len(part)))
         read = [(file, *each) for file, each in zip(part, results, strict=True) if isinstance(each, tuple)]
         yield Chunk(
             names=[file.path for file, _, _ in read],

@@ -1,6 +1,7 @@
 """Files that only save time: any of them may be missing, damaged or unwritable."""
 
 import hashlib
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ class DeviceCache:
             stored = self.path(key).read_bytes()
             # A driver may crash on a damaged binary rather than refuse it.
             if stored[:32] == _digest(stored[32:]):
+                with suppress(OSError):
+                    os.utime(self.path(key))  # What was used longest ago is evicted first.
                 return stored[32:]
         return None
 

@@ -1,4 +1,4 @@
-"""Keeps the plans of large graphs on disk, since planning is most of a start with warm drivers."""
+"""Keeps plans on disk, since planning is most of a start with warm drivers."""
 
 import functools
 import hashlib
@@ -18,8 +18,8 @@ from cltrain.engine.kernels.choice import Choices
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl.cache import DeviceCache
 
-# A smaller graph is planned in about a tenth of a second.
-MIN_NODES = 500
+# Even a small graph's first kernel must import Jinja and compile its templates.
+MIN_NODES = 1
 # The rest is for validation, for a snapshot to save, and for the driver.
 MOST_OF_FREE_MEMORY = 0.75
 

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cltrain.data.arrays import Chunk
+from cltrain.data.progress import stage
 from cltrain.data.samples import Arrays
 from cltrain.data.sources.new_tables import warn_of_odd_rows
 from cltrain.data.tables.cells import fold_name
@@ -180,13 +181,16 @@ class Predictions:
 
     def _computed(self, files: Sequence[Path]) -> Iterator[tuple[Chunk[Arrays], Arrays]]:
         model, broken, any_read = self._model, self.skipped, False
-        for chunk in model.reader.read_chunks(files, model.schema):
+        chunks = model.reader.read_chunks(files, model.schema)
+        while chunk := stage("data")(next)(chunks, None):
             broken += chunk.broken
             # After a broken file the rest are only read, so that one error names them all.
             if len(chunk.names) and (self._request.skip_broken or not broken):
                 any_read = True
                 model.pipeline.check_ids(chunk.inputs, f"the samples from {chunk.names[0]}")
-                yield chunk, model.predictor(chunk.inputs)
+                with stage("predict"):
+                    outputs = model.predictor(chunk.inputs)
+                yield chunk, outputs
         listing = "".join(f"\n  {line}" for line in broken)
         if broken and not (self._request.skip_broken and any_read):
             advice = "" if self._request.skip_broken else " Remove them, or add --skip-broken."

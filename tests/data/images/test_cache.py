@@ -72,11 +72,3 @@ def test_a_skipped_file_does_not_rewrite_the_cache_until_it_is_mended(load, tmp_
     assert load()[1] == ["red/1.png"] and file.stat().st_ino == written
     photo(tmp_path / "photos/red/1.png")
     assert len(load()[0]) == 6
-
-
-def test_caches_that_are_long_unused_are_removed(load, image_cache):
-    load()
-    [old] = image_cache.iterdir()
-    os.utime(old, (0, 0))
-    load(4)
-    assert not old.exists()

@@ -1,0 +1,103 @@
+"""The caches' limit, `cltrain cache`, and results that do not depend on either."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cltrain import caches
+from cltrain.checkpoint.format import read_checkpoint
+from cltrain.threads import in_parallel
+from tests.photos import save
+
+CONFIG = """
+device: numpy
+data: {source: {image_folder: {path: photos, size: 40}}, batch_size: 4, validation: 0.2}
+model: [global_avg_pool, dense: $outputs]
+train: {epochs: 1}
+"""
+
+
+@pytest.fixture
+def root(cli, image_cache, monkeypatch):
+    monkeypatch.setenv("CLTRAIN_CACHE_DIR", str(image_cache.parents[1]))
+    draw = np.random.default_rng(0)
+    for number in range(20):
+        save(Path(f"photos/{number % 2}/{number}.png"), draw.integers(256, size=(9, 9, 3), dtype="u1"))
+    Path("c.yaml").write_text(CONFIG)
+    return image_cache.parents[1]
+
+
+def test_the_entries_that_were_used_longest_ago_are_evicted(cli, root, monkeypatch):
+    monkeypatch.setenv("CLTRAIN_CACHE_GB", "0.00024")  # Two of the three.
+    files = {}
+    for age, size in enumerate((40, 41, 40, 42)):
+        cli("check", "c.yaml", f"data.source.size={size}")
+        files.setdefault(size, max(root.rglob("*.rows"), key=lambda each: each.stat().st_mtime_ns))
+        if age == 1:
+            os.utime(files[size], (1, 1))
+    assert set(root.rglob("*.rows")) == {files[40], files[42]}
+
+
+def test_clearing_removes_only_what_cltrain_can_make_again(cli, root):
+    cli("check", "c.yaml")
+    others = [root / "data/images/mine.rows", root / "data/fashion-mnist/train.gz"]
+    for each in others:
+        each.parent.mkdir(exist_ok=True)
+        each.write_text("keep")
+    assert (
+        cli.json("cache")["bytes"] == sum(each.stat().st_size for each in root.rglob("?" * 32 + ".rows")) > 0
+    )
+    assert cli.json("cache", "--clear")["bytes"] == 0 and all(each.exists() for each in others)
+
+
+def test_a_limit_that_is_no_number_is_named(cli, monkeypatch):
+    monkeypatch.setenv("CLTRAIN_CACHE_GB", "lots")
+    assert "CLTRAIN_CACHE_GB" in cli("cache", status=2).err
+
+
+@pytest.mark.parametrize("limit", ["20", "0"])
+def test_a_run_has_the_same_bits_whatever_is_cached(cli, root, monkeypatch, limit):
+    cold = cli.json("fit", "c.yaml")
+    monkeypatch.setenv("CLTRAIN_CACHE_GB", limit)
+    caches.make_room()
+    again = cli.json("fit", "c.yaml")
+    first, second = (read_checkpoint(Path(each["run"], "best.h5")) for each in (cold, again))
+    assert all(np.array_equal(first.weights[name], second.weights[name]) for name in first.weights)
+    assert first.training.record == second.training.record
+    assert any(root.rglob("*.rows")) == (limit != "0")
+
+
+def test_commands_account_for_their_time(cli, root):
+    fitted = cli.json("fit", "c.yaml")
+    assert set(fitted["stages"]) == {
+        "start",
+        "data",
+        "device",
+        "upload",
+        "compile",
+        "train",
+        "validate",
+        "save",
+        "report",
+    }
+    predicted = cli.json("predict", fitted["run"], "photos", "--device", "numpy")
+    assert set(predicted["stages"]) == {
+        "start",
+        "load",
+        "data",
+        "device",
+        "upload",
+        "compile",
+        "predict",
+        "write",
+    }
+
+
+def test_parallel_work_keeps_its_order_and_reads_only_a_little_ahead():
+    taken = []
+    results = in_parallel(lambda n: n * n, (taken.append(n) or n for n in range(10_000)), batch=3)
+    assert [next(results) for _ in range(7)] == [n * n for n in range(7)] and len(taken) < 200
+    with pytest.raises(ZeroDivisionError):
+        list(in_parallel(lambda n: 1 / n, [2, 1, 0, 3]))

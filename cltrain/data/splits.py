@@ -12,7 +12,6 @@ from cltrain.data.tables.layout import Names
 from cltrain.data.tables.structure import ranks
 from cltrain.data.tables.values import ValueReader, infer_type
 from cltrain.engine.graph.dtypes import Array
-from cltrain.errors import InputError
 from cltrain.spec.options import Options
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -118,11 +117,7 @@ class Holdout(Options):
         if kind == "category":
             found = cells.column(name)[0][:40]
             raise self.error(f"expected dates or numbers in the column '{name}', found '{found}'.", "time")
-        times = reader.read(cells, name, kind)[rows]
-        if np.isnan(times).any():
-            place = cells.place(rows[np.isnan(times).argmax()])
-            raise InputError(f"{place}: the split is by '{name}', and this row has none. Fill it in.")
-        return times
+        return np.nan_to_num(reader.read(cells, name, kind)[rows], nan=-np.inf)  # A row without one trains.
 
 
 def _some_groups(sizes: Array, wanted: float, seed: int) -> Array:

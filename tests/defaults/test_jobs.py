@@ -65,7 +65,7 @@ def test_a_loss_for_classes_settles_what_whole_numbers_are(user):
 
 
 @pytest.mark.parametrize(
-    "join", [" ".join, ",".join, ", ".join, "|".join, str, lambda x: str(x).replace("'", '"')]
+    "join", [*(x.join for x in (" ", ",", ", ", "|", "/", " & ")), str, lambda x: str(x).replace("'", '"')]
 )
 def test_lists_of_tags_are_labels(user, join):
     tags = ["mould", "rust", "scab", "spot"]
@@ -87,6 +87,8 @@ def test_lists_of_tags_are_labels(user, join):
             for shade in ("dark", "pale", "deep", "dull")
             for hue in ("red", "blue", "green", "pink")
         ],
+        ["A", "A+", "B", "B+", "N/A"],
+        ["A/A", "A/G", "G/G"],
         ["Paris, France", "Lyon, France", "Rome, Italy"],
     ],
 )
@@ -127,10 +129,19 @@ def test_free_text_among_numbers_is_one_more_input_but_names_and_codes_are_no_te
     assert kinds(user)["guest"] == "text"
 
 
-def test_the_time_of_day_is_an_input(user):
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: x.astype(str),
+        lambda x: [f"{each:%Y%m%d %H:%M}" for each in x.tolist()],
+        lambda x: x.astype("datetime64[s]").astype(int),
+        lambda x: x.astype("datetime64[ms]").astype(int),
+    ],
+)
+def test_the_time_of_day_is_an_input(user, write):
     times = np.datetime64("2021-03-01T00:00") + np.arange(24 * 40).astype("timedelta64[h]")
     user.write(
-        when=times.astype(str),
+        created_at=write(times),
         y=np.sin(np.arange(len(times)) * np.pi / 12) + user.random.normal(0, 0.1, len(times)),
     )
     user.init()
@@ -141,3 +152,15 @@ def test_the_time_of_day_is_an_input(user):
 def test_a_target_that_is_wholly_empty_is_named(user):
     user.write(**user.noise(30, 2), y=[""] * 30)
     assert "no row has a target" in user("init t.csv --target y", 2)
+
+
+def test_long_numbers_are_unix_times_only_in_an_input_with_such_a_name(user):
+    first, second, third = user.random.integers(1.6e9, 1.7e9, (3, 60))
+    user.write(start_time=first, revenue=second, end_time=third)
+    assert user.init("--target end_time")["data"]["task"] == "regression"
+    assert kinds(user) == {"start_time": "date", "revenue": "number"}
+
+
+def test_a_word_for_no_rating_is_no_class(user):
+    user.write(**user.noise(160, 2), y=np.resize([*range(3, 10), "unrated"], 160))
+    assert user.init()["data"]["task"] == "regression" and "skipped 20 rows" in user.said

@@ -138,6 +138,14 @@ def test_rows_that_follow_each_other_are_split_by_time(user, form):
     assert order[train].max() < order[held_out].min() and len(held_out) == 120
 
 
+def test_rows_without_a_time_train_and_the_others_are_still_split_by_it(user):
+    when = hours(300).astype(str)
+    when[[5, 290]] = "", "unknown"
+    user.write(when=when, y=user.random.normal(size=300).cumsum())
+    assert user.init()["data"]["validation"]["time"] == "when"
+    assert lines_by_split()[1].tolist() == [row for row in range(239, 300) if row != 290]
+
+
 def test_a_config_that_names_no_split_gets_one_by_time_and_a_share_alone_is_warned_of(user):
     user.write(when=hours(200).astype(str), **user.noise(200, 2), y=user.random.normal(size=200).cumsum())
     Path("c.yaml").write_text("data: {source: {table: {path: t.csv, target: y}}}\nmodel: [dense: $outputs]\n")
@@ -185,7 +193,7 @@ def test_an_id_that_repeats_decides_the_split_and_is_no_input(user, name, writte
     assert not set(ids[train]) & set(ids[held_out])
 
 
-@pytest.mark.parametrize("name", ["store_id", "Store", "postcode", "ZipCode", "product_id"])
+@pytest.mark.parametrize("name", ["store_id", "Store", "postcode", "ZipCode", "product_id", "store_nbr"])
 def test_codes_with_many_rows_each_are_categories(user, name):
     codes = user.random.integers(12, size=600)
     user.write(
@@ -193,6 +201,18 @@ def test_codes_with_many_rows_each_are_categories(user, name):
     )
     data = user.init()["data"]
     assert data["source"]["table"]["columns"] == {name: "category"} and data["validation"] == 0.2
+
+
+@pytest.mark.parametrize(("count", "is_group"), [(150, True), (30, False)])
+def test_codes_in_shuffled_rows_are_known_by_their_values(user, count, is_group):
+    codes = user.random.integers(count, size=1200)
+    y = user.random.normal(size=count)[codes] + user.random.normal(0, 0.5, 1200)
+    user.write(Kunde=user.random.integers(10_000, 99_999, count)[codes], **user.noise(1200, 1), y=y)
+    data = user.init()["data"]
+    if is_group:
+        assert data["validation"]["group"] == "Kunde"
+    else:
+        assert data["source"]["table"]["columns"] == {"Kunde": "category"}
 
 
 def test_a_quantity_that_tells_the_class_or_lingers_in_a_series_is_no_id(user):
@@ -212,7 +232,15 @@ def test_whole_numbers_that_are_quantities_stay_so(user):
 
 
 @pytest.mark.parametrize(
-    "derive", [np.log, lambda y: np.log10(y).round(2), lambda y: 1 / y, np.sqrt, lambda y: y // 40]
+    "derive",
+    [
+        np.log,
+        lambda y: np.log10(y).round(2),
+        lambda y: 1 / y,
+        np.sqrt,
+        lambda y: y // 40,
+        lambda y: np.array(["low", "mid", "high"])[np.digitize(y, [40, 80])],
+    ],
 )
 def test_init_ignores_a_function_of_the_target_and_fit_only_warns(user, derive):
     table = user.noise(300, 3)

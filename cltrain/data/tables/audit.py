@@ -74,9 +74,10 @@ def _copies(values: Array, kind: str, description: Target, targets: Array) -> bo
     for target in targets.reshape(len(targets), -1).T:
         if _tells(codes, wanted := ranks([target])) and _tells(wanted, codes):
             return True
-        if kind == "number" and description.task == "regression":
-            known = ~np.isnan(values)
-            x, y = values[known], target[known].astype(np.float64)
+        if description.task == "regression" and (kind == "number" or codes.max() < _FEWEST_ROWS):
+            # A named band stands for the mean of its targets.
+            x = values if kind == "number" else (np.bincount(codes, target) / np.bincount(codes))[codes]
+            x, y = x[~np.isnan(x)], target[~np.isnan(x)].astype(np.float64)
             varies = len(x) >= _FEWEST_ROWS and x.std() and y.std()
             if varies and (_follows(x, y) or _follows(-x, y) or abs(np.corrcoef(x, y)[0, 1]) > 0.9999):
                 return True

@@ -29,6 +29,8 @@ _MONTH_ALONE = re.compile(r"((?:19|20)\d\d)[-/](\d\d)")
 _BARE = re.compile(r"(\d{4})(?:(\d\d)(\d\d))?")
 COMPACT = re.compile(r"((?:19|20)\d{6})(?:[T ]?(\d\d)(\d\d)?(\d\d)?)?")
 """20240131, and 202401311200 with a time."""
+UNIX = re.compile(r"1[0-8]\d{8}(\d{3})?(?:\.\d+)?")
+"""Seconds or milliseconds since 1970, from 2001 to 2030."""
 _CLOCK = re.compile(
     r"(-)?(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?([AP]M)?", re.IGNORECASE
 )
@@ -38,8 +40,8 @@ _NONE = (math.nan,) * len(ORDERS)
 def readings(cells: Sequence[str], bare: bool = False, forced: bool = False) -> dict[Order, Array]:
     """The values under each order; NaN where a cell is no date.
 
-    With `bare`, 2024, 20240131 and Excel's day number 45322 are dates. With `forced`, custom does not
-    rule an order out.
+    With `bare`, 2024, 20240131, Unix times and Excel's day number 45322 are dates. With `forced`, custom
+    does not rule an order out.
     """
     known = {cell: _read(cell, bare, forced) for cell in set(cells)}
     values = np.array([known[cell] for cell in cells], np.float64).reshape(-1, len(ORDERS))
@@ -56,12 +58,6 @@ def duration(cell: str) -> float:
     clock = hour * 3600 + int(minutes) * 60 + float(f"0{seconds}{fraction.replace(',', '.')}")
     sign = -1 if minus else 1
     return sign * int(days) * DAY + clock if days else sign * clock  # Python writes -1 day, 23:00:00.
-
-
-def months_and_weekdays(seconds: Array) -> tuple[Array, Array]:
-    """Counted from January and from Monday."""
-    days = np.floor(seconds / DAY).astype(np.int64)
-    return days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12, (days + 3) % 7
 
 
 def _read(cell: str, bare: bool, forced: bool) -> tuple[float, ...]:
@@ -85,8 +81,10 @@ def _read(cell: str, bare: bool, forced: bool) -> tuple[float, ...]:
         return (_midnight(parts[1], parts[2], 1),) * len(ORDERS)
     if bare and (parts := COMPACT.fullmatch(cell)) and parts[2]:
         cell, clock = parts[1], _clock(*parts.groups()[1:], None, None, None, None)
-    if bare and (parts := _BARE.fullmatch(cell)):
+    if (parts := _BARE.fullmatch(cell)) and (bare or (time and parts[2])):
         return (_midnight(parts[1], parts[2] or 1, parts[3] or 1) + clock,) * len(ORDERS)
+    if bare and (parts := UNIX.fullmatch(cell)):
+        return (float(cell) / (1000 if parts[1] else 1),) * len(ORDERS)
     if bare and re.fullmatch(r"\d{5}([.,]\d+)?", cell):
         return (round((float(cell.replace(",", ".")) - _EXCEL_1970) * DAY),) * len(ORDERS)
     return (_in_words(cell.lower()) + clock,) * len(ORDERS)

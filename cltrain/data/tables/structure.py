@@ -9,16 +9,19 @@ import numpy as np
 from cltrain.data.description import Target
 from cltrain.engine.graph.dtypes import Array
 
-_ID = r"id|uuid|guid|key|index|idx|no|nr|num|number|ref|unnamed 0|#"
+_ID = r"id|uuid|guid|key|index|idx|no|nr|nbr|num|number|ref|unnamed 0|#"
 _INDIVIDUAL = (
-    "patient|subject|participant|person|user|customer|client|member|student|employee|speaker|player|respondent"
+    "patient|subject|subj|participant|person|user|customer|client|member|student|employee|speaker|player|respondent"
     "|household|family|account|animal|mouse|rat|chick|session|sequence|seq|recording|trial|episode|trip|mrn"
 )
-_CODE = "zip|zipcode|postcode|postal|plz|fips|store|shop|branch|site|station|region|district|dept|sku|code"
+_CODE = (
+    "zip|zipcode|postcode|postal|plz|fips|store|shop|outlet|warehouse|branch|site|station|region|district|county"
+    "|dept|sku|code"
+)
 _PLACE = rf"(.* )?({_CODE})( ?({_ID}))?"
 _TIME = "time|timestamp|datetime|date|ts|t|period|step|day|week|year"
 _CALENDAR = ("year|yr", "quarter|month|mon|mnth|week", "day", "hour|hr", "minute|min")
-_MANY_ROWS, _FEWEST_GROUPS, _FEWEST_TIMES = 20, 5, 20
+_MANY_ROWS, _FEWEST_GROUPS, _FEWEST_TIMES, _MOST_UNDATED = 20, 5, 20, 0.1
 
 
 def _words(name: str) -> str:
@@ -28,7 +31,9 @@ def _words(name: str) -> str:
 def is_id_name(name: str) -> bool:
     words = _words(name)
     return bool(
-        re.fullmatch(rf"({_ID})|id .*|.* (id|uuid|guid|key|index|idx|no|nr)|({_INDIVIDUAL}) ?({_ID})", words)
+        re.fullmatch(
+            rf"({_ID})|id .*|.* (id|uuid|guid|key|index|idx|no|nr|nbr)|({_INDIVIDUAL}) ?({_ID})", words
+        )
     )
 
 
@@ -72,6 +77,10 @@ class Likeness:
         )
 
 
+def is_time_name(name: str) -> bool:
+    return bool(re.search(r"\b(time|timestamp|datetime|date|ts|epoch|unix)\b|. at$", _words(name)))
+
+
 def is_code_name(name: str) -> bool:
     """Whether it is the name of a column of labels for places or individuals."""
     return is_id_name(name) or bool(re.fullmatch(f"{_INDIVIDUAL}|{_PLACE}", _words(name)))
@@ -101,12 +110,13 @@ def repeated_code(
         return "category"
     alike = likeness(order, within)
     if not is_id:
-        # Its rows must stand together. Unlike in a sorted quantity, the next value tells nothing of them.
-        are_together = np.count_nonzero(np.diff(codes)) < len(distinct) and rows_each >= 2
         is_code = len(distinct) >= _MANY_ROWS and (_look_like_codes(distinct) or is_id_name(name))
-        if not (are_together and is_code) or re.search(rf"\b({_TIME}|hour)s?\b", words):
+        if not is_code or rows_each < 2 or re.search(rf"\b({_TIME}|hour)s?\b", words):
             return None
-        if not is_id_name(name) and likeness(order, ~within, caution=-1) >= max(alike, 0.3):
+        # Unlike in a quantity, the next value tells little. Rows that do not stand together need more proof.
+        next_alike = 0 if is_id_name(name) else likeness(order, ~within, caution=-1)
+        are_together = np.count_nonzero(np.diff(codes)) < len(distinct)
+        if next_alike >= max(alike, 0.3) if are_together else alike < max(3 * next_alike, 0.5):
             return None
     return "group" if rows_each < _MANY_ROWS or (alike > 0.9 and len(distinct) >= _MANY_ROWS) else "category"
 
@@ -143,7 +153,7 @@ def _time_columns(values: Mapping[str, Array], kinds: Mapping[str, str]) -> Iter
     whole = {
         name: _words(name)
         for name in values
-        if kinds[name] != "category" and not np.isnan(values[name]).any()
+        if kinds[name] != "category" and np.isnan(values[name]).mean() <= _MOST_UNDATED
     }
     yield from (
         [name] for name in whole if kinds[name] == "date" and not re.search("birth|born|dob", whole[name])
@@ -162,12 +172,14 @@ def _is_series(
     names: list[str], values: Mapping[str, Array], kinds: Mapping[str, str], likeness: Likeness
 ) -> bool:
     """Dates in order are one. Shuffled dates, and numbers in order, are if neighbours have like targets."""
-    times, is_date = ranks([values[name] for name in names]), kinds[names[0]] == "date" or len(names) > 1
+    rows = np.flatnonzero(~np.isnan([values[name] for name in names]).any(0))
+    times, is_date = (
+        ranks([values[name][rows] for name in names]),
+        kinds[names[0]] == "date" or len(names) > 1,
+    )
     steps = np.sign(np.diff(times))
     if times.max() + 1 < (_FEWEST_TIMES // 2 if is_date else _FEWEST_TIMES):
         return False
     in_order = abs(steps[steps != 0].mean()) > 0.7  # Also series after series.
-    are_alike = (
-        max(likeness(np.argsort(times, kind="stable")), likeness(np.arange(len(times))) * in_order) > 0.05
-    )
+    are_alike = max(likeness(rows[np.argsort(times, kind="stable")]), likeness(rows) * in_order) > 0.05
     return bool(in_order or are_alike) if is_date else bool(in_order and are_alike)

@@ -12,7 +12,7 @@ from cltrain.data.tables import dates, numbers
 from cltrain.data.tables.cells import GAPS, Cells
 from cltrain.data.tables.dates import Order
 from cltrain.data.tables.numbers import Mark
-from cltrain.data.tables.structure import is_code_name
+from cltrain.data.tables.structure import is_code_name, is_time_name
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 
@@ -20,8 +20,9 @@ _log = logging.getLogger(__name__)
 ColumnType = Literal["number", "category", "date"]
 _SAMPLE, _MOST_TYPOS, _TYPOS_SHOWN, _FEW_VALUES, _FEW_ROWS = 2000, 0.05, 5, 20, 20
 _PLACEHOLDER = re.compile(
-    r"\W*(unknown|unk|tb[acd]|pending|undefined|unspecified|n\W?[adr]|no (data|value|answer)"
-    r"|not (available|applicable|known|given|stated|recorded|reported|measured))?\W*",
+    r"\W*(un(known|k|defined|specified|rated|available)|tb[acd]|pending|missing|n\W?[adr]"
+    r"|no (data|value|answer)"
+    r"|not (available|applicable|known|given|stated|recorded|reported|measured|rated))?\W*",
     re.IGNORECASE,
 )
 _MISTYPED = re.compile(r"\d|^[+-]?inf(inity)?$", re.IGNORECASE)
@@ -32,7 +33,7 @@ def are_gaps(cells: list[str]) -> Array:
     return np.array([cell.lower() in GAPS for cell in cells], bool)
 
 
-def infer_type(cells: Cells, name: str) -> ColumnType:
+def infer_type(cells: Cells, name: str, is_target: bool = False) -> ColumnType:
     """Words for a gap and a few other cells that do not fit change nothing here. Reading names them."""
     column = cells.column(name)
     gaps = {cell for cell in set(column) if cell.lower() in GAPS or _PLACEHOLDER.fullmatch(cell)}
@@ -52,7 +53,10 @@ def infer_type(cells: Cells, name: str) -> ColumnType:
     def no_date(texts: list[str], bare: bool) -> Array:
         return np.isnan(np.fmin.reduce(list(dates.readings(texts, bare).values())))
 
-    compact = [cell if dates.COMPACT.fullmatch(cell) else "" for cell in sample]
+    is_time = is_time_name(name) and not is_target
+    compact = [
+        x if dates.COMPACT.fullmatch(x) or (is_time and dates.UNIX.fullmatch(x)) else "" for x in sample
+    ]
     no_number = np.isnan(np.fmin(*numbers.readings(sample)))
     if is_mostly(misfits := no_date(compact, True)) and (misfits & ~no_number).mean() <= _MOST_TYPOS:
         return "date"

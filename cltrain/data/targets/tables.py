@@ -20,7 +20,7 @@ from cltrain.errors import InputError
 from cltrain.spec.problems import listed
 
 _log = logging.getLogger(__name__)
-_SEPARATORS = ("[;|]", ",", " ")
+_SEPARATORS = ("[;|]", ",", r"(?<=\w) ?[/+&] ?(?=\w)", " ")
 _NO_CLASS = ("", "?", "#N/A")
 _SWITCHES = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), 1.0)
 _SWITCHES |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n"), 0.0)
@@ -72,7 +72,7 @@ def _read_targets(
     if len(names) > 1 or task == "regression":
         return _quantities(cells, names, reader)
     name = names[0]
-    kind = types.get(name) or infer_type(cells, name)
+    kind = types.get(name) or infer_type(cells, name, is_target=True)
     if kind == "date" and task is None:
         raise UnfitTargets(f"the target '{name}' holds dates. Predict a number, such as the days until then.")
     if kind != "number":
@@ -243,9 +243,14 @@ def _split_labels(cell: str, separator: str) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
-def _separator(distinct: Collection[str]) -> str:
+def _separator(distinct: Collection[str], known: Collection[str] = ()) -> str:
+    """Labels may hold the weaker ones, as `new york` does. So the one that leaves the fewest new labels."""
     joined = "".join(distinct)
-    return next((each for each in _SEPARATORS if re.search(each, joined)), _SEPARATORS[0])
+    strong = [each for each in _SEPARATORS[:2] if re.search(each, joined) and not known]
+    return min(
+        strong[:1] or _SEPARATORS,
+        key=lambda each: len({x for cell in distinct for x in _split_labels(cell, each)} - {*known}),
+    )
 
 
 def _lists_labels(column: list[str], name: str, classified: bool) -> bool:
@@ -281,15 +286,7 @@ def _are_phrases(lists: Sequence[Sequence[str]]) -> bool:
 def _listed_labels(cells: Cells, name: str, known: Sequence[str] | None) -> TableTargets:
     """An empty cell is a row with none of the labels."""
     column = cells.column(name)
-    distinct, separator = set(column), _separator(set(column))
-    words = {word for cell in distinct for word in cell.split()}
-    # Labels may hold the weaker separators themselves, as `new york` does.
-    if (
-        any(re.search(separator, x) for x in known)
-        if known
-        else separator == " " and len(words) > len(distinct)
-    ):
-        separator = _SEPARATORS[0]
+    separator = _separator(set(column), known or ())
     by_row = [set(_split_labels(cell, separator)) for cell in column]
     labels = known or sorted(set().union(*by_row))
     numbering = {label: number for number, label in enumerate(labels)}

@@ -160,7 +160,6 @@ def test_the_latest_dates_are_held_out(load):
         ("target: price", "data.target=input", "its own target"),
         ("target: price", "data.validation={group: shoop}", "Did you mean 'shop'"),
         ("target: price", "data.validation={time: country}", "expected dates or numbers"),
-        ("target: price", "data.validation={time: area}", "this row has none"),
         ("target: price", "data.validation={time: sold, group: shop}", "found both"),
     ],
 )

@@ -92,6 +92,7 @@ class Rows:
         )
         stored = np.moveaxis(mapped, -1, 1) if self._axis == 1 else mapped
         self._file, self._stored_shape = _UsersFile.behind(stored) or _LargeFile.behind(stored), stored.shape
+        self.fewest_rows = getattr(mapped, "fewest_rows", 1)
         self.dtype = np.dtype(mapped.dtype if dtype is None else dtype)
         self.shape = (mapped.shape[0] if chosen is None else len(chosen), *mapped.shape[1:])
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
@@ -144,14 +145,11 @@ def choose_rows(array: Array, rows: Array) -> Array:
 
 
 _CHUNK_VALUES = 2**18  # Small enough to stay in the processor's cache.
-_READ_VALUES = 2**22  # Enough images to keep all cores decoding.
 
 
 def chunks_of(array: Array) -> Iterator[Array]:
-    rows = max(1, _CHUNK_VALUES // math.prod(array.shape[1:]))
-    step = rows * max(1, _READ_VALUES // (rows * array.size // len(array)))
-    blocks = (array[start : start + step] for start in range(0, len(array), step))
-    return (block[start : start + rows] for block in blocks for start in range(0, len(block), rows))
+    rows = max(getattr(array, "fewest_rows", 1), _CHUNK_VALUES // math.prod(array.shape[1:]))
+    return (array[start : start + rows] for start in range(0, len(array), rows))
 
 
 def value_range(array: Array) -> tuple[float, float]:

@@ -56,6 +56,8 @@ class _Undecoded:
     decode: Callable[[int], Array]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    fewest_rows: int = 64
+    """To read at once, so that all cores decode."""
 
     def __getitem__(self, items: Array) -> Array:
         rows = np.empty((len(items), *self.shape[1:]), self.dtype)

@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -83,6 +83,14 @@ class Digests:
     def order(self) -> Array:
         """One for all the targets in their order. It tells the same rows after edits to their inputs."""
         return _digests([b"".join(each.tobytes() for each in self._answers)])
+
+    @property
+    def checksum(self) -> int:
+        """Of the samples in their order, with each image's file in place of its pixels."""
+        inputs = [*map(id, self.samples.inputs.values())]
+        targets = {name: x for name, x in self.samples.targets.items() if id(x) not in inputs}
+        files = self._inputs.view(np.uint8).reshape(len(self.samples), -1)
+        return replace(self.samples, inputs={"files": files}, targets=targets).checksum()
 
     def among(self, recorded: Array) -> Array:
         """For each sample, whether its key is among those that an earlier run recorded."""

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from cltrain.data.audit import duplicates, uneven_classes, unseen_classes
 from cltrain.data.augment import Augmentation
 from cltrain.data.copies import Digests
@@ -53,6 +55,10 @@ def load_dataset(
     holdout, digests = _choose_holdout(section, raw, earlier), Digests(raw.splits["train"], raw.schema)
     division = divide(experiment, holdout, raw, digests, earlier)
     schema, splits = encode_splits(section, raw, division, earlier)
+    if schema.images:  # Another version of Pillow may decode the same files a level apart.
+        own = [Digests(raw.splits["validation"], raw.schema)] if "validation" in raw.splits else []
+        files = np.array([each.checksum for each in (digests, *own)], np.uint64)
+        division = replace(division, digests={**division.digests, "files": files})
     train, findings = splits["train"], [*section.source.review(raw)]
     if len(raw.splits) > 1 and not digests.repeat_by_chance:
         findings += duplicates(splits, "images" if schema.images else "samples", "validation" in raw.splits)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cltrain.checkpoint.format import Checkpoint, Fingerprint
 from cltrain.experiment.config import Experiment, parse_experiment
 from cltrain.experiment.dataset import Dataset
@@ -102,10 +104,13 @@ def data_changes(saved: Checkpoint, dataset: Dataset, now: Mapping[str, Fingerpr
     )
     changes = [f"the data's {change}" for change in differences(old, new)]
     before = saved.training.record.splits
+    has_same_files = np.array_equal(
+        saved.digests.get("files", np.nan), dataset.division.digests.get("files", [])
+    )
     for name in before | dict(now):
         had, has = (splits[name].samples if name in splits else 0 for splits in (before, now))
         if had != has:
             changes.append(f"the data's {name} split had {had:,} samples, and now has {has:,}")
-        elif before[name] != now[name]:
+        elif before[name] != now[name] and not has_same_files:
             changes.append(f"the data's {name} split still has {has:,} samples, but other values or order")
     return changes

@@ -14,6 +14,7 @@ from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import load_experiment
 from cltrain.training import loop, saver
 from cltrain.training.listener import Listener
+from tests.photos import class_folders, photo
 from tests.tiny import fit, resume, tiny, write_tiny
 from tests.training.runs import InterruptAt, arrays, assert_same_run, contents, fit_meddling
 
@@ -217,6 +218,20 @@ def test_a_damaged_checkpoint_is_named(name):
     (run / name).unlink()
     assert resume(CONFIG).steps == 15
     assert (run / name).exists()
+
+
+@pytest.mark.parametrize("edited", ["train/red/0.png", "val/red/0.png"])
+def test_images_are_the_same_if_their_files_are(cli, image_cache, monkeypatch, edited):
+    for split in ("train", "val"):
+        class_folders(Path("d", split), count=2)
+    cli.fit("{image_folder: d}", "train.epochs=1")
+    shutil.rmtree(image_cache)
+    monkeypatch.setattr("cltrain.data.images.decode._resized", lambda image, *_: image.point(lambda x: x + 1))
+    assert cli.json("fit", "tiny.yaml", "--resume", "--out", "run", "train.epochs=2")["epochs"] == 2
+    photo(Path("d", edited))
+    assert (
+        "other values" in cli("fit", "tiny.yaml", "--resume", "--out", "run", "train.epochs=3", status=2).err
+    )
 
 
 def test_half_a_step_is_not_saved(monkeypatch):

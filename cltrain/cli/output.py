@@ -181,7 +181,7 @@ def collected_warnings() -> Iterator[list[str]]:
 
 
 def format_bytes(count: int) -> str:
-    return f"{count / 2**20:,.1f} MiB"
+    return f"{count / 2**20:,.1f} MiB" if count >= 2**17 else f"{count / 2**10:.1f} KiB"
 
 
 def printable(text: str) -> str:

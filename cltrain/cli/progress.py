@@ -97,7 +97,7 @@ class Lines(Reporter):
             self._say(f"Interrupted after {result.steps:,} steps, which are saved in {result.run / LAST}")
         elif taken := result.steps - self._began[1]:
             in_all = f", which makes {result.steps:,} in all" if taken < result.steps else ""
-            self._say(f"Trained {taken:,} steps in {result.seconds:.1f} s{in_all}.")
+            self._say(f"Trained {taken:,} step{'s' * (taken != 1)} in {result.seconds:.1f} s{in_all}.")
         if result.skipped_steps:
             cause = "overflowed in fp16, as a few do" if result.amp == "fp16" else "was not finite"
             self._say(

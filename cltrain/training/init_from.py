@@ -63,7 +63,9 @@ def carried_weights(train: TrainSection, origin: Checkpoint, pipeline: Pipeline)
     if not carried:
         theirs, ours = (listed(_layers(names)) for names in (origin.weights, new))
         message = f"no weights match. Its layers are: {theirs}.\n  This model's are: {ours}."
-        advice = "Give the layers the same 'name' and size."
+        advice = (
+            "Give the layers the same 'name' and size." if old else "Its head is for another target or shape."
+        )
         if origin.assets.contents and not isinstance(origin.config, Experiment):
             advice = "To train an ONNX file further, make it a layer: '- onnx: {path, output}'."
         raise train.error(f"{message}\n  {advice}", "init_from")

@@ -37,6 +37,8 @@ class Dialect(Record):
     """The columns whose numbers had a percent sign."""
     ids: tuple[str, ...] = ()
     """The ignored columns that name a row or its group. Predictions keep them."""
+    split: str | None = None
+    """The column that named each row's split."""
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
         raw = replace(
             raw,
             schema=replace(raw.schema, features={**raw.schema.features, **codes}),
-            splits={"train": train},
+            splits={**raw.splits, "train": train},
         )
     inputs, samples = {k: v for k, v in raw.schema.features.items() if k not in ignored}, raw.splits["train"]
     if not inputs:
@@ -149,11 +149,14 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
         notes.append(
             together if holdout.group else f"The rows follow each other by {column}, so the latest validate."
         )
-    else:
+    elif "validation" not in raw.splits:
         config += (
             f"  validation: {share}    # or {{share: 0.1, group: COLUMN}}, or {{share: 0.1, time: COLUMN}}\n"
         )
-    found = [f"{request.data}: {len(samples):,} rows, with the inputs", *schema.summary()]
+    counts = ", ".join(
+        f"{len(part):,} {name if len(raw.splits) > 1 else ''}" for name, part in raw.splits.items()
+    )
+    found = [f"{request.data}: {counts.strip()} rows, with the inputs", *schema.summary()]
     for task in tasks.values():
         about = task.target
         shown = f" ({listed(about.classes, 8)})" if about.classes else ""

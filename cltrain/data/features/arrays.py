@@ -82,6 +82,9 @@ class Image(ArrayFeature):
         self._settle([str(each) for each in results if isinstance(each, BrokenImage)])
         return np.array([self._pixels("") if isinstance(x, BrokenImage) else x for x in results])
 
+    def remarks(self, values: Array) -> dict[int, str]:
+        return {row: "is empty" for row, path in enumerate(values) if not path}
+
     def encode_dataset(self, values: Array) -> Array:
         from cltrain.data.images.cache import RowCache, stamp
 

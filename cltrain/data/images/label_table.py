@@ -18,6 +18,7 @@ from cltrain.data.images.files import (
     warn_left_out,
 )
 from cltrain.data.images.layouts import by_split, split_named
+from cltrain.data.own_splits import rows_by_name, split_column
 from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.reader import read_table
@@ -125,7 +126,7 @@ class LabelTable:
 
     def targets(self, given: Sequence[str]) -> list[str]:
         """The columns' own names. None need be given where only one can be meant."""
-        others = [name for name in self.cells.names if name != self.column]
+        others = [name for name in self.cells.names if name not in (self.column, self.split)]
         if not given and len(others) != 1 and self.cells.path.name != ROBOFLOW_CLASSES:
             raise InputError(
                 f"{self.cells.path}: name the column to predict, with the source's 'target' or init's "
@@ -138,8 +139,15 @@ class LabelTable:
             )
         return names
 
-    def splits(self, rows: Array) -> dict[str, Array]:
+    @property
+    def split(self) -> str | None:
+        """The column that names each image's split."""
+        return split_column(self.cells, self.cells.names)
+
+    def splits(self, rows: Array, by_column: bool = True) -> dict[str, Array]:
         """For each split, the places in `rows` of its images."""
+        if by_column and (column := self.split):
+            return rows_by_name(self.cells.column(column), rows)
         places = {self.files[row].path: place for place, row in enumerate(rows.tolist())}
         parts = by_split([self.files[row] for row in rows.tolist()])
         return {name: np.array([places[file.path] for file in part]) for name, part in parts.items()}

@@ -57,6 +57,8 @@ def by_split(files: Sequence[ImageFile]) -> dict[str, list[ImageFile]]:
             above = folders[:depth]
             if not split and name in levels[above]:
                 split = levels[above][name]
+            elif 2 < len(inside[above]) <= len(inside[(*above, name)]) + 1 and _is_copy(above, name, inside):
+                return None, ()
             elif not all(
                 is_image_folder(each) or (split and (each,) == above[-1:]) for each in inside[above]
             ):
@@ -68,8 +70,16 @@ def by_split(files: Sequence[ImageFile]) -> dict[str, list[ImageFile]]:
     for file in files:
         split, folders = placed[file.folders]
         splits[split].append(ImageFile(file.path, folders, file.name))
-    warn_left_out([file.path for file in splits[None]], "images outside the train, val and test folders")
+    warn_left_out(
+        [file.path for file in splits[None]], "images outside the folders of the splits and classes"
+    )
     return {name: part for name, part in splits.items() if name and part}
+
+
+def _is_copy(above: tuple[str, ...], name: str, inside: dict[tuple[str, ...], set[str]]) -> bool:
+    """Whether it alone holds the folders beside it once more, as a folder in some archives does."""
+    beside = inside[above] - {name}
+    return beside <= inside[(*above, name)] and all(beside.isdisjoint(inside[(*above, x)]) for x in beside)
 
 
 def _split_folders(above: tuple[str, ...], inside: dict[tuple[str, ...], set[str]]) -> dict[str, str]:
@@ -173,7 +183,11 @@ def _mask_candidates(files: Sequence[ImageFile]) -> Iterator[tuple[list[ImageFil
     named = [name for pattern in patterns for name in names if re.search(pattern, name)]
     others = under(named, files, wanted=False)
     for name in dict.fromkeys(named):
-        yield under([*filter(is_image_folder, names)], others) or others, under([name], files), True
+        masks = under(
+            [name], files
+        )  # Of several renderings, as in Cityscapes, the one with class ids counts.
+        masks = [file for file in masks if file.stem.lower().endswith("labelids")] or masks
+        yield under([*filter(is_image_folder, names)], others) or others, masks, True
     if suffixed := {file for file in files if _MASK_SUFFIX.search(file.stem)}:
         yield [file for file in files if file not in suffixed], sorted(suffixed), True
     if len(kinds := [name for name in names if any(name not in role for role in roles.values())]) <= 2:

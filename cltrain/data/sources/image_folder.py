@@ -123,7 +123,12 @@ class ImageFolder(TableLayout, ImageSource):
         table = self._table(path, files)
         reader = ValueReader(self.decimal, self.date_order)
         rows, facts, values = table_targets(table.cells, table.targets(self.target), reader, task)
-        parts = table.splits(rows).items()
+        is_format_1 = (
+            self._trained and self._trained.decoding.version == 1
+        )  # Its split went by folders alone.
+        parts = table.splits(
+            rows, not is_format_1 and table.split not in map(table.cells.find, self.target)
+        ).items()
         return facts, {
             name: LabelledFiles(
                 [table.files[row] for row in rows[part]],

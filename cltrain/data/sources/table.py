@@ -1,5 +1,6 @@
 """Tables, whose columns may hold numbers, categories, dates, text and the paths of photos."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from cltrain.data.arrays import Chunk
 from cltrain.data.description import Target
 from cltrain.data.features import Feature
 from cltrain.data.features.text import Length, VocabularySize
+from cltrain.data.own_splits import rows_by_folder, rows_by_name, split_column
 from cltrain.data.samples import Arrays, Origins, Samples
 from cltrain.data.schema import Dialect, Schema
 from cltrain.data.sources.base import BaseSource, RawData, Request
@@ -31,6 +33,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.building.tree import COLUMNS, OUTPUT
 from cltrain.spec.problems import suggest
 
+_log = logging.getLogger(__name__)
 _PENGUINS = Path(__file__).parent / "bundled" / "penguins.csv"
 
 
@@ -81,6 +84,8 @@ class TableSource(BaseSource, abstract=True):
             yield f"{data.table.cells.path}: the column '{finding.column}' {finding.reason}.{advice}"
 
     def holdout_for(self, data: RawData) -> Holdout | None:
+        if "validation" in data.splits:
+            return None
         values, kinds = _plain_columns(data)
         (output, target), samples = next(iter(data.schema.targets.items())), data.splits["train"]
         values = {name: each[samples.labelled(output)] for name, each in values.items()}
@@ -131,8 +136,8 @@ class TableFile(TableLayout, TableSource, abstract=True):
         """Those that the options name beside the targets. They help to find the header."""
 
     @abstractmethod
-    def features(self, cells: Cells, request: Request) -> dict[str, Feature]:
-        """By input column, unfitted."""
+    def features(self, cells: Cells, request: Request, names: Sequence[str]) -> dict[str, Feature]:
+        """By input column, unfitted. They are among `names`."""
 
     def declared(self, cells: Cells) -> dict[str, Feature]:
         """The columns whose type the user gave."""
@@ -144,7 +149,8 @@ class TableFile(TableLayout, TableSource, abstract=True):
     def from_cells(self, cells: Cells, request: Request) -> RawData:
         if request.target_is_input:
             raise UnfitTargets(f"the source {self.type_name} has its own target. Remove 'target: input'.")
-        inputs, declared = self.features(cells, request), self.declared(cells)
+        split, declared = self.split_column(cells, request), self.declared(cells)
+        inputs = self.features(cells, request, [name for name in cells.names if name != split])
         reader = ValueReader(self.decimal, self.date_order, declared=frozenset(declared))
         values, columns = read_columns(cells, inputs, reader), self._columns_by_output(cells, request)
         types, found = {name: each.type_name for name, each in declared.items()}, dict[str, TableTargets]()
@@ -166,6 +172,7 @@ class TableFile(TableLayout, TableSource, abstract=True):
         marks, orders = set(reader.marks.values()), set(reader.orders.values())
         dialect = Dialect(
             names=cells.names,
+            split=split,
             has_header=cells.has_header,
             delimiter=cells.delimiter,
             decimal=marks.pop() if len(marks) == 1 else reader.decimal,
@@ -181,9 +188,23 @@ class TableFile(TableLayout, TableSource, abstract=True):
         samples = Samples(
             {name: x[rows] for name, x in values.items()}, answers, present, Origins(cells, rows)
         )
-        return RawData(
-            Schema(inputs, targets, {}, dialect), {"train": samples}, TableRows(cells, rows, reader)
-        )
+        schema, parts = Schema(inputs, targets, {}, dialect), dict[str, Array]()
+        if split:
+            _log.info("The column '%s' gives each row's split, so it is no input.", split)
+            parts = rows_by_name(cells.column(split), rows)
+        elif photos := [name for name, each in inputs.items() if each.cell_type == "path"]:
+            parts = rows_by_folder(samples.inputs[photos[0]].tolist())
+        if len(parts.get("train", rows)) == len(rows):
+            return RawData(schema, {"train": samples}, TableRows(cells, rows, reader))
+        splits = {name: samples.take(part) for name, part in parts.items()}
+        return RawData(schema, splits, TableRows(cells, rows[parts["train"]], reader))
+
+    def split_column(self, cells: Cells, request: Request) -> str | None:
+        """A column that the options name is none, and a stored run keeps its split."""
+        if request.stored and request.stored.dialect and not request.stored.dialect.split:
+            return None
+        named = {*map(cells.find, [*self.target, *self.named_columns()])}
+        return split_column(cells, [name for name in cells.names if name not in named])
 
     def _columns_by_output(self, cells: Cells, request: Request) -> dict[str, list[str]]:
         """A model whose layers name no target has one head for them all."""
@@ -242,7 +263,7 @@ class Table(TableFile):
             zip(self.resolve(cells, list(self.columns), "columns"), self.columns.values(), strict=True)
         )
 
-    def features(self, cells: Cells, request: Request) -> dict[str, Feature]:
+    def features(self, cells: Cells, request: Request, names: Sequence[str]) -> dict[str, Feature]:
         targets, ignored = (
             self.resolve(cells, self.target, "target"),
             self.resolve(cells, self.ignore, "ignore"),
@@ -270,7 +291,7 @@ class Table(TableFile):
         inputs = {
             spelled.get(name, name): declared.get(name)
             or Feature.parse(stored.get(name) or infer_type(cells, name))
-            for name in cells.names
+            for name in names
             if name not in targets and name not in ignored
         }
         if not inputs:
@@ -296,9 +317,9 @@ class Text(TableFile):
     def named_columns(self) -> list[str]:
         return [self.column] if self.column else []
 
-    def features(self, cells: Cells, request: Request) -> dict[str, Feature]:
+    def features(self, cells: Cells, request: Request, names: Sequence[str]) -> dict[str, Feature]:
         targets = self.resolve(cells, self.target, "target")
-        others = [name for name in cells.names if name not in targets]
+        others = [name for name in names if name not in targets]
         if self.column is None and len(others) != 1:
             raise self.error(f"'column' is required, to say which holds the text: {', '.join(others[:20])}.")
         [name] = others if self.column is None else self.resolve(cells, [self.column], "column")

@@ -99,9 +99,76 @@ def test_splits_are_never_classes(cli, pattern):
 
 
 def test_several_masks_for_an_image_are_no_class(cli):
-    for kind in ("color", "labelIds"):
+    for kind in ("color", "instanceIds"):
         pairs("photos/a{n}.png", f"gtFine/a{{n}}_{kind}.png")
     assert "expected one mask for each image" in cli("init", "d", status=2).err
+    pairs("photos/a{n}.png", "gtFine/a{n}_labelIds.png")
+    assert "with gtFine/a0_labelIds.png" in cli("init", "d").out
+
+
+@pytest.mark.parametrize("splits", [[""], ["train", "test"]])
+def test_a_folder_that_holds_the_others_again_is_no_class(cli, splits):
+    for split in splits:
+        class_folders(Path("d", split), count=5)
+        class_folders(Path("d/colours", split), count=5)
+    facts = read(cli)
+    assert list(facts["classes"]) == ["green", "red"] and sum(facts["samples"].values()) == 10 * len(splits)
+
+
+def test_numbered_classes_may_hold_numbered_folders(cli):
+    for name in "012":
+        class_folders(Path("d", name), dict.fromkeys("012", "red"), 2)
+    assert sum(read(cli)["samples"].values()) == 18
+
+
+def split_table(*columns, path="images/{s}{n}.png"):
+    rows = [
+        {
+            "file": path.format(s=split, n=n),
+            "age": f"{n * 1.7 + count}",
+            "Set": split.title(),
+            "kind": "ab"[n % 2],
+        }
+        for split, count in COUNTS.items()
+        for n in range(count)
+    ]
+    for row in rows:
+        photo(Path("d", row["file"]))
+    write("d/t.csv", "\n".join(map(",".join, [columns, *([row[x] for x in columns] for row in rows)])))
+
+
+@pytest.mark.parametrize(
+    ("columns", "path"),
+    [
+        ("file age kind", "{s}/{n}.png"),
+        ("file age Set kind", "images/{s}{n}.png"),
+        ("file Set kind", "images/{s}{n}.png"),
+        ("age Set kind", "{n}.png"),
+    ],
+)
+def test_a_table_keeps_its_own_splits(cli, columns, path):
+    split_table(*columns.split(), path=path)
+    assert read(cli, "d/t.csv", "--target", "kind")["samples"] == SPLITS
+    cli("fit", "my.yaml", "train.epochs=1")
+    assert cli.json("eval")["samples"] == SPLITS["test"]
+    write("d/new.csv", "file,age\n" + path.format(s="test", n=0) + ",3\n")
+    assert (
+        len(cli.rows("predict", "runs/my-1", "d/new.csv" if "age" in columns else "d/images/test0.png")) == 1
+    )
+
+
+def test_a_column_that_the_config_names_is_no_split(cli):
+    split_table("age", "Set", "kind")
+    cli.fit("{table: {path: d/t.csv, target: kind, ignore: Set}}", model="[dense: $outputs]")
+    assert cli.json("eval", "run", "--split", "train")["samples"] == 7
+
+
+def test_a_row_without_its_photo_trains_and_gets_a_note(cli):
+    split_table("file", "age", "kind", path="{s}/{n}.png")
+    write("d/t.csv", Path("d/t.csv").read_text() + "\n,4,a")
+    assert read(cli, "d/t.csv", "--target", "kind")["samples"] == SPLITS | {"train": 5}
+    cli("fit", "my.yaml", "train.epochs=1")
+    assert [row["note"] for row in cli.rows("predict", "runs/my-1", "d/t.csv")][-2:] == ["", "file is empty"]
 
 
 def test_an_archives_own_folder_is_no_class(cli):

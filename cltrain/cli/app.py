@@ -13,8 +13,8 @@ from cltrain import __version__
 from cltrain.cli.command import Command, Group, command_line
 from cltrain.cli.options import Debug
 from cltrain.cli.output import configure_encoding, console, explain, show_progress
-from cltrain.data.progress import display
 from cltrain.errors import InputError
+from cltrain.progress import display
 
 COMMANDS = (
     *("init", "examples", "fit", "eval", "report", "export", "predict"),

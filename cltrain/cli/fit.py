@@ -12,7 +12,7 @@ from typer import Exit, Option
 
 from cltrain.cli.options import Config, DeviceChoice, Devices, Json, Overrides
 from cltrain.cli.output import collected_warnings, console, print_json
-from cltrain.data.progress import timed
+from cltrain.progress import timed
 
 
 def _resume_command(config: Path, run: Path, devices: str | None) -> str:

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from cltrain.cli.options import Debug, DeviceChoice, Json
 from cltrain.cli.output import console, print_data, print_json, printable
-from cltrain.data.progress import timed
 from cltrain.errors import InputError
+from cltrain.progress import timed
 
 
 class Precision(StrEnum):
@@ -69,6 +69,9 @@ def predict(
 ) -> None:
     """Run a trained model on new samples."""
     watch = timed()
+    from cltrain.engine.devices import start_drivers
+
+    start_drivers(device or "auto")
     from cltrain.inference.loading import load_model
     from cltrain.inference.prediction.files import Predictions, Request
     from cltrain.inference.prediction.writers import csv_parts

@@ -14,7 +14,7 @@ from rich.table import Column
 from cltrain.checkpoint.format import Checkpoint
 from cltrain.checkpoint.locate import BEST, LAST
 from cltrain.cli.output import Screen, format_metrics, format_score
-from cltrain.data.progress import stage
+from cltrain.progress import display, stage, unseen
 from cltrain.report.reporter import Reporter
 from cltrain.training.interrupts import exit_status
 from cltrain.training.listener import EvaluatorOf, FitResult, Status
@@ -175,6 +175,7 @@ class Bar(Lines):
         super().started(run)
         self._task = self._progress.add_task(self._epoch_of(run, 1), total=run.plan.total_steps, figures="")
         self._progress.start()
+        display.set(unseen)  # A terminal takes one bar at a time.
 
     def progressed(self, run: Status, metrics: dict[str, float]) -> None:
         self._marks.append((time.perf_counter(), run.steps))

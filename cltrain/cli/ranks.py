@@ -15,8 +15,8 @@ from typer import Exit
 from cltrain.cli.command import command_line
 from cltrain.cli.output import Stream, console, explain
 from cltrain.data.feeding.ranks import ALONE, Ranks
-from cltrain.data.progress import display
 from cltrain.errors import InputError
+from cltrain.progress import display
 from cltrain.training.interrupts import stop_signals
 from cltrain.training.ranks.environment import launched_count, launched_rank, load_mpi
 from cltrain.training.ranks.launcher import launch, listen_to_launcher

@@ -1,7 +1,5 @@
 """What happens to every raw batch, in training, evaluation, prediction and exported models alike."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Self

@@ -10,17 +10,21 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from cltrain.engine.backend import Device
 from cltrain.engine.reference.device import NumpyDevice
 from cltrain.errors import InputError, RunError
+from cltrain.threads import in_background
 
 if TYPE_CHECKING:
     from cltrain.engine.opencl.drivers import FoundDevice
 
 CPU_DRIVER_PACKAGES = ("intel-opencl-rt", "intel-cmplr-lib-rt")
 CPU_DRIVER_VERSION = "2026.2.1"
+_starting: list[Future[str | None]] = []
 
 
 def open_device(choice: str | int = "auto") -> Device:
@@ -34,6 +38,17 @@ def open_device(choice: str | int = "auto") -> Device:
     from cltrain.engine.opencl.device import OpenCLDevice
 
     return OpenCLDevice(found.cl_device)
+
+
+def start_drivers(choice: str | int) -> None:
+    """In the background, for a caller with other work to do first. A GPU's driver takes half a second."""
+    with suppress(ImportError):  # `list_devices` tells of it.
+        if (wanted := str(choice).strip().lower()) != "numpy" and not _starting:
+            from cltrain.engine.opencl.drivers import find_devices
+
+            _starting.append(
+                in_background(lambda: next((x.fault for x in find_devices() if _fits(x, wanted)), None))
+            )
 
 
 def choose_device(choice: str | int) -> FoundDevice | None:
@@ -78,6 +93,7 @@ def list_devices() -> Sequence[FoundDevice]:
     except ImportError as error:  # pyopencl's Windows wheels do not load until some driver is installed.
         warnings.warn(f"OpenCL could not be loaded: {error}", stacklevel=2)
         return ()
+    wait(_starting)
     return find_devices()
 
 

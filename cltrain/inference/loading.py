@@ -12,7 +12,6 @@ from typing import Any, Self
 
 from cltrain.checkpoint.format import Checkpoint, read_checkpoint
 from cltrain.checkpoint.locate import find_checkpoint, moved_along
-from cltrain.data.progress import stage
 from cltrain.data.schema import Schema
 from cltrain.data.sources.base import Reader
 from cltrain.engine import Device, open_device
@@ -27,6 +26,7 @@ from cltrain.inference.imported.netcl_file import open_netcl
 from cltrain.inference.imported.reader import ImportedReader, imported_inputs, sized_inputs
 from cltrain.inference.predictor import Predictor
 from cltrain.interop.netcl import files as netcl
+from cltrain.progress import stage
 
 _BATCH_VALUES, _LARGEST_BATCH = 2**22, 128
 

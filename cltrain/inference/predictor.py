@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from cltrain.data.feeding.epochs import bucket_of
-from cltrain.data.progress import stage
 from cltrain.data.samples import Arrays
 from cltrain.engine import Device, Program, Tensor, jit
 from cltrain.engine.backend import Amp
@@ -16,6 +15,7 @@ from cltrain.engine.tracing import Step, with_precision
 from cltrain.errors import RunError
 from cltrain.experiment.config import AmpChoice
 from cltrain.experiment.pipeline import WEIGHTS, Pipeline
+from cltrain.progress import stage
 
 
 class Predictor:

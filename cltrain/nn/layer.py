@@ -1,7 +1,5 @@
 """The base of layers, and what a layer may ask of the network around it."""
 
-from __future__ import annotations
-
 import math
 import re
 from abc import abstractmethod
@@ -135,7 +133,7 @@ class Scope(Protocol):
     def run(self, option: str, x: Tensor) -> Tensor:
         """Applies the layers that one of the layer's `nested` options lists."""
 
-    def apply(self, layer: Layer, x: Tensor, name: str) -> Tensor:
+    def apply(self, layer: "Layer", x: Tensor, name: str) -> Tensor:
         """Applies another layer as a named part of this one."""
 
     def warn(self, message: str) -> None:

@@ -1,7 +1,5 @@
 """Components: sources, features, tasks, transforms, layers, losses, metrics, optimizers and schedulers."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self
@@ -10,12 +8,12 @@ from cltrain.spec.options import Options
 from cltrain.spec.problems import ConfigError, Place, Problem, closest, describe, fold, suggest
 from cltrain.spec.values import Map, as_map, place_of, plain
 
-_registries: dict[str, dict[str, type[Component]]] = {}
+_registries: dict[str, dict[str, type["Component"]]] = {}
 failed_plugins: list[str] = []
 """The packages whose components are missing."""
 
 
-def all_components() -> list[type[Component]]:
+def all_components() -> list[type["Component"]]:
     return [each for registry in _registries.values() for each in registry.values()]
 
 

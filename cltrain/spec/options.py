@@ -1,7 +1,5 @@
 """The base of everything that a config describes by a map of options."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable

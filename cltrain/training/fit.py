@@ -12,9 +12,10 @@ from cltrain.caches import make_room
 from cltrain.checkpoint.format import Checkpoint
 from cltrain.checkpoint.locate import RUNS
 from cltrain.data.feeding.ranks import ALONE, Ranks
-from cltrain.data.progress import stage
 from cltrain.engine import open_device
+from cltrain.engine.devices import start_drivers
 from cltrain.experiment.config import Experiment, load_experiment
+from cltrain.progress import stage
 from cltrain.threads import in_background
 from cltrain.training import run_folder
 from cltrain.training.changes import fingerprints
@@ -87,6 +88,8 @@ class Trainer:
         resumed: Checkpoint | None = None,
         restore: Callable[[Training], None] = lambda training: None,
     ) -> Training:
+        if self.ranks.count == 1:
+            start_drivers(experiment.device)
         with stage("data"), self.ranks.in_turn():
             plan = plan_run(experiment, resumed)
         splits = in_background(partial(fingerprints, plan.dataset))

@@ -11,12 +11,12 @@ from signal import SIGINT
 
 from cltrain.checkpoint.format import Epoch, Fingerprint, RunRecord
 from cltrain.checkpoint.locate import BEST, LAST
-from cltrain.data.progress import stage
 from cltrain.data.samples import Arrays, Samples
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
 from cltrain.experiment.pipeline import put_weights
 from cltrain.inference.evaluator import Evaluator
+from cltrain.progress import stage
 from cltrain.training.changes import fingerprints
 from cltrain.training.divergence import diagnose
 from cltrain.training.interrupts import Stopped, StopRequest

@@ -76,6 +76,7 @@ def write_data(job, work, scale):
 def run(work, caches, *words):
     """The seconds of a whole process, and what it printed."""
     environment = os.environ | {name: str(work / caches / name) for name in CACHE_VARIABLES}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     began = time.perf_counter()
     with (

@@ -20,11 +20,11 @@ import numpy as np
 
 from cltrain.caches import limit_bytes, make_room
 from cltrain.data.images.decode import BrokenImage, decode_all
-from cltrain.data.progress import progress
 from cltrain.data.rows import Rows, left_on_disk
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
 from cltrain.files import cache_root, replacing
+from cltrain.progress import progress
 from cltrain.threads import in_parallel
 
 _VERSION = 2  # Raise it when the same file decodes to other pixels.

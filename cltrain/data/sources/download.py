@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cltrain.data.progress import Report, progress
 from cltrain.errors import RunError
 from cltrain.files import cache_root
+from cltrain.progress import Report, progress
 
 _log = logging.getLogger(__name__)
 RETRIES = 2

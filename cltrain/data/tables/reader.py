@@ -20,6 +20,7 @@ from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.totals import TOTAL, without_totals
 from cltrain.data.tables.workbook import workbook_records
 from cltrain.errors import InputError
+from cltrain.progress import progress
 
 _log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -33,7 +34,12 @@ def read_table(
     path: Path, layout: TableLayout | None = None, expected: Collection[str] = (), lenient: bool = False
 ) -> Cells:
     """The whole table. The arguments are those of `table_chunks`."""
-    return Cells.joined(list(table_chunks(path, layout, expected, lenient)))
+    chunks = []
+    with progress(f"Reading lines of {path.name}") as report:
+        for cells in table_chunks(path, layout, expected, lenient):
+            chunks.append(cells)
+            report(int(cells.lines[-1]), 0)
+    return Cells.joined(chunks)
 
 
 def table_chunks(

@@ -16,6 +16,7 @@ import pyopencl as cl
 from cltrain.engine.kernels.launch_source import ENTRY_POINT
 from cltrain.engine.opencl.cache import DeviceCache
 from cltrain.engine.opencl.drivers import context_of, find_devices, index_of
+from cltrain.progress import progress
 
 # About as much source as compiles in the time that a process takes to start.
 CHARACTERS_PER_PROCESS = 80_000
@@ -66,13 +67,19 @@ class Builder:
         """For each source, a program and the name of its kernel there."""
         wanted = dict.fromkeys(sources)
         missing = sorted((text for text in wanted if text not in self._programs), key=len, reverse=True)
-        self._warm_driver_cache(missing)
         bundles = [missing[i : i + self._bundle_size] for i in range(0, len(missing), self._bundle_size)]
-        with warnings.catch_warnings(), ThreadPoolExecutor(self._threads) as pool:
+        with (
+            warnings.catch_warnings(),
+            ThreadPoolExecutor(self._threads) as pool,
+            progress("Compiling kernels") as report,
+        ):
             warnings.simplefilter("ignore", cl.CompilerWarning)
+            self._warm_driver_cache(missing)
+            known = len(self._programs)
             for bundle, program in zip(bundles, pool.map(self._build, map(_joined, bundles)), strict=True):
                 for number, text in enumerate(bundle):
                     self._programs[text] = program, _renamed(ENTRY_POINT, number)
+                report(len(self._programs) - known, len(missing))
         return {text: self._programs[text] for text in wanted}
 
     def _warm_driver_cache(self, sources: list[str]) -> None:

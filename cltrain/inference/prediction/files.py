@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cltrain.data.arrays import Chunk
-from cltrain.data.progress import stage
 from cltrain.data.samples import Arrays
 from cltrain.data.sources.new_tables import warn_of_odd_rows
 from cltrain.data.tables.cells import fold_name
@@ -23,6 +22,7 @@ from cltrain.inference.loading import LoadedModel
 from cltrain.inference.prediction.masks import check_mask_folder, write_masks
 from cltrain.inference.prediction.rows import Table, neighbours, tabulate
 from cltrain.inference.prediction.writers import WRITERS
+from cltrain.progress import stage
 from cltrain.tasks.base import on_host
 
 _log = logging.getLogger(__name__)

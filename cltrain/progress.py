@@ -11,11 +11,11 @@ Display = Callable[[str], AbstractContextManager[Report]]
 
 
 @contextmanager
-def _unseen(label: str) -> Iterator[Report]:
+def unseen(label: str) -> Iterator[Report]:
     yield lambda done, total: None
 
 
-display: ContextVar[Display] = ContextVar("display", default=_unseen)
+display: ContextVar[Display] = ContextVar("display", default=unseen)
 
 
 def progress(label: str) -> AbstractContextManager[Report]:

@@ -54,7 +54,9 @@ def _names_photos(column: list[str]) -> bool:
 def _is_text(column: list[str], fewest_words: int = 3) -> bool:
     """Names, addresses and codes are short and capitalised, and categories recur."""
     sample = _sample(column)
-    if not sample or len(set(column)) <= min(len(column) / 4, 1000):
+    if len(sample) < min(len(column) / 4, 20) or len(set(column)) <= min(
+        (len(column) - column.count("")) / 4, 1000
+    ):
         return False
     joined = "\n".join(sample)
     words = re.findall(r"[^\W\d_]+", joined)

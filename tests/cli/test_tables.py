@@ -48,7 +48,7 @@ def predicted(run, line, column="price"):
 
 def test_init_and_check_show_the_types(run):
     printed = run("init sales.csv --target price -o again.yaml").out
-    assert "'id' differs in every row, and looks like an id, so it is ignored" in printed
+    assert "'id' differs in nearly every row, and looks like an id, so it is ignored" in printed
     for text in (printed, run("check again.yaml").out):
         assert "country  category, 3 values (DE, NA, true)" in text and "sold     date" in text
     assert "--target" in run("init sales.csv -o other.yaml", 2).err

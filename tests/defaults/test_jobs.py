@@ -164,3 +164,23 @@ def test_long_numbers_are_unix_times_only_in_an_input_with_such_a_name(user):
 def test_a_word_for_no_rating_is_no_class(user):
     user.write(**user.noise(160, 2), y=np.resize([*range(3, 10), "unrated"], 160))
     assert user.init()["data"]["task"] == "regression" and "skipped 20 rows" in user.said
+
+
+def test_a_comment_that_few_rows_have_is_text(user):
+    words = ["the", "parcel", "came", "late", "and", "was", "quite", "damaged"]
+    comments = [" ".join(user.random.choice(words, 7)) * (row % 7 == 3) for row in range(280)]
+    user.write(**user.noise(280, 1), comment=comments, y=user.random.normal(size=280))
+    user.init()
+    assert kinds(user)["comment"] == "text"
+
+
+def test_rows_of_averages_are_no_samples_and_hide_no_totals(user):
+    rows, figures = [], user.random.integers(1, 900, (3, 12, 2))
+    for region, own in zip(["North", "South", "East"], figures, strict=True):
+        rows += [(region, *each) for each in own]
+        rows += [(f"{region} Average", *own.mean(0).round(1)), (f"{region} Total", "", own[:, 1].sum())]
+    sums = figures.sum((0, 1)) + np.array([7, 899])
+    rows += [("Average", 7, 899), ("Total", *sums), ("Mean", *sums / 37)]  # The first is a region's name.
+    user.write(**dict(zip(["region", "area", "y"], zip(*rows, strict=True), strict=True)))
+    user.init()
+    assert "37 rows" in user.said and "skipped 8 totals" in user.said

@@ -193,6 +193,13 @@ def test_an_id_that_repeats_decides_the_split_and_is_no_input(user, name, writte
     assert not set(ids[train]) & set(ids[held_out])
 
 
+def test_an_id_with_a_few_repeats_or_gaps_is_no_input(user):
+    ids = user.random.integers(10**5, 10**6, 200).astype(str)
+    ids[[1, 2, 3]] = ids[0], ids[9], ""
+    user.write(ID=ids, **coin_flips(user))
+    assert user.init()["data"]["source"]["table"]["ignore"] == ["ID"]
+
+
 @pytest.mark.parametrize("name", ["store_id", "Store", "postcode", "ZipCode", "product_id", "store_nbr"])
 def test_codes_with_many_rows_each_are_categories(user, name):
     codes = user.random.integers(12, size=600)
@@ -220,6 +227,13 @@ def test_a_quantity_that_tells_the_class_or_lingers_in_a_series_is_no_id(user):
     user.write(mass=3000 + 25 * (40 * kind + user.random.integers(60, size=600)), y=kind)
     assert "ignore" not in user.init()["data"]["source"]["table"]
     user.write(hours_of_rain=(level - level.min()).round(), y=level + user.random.normal(0, 3, 600))
+    assert set(user.init()["data"]["source"]["table"]) == {"path", "target"}
+
+
+@pytest.mark.parametrize("slope", [0, 0.01, 0.02, 0.1])
+def test_a_quantity_that_the_rows_are_sorted_by_is_no_id(user, slope):
+    age = np.sort(user.random.integers(80, size=900))
+    user.write(age=age, **user.noise(900, 1), y=slope * age + user.random.normal(size=900))
     assert set(user.init()["data"]["source"]["table"]) == {"path", "target"}
 
 

@@ -144,3 +144,11 @@ def test_an_export_replaces_an_earlier_one_but_not_the_training_arrays(user):
     for _ in range(2):
         user("export run -o weights.npz")
     assert "trained from" in user("export run -o t.npz", 2) and "x" in np.load("t.npz")
+
+
+def test_true_and_false_match_1_and_0(user):
+    a, b = user.random.random((2, 60)) > 0.5
+    user.write(a=a, b=b * 1, y=a + 2 * b + user.random.normal(size=60))
+    user.init()
+    user.fit("train.epochs=1")
+    assert predicted(user, a=a * 1, b=b) == predicted(user, a=a, b=b * 1)

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from cltrain.data.features.base import Feature, export_one_hot, one_hot
-from cltrain.data.tables.cells import GAPS, fold_name, usual_spellings
+from cltrain.data.tables.cells import GAPS, TRUTH_VALUES, fold_name, usual_spellings
 from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.building.tree import Input
 from cltrain.spec.options import Fitted
@@ -114,6 +114,7 @@ class Category(Feature):
 
 
 def _plain_form(value: str) -> str:
+    value = TRUTH_VALUES.get(value.lower(), value)
     if re.fullmatch(r"[+-]?\d{1,30}([.,]\d{1,30})?", value):
         return f"{Decimal(value.replace(',', '.')).normalize():f}"
     return "" if value.lower() in GAPS else fold_name(value).rstrip(".")

@@ -31,16 +31,17 @@ def audit_columns(
         sample, kind = column[rows], types[name]
         present = sample[sample != ""] if kind == "category" else sample[~np.isnan(sample)]
         distinct = len(set(present.tolist()))
+        is_unique = distinct > max(0.95 * len(present), _FEWEST_ROWS - 1)
         if not distinct:
             yield Finding(name, "is empty")
         elif len(rows) < _FEWEST_ROWS:
             continue
-        elif kind == "category" and distinct > max(0.95 * len(present), _FEWEST_ROWS - 1):
+        elif kind == "category" and is_unique:
             is_text = np.mean([cell.count(" ") for cell in present]) >= 3
             what = "a name, or free text that needs the type text" if is_text else "an id"
             yield Finding(name, f"differs in nearly every row, and looks like {what}")
-        elif kind == "number" and distinct == len(rows) and _is_numeric_id(name, column):
-            yield Finding(name, "differs in every row, and looks like an id")
+        elif kind == "number" and is_unique and _is_numeric_id(name, column[~np.isnan(column)]):
+            yield Finding(name, "differs in nearly every row, and looks like an id")
         elif kind != "date" and _copies(sample, kind, description, targets[rows]):
             yield Finding(name, "copies the target, so scores would be too good to be true")
         elif (code := repeated_code(name, column, kind, likeness)) == "group":

@@ -15,6 +15,7 @@ from cltrain.spec.problems import suggest
 
 Record = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
+TRUTH_VALUES = {"true": "1", "false": "0"}
 GAPS = frozenset(
     {"", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil"}
     | {"missing", "<na>", "\\n", "#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}

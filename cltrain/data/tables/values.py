@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from cltrain.data.tables import dates, numbers
-from cltrain.data.tables.cells import GAPS, Cells
+from cltrain.data.tables.cells import GAPS, TRUTH_VALUES, Cells
 from cltrain.data.tables.dates import Order
 from cltrain.data.tables.numbers import Mark
 from cltrain.data.tables.structure import is_code_name, is_time_name
@@ -118,6 +118,8 @@ class ValueReader:
         """Numbers and dates as float64 with NaN for gaps, and the rest as an array of strings."""
         column = cells.column(name)
         if kind == "number":
+            if not self.binding:
+                column = [TRUTH_VALUES.get(cell.lower(), cell) for cell in column]
             values = self._numbers(cells, name, column)
         elif kind == "date":
             values = self._dates(cells, name, column)

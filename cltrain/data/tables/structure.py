@@ -117,6 +117,8 @@ def repeated_code(
         next_alike = 0 if is_id_name(name) else likeness(order, ~within, caution=-1)
         are_together = np.count_nonzero(np.diff(codes)) < len(distinct)
         needed = max(next_alike, 0.1) if are_together else max(3 * next_alike, 0.5)
+        if not are_together and kind == "category":  # Such as products, which new rows will have too.
+            return None
         if alike <= needed and not (are_together and is_id_name(name)):
             return None
     return "group" if rows_each < _MANY_ROWS or (alike > 0.9 and len(distinct) >= _MANY_ROWS) else "category"

@@ -73,10 +73,11 @@ def _identity(space: SearchSpace, plan: Plan) -> dict[str, Any]:
 
 
 def _changes(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
-    changes = config_changes(*(parse_experiment(each["config"], "the study") for each in (theirs, ours)))
+    old, new = (parse_experiment(each["config"], "the study") for each in (theirs, ours))
+    changes = config_changes(old.completed_by(new), new)  # It says nothing of options that came after it.
     changes += differences(theirs["parameters"], ours["parameters"], "sweep.parameters")
     faults = [str(change) for change in changes if change.path not in _MAY_DIFFER]
-    return faults or ["the data has changed"] * (theirs["splits"] != ours["splits"])
+    return faults or ["the data has changed, or the way it is read"] * (theirs["splits"] != ours["splits"])
 
 
 def _check_folder(folder: Path, embedded: bool) -> None:

@@ -156,6 +156,16 @@ def test_a_worker_that_wakes_up_leaves_its_trial_to_the_new_one(cli, monkeypatch
     assert (only["state"], Path(only["run"]).name) == ("complete", "trial-1-2")
 
 
+def test_a_study_that_is_older_than_an_option_goes_on(cli):
+    cli("sweep", write_search(trials=1))
+    identity = stored().user_attrs["cltrain"]
+    assert "  padding: dynamic\n" in identity["config"]
+    stored().set_user_attr(
+        "cltrain", identity | {"config": identity["config"].replace("  padding: dynamic\n", "")}
+    )
+    assert len(cli.json("sweep", write_search(trials=2), "data.padding=fixed")["trials"]) == 2
+
+
 def test_a_changed_config_is_not_mixed_in(cli, monkeypatch):
     save_arrays()
     config = write_search(trials=2, config=ARRAYS)

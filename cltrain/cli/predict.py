@@ -89,7 +89,9 @@ def predict(
     watch.switch("write")
     if output is not None:
         predictions.write(output)
-        console(json).print(f"Wrote {predictions.count:,} predictions to {output}")
+        console(json).print(
+            f"Wrote {predictions.count:,} prediction{'s' * (predictions.count != 1)} to {output}"
+        )
     if json:
         result = {"output": output} if output else {"predictions": list(predictions.records())}
         print_json(

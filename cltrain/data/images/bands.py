@@ -19,6 +19,8 @@ _PNG_START = b"\x89PNG"
 _PNG_BITS_AT = 24
 _PNG_16_BIT_COLOUR = b"\x10\x02"
 _ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
+_MOST_JUDGED = 2**27  # Within the limit on pixels, which is checked only later.
+_USUAL_NO_DATA = (-999, -9999, -32767, -32768, -99999)
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
@@ -31,7 +33,7 @@ class Bands(NamedTuple):
 
 
 def open_bands(path: str) -> Bands | None:
-    """For a TIFF of measurements, or a PNG with 16 bits for each colour. Only the header is read."""
+    """For a TIFF of measurements, or a PNG with 16 bits for each colour. Only alpha is decoded yet."""
     with Path(path).open("rb") as file:
         start = file.read(_PNG_BITS_AT + 2)
     if start.startswith(_TIFF_STARTS):
@@ -65,6 +67,10 @@ def _open_tiff(path: str) -> Bands | None:
         rows, columns = 0, 1
     height, width = shape[rows], shape[columns]
     has_alpha = axes == "YXS" and len(page.extrasamples) == 1 and page.extrasamples[0] != 0
+    # Writers call any fourth band alpha, but true alpha is mostly clear or opaque.
+    if has_alpha and height * width <= _MOST_JUDGED:
+        alpha = tifffile.imread(path)[first][..., -1]
+        has_alpha = np.isin(alpha, (0, 1, 255, 65535, alpha.max())).mean() > 0.5
     count = math.prod(shape) // (height * width) - has_alpha
     colours = page.samplesperpixel - len(page.extrasamples)
     if page.photometric > 2 or (page.dtype in (bool, np.uint8) and count == colours):
@@ -73,6 +79,8 @@ def _open_tiff(path: str) -> Bands | None:
     def read() -> Array:
         stored = np.moveaxis(tifffile.imread(path)[first], (rows, columns), (0, 1)).reshape(height, width, -1)
         absent = ~(abs(stored) < np.float32(1e38)) | (stored == float(no_data or "nan"))
+        if (lowest := np.fmin.reduce(stored, None)) in _USUAL_NO_DATA:  # Unless other values come near it.
+            absent |= (stored == lowest) & ~((stored > lowest) & (stored < lowest / 2)).any()
         values = np.where(absent, np.float32("nan"), stored)[..., :count]
         if has_alpha:
             values[stored[..., -1] == 0] = np.nan

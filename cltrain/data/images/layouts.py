@@ -26,6 +26,7 @@ _SPLIT_WORD = re.compile(
     rf"(?=$|[^a-z]|{_NO_CLASS})"
 )
 _MASK_SUFFIX = re.compile(rf"[-_. ](?:{_MASKS})$", re.IGNORECASE)
+_FOLD = re.compile(r"(?:fold|part|batch|split)[-_ ]?\d+", re.IGNORECASE)
 _FILES_JUDGED = 50
 _PairedFiles = tuple[list[ImageFile], list[ImageFile]]
 
@@ -60,7 +61,10 @@ def by_split(files: Sequence[ImageFile]) -> dict[str, list[ImageFile]]:
             elif 2 < len(inside[above]) <= len(inside[(*above, name)]) + 1 and _is_copy(above, name, inside):
                 return None, ()
             elif not all(
-                is_image_folder(each) or (split and (each,) == above[-1:]) for each in inside[above]
+                is_image_folder(each)
+                or (split and (each,) == above[-1:])
+                or (_FOLD.fullmatch(each) and inside[(*above, each)])
+                for each in inside[above]
             ):
                 kept.append(name)
         return split or (None if "train" in levels.get((), {}).values() else "train"), tuple(kept)
@@ -200,7 +204,10 @@ def without_masks(root: Path, files: list[ImageFile]) -> list[ImageFile]:
     if not (found := find_masks(files)):
         return files
     images, masks = found
-    if not {file.folders for file in masks} <= {file.folders for file in images}:
+    homes = {file.folders[:-1] for file in images}  # As in covid/images, beside covid/masks.
+    are_classes = 1 < len({x[-1] for x in homes if x and not split_named(x[-1])[0]}) < len(images)
+    end = -1 if are_classes else None
+    if not {file.folders[:end] for file in masks} <= {file.folders[:end] for file in images}:
         raise InputError(
             f"{root}: expected a folder for each class, found images and their masks, such as "
             f"{masks[0].relative}. Use the source image_masks, which `cltrain init` proposes. If they are "

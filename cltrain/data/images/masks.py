@@ -134,6 +134,8 @@ class MaskClasses:
         counts = [np.bincount(places, column) for column in rows[:, 2:].T]
         if not as_stored and not (by_index and indices.max(initial=_NO_INDEX) >= 0):
             values = _without_strays(root, values, counts, known)
+            if values.tolist() == [0, 255, 65535] and 65535 not in known:  # White, in 8 and in 16 bits.
+                values = values[:2]
         has_strays = len(values) < len(counts[0])
         if len(values) > MOST_CLASSES or (has_strays and not look_like_masks(masks, surely=False)):
             raise InputError(

@@ -76,6 +76,20 @@ def test_pixels_without_data_do_not_set_the_scale(load):
     assert description.decoding.value_range == (0, 1023) and not inputs[0, 1, :4].any()
 
 
+@pytest.mark.parametrize(("start", "low"), [(0, 1), (-9998, -9999)])
+def test_a_usual_code_for_no_data_needs_no_tag(load, start, low):
+    image = np.where(RAMP, RAMP + start, -9999).astype(np.int16)
+    assert load([image] * 2)[0].decoding.value_range == (low, start + 1023)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_fourth_band_is_alpha_only_if_it_looks_so(load, dtype):
+    image = np.resize(np.arange(251), (16, 16, 4)).astype(dtype)
+    assert load([image] * 2)[0].input_shape == (16, 16, 4)
+    image[2:, :, 3] = np.iinfo(dtype).max
+    assert load([image] * 2)[0].input_shape == (16, 16, 3)
+
+
 def test_a_stray_file_among_photos_is_read_as_shown_or_refused(load, tmp_path):
     class_folders(tmp_path / "d")
     save(tmp_path / "d/red/x.png", np.full((8, 8), 100 * 257, np.uint16))

@@ -71,9 +71,12 @@ def test_roboflows_names_of_mask_values(cli):
     assert read(cli)["data"]["classes"] == ["background", "crack"]
 
 
-def test_masks_inside_class_folders_are_not_samples(cli):
+@pytest.mark.parametrize(
+    ("image", "mask"), [("/{n}.png", "/{n}_mask.png"), ("/images/{n}.png", "/masks/{n}.png")]
+)
+def test_masks_inside_class_folders_are_not_samples(cli, image, mask):
     for name in ("benign", "malignant"):
-        pairs(name + "/{n}.png", name + "/{n}_mask.png")
+        pairs(name + image, name + mask)
     description, splits = ImageFolder(path=Path("d")).load(0)
     assert description.classes == ("benign", "malignant") and len(splits["train"]) == 8
 
@@ -113,6 +116,12 @@ def test_a_folder_that_holds_the_others_again_is_no_class(cli, splits):
         class_folders(Path("d/colours", split), count=5)
     facts = read(cli)
     assert list(facts["classes"]) == ["green", "red"] and sum(facts["samples"].values()) == 10 * len(splits)
+
+
+def test_folds_are_no_classes(cli):
+    for fold in ("fold_0", "fold_1"):
+        class_folders(Path("d", fold), count=3)
+    assert read(cli)["data"]["classes"] == ["green", "red"]
 
 
 def test_numbered_classes_may_hold_numbered_folders(cli):

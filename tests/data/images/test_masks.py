@@ -130,3 +130,12 @@ def test_photos_are_no_masks(load):
 def test_a_mask_must_fit_its_image(load):
     with pytest.raises(InputError, match="64 high and 64 wide, but its image is shown 32 high"):
         load([discs()], size=(32, 64))
+
+
+def test_white_is_one_class_in_8_and_16_bits(tmp_path, image_cache):
+    for name, white in (("a", np.uint8(255)), ("b", np.uint16(65535))):
+        photo(tmp_path / f"images/{name}.png", size=(64, 64))
+        save(tmp_path / f"masks/{name}.png", (discs() > 0) * white)
+    description, splits = ImageMasks(images=tmp_path / "images", masks=tmp_path / "masks").load(0)
+    assert description.classes == ("0", "255")
+    np.testing.assert_array_equal(splits["train"].targets, [discs() > 0] * 2)

@@ -19,7 +19,7 @@ _PNG_START = b"\x89PNG"
 _PNG_BITS_AT = 24
 _PNG_16_BIT_COLOUR = b"\x10\x02"
 _ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
-_MOST_JUDGED = 2**27  # Within the limit on pixels, which is checked only later.
+_MOST_JUDGED = 2**28  # The limit on an image's size is checked only later.
 _USUAL_NO_DATA = (-999, -9999, -32767, -32768, -99999)
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
@@ -68,7 +68,7 @@ def _open_tiff(path: str) -> Bands | None:
     height, width = shape[rows], shape[columns]
     has_alpha = axes == "YXS" and len(page.extrasamples) == 1 and page.extrasamples[0] != 0
     # Writers call any fourth band alpha, but true alpha is mostly clear or opaque.
-    if has_alpha and height * width <= _MOST_JUDGED:
+    if has_alpha and math.prod(shape) <= _MOST_JUDGED:
         alpha = tifffile.imread(path)[first][..., -1]
         has_alpha = np.isin(alpha, (0, 1, 255, 65535, alpha.max())).mean() > 0.5
     count = math.prod(shape) // (height * width) - has_alpha

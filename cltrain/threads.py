@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
@@ -19,7 +19,7 @@ def thread_count() -> int:
 
 def in_parallel(
     function: Callable[[Item], Result], items: Iterable[Item], batch: int = 1, ahead: int = 0
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """In order. A thread takes `batch` items at a time, and they work on `ahead` while the caller is busy."""
     remaining, pool = iter(items), ThreadPoolExecutor(thread_count(), "cltrain-worker")
     coming, window = deque[Future[list[Result]]](), max(2 * thread_count(), ahead // batch)

@@ -1,6 +1,7 @@
 """The caches' limit, `cltrain cache`, and results that do not depend on either."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,9 @@ import pytest
 
 from cltrain import caches
 from cltrain.checkpoint.format import read_checkpoint
+from cltrain.data.description import Decoding
+from cltrain.data.images import decode
+from cltrain.processes import in_processes
 from cltrain.threads import in_parallel
 from tests.photos import save
 
@@ -29,15 +33,19 @@ def root(cli, image_cache, monkeypatch):
     return image_cache.parents[1]
 
 
+def large(root):
+    return [each for each in root.rglob("*.rows") if each.stat().st_size > 2**16]
+
+
 def test_the_entries_that_were_used_longest_ago_are_evicted(cli, root, monkeypatch):
     monkeypatch.setenv("CLTRAIN_CACHE_GB", "0.00024")  # Two of the three.
     files = {}
     for age, size in enumerate((40, 41, 40, 42)):
         cli("check", "c.yaml", f"data.source.size={size}")
-        files.setdefault(size, max(root.rglob("*.rows"), key=lambda each: each.stat().st_mtime_ns))
+        files.setdefault(size, max(large(root), key=lambda each: each.stat().st_mtime_ns))
         if age == 1:
             os.utime(files[size], (1, 1))
-    assert set(root.rglob("*.rows")) == {files[40], files[42]}
+    assert set(large(root)) == {files[40], files[42]}
 
 
 def test_clearing_removes_only_what_cltrain_can_make_again(cli, root):
@@ -101,3 +109,25 @@ def test_parallel_work_keeps_its_order_and_reads_only_a_little_ahead():
     assert [next(results) for _ in range(7)] == [n * n for n in range(7)] and len(taken) < 200
     with pytest.raises(ZeroDivisionError):
         list(in_parallel(lambda n: 1 / n, [2, 1, 0, 3]))
+
+
+def test_other_processes_decode_the_same_pixels_and_name_the_same_faults(root, monkeypatch):
+    Path("photos/0/broken.png").write_text("no image")
+    paths = sorted(map(str, Path("photos").glob("*/*")), reverse=True) * 4
+    read = partial(decode.read_pixels, shape=(12, 12, 3), decoding=Decoding())
+    here = [str(x) if isinstance(x, Exception) else x.tobytes() for x in decode.decode_all(read, paths)]
+    used = []
+    monkeypatch.setattr(decode, "in_processes", lambda *given: used.append(1) or in_processes(*given))
+    for name, value in (("_FEWEST_PROCESSES", 1), ("_WORTH_PROCESSES_SECONDS", 1e-6), ("_ITEMS_TIMED", 2)):
+        monkeypatch.setattr(decode, name, value)
+    there = [str(x) if isinstance(x, Exception) else x.tobytes() for x in decode.decode_all(read, paths)]
+    assert used and there == here
+
+
+def exits_in_a_worker(parent, item):
+    return os._exit(1) if item == 3 and os.getpid() != parent else (item, os.getpid() == parent)
+
+
+def test_what_a_worker_fails_to_do_is_done_in_the_parent():
+    found = dict(in_processes(partial(exits_in_a_worker, os.getpid()), range(8), batch=1))
+    assert list(found) == [*range(8)] and found[3] and not found[0]

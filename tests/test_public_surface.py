@@ -16,11 +16,11 @@ COMMANDS = {
     "init": "DATA --target --output -o --set --task --json --debug",
     "examples": "NAME --output -o --json --debug",
     "fit": "CONFIG OVERRIDES --out --resume --devices --device --json --debug",
-    "eval": "MODEL --split --data --device --json --debug",
+    "eval": "MODEL --split --data --as-is --device --json --debug",
     "report": "RUNS --output -o --split --data --device --json --debug",
     "export": "MODEL --format --output -o --json --debug",
     "predict": "MODEL INPUTS --output -o --keep --probabilities --threshold --gallery --top --skip-broken "
-    "--overlay --amp --device --json --debug",
+    "--overlay --amp --as-is --device --json --debug",
     "check": "CONFIG OVERRIDES --json --debug",
     "sweep": "CONFIG OVERRIDES --out --storage --device --json --debug",
     "find-lr": "CONFIG OVERRIDES --min --max --steps --output -o --device --json --debug",

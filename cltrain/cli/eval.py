@@ -5,7 +5,15 @@ from typing import Annotated
 
 from typer import Option
 
-from cltrain.cli.options import Debug, DeviceChoice, Json, LabelledData, OptionalModel, refuse_split_with_data
+from cltrain.cli.options import (
+    AsIs,
+    Debug,
+    DeviceChoice,
+    Json,
+    LabelledData,
+    OptionalModel,
+    refuse_split_with_data,
+)
 from cltrain.cli.output import console, format_metrics, print_json
 
 _CLASSES_SHOWN = 30
@@ -18,6 +26,7 @@ def eval(
         Option(metavar="NAME", help="test, validation or train; by default test, or else validation."),
     ] = None,
     data: LabelledData = None,
+    as_is: AsIs = False,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
@@ -27,7 +36,8 @@ def eval(
     from cltrain.inference.loading import load_model
 
     refuse_split_with_data(split, data)
-    result = evaluate(load_model(model, device or "auto"), split, data)
+    loaded = load_model(model, device or "auto")
+    result = evaluate(loaded.taking_columns_as_they_are() if as_is else loaded, split, data)
     if json:
         print_json(asdict(result))
     else:

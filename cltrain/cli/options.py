@@ -31,6 +31,9 @@ Devices = Annotated[
         metavar="DEVICE,...", help="Share each batch among these devices, such as 0,1. Needs the `mpi` extra."
     ),
 ]
+AsIs = Annotated[
+    bool, Option("--as-is", help="Accept a table's column that is wholly unlike the training rows.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and send the rest to standard error.")]
 # `main` acts on this flag, so that commands need only accept it.
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cltrain.cli.options import Debug, DeviceChoice, Json
+from cltrain.cli.options import AsIs, Debug, DeviceChoice, Json
 from cltrain.cli.output import console, print_data, print_json, printable
 from cltrain.errors import InputError
 from cltrain.progress import timed
@@ -63,6 +63,7 @@ def predict(
     amp: Annotated[
         Precision, Option(help="Mixed precision, as in a config. Only off equals exported ONNX.")
     ] = Precision.off,
+    as_is: AsIs = False,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
@@ -85,7 +86,8 @@ def predict(
     request = Request(
         inputs, output, gallery, top, skip_broken, keep or (), probabilities, threshold, overlay
     )
-    predictions = Predictions(loaded := load_model(model, device or "auto", amp.value), request)
+    loaded = load_model(model, device or "auto", amp.value)
+    predictions = Predictions(loaded.taking_columns_as_they_are() if as_is else loaded, request)
     watch.switch("write")
     if output is not None:
         predictions.write(output)

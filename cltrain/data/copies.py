@@ -5,11 +5,12 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from cltrain.data.images.cache import RowCache, stamp
 from cltrain.data.rows import chunks_of
 from cltrain.data.samples import Samples
 from cltrain.data.schema import Schema
@@ -32,7 +33,9 @@ class Digests:
     @cached_property
     def _by_column(self) -> dict[str, Array]:
         if paths := self.samples.origins and self.samples.origins.paths():  # Whatever size they are read at.
-            return dict.fromkeys(self.samples.inputs, _digests(in_parallel(_file_content, paths, batch=64)))
+            cache = RowCache((paths[0], "digests"), (1,), "<u8")
+            found = cache.rows([*map(stamp, paths)], partial(_file_digest), paths).rows
+            return dict.fromkeys(self.samples.inputs, np.array(found)[:, 0])
         return {name: _of_values(x, name in self._photos) for name, x in self.samples.inputs.items()}
 
     @cached_property
@@ -104,7 +107,14 @@ class Digests:
             is_photo = _are_copies(digests, math.inf) & (self.samples.inputs[name] != "")
             links.append(np.where(is_photo, _first_equal(digests), rows))
         if self.samples.origins and self.samples.origins.folder and len(rows) <= _MOST_COMPARED:
-            alike = _first_alike(next(iter(self.samples.inputs.values())))
+            cache = RowCache(
+                (self.samples.origins.folder, "alike", self.schema.describe()), (len(rows),), "<i8"
+            )
+            stamps, images = (
+                _digests([self._inputs.tobytes()]).tolist(),
+                next(iter(self.samples.inputs.values())),
+            )
+            alike = np.array(cache.rows(stamps, lambda _: _first_alike(images)).rows[0])
             links.append(np.where(_are_copies(alike, math.inf), alike, rows))
         while any((rows[link] != rows).any() for link in links):
             for link in links:
@@ -126,6 +136,10 @@ def _file_content(path: str) -> bytes:
             return hashlib.sha256(start + file.read()).digest() + str(size).encode()
     except OSError:
         return os.fsencode(path)
+
+
+def _file_digest(path: str) -> Array:
+    return _digests([_file_content(path)])
 
 
 def _of_values(values: Array, are_paths: bool = False) -> Array:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from cltrain.data.description import DataDescription, InputDescription, Record, Target
 from cltrain.data.features import Feature
@@ -37,6 +38,8 @@ class Dialect(Record):
     """The columns whose numbers had a percent sign."""
     ids: tuple[str, ...] = ()
     """The ignored columns that name a row or its group. Predictions keep them."""
+    refuses_misfits: bool = Field(default=True, exclude=True)
+    """Whether a new column that is wholly unlike the training rows is an error."""
     split: str | None = None
     """The column that named each row's split."""
 

@@ -57,7 +57,12 @@ def divide(
         rows = _unseen_validation(experiment, raw, np.setdiff1d(trained, whole.keys)) if holdout.share else {}
         return Division(rows, {"train": np.union1d(trained, whole.keys)})
 
-    held_out = whole.among(recorded.get("validation", trained[:0])) & ~whole.among(trained)
+    seen = whole.among(trained)
+    held_out = whole.among(recorded.get("validation", trained[:0])) & ~seen
+    # After an edit to a whole column few rows are known, but their targets may show them to be the same.
+    if 2 * (seen | held_out).mean() < 1 and np.array_equal(recorded.get("order", []), whole.order):
+        held_out = np.isin(np.arange(len(seen)), recorded["validation_rows"]) & ~seen
+        seen = ~held_out
     leaked, is_lost = np.zeros_like(held_out), False
     if not (is_same_run and held_out.any() and not held_out.all()):
         levels = (
@@ -72,8 +77,7 @@ def divide(
             leaked = held_out & np.isin(whole.keys, whole.keys[~held_out])
             leaked &= leaked.sum() > max(_FEW_LEAKS, _FEW_LEAKS_SHARE * held_out.sum())
         else:
-            is_lost = is_same_run and not np.array_equal(recorded.get("order", []), whole.order)
-            seen = np.zeros_like(held_out) if is_same_run else whole.among(trained)
+            is_lost, seen = is_same_run, seen & (not is_same_run)
             held_out = _without_leaks(holdout, levels, held_out, whole.groups(), seen, experiment.seed)
         if not held_out.any():
             message = "the model would have trained on every sample, or on a copy."
@@ -84,7 +88,9 @@ def divide(
         "validation": np.unique(whole.keys[validation]),
     }
     rows = {"validation": ("train", validation), "train": ("train", train)}
-    return Division(rows, digests | {"order": whole.order}, int(leaked.sum()), is_lost)
+    return Division(
+        rows, digests | {"order": whole.order, "validation_rows": validation}, int(leaked.sum()), is_lost
+    )
 
 
 def _without_leaks(

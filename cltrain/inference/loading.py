@@ -88,6 +88,12 @@ class LoadedModel:
             self, checkpoint=saved, pipeline=build_pipeline(saved.config, saved.schema, saved.assets)
         )
 
+    def taking_columns_as_they_are(self) -> Self:
+        dialect = self.schema.dialect and self.schema.dialect.model_copy(update={"refuses_misfits": False})
+        return replace(
+            self, checkpoint=replace(self.checkpoint, schema=replace(self.schema, dialect=dialect))
+        )
+
     def only(self, outputs: Iterable[str]) -> Self:
         pipeline = self.pipeline.only(outputs)
         return self if len(pipeline.tasks) == len(self.pipeline.tasks) else replace(self, pipeline=pipeline)

@@ -33,6 +33,7 @@ class Predictor:
         self.state = device.state()
         self._pipeline, self._weights, self._largest_batch = pipeline, weights, largest_batch
         self._programs: dict[tuple[int, int], Program] = {}  # By bucket and batch size.
+        self._bytes = {name for name, each in pipeline.schema.inputs.items() if each.dtype == "uint8"}
 
     def __call__(self, inputs: Arrays) -> dict[str, Array]:
         """Each text runs in the shortest bucket that holds it, whatever it comes with."""
@@ -48,7 +49,7 @@ class Predictor:
                     {name: each[np.resize(taken, size)] for name, each in inputs.items()}, bucket
                 )()
                 for name, whole in outputs.items():
-                    whole[taken] = self.state[f"prediction/{bucket}/{size}/outputs/{name}"][: len(taken)]
+                    whole[taken] = self.state[f"{self._prefix(bucket, size)}outputs/{name}"][: len(taken)]
         if self.amp == "fp16" and not all(np.isfinite(each).all() for each in outputs.values()):
             raise RunError("the outputs are not finite in fp16, whose range ends at 65,504. Use --amp bf16.")
         return {name: tasks[name].target.from_stored(each) for name, each in outputs.items()}
@@ -56,23 +57,32 @@ class Predictor:
     def loaded_with(self, batch: Arrays, bucket: int = -1) -> Program:
         """Puts a batch on the device, and gives the program that computes its outputs there."""
         pipeline, size = self._pipeline, len(next(iter(batch.values())))
-        prefix, lengths = f"prediction/{bucket}/{size}/", pipeline.buckets[bucket]
+        # Pixels travel as bytes, a quarter of the size. Other values then need programs of their own.
+        if (
+            as_bytes := {name for name, x in batch.items() if x.dtype == np.uint8} & self._bytes
+        ) != self._bytes:
+            self._bytes, self._programs = as_bytes, {}
+        prefix, lengths = self._prefix(bucket, size), pipeline.buckets[bucket]
         for name, values in batch.items():
             values = values[:, : lengths[name]] if name in lengths else values
-            self.state[f"{prefix}inputs/{name}"] = np.asarray(values, pipeline.network.inputs[name].dtype)
+            dtype = np.uint8 if name in self._bytes else pipeline.network.inputs[name].dtype
+            self.state[f"{prefix}inputs/{name}"] = np.asarray(values, dtype)
 
         def forward(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
             weights = {name: x.astype("float32") for name, x in pipeline.weights_in(tensors).items()}
             raw = {name: tensors[f"{prefix}inputs/{name}"] for name in batch}
             return {f"{prefix}outputs/{name}": x for name, x in pipeline.predict(weights, raw).items()}
 
-        if not self._programs:
+        if not any(name.startswith(WEIGHTS) for name in self.state):
             with stage("upload"):
                 self._put_weights(forward)
         if (bucket, size) not in self._programs:
             with stage("compile"):
                 self._programs[bucket, size] = jit(forward, self.state, self.amp)
         return self._programs[bucket, size]
+
+    def _prefix(self, bucket: int, size: int) -> str:
+        return f"prediction/{bucket}/{size}/{len(self._bytes)}/"
 
     def _put_weights(self, forward: Step) -> None:
         """Those that every call would round are rounded once, which halves their memory."""

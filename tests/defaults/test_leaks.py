@@ -106,6 +106,15 @@ def test_training_rows_never_validate_a_later_model_or_an_export(user, change):
     assert "the model trained on" in user("eval model.h5 --data t.csv")
 
 
+def test_training_rows_are_known_by_their_place_after_a_column_is_edited(user):
+    user.write(**(table := coin_flips(user)))
+    user.init()
+    first = user.fit(MEMORISE)["best"]
+    user.write(**table | {"x0": table["x0"].round(2)})
+    later = user.fit("train.init_from=run train.epochs=1 optimizer.lr=1e-9 seed=7", "later")["best"]
+    assert first["accuracy"] > 0.9 and later["val_accuracy"] == pytest.approx(first["val_accuracy"], abs=0.03)
+
+
 def test_photos_that_a_model_trained_on_are_known_at_another_size(user):
     list(photos(user))
     user.fit("train.epochs=1")

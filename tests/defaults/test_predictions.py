@@ -72,6 +72,7 @@ def test_a_column_that_is_wholly_odd_is_refused_but_a_few_rows_get_notes(user, t
     user.write("new.csv", **odd)
     said = user("predict run new.csv -o out.csv", 2)
     assert f"'{name}'" in said and why in said and not Path("out.csv").exists()
+    assert len(user.rows("predict run new.csv --as-is")) == 200
     assert any(name in row["note"] for row in predicted(user, **{k: x[:10] for k, x in odd.items()}))
 
 

@@ -85,11 +85,14 @@ class RowCache:
     def _row_bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
-    def rows(self, stamps: Sequence[int], decode: Callable[[int], Array]) -> Decoded:
-        """A row for each stamp. `decode` takes an item's position, and may raise BrokenImage."""
+    def rows(
+        self, stamps: Sequence[int], decode: Callable[[Any], Array], items: Sequence[Any] = ()
+    ) -> Decoded:
+        """A row for each stamp. `decode` takes an item, or else a position, and may raise BrokenImage."""
+        items = items or range(len(stamps))
         old, sound = self._read()
         kept = [item for item, each in enumerate(stamps) if each in sound]
-        missing = [item for item, each in enumerate(stamps) if each not in sound]
+        missing = [items[item] for item, each in enumerate(stamps) if each not in sound]
         if kept and [sound[stamps[item]] for item in kept] == list(range(len(old))):
             broken = []
             for result in decode_all(decode, missing):
@@ -99,7 +102,7 @@ class RowCache:
             else:
                 return Decoded(old, kept, broken)
         if not self._make_room(len(stamps) * self._row_bytes):
-            return self._without_file(len(stamps), decode)
+            return self._without_file(decode, items)
         fresh, index, kept, broken = decode_all(decode, missing), [], [], []
         with replacing(self.path) as file, progress(f"Decoding {len(missing):,} images") as report:
             for item, each in enumerate(stamps):
@@ -118,18 +121,21 @@ class RowCache:
             rows = self._mapped(file, len(kept))
         return Decoded(rows, kept, broken)
 
-    def _without_file(self, count: int, decode: Callable[[int], Array]) -> Decoded:
+    def _without_file(self, decode: Callable[[Any], Array], items: Sequence[Any]) -> Decoded:
         """Each item is decoded once to find the broken ones, and then whenever it is read."""
-        kept, broken = [], []
+        kept, broken, count = [], [], len(items)
         with progress(f"Checking {count:,} images, which are too many to cache") as report:
-            for item, row in enumerate(decode_all(decode, range(count))):
+            for item, row in enumerate(decode_all(decode, items)):
                 report(item + 1, count)
                 if isinstance(row, BrokenImage):
                     broken.append(str(row))
                 else:
                     kept.append(item)
         rows = Rows(
-            cast(Array, _Undecoded(decode, (count, *self.shape), np.dtype(self.dtype))),
+            cast(
+                Array,
+                _Undecoded(lambda item: decode(items[item]), (count, *self.shape), np.dtype(self.dtype)),
+            ),
             np.array(kept, np.intp),
         )
         return Decoded(cast(Array, rows), kept, broken)

@@ -10,8 +10,8 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache
-from itertools import islice
+from functools import cache, lru_cache, partial
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,7 +21,8 @@ from cltrain.data.description import Decoding, Resize
 from cltrain.data.images.bands import Bands, open_bands, scaled, value_range, with_channels
 from cltrain.data.images.files import UNREADABLE_SUFFIXES
 from cltrain.engine.graph.dtypes import Array
-from cltrain.threads import in_parallel
+from cltrain.processes import in_processes
+from cltrain.threads import in_parallel, thread_count
 
 MOST_PIXELS = 2**28
 """A phone's 200 megapixels fit."""
@@ -34,7 +35,8 @@ _UPRIGHT = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), st
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _ITEMS_TIMED, _ITEMS_A_TASK = 64, 4
-_WORTH_A_THREAD_SECONDS = 4e-4
+_WORTH_A_THREAD_SECONDS, _WORTH_PROCESSES_SECONDS, _TASK_SECONDS = 4e-4, 4.0, 0.02
+_FEWEST_PROCESSES = 4
 
 
 class BrokenImage(Exception):
@@ -78,6 +80,10 @@ def read_image(path: str, shape: tuple[int, ...], decoding: Decoding) -> tuple[A
         shown = _in_srgb(shown, image.info.get("icc_profile")).convert("L" if channels == 1 else "RGB")
         pixels = with_channels(np.atleast_3d(np.asarray(shown)), channels)
         return pixels / np.float32(255) if decoding.value_range else pixels, header
+
+
+def read_pixels(path: str, shape: tuple[int, ...], decoding: Decoding) -> Array:
+    return read_image(path, shape, decoding)[0]
 
 
 @contextmanager
@@ -226,27 +232,35 @@ def _to_srgb(profile: bytes, mode: str) -> Any:
 def decode_all(
     decode: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
 ) -> Iterator[Result | BrokenImage]:
-    """In order, and at least `ahead` items ahead of the caller."""
-
-    def attempt(item: Item) -> Result | BrokenImage:
-        try:
-            return decode(item)
-        except BrokenImage as failure:
-            return BrokenImage(str(failure))  # Without the traceback, which holds the pixels.
-
+    """In order, and at least `ahead` items ahead of the caller. A `partial` may run in other processes."""
     # About metadata and large sizes, and without the file's name.
     warnings.filterwarnings("ignore", module="PIL")
-    remaining = iter(items)
+    attempt, remaining = partial(_attempt, decode), iter(items)
+    may_use_processes = isinstance(decode, partial) and thread_count() >= _FEWEST_PROCESSES
     yield from map(attempt, islice(remaining, 1))  # It pays for the imports.
-    # A thumbnail's time is nearly all Python's, so threads would only contend for the lock.
     while True:
         began, part = time.thread_time(), []
         for item in islice(remaining, _ITEMS_TIMED):
             part.append(attempt(item))
-            if is_slow := time.thread_time() - began > _WORTH_A_THREAD_SECONDS * _ITEMS_TIMED:
+            if (seconds := time.thread_time() - began) > _WORTH_A_THREAD_SECONDS * _ITEMS_TIMED:
                 break
         if not part:
             return
         yield from part
-        if is_slow:
+        each = max(seconds / len(part), 1e-5)
+        # Beyond a few threads, Python's share of each image keeps the others waiting.
+        if may_use_processes:
+            coming = list(islice(remaining, wanted := math.ceil(_WORTH_PROCESSES_SECONDS / each)))
+            may_use_processes, remaining = False, chain(coming, remaining)
+            if len(coming) == wanted:
+                yield from in_processes(attempt, remaining, math.ceil(_TASK_SECONDS / each), ahead)
+        # A thumbnail's time is nearly all Python's, so threads would only contend for the lock.
+        if each > _WORTH_A_THREAD_SECONDS:
             yield from in_parallel(attempt, remaining, _ITEMS_A_TASK, ahead)
+
+
+def _attempt(decode: Callable[[Item], Result], item: Item) -> Result | BrokenImage:
+    try:
+        return decode(item)
+    except BrokenImage as failure:
+        return BrokenImage(str(failure))  # Without the traceback, which holds the pixels.

@@ -18,7 +18,7 @@ from cltrain.data.images.files import (
     warn_left_out,
 )
 from cltrain.data.images.layouts import by_split, split_named
-from cltrain.data.own_splits import rows_by_name, split_column
+from cltrain.data.images.own_splits import rows_by_name, split_column
 from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.layout import TableLayout
 from cltrain.data.tables.reader import read_table

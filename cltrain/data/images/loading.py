@@ -4,6 +4,7 @@ import logging
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, groupby, islice, tee
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,15 @@ from cltrain.data.arrays import Chunk, class_numbers, npy_chunks
 from cltrain.data.description import DataDescription, Decoding, InputDescription, Resize
 from cltrain.data.images.bands import value_range
 from cltrain.data.images.cache import Decoded, RowCache, stamp
-from cltrain.data.images.decode import BrokenImage, Header, decode_all, read_header, read_image, read_range
+from cltrain.data.images.decode import (
+    BrokenImage,
+    Header,
+    decode_all,
+    read_header,
+    read_image,
+    read_pixels,
+    read_range,
+)
 from cltrain.data.images.files import ImageFile, find_images, list_images
 from cltrain.data.images.layouts import by_split, class_of, in_class_folders, without_masks
 from cltrain.data.samples import Origins
@@ -88,8 +97,8 @@ def load_images(
 ) -> Decoded:
     """`part` tells this list from the others under `root`, each of which has its own cache."""
     cache = RowCache((str(root.resolve()), part, decoding), shape, decoding.dtype)
-    stamps = [stamp(file.path) for file in files]
-    return cache.rows(stamps, lambda item: read_image(files[item].path, shape, decoding)[0])
+    paths = [file.path for file in files]
+    return cache.rows([*map(stamp, paths)], partial(read_pixels, shape=shape, decoding=decoding), paths)
 
 
 def settle_broken(broken: Sequence[str], skip: bool, advice: str) -> None:
@@ -196,7 +205,11 @@ def _decoded(files: Iterator[ImageFile], description: DataDescription) -> Iterat
     step = min(_MOST_ROWS, 1 << (_CHUNK_BYTES // max(math.prod(shape), outputs // 8) or 1).bit_length() - 1)
     files, to_decode = tee(files)
     # The next chunks are decoded while the device compiles and computes.
-    decoded = decode_all(lambda file: read_image(file.path, shape, decoding), to_decode, _CHUNKS_AHEAD * step)
+    decoded = decode_all(
+        partial(read_image, shape=shape, decoding=decoding),
+        (file.path for file in to_decode),
+        _CHUNKS_AHEAD * step,
+    )
     while part := list(islice(files, step)):
         results = list(islice(decoded, len(part)))
         read = [(file, *each) for file, each in zip(part, results, strict=True) if isinstance(each, tuple)]

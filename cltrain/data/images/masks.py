@@ -150,7 +150,8 @@ class MaskClasses:
         """For each image, its mask as the numbers of classes, stretched to (height, width)."""
         pairs = [(image.path, mask.path) for image, mask in partners.items()]
         cache = RowCache((key, self), size)
-        return cache.rows([stamp(*pair) for pair in pairs], lambda item: self.numbers(*pairs[item], size))
+        stamps = [stamp(*pair) for pair in pairs]
+        return cache.rows(stamps, lambda pair: self.numbers(pair[0], pair[1], size), pairs)
 
     def numbers(self, image_path: str, path: str, size: tuple[int, ...]) -> Array:
         image, (stored, palette, _) = read_header(image_path), read_mask(path, self.as_stored)

@@ -48,7 +48,7 @@ class NewTable:
         name, feature = next(iter(schema.features.items()))
         self._only_text = name if isinstance(feature, Text) and len(schema.features) == 1 else None
         self.reader = ValueReader(layout.decimal, layout.date_order, binding=False, declared=declared)
-        self._is_first = True
+        self._may_refuse = schema.dialect.refuses_misfits
 
     def chunks(self, path: Path, labelled: bool = False) -> Iterator[Cells]:
         dialect, needed = self._dialect, [*self._schema.features, *(self._targets if labelled else ())]
@@ -88,9 +88,10 @@ class NewTable:
             values[name] = feature.match(values[name])
             if isinstance(feature, Number) and feature.cell_type == "number":
                 values[name] = self._in_its_unit(name, feature, cells.column(name), values[name])
-            if self._is_first and len(cells) >= _FEWEST_TO_REFUSE and (why := feature.misfit(values[name])):
+            if self._may_refuse and len(cells) >= _FEWEST_TO_REFUSE and (why := feature.misfit(values[name])):
                 raise InputError(
-                    f"{cells.path}: the column '{name}' does not fit the model: {why}. Convert or empty it."
+                    f"{cells.path}: the column '{name}' does not fit the model: {why}. Convert or empty it. "
+                    "If the values are right as they are, add --as-is."
                 )
             remarks, junk = feature.remarks(values[name]), self.reader.junk.get(cells.name_of(name), ())
             column = cells.column(name) if junk else []
@@ -98,7 +99,7 @@ class NewTable:
                 remarks | {row: f"'{column[row][:40]}' is no {feature.cell_type}" for row in junk}
             ).items():
                 odd[row].append(f"{name} {remark}")
-        self._is_first = False
+        self._may_refuse = False
         return values, ["; ".join(odd.get(row, ())) for row in range(len(cells))]
 
     def _in_its_unit(self, name: str, feature: Number, column: list[str], values: Array) -> Array:

@@ -14,7 +14,7 @@ from cltrain.data.arrays import Chunk
 from cltrain.data.description import Target
 from cltrain.data.features import Feature
 from cltrain.data.features.text import Length, VocabularySize
-from cltrain.data.own_splits import rows_by_folder, rows_by_name, split_column
+from cltrain.data.images.own_splits import rows_by_folder, rows_by_name, split_column
 from cltrain.data.samples import Arrays, Origins, Samples
 from cltrain.data.schema import Dialect, Schema
 from cltrain.data.sources.base import BaseSource, RawData, Request

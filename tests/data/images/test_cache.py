@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cltrain.data.images import loading
+from cltrain.data.images import decode
 from cltrain.data.sources import ImageFolder
 from tests.photos import class_folders, photo, save
 
@@ -12,8 +12,8 @@ from tests.photos import class_folders, photo, save
 @pytest.fixture
 def load(tmp_path, monkeypatch, image_cache):
     """Gives the images, and the files that were decoded for them."""
-    root, read, decoded = class_folders(tmp_path / "photos", count=3), loading.read_image, []
-    monkeypatch.setattr(loading, "read_image", lambda path, *rest: decoded.append(path) or read(path, *rest))
+    root, read, decoded = class_folders(tmp_path / "photos", count=3), decode.read_image, []
+    monkeypatch.setattr(decode, "read_image", lambda path, *rest: decoded.append(path) or read(path, *rest))
 
     def load(size=8):
         decoded.clear()

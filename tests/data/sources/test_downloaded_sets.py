@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from cltrain import progress
 from cltrain.cli import output
-from cltrain.data import progress
 from cltrain.data.sources import Cifar10, Cifar100, Mnist, cifar, download, mnist
 from cltrain.errors import InputError, RunError
 from cltrain.formats.pickles import read_plain_pickle

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from cltrain.tasks.sections import Histogram, Plot, Section, Series, Table
     from cltrain.training.listener import FitResult
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "Baseline",
     "Batch",

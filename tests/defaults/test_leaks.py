@@ -202,6 +202,12 @@ def test_an_id_that_repeats_decides_the_split_and_is_no_input(user, name, writte
     assert not set(ids[train]) & set(ids[held_out])
 
 
+def test_an_id_is_known_by_a_time_that_starts_again_with_each(user):
+    trees, weeks = np.repeat(user.random.permutation(40) + 4600, 12), np.tile(np.arange(12), 40)
+    user.write(tree=trees, week=weeks, y=weeks * 5 + user.random.normal(size=480))
+    assert user.init()["data"]["validation"]["group"] == "tree"
+
+
 def test_an_id_with_a_few_repeats_or_gaps_is_no_input(user):
     ids = user.random.integers(10**5, 10**6, 200).astype(str)
     ids[[1, 2, 3]] = ids[0], ids[9], ""

@@ -44,7 +44,7 @@ def audit_columns(
             yield Finding(name, "differs in nearly every row, and looks like an id")
         elif kind != "date" and _copies(sample, kind, description, targets[rows]):
             yield Finding(name, "copies the target, so scores would be too good to be true")
-        elif (code := repeated_code(name, column, kind, likeness)) == "group":
+        elif (code := repeated_code(name, values, types, likeness)) == "group":
             yield Finding(name, "looks like an id that several rows share, which new rows will not have")
         elif code and kind == "number":
             yield Finding(name, "holds codes, whose size means nothing", "category")

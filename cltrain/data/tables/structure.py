@@ -87,9 +87,10 @@ def is_code_name(name: str) -> bool:
 
 
 def repeated_code(
-    name: str, values: Array, kind: str, likeness: Likeness
+    name: str, table: Mapping[str, Array], kinds: Mapping[str, str], likeness: Likeness
 ) -> Literal["group", "category"] | None:
     """Whether a column's values name individuals that have several rows, or stores and the like."""
+    values, kind = table[name], kinds[name]
     known = np.flatnonzero(values != "" if kind == "category" else ~np.isnan(values))
     if kind == "date" or not len(known) or (kind == "number" and (values[known] % 1 != 0).any()):
         return None
@@ -111,7 +112,7 @@ def repeated_code(
     alike = likeness(order, within)
     if not is_id:
         is_code = len(distinct) >= _MANY_ROWS and (_look_like_codes(distinct) or is_id_name(name))
-        if not is_code or rows_each < 2 or re.search(rf"\b({_TIME}|hour)s?\b", words):
+        if not is_code or rows_each < 2 or re.search(rf"\b({_TIME}|hour|age)s?\b", words):
             return None
         # Unlike in a quantity, the next value tells little. Rows that do not stand together need more proof.
         next_alike = 0 if is_id_name(name) else likeness(order, ~within, caution=-1)
@@ -119,9 +120,17 @@ def repeated_code(
         needed = max(next_alike, 0.1) if are_together else max(3 * next_alike, 0.5)
         if not are_together and kind == "category":  # Such as products, which new rows will have too.
             return None
-        if alike <= needed and not (are_together and is_id_name(name)):
+        clocks = (table[each][known] for [each, *_] in _time_columns(table, kinds))
+        is_evident = are_together and (is_id_name(name) or any(_restarts(clock, codes) for clock in clocks))
+        if alike <= needed and not is_evident:
             return None
     return "group" if rows_each < _MANY_ROWS or (alike > 0.9 and len(distinct) >= _MANY_ROWS) else "category"
+
+
+def _restarts(clock: Array, codes: Array) -> bool:
+    """Whether time runs on while the code stays, and starts again with the next, as in repeated measures."""
+    steps, changes = np.diff(clock), np.diff(codes) != 0
+    return bool((steps[~changes] > 0).mean() > 0.9 and (steps[changes] < 0).mean() > 0.9)
 
 
 def _look_like_codes(distinct: Array) -> bool:
@@ -138,7 +147,7 @@ def find_split(
     values: Mapping[str, Array], kinds: Mapping[str, str], likeness: Likeness
 ) -> dict[str, object]:
     """The `group` or the `time` of a validation split; empty if a random one will do."""
-    groups = [name for name in values if repeated_code(name, values[name], kinds[name], likeness) == "group"]
+    groups = [name for name in values if repeated_code(name, values, kinds, likeness) == "group"]
     times = (each for each in _time_columns(values, kinds) if _is_series(each, values, kinds, likeness))
     # Of visits within patients, the coarser keeps both together.
     group, time = (

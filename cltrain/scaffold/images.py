@@ -21,6 +21,7 @@ from cltrain.data.images.layouts import (
     in_order,
     is_image_folder,
     pair,
+    refuse_rival_masks,
     split_named,
     training_files,
     without_masks,
@@ -55,6 +56,7 @@ def propose_for_images(request: Request) -> Proposal | None:
     files = list_images(request.data)
     may_segment = request.task.draws_masks if request.task else not request.targets
     if may_segment and (found := find_masks(files)):
+        refuse_rival_masks(files, *found)
         return _for_masks(request, pair(*found))
     with _quietly():
         has_classes = len({file.folders[0] for file in by_split(files).get("train", ()) if file.folders}) > 1

@@ -26,6 +26,8 @@ _SPLIT_WORD = re.compile(
     rf"(?=$|[^a-z]|{_NO_CLASS})"
 )
 _MASK_SUFFIX = re.compile(rf"[-_. ](?:{_MASKS})$", re.IGNORECASE)
+_RENDERING = re.compile("object|instance|colou?r|rgb|vis", re.IGNORECASE)
+"""Folders that show the same labels in another way."""
 _FOLD = re.compile(r"(?:fold|part|batch|split)[-_ ]?\d+", re.IGNORECASE)
 _FILES_JUDGED = 50
 _PairedFiles = tuple[list[ImageFile], list[ImageFile]]
@@ -197,6 +199,22 @@ def _mask_candidates(files: Sequence[ImageFile]) -> Iterator[tuple[list[ImageFil
     if len(kinds := [name for name in names if any(name not in role for role in roles.values())]) <= 2:
         for name in kinds:
             yield under([name], files, wanted=False), under([name], files), False
+
+
+def refuse_rival_masks(files: Sequence[ImageFile], images: list[ImageFile], masks: list[ImageFile]) -> None:
+    """A folder named `mask` may only outline the field of view, beside another with what is to be found."""
+    rivals, used = defaultdict(list), {*images, *masks}
+    for file in files:
+        if file not in used and file.folders and not _RENDERING.search("/".join(file.folders)):
+            rivals[split_named(file.folders[-1])[1]].append(file)
+    for name in {split_named(place[-1])[1] for place in {file.folders for file in masks} if place}:
+        rivals.pop(name, None)
+    for rival in rivals.values():
+        if 2 * len(_partners(images, rival)) > len(rival) and look_like_masks(rival, surely=True):
+            raise InputError(
+                f"{Path(masks[0].path).parent} and {Path(rival[0].path).parent} both hold masks for these "
+                "images. Move one of them away, or give the source image_masks its 'images' and 'masks'."
+            )
 
 
 def without_masks(root: Path, files: list[ImageFile]) -> list[ImageFile]:

@@ -9,7 +9,7 @@ from cltrain.data.arrays import class_numbers
 from cltrain.data.description import DataDescription
 from cltrain.data.features.arrays import Channels, Size
 from cltrain.data.images.files import ImageFile, list_images
-from cltrain.data.images.layouts import by_split, find_masks, pair, training_files
+from cltrain.data.images.layouts import by_split, find_masks, pair, refuse_rival_masks, training_files
 from cltrain.data.images.loading import SKIP_ADVICE, load_images, part_to_score, settle_broken
 from cltrain.data.images.masks import MaskClasses, value_name, value_of
 from cltrain.data.samples import Origins
@@ -50,7 +50,8 @@ class ImageMasks(ImageSource):
         return {value_name(value_of(value)): name for value, name in names.items()}
 
     def load(self, seed: int) -> tuple[DataDescription, dict[str, Split]]:
-        partners, trained = _pairs(self.images, self.masks), self._trained
+        trained = self._trained
+        partners = _pairs(self.images, self.masks, is_settled=bool(trained))
         parts = by_split(list(partners))
         files = training_files(self.images, parts)
         description = self._describe(files, self.size, self.channels)
@@ -136,10 +137,13 @@ class ImageMasks(ImageSource):
         return splits
 
 
-def _pairs(images: Path, masks: Path | None) -> _Partners:
+def _pairs(images: Path, masks: Path | None, is_settled: bool = True) -> _Partners:
+    """A trained model has settled which of several kinds of masks count."""
     if masks and masks.resolve() != images.resolve():
         return pair(_apart(images, masks), _apart(masks, images))
-    if found := find_masks(list_images(images)):
+    if found := find_masks(files := list_images(images)):
+        if not is_settled:
+            refuse_rival_masks(files, *found)
         return pair(*found)
     raise InputError(
         f"{images}: expected images and their masks, such as images/a.jpg and masks/a.png, or a.jpg and "

@@ -35,7 +35,6 @@ def _grammar(mark: str, group: str) -> re.Pattern[str]:
 _POINT, _COMMA = _grammar(".", ","), _grammar(",", ".")
 _FROM_POINT, _FROM_COMMA = str.maketrans("", "", ", '"), str.maketrans(",", ".", ". '")
 _SENTINEL = re.compile(r"9+[6-9](\.9+|\.25)?|8{3,}|7{3,}|3276[78]|65535|214748364[78]")
-_NOT_PLAIN = re.compile(r"[^0-9eE+.\0-]")
 _LOOKS_GROUPED = re.compile(r"(?<![^\0])[+-]?[1-9]\d{0,2}\.\d{3}(?![^\0])")
 
 
@@ -54,24 +53,33 @@ def readings(cells: Sequence[str]) -> tuple[Array, Array]:
 
     Times of day and durations are numbers of seconds.
     """
+    if plain := _plain_readings(cells):
+        return plain
     cells = ["" if cell.lower() in GAPS else cell for cell in cells]
-    joined = "\0".join(cells)
-    if not _NOT_PLAIN.search(joined):
-        try:
-            point = np.array([float(cell) if cell else math.nan for cell in cells])
-        except ValueError:
-            pass
-        else:
-            comma = point.copy()
-            dotted = [row for row, cell in enumerate(cells) if "." in cell] if "." in joined else []
-            comma[dotted] = math.nan
-            if _LOOKS_GROUPED.search(joined):
-                grouped = [row for row in dotted if _LOOKS_GROUPED.fullmatch(cells[row])]
-                comma[grouped] = np.rint(point[grouped] * 1000)
-            return point, comma
+    if plain := _plain_readings(cells):
+        return plain
     known = {cell: _read(cell) for cell in set(cells)}
     both = np.array([known[cell] for cell in cells], np.float64).reshape(-1, 2)
     return both[:, 0], both[:, 1]
+
+
+def _plain_readings(cells: Sequence[str]) -> tuple[Array, Array] | None:
+    """Quickly, if each cell is empty or a number as programs write them."""
+    joined = "\0".join(cells)
+    if (text := joined.encode(errors="replace")).translate(None, b"0123456789eE+-.\0"):
+        return None
+    try:
+        point = np.fromiter(map(float, [x or "nan" for x in cells] if "" in cells else cells), np.float64)
+    except ValueError:
+        return None
+    letters, comma = np.frombuffer(text + b"\0", np.uint8), point.copy()
+    ends, dots = np.flatnonzero(letters == 0), np.flatnonzero(letters == ord("."))
+    dotted = np.searchsorted(ends, dots)
+    comma[dotted] = math.nan
+    thousandths = dotted[ends[dotted] - dots == 4].tolist()
+    grouped = [row for row in thousandths if _LOOKS_GROUPED.fullmatch(cells[row])]
+    comma[grouped] = np.rint(point[grouped] * 1000)
+    return point, comma
 
 
 def _read(cell: str) -> tuple[float, float]:

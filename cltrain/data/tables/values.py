@@ -36,7 +36,8 @@ def are_gaps(cells: list[str]) -> Array:
 def infer_type(cells: Cells, name: str, is_target: bool = False) -> ColumnType:
     """Words for a gap and a few other cells that do not fit change nothing here. Reading names them."""
     column = cells.column(name)
-    gaps = {cell for cell in set(column) if cell.lower() in GAPS or _PLACEHOLDER.fullmatch(cell)}
+    words = (cell for cell in set(column) if not cell[-1:].isdecimal())
+    gaps = {cell for cell in words if cell.lower() in GAPS or _PLACEHOLDER.fullmatch(cell)}
     present = [cell for cell in column if cell not in gaps]
     # Drawn at random, since every nth row may be alike.
     rows = np.random.default_rng(0).permutation(len(present))[:_SAMPLE]

@@ -243,3 +243,13 @@ def test_other_kinds_of_data_are_named(cli, images, path, text, name):
         photo(Path("d", images.format(split), "0.jpg"))
     write(f"d/{path}", text)
     assert name in cli("init", "d", status=2).err
+
+
+@pytest.mark.parametrize("rival", ["1st_manual", "gt"])
+def test_two_kinds_of_masks_are_a_question_until_one_is_named(cli, rival):
+    pairs("{s}/images/{n}_a.png", "{s}/mask/{n}_a_mask.png")
+    pairs("{s}/images/{n}_a.png", f"{{s}}/{rival}/{{n}}_manual1.png")
+    with pytest.raises(InputError, match="both hold masks") as caught:
+        ImageMasks(images="d").load(0)
+    assert rival in str(caught.value) and "both hold masks" in cli("init", "d", status=2).err
+    assert len(ImageMasks(images="d/train/images", masks=f"d/train/{rival}").load(0)[1]["train"]) == 4

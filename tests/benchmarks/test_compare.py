@@ -21,6 +21,7 @@ def test_held_out_models_run_only_when_asked_for():
     assert set(models()) == set(compare.CONFIGS) - set(held_out)
 
 
+@pytest.mark.slow
 def test_the_ratio_is_to_pytorchs_faster_mode(torch, capfd, tmp_path):
     out = tmp_path / "out.json"
     assert compare.main(["mlp", *QUICK, "--task", "train", "--json", "--out", str(out)]) == 0

@@ -69,6 +69,7 @@ def test_first_loss_and_gradients(make_pair):
     assert misses(errors, 0.03) == {}
 
 
+@pytest.mark.slow
 def test_ten_steps_with_silu_and_avg_pool(make_pair):
     pair = make_pair(smooth=True)
     losses, expected = zip(*(pair.train() for _ in range(10)), strict=True)

@@ -61,6 +61,8 @@ class Category(Feature):
         """Also for other cases of each value, since a spreadsheet saves true as TRUE."""
         ids = {value: number for number, value in enumerate(self.values, 1)}
         ids |= {form: ids[value] for form, value in self.spellings.items()}
+        if len(gaps := [value for value in self.values if not _plain_form(value)]) == 1:
+            ids.setdefault("", ids[gaps[0]])  # A data frame saves NA as an empty cell.
         return {form: number for value, number in ids.items() for form in letter_cases(value.lower())} | ids
 
     def encode(self, values: Array) -> Array:

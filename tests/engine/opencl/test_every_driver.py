@@ -42,6 +42,7 @@ def test_every_family_and_schedule(driver, kind):
 
 
 @pytest.mark.parametrize("kind", TEMPLATES)
+@pytest.mark.slow
 def test_every_family_and_schedule_in_the_simulator(oclgrind, tmp_path, kind):
     log = tmp_path / "log"
     run_on("oclgrind", kind, [oclgrind, "--data-races", "--uniform-writes"], OCLGRIND_LOG=str(log))

@@ -44,11 +44,12 @@ def test_resnet18_predicts_with_the_same_launches_and_bytes(models, amp, target)
 
 @pytest.mark.slow
 def test_resnet18_trains_with_the_same_launches_and_bytes(models):
+    """In fp16, where a built-in model's gradients are checked, as an imported one's always are."""
     steps = (
-        TrainingStep(plan_run(experiment(model, 32, 224, "bf16")), open_device("numpy")) for model in models
+        TrainingStep(plan_run(experiment(model, 32, 224, "fp16")), open_device("numpy")) for model in models
     )
     native, imported = (
-        work(with_precision(dict(each.function({}, each.state.tensors)), "bf16"), H100) for each in steps
+        work(with_precision(dict(each.function({}, each.state.tensors)), "fp16"), H100) for each in steps
     )
     assert imported == native
 

@@ -114,7 +114,7 @@ class Digests:
                 _digests([self._inputs.tobytes()]).tolist(),
                 next(iter(self.samples.inputs.values())),
             )
-            alike = np.array(cache.rows(stamps, lambda _: _first_alike(images)).rows[0])
+            alike = np.array(cache.rows(stamps, _first_alike, [images]).rows[0])
             links.append(np.where(_are_copies(alike, math.inf), alike, rows))
         while any((rows[link] != rows).any() for link in links):
             for link in links:

@@ -91,7 +91,7 @@ class Image(ArrayFeature):
         paths, places = np.unique(np.append(values, ""), return_inverse=True)  # The empty path comes first.
         key = paths[1:2].tolist(), len(paths), self.about.model_dump_json()
         cache = RowCache(key, self.shape, self.about.input_dtype)
-        decoded = cache.rows([*map(stamp, paths)], lambda item: self._pixels(paths[item]))
+        decoded = cache.rows([*map(stamp, paths)], self._pixels, list(paths))
         self._settle(decoded.broken)
         rows = np.zeros(len(paths), int)
         rows[decoded.kept] = np.arange(len(decoded.kept))

@@ -85,11 +85,8 @@ class RowCache:
     def _row_bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
-    def rows(
-        self, stamps: Sequence[int], decode: Callable[[Any], Array], items: Sequence[Any] = ()
-    ) -> Decoded:
-        """A row for each stamp. `decode` takes an item, or else a position, and may raise BrokenImage."""
-        items = items or range(len(stamps))
+    def rows(self, stamps: Sequence[int], decode: Callable[[Any], Array], items: Sequence[Any]) -> Decoded:
+        """A row for each stamp. `decode` takes the item in its place, and may raise BrokenImage."""
         old, sound = self._read()
         kept = [item for item, each in enumerate(stamps) if each in sound]
         missing = [items[item] for item, each in enumerate(stamps) if each not in sound]

@@ -30,8 +30,6 @@ _OTHER_MEDIA = {
 }
 _FILES_JUDGED = 1000
 _NAMES_SHOWN = 10
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
-_MASK_FOLDERS = ("masks", "mask", "segmentations", "segmentationclass", "labels", "annotations")
 
 
 class ImageFile(NamedTuple):

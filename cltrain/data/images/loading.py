@@ -87,7 +87,7 @@ def fit_images(
 def _value_range(paths: Sequence[str]) -> tuple[float, float]:
     """The very extremes, since a rare bright spot may be what the model must find."""
     cache = RowCache((paths[0], "range"), (2,), "float64")
-    ranges = cache.rows([*map(stamp, paths)], lambda item: np.array(read_range(paths[item]))).rows
+    ranges = cache.rows([*map(stamp, paths)], lambda path: np.array(read_range(path)), paths).rows
     low, high = value_range(np.append(ranges, np.nan))
     return (low, high) if low < high else (0, 1)
 

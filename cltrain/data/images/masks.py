@@ -124,7 +124,7 @@ class MaskClasses:
         """Those of the `known` values that occur are classes for certain."""
         cache = RowCache((str(root.resolve()), "census", masks[0].path, as_stored), _CENSUS_SHAPE, "int32")
         stamps = [stamp(file.path) for file in masks]
-        census = cache.rows(stamps, lambda item: _census(masks[item].path, as_stored)).rows
+        census = cache.rows(stamps, lambda mask: _census(mask.path, as_stored), masks).rows
         rows = census[census[..., 2] > 0].astype(np.int64)
         shown, indices = rows[:, 0], rows[:, 1]
         by_index = as_stored or (

@@ -7,13 +7,14 @@ import pickle
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from itertools import chain, islice
-from typing import Any
+from queue import SimpleQueue
+from subprocess import PIPE
+from typing import Any, Generic
 
-from cltrain.threads import Item, Result, in_parallel
+from cltrain.threads import Item, Result, in_background, in_parallel, thread_count
 
 # The workers must find this very package, however it came to be on the path.
 _START = (
@@ -21,36 +22,60 @@ _START = (
 )
 
 
+class Workers(Generic[Item, Result]):
+    """Processes that call a function which can be pickled. Any thread may hand them work."""
+
+    def __init__(self, function: Callable[[Item], Result]):
+        self._setup = pickle.dumps(sys.path) + pickle.dumps(function)
+        self._all, self._idle = list[subprocess.Popen[bytes]](), SimpleQueue[Any]()
+
+    def start(self, count: int) -> None:
+        """Until there are so many."""
+        with suppress(OSError):
+            while len(self._all) < count:
+                command = [sys.executable, "-P", "-c", _START]
+                worker: Any = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=subprocess.DEVNULL)
+                self._all.append(worker)
+                self._idle.put(worker)
+                worker.stdin.write(self._setup)
+                worker.stdin.flush()
+
+    def run(self, items: list[Item]) -> list[Result] | None:
+        """Waits for a free worker. None if there is none, or it fails."""
+        if not self._all:
+            return None
+        worker = self._idle.get()
+        try:
+            pickle.dump(items, worker.stdin)
+            worker.stdin.flush()
+            results: list[Result] = pickle.load(worker.stdout)
+            return results
+        except (OSError, ValueError, EOFError, pickle.UnpicklingError):
+            return None
+        finally:
+            self._idle.put(worker)
+
+    def close(self) -> None:
+        for worker in self._all:
+            worker.kill()
+        in_background(lambda: [*map(_reap, self._all)])  # One that holds a GPU takes long to end.
+
+
 def in_processes(
     function: Callable[[Item], Result], items: Iterable[Item], batch: int, ahead: int = 0
 ) -> Iterator[Result]:
     """As `in_parallel`, for a function that can be pickled. What a worker fails to do is done here."""
-    setup, own, remaining = pickle.dumps(sys.path) + pickle.dumps(function), threading.local(), iter(items)
-
-    def run(part: list[Item]) -> list[Result]:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            if not hasattr(own, "worker"):
-                pipes: dict[str, Any] = {
-                    "stdin": subprocess.PIPE,
-                    "stdout": subprocess.PIPE,
-                    "stderr": subprocess.DEVNULL,
-                }
-                own.worker = subprocess.Popen([sys.executable, "-P", "-c", _START], **pipes)
-                workers.callback(_end, own.worker)
-                own.worker.stdin.write(setup)
-            pickle.dump(part, own.worker.stdin)
-            own.worker.stdin.flush()
-            results: list[Result] = pickle.load(own.worker.stdout)
-            return results
-        return [*map(function, part)]
-
+    remaining = iter(items)
     parts = iter(lambda: list(islice(remaining, batch)), [])
-    with ExitStack() as workers, closing(in_parallel(run, parts, 1, ahead // batch)) as done:
-        yield from chain.from_iterable(done)
+    with closing(Workers(function)) as workers:
+        workers.start(thread_count())
+        with closing(
+            in_parallel(lambda part: workers.run(part) or [*map(function, part)], parts, 1, ahead // batch)
+        ) as done:
+            yield from chain.from_iterable(done)
 
 
-def _end(worker: subprocess.Popen[bytes]) -> None:
-    worker.kill()
+def _reap(worker: subprocess.Popen[bytes]) -> None:
     with suppress(OSError), worker:  # Closes its pipes, and waits.
         pass
 

@@ -1,11 +1,12 @@
 """Checkpoints: all that predicting and resuming need, laid out as docs/checkpoints.md says."""
 
+import io
 import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -18,7 +19,7 @@ from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment, ModelConfig, parse_stored
 from cltrain.experiment.pipeline import WEIGHTS
 from cltrain.files import replacing
-from cltrain.formats.hdf5 import Entries, hdf5_image, read_hdf5
+from cltrain.formats.hdf5 import Entries, read_hdf5, write_hdf5
 from cltrain.nn.building.tree import Assets
 
 FORMAT, FORMAT_VERSION = "cltrain", 2
@@ -94,13 +95,17 @@ class Checkpoint:
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    content = checkpoint_bytes(checkpoint, path.parent)
     with replacing(path) as file:
-        file.write(content)
+        _write(file, checkpoint, path.parent)
 
 
 def checkpoint_bytes(checkpoint: Checkpoint, folder: Path) -> memoryview:
     """For a file in `folder`."""
+    _write(image := io.BytesIO(), checkpoint, folder)
+    return image.getbuffer()
+
+
+def _write(file: BinaryIO, checkpoint: Checkpoint, folder: Path) -> None:
     entries: dict[str, Array | str] = {
         "config": checkpoint.config.to_yaml(),
         **{_DIGESTS + name: array for name, array in checkpoint.digests.items()},
@@ -112,11 +117,12 @@ def checkpoint_bytes(checkpoint: Checkpoint, folder: Path) -> memoryview:
         entries["folder"] = os.fsencode(folder.resolve().parent).decode(errors="replace")
         entries[_RECORD] = checkpoint.training.record.model_dump_json()
         entries |= {_STATE + name: array for name, array in checkpoint.training.arrays.items()}
-    return hdf5_image({"format": FORMAT, "format_version": FORMAT_VERSION}, entries)
+    write_hdf5(file, {"format": FORMAT, "format_version": FORMAT_VERSION}, entries)
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
-    attributes, stored = read_hdf5(path, _check_format)
+def read_checkpoint(path: Path, to_resume: bool = True) -> Checkpoint:
+    """Only resuming needs the optimizer's state, which is most of the file."""
+    attributes, stored = read_hdf5(path, _check_format, () if to_resume else (f"{_STATE}optimizer/",))
     entries: Entries = stored
     try:
         if attributes["format_version"] == 1:

@@ -6,6 +6,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -151,6 +152,10 @@ class State(ABC):
 
     def wait(self) -> None:  # noqa: B027
         """Returns when all queued work is done."""
+
+    def compiling(self) -> AbstractContextManager[None]:
+        """Private. The programs made inside are built together, and can be called once it has ended."""
+        return nullcontext()
 
     @abstractmethod
     def compile(self, graph: Graph, summing: Summing | None = None) -> Program: ...

@@ -6,8 +6,9 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import h5py
 import numpy as np
@@ -23,6 +24,7 @@ Check = Callable[[Path, Mapping[str, Any]], None]
 MOST_RATIO = 20
 """Of all arrays to their file. Weights hardly compress."""
 _FILTERS = (h5py.h5z.FILTER_FLETCHER32, h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE)
+_CHUNK_BYTES = 2**20
 _HEAP = b"GCOL\x01"
 _ITEM = struct.Struct("<H6xQ")  # A heap item's number and size. The heap's own header is as long.
 
@@ -36,18 +38,57 @@ def _checksum(value: Array | str) -> int:
     return zlib.crc32(value.encode() if isinstance(value, str) else np.asarray(value).tobytes())
 
 
-def hdf5_image(attributes: Mapping[str, str | int], entries: Entries) -> memoryview:
-    # Built in memory: the library then takes no file lock, and a full disk is an ordinary OSError.
-    image = io.BytesIO()
-    # From 1.10 on, the file's own structures carry checksums.
-    with h5py.File(image, "w", libver=("v110", "v110")) as file:
-        file.attrs.update(attributes)
-        for name, value in entries.items():
-            if np.ndim(value):
-                file.create_dataset(name, data=value, fletcher32=True)
-            else:
-                file.create_dataset(name, data=_stored(value)).attrs["crc32"] = _checksum(value)
-    return image.getbuffer()
+class _Forgiving(io.RawIOBase):
+    """Hides a failed write from the library, which cannot close a file cleanly after one."""
+
+    def __init__(self, file: BinaryIO):
+        self._file, self.failure = file, cast(OSError | None, None)
+
+    def _attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return 0 if self.failure else action(*arguments)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._attempt(self._file.seek, offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        return self._attempt(self._file.readinto, buffer)  # type: ignore[attr-defined]
+
+    def write(self, buffer: Any) -> int:
+        return self._attempt(self._file.write, buffer)
+
+    def truncate(self, size: int | None = None) -> int:
+        return self._attempt(self._file.truncate, size)
+
+
+def write_hdf5(destination: BinaryIO, attributes: Mapping[str, str | int], entries: Entries) -> None:
+    """Given an open file, the library takes no lock."""
+    forgiving = _Forgiving(destination)
+    try:
+        # From 1.10 on, the file's own structures carry checksums.
+        with h5py.File(forgiving, "w", libver=("v110", "v110")) as file:
+            file.attrs.update(attributes)
+            for name, value in takewhile(lambda _: not forgiving.failure, entries.items()):
+                if np.ndim(value):
+                    file.create_dataset(name, data=value, fletcher32=True, chunks=_chunk(np.asarray(value)))
+                else:
+                    file.create_dataset(name, data=_stored(value)).attrs["crc32"] = _checksum(value)
+    finally:
+        if forgiving.failure:
+            raise forgiving.failure
+
+
+def _chunk(array: Array) -> tuple[int, ...] | bool:
+    """A run of the array as it lies in memory. The library's own choice cuts every axis, which is slow."""
+    shape, room = list(array.shape), _CHUNK_BYTES // array.itemsize
+    for axis in reversed(range(array.ndim) if array.size else ()):
+        parts = -(-shape[axis] // max(room, 1))
+        shape[axis] = -(-shape[axis] // parts)
+        room //= array.shape[axis]
+    return tuple(shape) if array.size else True
 
 
 def _stored(value: Array | str) -> Array:
@@ -94,12 +135,14 @@ def open_hdf5(file: BinaryIO) -> Any:
     return h5py.File(_HeapChecker(file), "r")
 
 
-def _datasets(root: Any) -> dict[str, Any]:
+def _datasets(root: Any, unread: tuple[str, ...] = ()) -> dict[str, Any]:
     """By path, with none of their values read yet."""
     datasets, groups, seen = {}, [("", root)], {root.id}
     for prefix, group in groups:
         for key in group:
             name = prefix + key
+            if f"{name}/".startswith(unread):
+                continue
             if not isinstance(group.get(key, getlink=True), h5py.HardLink):
                 raise _Refused(f"'{name}' is a link")
             item = group[key]
@@ -143,10 +186,13 @@ def _value(name: str, dataset: Any) -> Array | str:
     return value
 
 
-def read_hdf5(path: Path, check: Check | None = None) -> tuple[dict[str, Any], dict[str, Array | str]]:
+def read_hdf5(
+    path: Path, check: Check | None = None, unread: tuple[str, ...] = ()
+) -> tuple[dict[str, Any], dict[str, Array | str]]:
     """The root's attributes, and every dataset. No link is followed, so nothing but this file is read.
 
     `check` sees the attributes first, and may refuse a file whose contents it would not understand.
+    Datasets whose paths start with one of `unread` are left out.
     """
     with reading(path):
         if path.exists() and not path.is_file():
@@ -157,7 +203,7 @@ def read_hdf5(path: Path, check: Check | None = None) -> tuple[dict[str, Any], d
             attributes = dict(file.attrs)
             if check:
                 check(path, attributes)
-            datasets = _datasets(file)
+            datasets = _datasets(file, unread)
             declared = sum(map(_declared_bytes, datasets.values()))
             check_declared("its arrays", declared, os.fstat(source.fileno()).st_size, MOST_RATIO)
             return attributes, {name: _value(name, dataset) for name, dataset in datasets.items()}

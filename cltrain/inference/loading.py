@@ -136,4 +136,4 @@ def _open(path: Path) -> Checkpoint:
         raise InputError(
             f"{path}: cltrain cannot read this library's own files. Export the model as ONNX there."
         )
-    return read_checkpoint(path)
+    return read_checkpoint(path, to_resume=False)

@@ -12,8 +12,7 @@ from cltrain.caches import make_room
 from cltrain.checkpoint.format import Checkpoint
 from cltrain.checkpoint.locate import RUNS
 from cltrain.data.feeding.ranks import ALONE, Ranks
-from cltrain.engine import open_device
-from cltrain.engine.devices import start_drivers
+from cltrain.engine import Device, open_device
 from cltrain.experiment.config import Experiment, load_experiment
 from cltrain.progress import stage
 from cltrain.threads import in_background
@@ -88,14 +87,17 @@ class Trainer:
         resumed: Checkpoint | None = None,
         restore: Callable[[Training], None] = lambda training: None,
     ) -> Training:
-        if self.ranks.count == 1:
-            start_drivers(experiment.device)
+        is_settled = self.ranks.count == 1 and not resumed  # A resumed run may have its device from before.
+        opening = in_background(partial(_checked_device, experiment)) if is_settled else None
         with stage("data"), self.ranks.in_turn():
             plan = plan_run(experiment, resumed)
         splits = in_background(partial(fingerprints, plan.dataset))
         kernels = resumed.training.record.kernels if resumed and resumed.training else None
         with stage("device"):
-            device = with_choices(open_device(self.ranks.choose_device(plan.experiment.device)), kernels)
+            device = (
+                opening.result() if opening else open_device(self.ranks.choose_device(plan.experiment.device))
+            )
+            device = with_choices(device, kernels)
         with advice_if_too_large(plan, device, self.ranks):
             with stage("upload"):
                 step = TrainingStep(plan, device, self.ranks, self.shares_kernels)
@@ -106,3 +108,11 @@ class Trainer:
                 training.compile()
         make_room()
         return training
+
+
+def _checked_device(experiment: Experiment) -> Device:
+    """A new GPU's self-check takes seconds, which can pass while the data is read."""
+    device = open_device(experiment.device)
+    if experiment.amp == "auto":
+        device.fastest_amp()
+    return device

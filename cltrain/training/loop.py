@@ -74,7 +74,7 @@ class Training:
         """Comes after a resumed run has its state and record back, and before `run`."""
         self.steps, self.record = self.replicas.start_alike(self.steps, self.record)
         self._listener.preparing(self.status)
-        with self.step.ranks.in_turn():
+        with self.step.ranks.in_turn(), self.step.state.compiling():
             self._program = self.step.compile(len(self.record.history) + 1)
             self._validate = self.step.compile_validation()
             if self.step.ranks.leads:

@@ -263,7 +263,7 @@ def test_a_run_keeps_its_schedules_when_the_tuning_changes(device, device_choice
         pytest.skip("NumPy has no schedules")
     problems = {}
 
-    def planned(graph, target, tuned, cache, free_bytes):
+    def planned(graph, target, tuned, *_):
         plan = make_plan(graph, target, tuned)
         problems.update(plan.problems)
         return plan

@@ -101,7 +101,10 @@ class RowCache:
         if not self._make_room(len(stamps) * self._row_bytes):
             return self._without_file(decode, items)
         fresh, index, kept, broken = decode_all(decode, missing), [], [], []
-        with replacing(self.path) as file, progress(f"Decoding {len(missing):,} images") as report:
+        with (
+            replacing(self.path, durable=False) as file,
+            progress(f"Decoding {len(missing):,} images") as report,
+        ):
             for item, each in enumerate(stamps):
                 row = old[sound[each]] if each in sound else next(fresh)
                 report(item + 1, len(stamps))

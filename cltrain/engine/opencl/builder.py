@@ -1,14 +1,12 @@
 """Builds each distinct source once: in parallel, and from the disk cache where possible."""
 
-import json
-import os
 import re
-import subprocess
-import sys
+import threading
 import warnings
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import pyopencl as cl
@@ -16,11 +14,14 @@ import pyopencl as cl
 from cltrain.engine.kernels.launch_source import ENTRY_POINT
 from cltrain.engine.opencl.cache import DeviceCache
 from cltrain.engine.opencl.drivers import context_of, find_devices, index_of
+from cltrain.processes import Workers
 from cltrain.progress import progress
+from cltrain.threads import thread_count
 
-# About as much source as compiles in the time that a process takes to start.
-CHARACTERS_PER_PROCESS = 80_000
-PREBUILD_SECONDS = 300
+# About as much source, or as large a graph, as compiles in the time that a process takes to start.
+CHARACTERS_PER_PROCESS, NODES_PER_PROCESS = 80_000, 150
+_FEWEST_PROCESSES = 3
+_MEMORY_PER_PROCESS = 2**31  # Each holds up to a quarter of this on the GPU.
 _HIDDEN_INSTRUCTIONS = re.compile(rb"/\*sm_90a (.*?) sm_90a\*/")
 
 
@@ -51,7 +52,10 @@ def _joined(sources: list[str]) -> str:
 class Builder:
     def __init__(self, context: Any, device: Any, cache: DeviceCache):
         self._context, self._device, self._cache = context, device, cache
-        self._programs: dict[str, tuple[Any, str]] = {}
+        self._programs: dict[str, tuple[Future[Any], str]] = {}
+        self._lock = threading.RLock()
+        self._pool: ThreadPoolExecutor | None = None
+        self._workers: Workers[str, None] | None = None
         platform = device.platform.name
         # Asking these for a binary saves nothing, and makes PoCL compile each kernel a second time.
         self._driver_caches = any(name in platform for name in ("NVIDIA", "Portable Computing", "Oclgrind"))
@@ -60,34 +64,66 @@ class Builder:
         self._compiles_serially = "NVIDIA" in platform
         # Oclgrind's compiler is not thread-safe, and its interpreter rejects what inlined `restrict` becomes.
         simulated = "Oclgrind" in platform
-        self._threads = 1 if simulated else min(os.cpu_count() or 1, 16)
+        self._threads = 1 if simulated else thread_count()
         self._options = "-w -Drestrict=" if simulated else "-w"
+
+    @contextmanager
+    def building(self) -> Iterator[ThreadPoolExecutor]:
+        """Holds the threads and the processes, so that several programs share them."""
+        with self._lock:
+            if self._pool:
+                yield self._pool
+                return
+            warnings.filterwarnings("ignore", category=cl.CompilerWarning)
+            self._pool = pool = ThreadPoolExecutor(self._threads, "cltrain-compiler")
+            known = len(self._programs)
+            try:
+                yield pool
+            finally:
+                workers, self._workers, self._pool = self._workers, None, None
+                pool.shutdown(wait=False, cancel_futures=True)
+                if workers:
+                    workers.close()
+                pool.shutdown()
+                for text, (program, _) in [*islice(self._programs.items(), known, None)]:
+                    if program.cancelled() or program.exception():
+                        del self._programs[text]
+
+    def start_processes(self, count: int) -> None:
+        """NVIDIA's driver compiles one program at a time in each process, so others fill its cache."""
+        count = min(count, self._threads, self._device.global_mem_size // _MEMORY_PER_PROCESS)
+        if self._compiles_serially and self._pool and count >= _FEWEST_PROCESSES:
+            self._workers = self._workers or Workers(CacheFiller(index_of(self._device)))
+            self._workers.start(count)
+
+    def start(self, sources: Iterable[str]) -> None:
+        """Inside `building`, begins to build them and returns."""
+        assert self._pool
+        missing = sorted(dict.fromkeys(x for x in sources if x not in self._programs), key=len, reverse=True)
+        new = {text for text in missing if self._compiles_serially and not self._cache.path(text).exists()}
+        self.start_processes(min(sum(map(len, new)) // CHARACTERS_PER_PROCESS, len(new)))
+        for first in range(0, len(missing), self._bundle_size):
+            bundle = missing[first : first + self._bundle_size]
+            program = self._pool.submit(self._build_anywhere, _joined(bundle), bundle[0] in new)
+            self._programs |= {text: (program, _renamed(ENTRY_POINT, n)) for n, text in enumerate(bundle)}
 
     def build(self, sources: Iterable[str]) -> dict[str, tuple[Any, str]]:
         """For each source, a program and the name of its kernel there."""
-        wanted = dict.fromkeys(sources)
-        missing = sorted((text for text in wanted if text not in self._programs), key=len, reverse=True)
-        bundles = [missing[i : i + self._bundle_size] for i in range(0, len(missing), self._bundle_size)]
-        with (
-            warnings.catch_warnings(),
-            ThreadPoolExecutor(self._threads) as pool,
-            progress("Compiling kernels") as report,
-        ):
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            self._warm_driver_cache(missing)
-            known = len(self._programs)
-            for bundle, program in zip(bundles, pool.map(self._build, map(_joined, bundles)), strict=True):
-                for number, text in enumerate(bundle):
-                    self._programs[text] = program, _renamed(ENTRY_POINT, number)
-                report(len(self._programs) - known, len(missing))
-        return {text: self._programs[text] for text in wanted}
+        wanted, built = dict.fromkeys(sources), {}
+        with self.building(), progress("Compiling kernels") as report:
+            self.start(wanted)
+            for text in sorted(wanted, key=len, reverse=True):
+                program, name = self._programs[text]
+                built[text] = program.result(), name
+                report(len(built), len(wanted))
+        return built
 
-    def _warm_driver_cache(self, sources: list[str]) -> None:
-        if self._compiles_serially:
-            new = [text for text in sources if self._cache.get(text) is None]
-            processes = min(self._threads, sum(map(len, new)) // CHARACTERS_PER_PROCESS, len(new))
-            if processes >= 3:
-                prebuild(self._device, new, processes)
+    def _build_anywhere(self, source: str, is_new: bool) -> Any:
+        if is_new and (workers := self._workers):
+            workers.run([source])
+        if not self._pool:  # After Ctrl-C or an error, nobody waits for it.
+            raise CancelledError
+        return self._build(source)
 
     def _from_binary(self, binary: bytes) -> Any:
         return cl.Program(self._context, [self._device], [binary]).build()
@@ -110,27 +146,17 @@ class Builder:
         return program
 
 
-def prebuild(device: Any, sources: Sequence[str], processes: int) -> None:
-    """Fills the disk caches from other processes: NVIDIA's driver compiles one program at a time in each.
+class CacheFiller:
+    """Builds sources in a worker process. What fails there is simply not cached."""
 
-    Whatever a process fails to build is simply not cached, and the caller builds it.
-    """
-    # The children must find this very package, however it came to be on the path.
-    start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _main; _main({index_of(device)})"
+    def __init__(self, device_index: int):
+        self._device_index = device_index
 
-    def run(part: Sequence[str]) -> None:
-        with suppress(OSError, subprocess.SubprocessError):
-            work = json.dumps(part).encode()
-            subprocess.run(
-                [sys.executable, "-c", start], input=work, capture_output=True, timeout=PREBUILD_SECONDS
-            )
+    def __setstate__(self, state: dict[str, int]) -> None:
+        """The driver starts as soon as the worker has this, while the parent is still planning."""
+        device = find_devices()[state["_device_index"]].cl_device
+        self._builder = Builder(context_of(device), device, DeviceCache(device))
 
-    with ThreadPoolExecutor(processes) as pool:
-        pool.map(run, [sources[number::processes] for number in range(processes)])
-
-
-def _main(device_index: int) -> None:
-    sources, device = json.load(sys.stdin), find_devices()[device_index].cl_device
-    builder = Builder(context_of(device), device, DeviceCache(device))
-    for source in sources:
-        builder.build([source])
+    def __call__(self, source: str) -> None:
+        with suppress(cl.Error):
+            self._builder.build([source])

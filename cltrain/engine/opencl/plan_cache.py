@@ -5,6 +5,7 @@ import hashlib
 import math
 import pickle
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,23 +45,34 @@ def _describe(graph: Graph, order: list[Tensor]) -> str:
     return "\n".join(lines)
 
 
-def fitting_plan(graph: Graph, target: Target, tuned: Choices, cache: DeviceCache, free_bytes: float) -> Plan:
-    """The fastest plan, or one that recomputes if that would leave too little for other programs."""
-    plan, room = _cached_plan(graph, target, tuned, cache, math.inf), MOST_OF_FREE_MEMORY * free_bytes
-    return plan if plan.scratch_bytes <= room else _cached_plan(graph, target, tuned, cache, room)
+def fitting_plan(
+    graph: Graph,
+    target: Target,
+    tuned: Choices,
+    cache: DeviceCache,
+    free_bytes: float,
+    planning: Callable[[int], None] = lambda nodes: None,
+) -> Plan:
+    """The fastest plan, or one that recomputes if that would leave too little for other programs.
 
-
-def _cached_plan(graph: Graph, target: Target, tuned: Choices, cache: DeviceCache, room: float) -> Plan:
-    """`make_plan`'s result, less what points back into the graph: problems and places."""
+    `planning` is told of a graph that is new, before the work on it.
+    """
     order = topological(graph.values())
-    key = None
-    if len(order) >= MIN_NODES:
-        key = repr((engine_digest(), np.__version__, target, dict(tuned), room)) + _describe(graph, order)
-        if stored := cache.get(key):
+    is_kept = len(order) >= MIN_NODES
+    description = _describe(graph, order) if is_kept else ""
+
+    def within(room: float) -> Plan:
+        """`make_plan`'s result, less what points back into the graph: problems and places."""
+        key = repr((engine_digest(), np.__version__, target, dict(tuned), room)) + description
+        if is_kept and (stored := cache.get(key)):
             # Our own file, beside the driver's binaries, and trusted as they are.
             return pickle.loads(zlib.decompress(stored))
-    plan = make_plan(graph, target, tuned, room)
-    plan = replace(plan, problems={}, memory=MemoryPlan(plan.memory.arenas))
-    if key:
-        cache.put(key, zlib.compress(pickle.dumps(plan), 1))
-    return plan
+        planning(len(order))
+        plan = make_plan(graph, target, tuned, room)
+        plan = replace(plan, problems={}, memory=MemoryPlan(plan.memory.arenas))
+        if is_kept:
+            cache.put(key, zlib.compress(pickle.dumps(plan), 1))
+        return plan
+
+    plan, room = within(math.inf), MOST_OF_FREE_MEMORY * free_bytes
+    return plan if plan.scratch_bytes <= room else within(room)

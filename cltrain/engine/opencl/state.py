@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import logging
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from cltrain.engine.backend import State
-from cltrain.engine.compiler.plan import check_size
+from cltrain.engine.backend import KernelTime, Program, State
+from cltrain.engine.compiler.plan import Plan, check_size
 from cltrain.engine.graph.dtypes import Array, DType
 from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph
 from cltrain.engine.kernels.choice import Choices
 from cltrain.engine.kernels.launch_source import LOOP_GUARD
+from cltrain.engine.kernels.target import Target
+from cltrain.engine.opencl.builder import NODES_PER_PROCESS
 from cltrain.engine.opencl.context import DeviceContext
 from cltrain.engine.opencl.failures import driver_errors
 from cltrain.engine.opencl.launch_list import GroupTooLarge, LaunchList
@@ -31,6 +35,26 @@ from cltrain.errors import TooLarge
 _log = logging.getLogger(__name__)
 
 
+class _Deferred(Program):
+    """A program whose kernels are still being built."""
+
+    def __init__(self, plan: Plan, bind: Callable[[], Program]):
+        self._bind, self.launches, self.scratch_bytes = [bind], len(plan.sources), plan.scratch_bytes
+
+    def finish(self) -> None:
+        self._program = self._bind.pop()()
+        self.launches, self.scratch_bytes = self._program.launches, self._program.scratch_bytes
+
+    def __call__(self) -> None:
+        self._program()
+
+    def profile(self, runs: int = 10) -> list[KernelTime]:
+        return self._program.profile(runs)
+
+    def sources(self) -> dict[str, str]:
+        return self._program.sources()
+
+
 class OpenCLState(State):
     device: DeviceContext
 
@@ -39,7 +63,8 @@ class OpenCLState(State):
         self.buffers: dict[str, Any] = {}
         self.schedules: Choices = {}
         """Those of its programs so far. Imposed on the same device, they give the same plans."""
-        self._programs = weakref.WeakSet[LaunchList]()
+        self._programs = weakref.WeakSet[Program]()
+        self._waiting: list[_Deferred] | None = None
         if device.target.cuts_loops:
             self.buffers[LOOP_GUARD] = new_guard(device.context)
 
@@ -47,11 +72,41 @@ class OpenCLState(State):
     def held_bytes(self) -> int:
         return self.nbytes + sum(program.scratch_bytes for program in self._programs)
 
-    def compile(self, graph: Graph, summing: Summing | None = None) -> LaunchList:
-        target, tuned = self.device.target_for(graph), self.device.tuned
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        waiting = self._waiting = list[_Deferred]()
+        try:
+            with self.device.builder.building():
+                yield
+                for each in waiting:
+                    self._programs.remove(each)
+                    each.finish()
+        finally:
+            self._waiting = None
+
+    def compile(self, graph: Graph, summing: Summing | None = None) -> Program:
+        target = self.device.target_for(graph)
+        with self.device.builder.building():
+            plan = self._planned(graph, target, self.device.tuned)
+            bind = partial(self._bound, graph, target, plan, summing)
+            if self._waiting is None:
+                return bind()
+            self.device.builder.start(source.text for source in plan.sources)
+            self._waiting.append(deferred := _Deferred(plan, bind))
+            self._programs.add(deferred)
+            return deferred
+
+    def _planned(self, graph: Graph, target: Target, tuned: Choices) -> Plan:
+        def planning(nodes: int) -> None:
+            self.device.builder.start_processes(nodes // NODES_PER_PROCESS)
+
+        plan = fitting_plan(graph, target, tuned, self.device.cache, self.free_bytes, planning)
+        self._check_room(plan.scratch_bytes)
+        return plan
+
+    def _bound(self, graph: Graph, target: Target, plan: Plan, summing: Summing | None) -> LaunchList:
+        tuned = self.device.tuned
         while True:
-            plan = fitting_plan(graph, target, tuned, self.device.cache, self.free_bytes)
-            self._check_room(plan.scratch_bytes)
             try:
                 with driver_errors(self.device.name):
                     program = LaunchList(plan, self, self.device, self.buffers, summing)
@@ -60,6 +115,7 @@ class OpenCLState(State):
                     raise
                 # Tuned tiles and the vendors' schedules are laid out for full groups.
                 target, tuned = replace(self.device.target, max_group_size=refusal.allowed), {}
+                plan = self._planned(graph, target, tuned)
             else:
                 self._programs.add(program)
                 if plan.reruns:

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 
@@ -6,10 +8,12 @@ from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.kernels.portable.schedules import LocalTiles
 from cltrain.engine.opencl import plan_cache, self_check
-from cltrain.engine.opencl.builder import prebuild
+from cltrain.engine.opencl.builder import CacheFiller
 from cltrain.engine.opencl.device import OpenCLDevice
+from cltrain.engine.opencl.drivers import index_of
 from cltrain.engine.opencl.tuned import write_tuned
 from cltrain.engine.opencl.tuner import problems_of
+from cltrain.processes import Workers
 from tests.engine.compare import check, normal_arrays
 
 
@@ -44,7 +48,9 @@ def test_another_process_fills_the_cache(reopen):
     device, source = reopen(), "kernel void launch(global int *x) { *x = 1; }"
     if "Portable" in device.cl_device.platform.name:
         pytest.skip("PoCL keeps its own cache")
-    prebuild(device.cl_device, [source, "not a kernel"], 2)
+    with closing(Workers(CacheFiller(index_of(device.cl_device)))) as workers:
+        workers.start(1)
+        assert workers.run(["not a kernel", source]) == [None, None]
     assert device.cache.get(source) is not None
 
 

@@ -13,9 +13,11 @@ from cltrain.interop.onnx.importer.running import RULES
 from tests.interop.onnx_import.running import run_model
 
 DOCS = Path(__file__).parents[3] / "docs" / "import.md"
-TYPES = {onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL, onnx.TensorProto.INT32, onnx.TensorProto.INT64}
+NUMBERS = (f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))
+TYPES = {getattr(onnx.TensorProto, x) for x in ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "BOOL", *NUMBERS)}
 # The last one counts the overhang of ceil_mode, and onnxruntime does not.
 LEFT_OUT = "convtranspose_3d|argmax_2d|training_mode|training_dropout(_default)?(_mask)?$|1_ceil_mode_is_True"
+LEFT_OUT += "|bitwise_not_3d"  # On uint16.
 # These operators' inputs decide shapes, from this place on, and so must be constants.
 CONSTANT_FROM = {"Range": 0, "ConstantOfShape": 0, "Resize": 1, "Upsample": 1, "Pad": 1}
 
@@ -38,7 +40,7 @@ def loaded(case):
 
 @pytest.fixture(scope="module")
 def cases():
-    """By name: those of one claimed operator on float32, or on the integers and booleans beside it."""
+    """By name: those of one claimed operator on floats, integers and booleans."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         every = load_model_tests(kind="node")
@@ -72,13 +74,16 @@ def check(name, case, device=None):
         if decides_shape or place >= CONSTANT_FROM.get(kind, len(inputs)):
             model.graph.initializer.append(onnx.numpy_helper.from_array(x, declared.name))
         else:
-            fed[declared.name] = x
+            fed[declared.name] = x.astype("f4") if x.dtype.name == "bfloat16" else x
     for found, expected in zip(run_model(model, fed, device=device).values(), outputs, strict=True):
         assert found.shape == expected.shape, name
+        if expected.dtype.name == "bfloat16":  # It has eight bits, and the reference rounds at every step.
+            expected, rtol = expected.astype("f4"), 2**-6
         np.testing.assert_allclose(found, expected, rtol=rtol, atol=1e-5, err_msg=name)
 
 
 def test_every_case_passes(claimed):
+    assert {case[0].graph.node[0].op_type for case in claimed.values()} == set(RULES)
     failures = []
     for name, case in claimed.items():
         try:

@@ -112,6 +112,22 @@ def test_external_data_never_leaves_the_folder(external, tmp_path, location):
     assert "outside the model's folder" in refusal(external(location=location.format(tmp_path)))
 
 
+@pytest.mark.parametrize("store", ["hub/blobs/ab", "hub/models--a--b/blobs", "hub/elsewhere", "blobs"])
+def test_external_data_in_the_hub_s_cache(external, tmp_path, store):
+    """A snapshot's file is a link to its repository's blob, which may be a link to a shared one."""
+    model, repository = external(), tmp_path / "hub/models--a--b"
+    folder = repository / "snapshots/1/onnx"
+    for name, place in (("m.onnx", "hub/blobs/cd"), ("m.data", store)):
+        for each in (folder, repository / "blobs", tmp_path / place):
+            each.mkdir(parents=True, exist_ok=True)
+        (repository / "blobs" / name).symlink_to((model.parent / name).rename(tmp_path / place / f"{name}.1"))
+        (folder / name).symlink_to(f"../../../blobs/{name}")
+    if store in ("hub/elsewhere", "blobs"):
+        assert "outside the model's folder" in refusal(folder / "m.onnx")
+    else:
+        assert load(folder / "m.onnx", device="numpy").predict(X).shape == (2, 3)
+
+
 @pytest.mark.parametrize(
     ("facts", "words"),
     [

@@ -61,14 +61,22 @@ def _read_external(model: ModelProto, path: Path) -> None:
         del tensor.external_data[:]
 
 
+def _folders(path: Path) -> Iterator[Path]:
+    """A snapshot in Hugging Face's cache holds links to its repository's blobs, or to the shared ones."""
+    yield (folder := path.parent.resolve())
+    for each in folder.parents:
+        if each.name == "snapshots" and each.parent.name.startswith("models--"):
+            yield from (each.parent / "blobs", each.parent.parent / "blobs")
+
+
 def _data_file(path: Path, location: str, name: str) -> Path:
-    """Where the model is itself a link, as in Hugging Face's cache, its target's folder counts too."""
+    """Where the model is itself a link, its target's folder counts too."""
     try:
         file = (path.parent / location).resolve()
     except (OSError, RuntimeError, ValueError):
         raise ValueError(f"'{name}' keeps its values in {location!r}, which cannot be a file.") from None
     spelled = Path(location)
-    inside = file.is_relative_to(path.parent.resolve()) or file.parent == path.resolve().parent
+    inside = any(map(file.is_relative_to, _folders(path))) or file.parent == path.resolve().parent
     if spelled.is_absolute() or ".." in spelled.parts or not inside:
         raise ValueError(
             f"'{name}' keeps its values in {location!r}, outside the model's folder. "

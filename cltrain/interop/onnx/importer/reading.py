@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 import onnx
 import onnx.inliner
-from onnx import ModelProto, NodeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import ShapeError
@@ -19,6 +20,7 @@ OLDEST_OPSET = 7
 MAX_NODES = 100_000
 _MAX_DEPTH = 32
 _CANDIDATES = 12
+_KEEPING_CHANNELS = ("Cast", "Identity", "Add", "Sub", "Mul", "Div", "Clip", "Pad", "Resize", "MaxPool")
 
 
 class UnknownOutput(ValueError):
@@ -43,7 +45,7 @@ def _read(model: ModelProto, outputs: Sequence[str] | None) -> ImportedGraph:
     stored = {tensor.name: tensor for tensor in body.initializer}
     # Files older than IR version 4 list their weights among the inputs.
     declared = {each.name: each for each in body.input if each.name not in stored}
-    nodes = [Node.of(proto) for proto in _simplify_squeezes(body.node)]
+    nodes = [Node.of(proto) for proto in _simplify_squeezes(_explicit_casts(body))]
     wanted = tuple(_find(name, nodes, declared) for name in outputs or ())
     wanted = wanted or tuple(each.name for each in body.output)
     nodes, sources = _needed(nodes, wanted)
@@ -55,6 +57,7 @@ def _read(model: ModelProto, outputs: Sequence[str] | None) -> ImportedGraph:
         raise ValueError(f"it is damaged: nothing gives the value '{missing[0]}'")
     constants = {name: array_of(stored[name]) for name in stored if name in sources}
     nodes, from_storage = _fold_constants(nodes, constants, opset)
+    inputs = {name: _with_channels(name, each, nodes, constants) for name, each in inputs.items()}
     is_own = model.producer_name == "cltrain"
     return with_weights(
         ImportedGraph(opset, inputs, wanted, tuple(nodes), constants, is_own=is_own), from_storage
@@ -156,6 +159,27 @@ def _input(declared: ValueInfoProto) -> Input:
     return Input(shape=sizes if kind.HasField("shape") else None, dtype=dtype)
 
 
+def _with_channels(
+    name: str, declared: Input, nodes: Sequence[Node], constants: Mapping[str, Array]
+) -> Input:
+    """Optimum declares the channels as free, but the first convolution takes only one number of them."""
+    shape = declared.shape or ()
+    axes = {name: list(range(len(shape)))}  # For a value, the input's axis that each of its own is.
+    for node in nodes if len(shape) > 2 and None in shape[1:] else ():
+        order = next((axes[each] for each in node.inputs if each in axes), None)
+        if order is None:
+            continue
+        if node.kind in _KEEPING_CHANNELS:
+            axes[node.outputs[0]] = order
+        elif node.kind == "Transpose" and sorted(perm := node.attributes.get("perm", ())) == sorted(order):
+            axes[node.outputs[0]] = [order[axis] for axis in perm]
+        elif node.kind == "Conv" and np.ndim(kernel := constants.get(node.inputs[1], 0)) == len(shape):
+            channels, axis = np.shape(kernel)[1] * node.attributes.get("group", 1), order[1]
+            if axis and shape[axis] is None and channels > 0:
+                return Input(shape=(*shape[:axis], channels, *shape[axis + 1 :]), dtype=declared.dtype)
+    return declared
+
+
 def _fold_constants(
     nodes: Sequence[Node], constants: dict[str, Array], opset: int
 ) -> tuple[list[Node], set[str]]:
@@ -196,6 +220,20 @@ def _inline_functions(model: ModelProto) -> ModelProto:
         return onnx.inliner.inline_local_functions(model)
     except Exception as error:  # The library's C++ raises many kinds.
         raise ValueError(f"its functions cannot be inlined: {error}") from error
+
+
+def _explicit_casts(body: GraphProto) -> Iterator[NodeProto]:
+    """Values lose the width of their integers, so a CastLike becomes a Cast where its type is stated."""
+    types = {each.name: each.type.tensor_type.elem_type for each in (*body.input, *body.value_info)}
+    types |= {each.name: each.data_type for each in body.initializer}
+    for node in body.node:
+        for each in node.attribute if node.output and node.op_type in ("Cast", "Constant") else ():
+            if each.name in ("to", "value"):
+                types[node.output[0]] = each.i or each.t.data_type
+        if node.op_type == "CastLike" and len(node.input) == 2 and (to := types.get(node.input[1])):
+            yield onnx.helper.make_node("Cast", node.input[:1], node.output, node.name, to=to)
+        else:
+            yield node
 
 
 def _simplify_squeezes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

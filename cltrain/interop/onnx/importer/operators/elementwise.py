@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from cltrain import engine
 from cltrain.engine import Tensor, clip, equal, erf, exp, floor, log1p, maximum, minimum, sigmoid, tanh, where
@@ -141,7 +142,16 @@ def _converted(x: Value, dtype: DType) -> Value:
 
 @operator("Cast")
 def cast(call: Call, x: Value, to: int) -> Value:
-    return _converted(x, engine_type(to))
+    """Integers that are narrower than the engine's drop their high bits."""
+    dtype, exact = engine_type(to), np.dtype(helper.tensor_dtype_to_np_dtype(to))
+    if exact.kind not in "iu":
+        return _converted(x, dtype)
+    if not isinstance(x, Permuted):
+        return _converted(x.astype(np.int64).astype(exact), dtype)
+    if exact.itemsize >= 4 or (x.tensor.dtype == exact.name):
+        return _converted(x, dtype)
+    lowest, bits = int(np.iinfo(exact).min), 2 ** (8 * exact.itemsize) - 1
+    return _converted(x.like((((x.tensor.astype("int32") & bits) - lowest) & bits) + lowest), dtype)
 
 
 @operator("CastLike")

@@ -52,6 +52,13 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     return log(exp(x - peak).sum(axes, True)) + peak
 
 
+def _length(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Its gradient at zero is 0, as in PyTorch, where the root's own would give NaN."""
+    squares = (x * x).sum(axes, True)
+    is_zero = equal(squares, 0)
+    return where(is_zero, 0.0, sqrt(where(is_zero, 1.0, squares))).astype(x.dtype)
+
+
 _REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
     "ReduceSum": lambda x, axes: x.sum(axes, True),
     "ReduceMean": lambda x, axes: x.mean(axes, True).astype(x.dtype),
@@ -59,7 +66,7 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
     "ReduceMin": lambda x, axes: x.min(axes, True),
     "ReduceProd": _product,
     "ReduceL1": lambda x, axes: abs(x).sum(axes, True),
-    "ReduceL2": lambda x, axes: sqrt((x * x).sum(axes, True)),
+    "ReduceL2": _length,
     "ReduceSumSquare": lambda x, axes: (x * x).sum(axes, True),
     "ReduceLogSum": lambda x, axes: log(x.sum(axes, True)),
     "ReduceLogSumExp": _log_sum_exp,

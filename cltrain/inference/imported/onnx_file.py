@@ -111,7 +111,8 @@ def _input(path: Path, graph: ImportedGraph, name: str) -> Imported:
     is_first = takes_channels_first(graph, name)
     scaling = read_scaling(path) if len(sizes) == 3 and not graph.is_own else None
     usual = [_USUAL_SIZE] * len(sizes)
-    if len(sizes) == 3 and (is_first or scaling):
+    has_free_channels = free in ([0], [0, 1, 2])
+    if len(sizes) == 3 and (is_first or scaling or has_free_channels):
         height, width = (scaling and scaling.size) or usual[1:]
         is_first = is_first or sizes[2] not in (1, 3)  # As both libraries have it.
         usual = [3, height, width] if is_first else [height, width, 3]

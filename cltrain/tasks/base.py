@@ -121,6 +121,10 @@ class Task(Component, kind="task"):
     def for_loss(self, batch: Batch, loss: Loss) -> Batch:
         return replace(batch, output=logits(batch.output)) if loss.takes_logits else batch
 
+    def for_metric(self, batch: Batch, metric: Metric) -> Batch:
+        """What one metric sees of a batch of `scores`."""
+        return batch
+
     def predict(self, output: Tensor) -> Tensor:
         """What users get for the head's output: from `predict`, in `.npy` files and from exported models."""
         return output

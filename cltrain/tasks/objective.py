@@ -194,7 +194,10 @@ def _metric_sums(task: Task, prefix: str, batch: Batch, rows: bool) -> Sums:
         whole = replace(batch, output=output, target=answers)
     metrics = (each for each in task.metrics if each.keeps_rows == rows)
     return _named(
-        {prefix + each.label: each.build(whole if each.degree is None else batch) for each in metrics}
+        {
+            prefix + each.label: each.build(task.for_metric(whole if each.degree is None else batch, each))
+            for each in metrics
+        }
     )
 
 

@@ -30,6 +30,11 @@ def problem(name):
         "pixels": (maps, random.integers(CLASSES, size=(rows, 3, 7)), classes(5)),
         "holes": (maps, random.integers(CLASSES + 1, size=(rows, 3, 7)), classes(6, ignored="c")),
         "values": (scores, random.normal(size=scores.shape), Target(task="regression")),
+        "quantiles": (
+            scores[:, :4],
+            random.normal(size=(rows, 2)),
+            Target(task="regression", columns=("a", "b")),
+        ),
         "embeddings": (scores / 4, GROUPS, classes(4)),
     }[name]
 
@@ -89,6 +94,11 @@ def info_nce(F, x, y):
     return sum(F.cross_entropy(each, y.new_tensor(0)) for each in rivals) / len(pairs)
 
 
+def pinball(F, x, y):
+    low, median = x[:, :2], x[:, 2:]
+    return (0.2 * F.relu(y - low) + 0.8 * F.relu(low - y) + 0.5 * (y - median).abs()).mean() / 2
+
+
 CASES = {
     "cross_entropy": ("classes", lambda F, x, y: F.cross_entropy(x, y)),
     f"cross_entropy: {{label_smoothing: 0.1, class_weights: {WEIGHTS}}}": (
@@ -126,6 +136,7 @@ CASES = {
     "mse": ("values", lambda F, x, y: F.mse_loss(x, y)),
     "l1": ("values", lambda F, x, y: F.l1_loss(x, y)),
     "huber: 0.6": ("values", lambda F, x, y: F.huber_loss(x, y, delta=0.6)),
+    "quantile: [0.5, 0.2]": ("quantiles", pinball),
     "triplet: 0.5": ("embeddings", triplets("plain", 0.5)),
     "triplet: {mining: batch_hard, margin: 0.2}": ("embeddings", triplets("batch_hard", 0.2)),
     "triplet: {mining: batch_all, squared: true}": ("embeddings", triplets("batch_all", 1, power=2)),

@@ -88,7 +88,7 @@ CASES = [
     ("rmse", "values", lambda *given: of_values("mean_squared_error")(*given) ** 0.5),
     ("r2", "values", of_values("r2_score")),
 ]
-COVERS = {"metric": [case for case, *_ in CASES]}
+COVERS = {"metric": [*(case for case, *_ in CASES), "coverage"]}  # tests/tasks/test_quantiles.py has that.
 
 
 def measure(device, case, outputs, targets, about):

@@ -72,3 +72,18 @@ class R2(Metric):
         spread = squares - total**2 / float(sums["count"])
         varies = spread > 1e-6 * squares  # Less is what rounding leaves of a constant.
         return float(np.where(varies, 1 - errors / np.where(varies, spread, 1), errors == 0).mean())
+
+
+class Coverage(Metric):
+    """The share of the true values between the lowest and the highest quantile of the `quantile` loss."""
+
+    accepts = ("values",)
+    degree = 0
+    known_as = ("picp", "interval_coverage")
+
+    def build(self, batch: Batch) -> dict[str, Tensor]:
+        width = batch.target.shape[-1]
+        if batch.output.shape[-1] == width:
+            raise self.error("it needs prediction intervals. Use 'loss: quantile', or remove it.")
+        low, high = batch.output[..., :width], batch.output[..., -width:]
+        return batch.average((low <= batch.target) & (batch.target <= high))

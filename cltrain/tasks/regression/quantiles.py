@@ -68,7 +68,7 @@ class QuantileRegression(Regression):
 
     def for_loss(self, batch: Batch, loss: Loss) -> Batch:
         output = batch.output if isinstance(loss, Quantile) else batch.output[..., self._median]
-        units = Units(self.units.offset[self._median], self.units.scale[self._median])
+        units = Units(self.units.offset[: self.target.outputs], self.units.scale[: self.target.outputs])
         return replace(batch, output=output, target=units.to_output(batch.target))
 
     def for_metric(self, batch: Batch, metric: Metric) -> Batch:

@@ -2,5 +2,6 @@
 
 from cltrain.tasks import classification, embedding, multi_label, regression, segmentation  # noqa: F401
 from cltrain.tasks.base import Task
+from cltrain.tasks.regression import quantiles  # noqa: F401
 
 __all__ = ["Task"]

@@ -12,6 +12,7 @@ import platformdirs
 
 from cltrain.errors import RunError
 
+_BUFFER_BYTES = 2**18
 _PAUSES = (0.05, 0.1, 0.25, 0.5, 1.0)
 
 
@@ -47,7 +48,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and, if `durable`, on the disk."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("x+b") as file:
+        with partial.open("x+b", _BUFFER_BYTES) as file:
             yield file
             if durable:
                 file.flush()

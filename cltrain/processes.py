@@ -8,11 +8,12 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from itertools import chain, islice
 from queue import SimpleQueue
 from subprocess import PIPE
-from typing import Any, Generic
+from typing import Any
 
 from cltrain.threads import Item, Result, in_background, in_parallel, thread_count
 
@@ -22,31 +23,34 @@ _START = (
 )
 
 
-class Workers(Generic[Item, Result]):
-    """Processes that call a function which can be pickled. Any thread may hand them work."""
+class Workers:
+    """Processes that call functions which can be pickled. Any thread may hand them work."""
 
-    def __init__(self, function: Callable[[Item], Result]):
-        self._setup = pickle.dumps(sys.path) + pickle.dumps(function)
+    def __init__(self) -> None:
         self._all, self._idle = list[subprocess.Popen[bytes]](), SimpleQueue[Any]()
 
-    def start(self, count: int) -> None:
-        """Until there are so many."""
+    @property
+    def have_started(self) -> bool:
+        return bool(self._all)
+
+    def start(self, count: int, prepare: Callable[[], object] = int) -> None:
+        """Until there are so many. Each calls `prepare` at once."""
         with suppress(OSError):
             while len(self._all) < count:
                 command = [sys.executable, "-P", "-c", _START]
                 worker: Any = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=subprocess.DEVNULL)
                 self._all.append(worker)
                 self._idle.put(worker)
-                worker.stdin.write(self._setup)
+                worker.stdin.write(pickle.dumps(sys.path) + pickle.dumps(prepare))
                 worker.stdin.flush()
 
-    def run(self, items: list[Item]) -> list[Result] | None:
+    def run(self, function: Callable[[Item], Result], items: list[Item]) -> list[Result] | None:
         """Waits for a free worker. None if there is none, or it fails."""
         if not self._all:
             return None
         worker = self._idle.get()
         try:
-            pickle.dump(items, worker.stdin)
+            pickle.dump((function, items), worker.stdin)
             worker.stdin.flush()
             results: list[Result] = pickle.load(worker.stdout)
             return results
@@ -55,24 +59,50 @@ class Workers(Generic[Item, Result]):
         finally:
             self._idle.put(worker)
 
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], batch: int, ahead: int = 0
+    ) -> Iterator[Result]:
+        """As `in_parallel`. What a worker fails to do is done here."""
+
+        def run(part: list[Item]) -> list[Result]:
+            return self.run(function, part) or [*map(function, part)]
+
+        self.start(thread_count())
+        remaining = iter(items)
+        parts = iter(lambda: list(islice(remaining, batch)), [])
+        with closing(in_parallel(run, parts, 1, ahead // batch)) as done:
+            yield from chain.from_iterable(done)
+
     def close(self) -> None:
         for worker in self._all:
             worker.kill()
-        in_background(lambda: [*map(_reap, self._all)])  # One that holds a GPU takes long to end.
+        if self._all:  # One that holds a GPU takes long to end.
+            in_background(lambda: [*map(_reap, self._all)])
 
 
-def in_processes(
-    function: Callable[[Item], Result], items: Iterable[Item], batch: int, ahead: int = 0
-) -> Iterator[Result]:
-    """As `in_parallel`, for a function that can be pickled. What a worker fails to do is done here."""
-    remaining = iter(items)
-    parts = iter(lambda: list(islice(remaining, batch)), [])
-    with closing(Workers(function)) as workers:
-        workers.start(thread_count())
-        with closing(
-            in_parallel(lambda part: workers.run(part) or [*map(function, part)], parts, 1, ahead // batch)
-        ) as done:
-            yield from chain.from_iterable(done)
+_shared: ContextVar[Workers | None] = ContextVar("workers", default=None)
+
+
+@contextmanager
+def sharing_workers() -> Iterator[None]:
+    """All work inside uses the same processes, so that they start only once."""
+    with closing(Workers()) as shared:
+        token = _shared.set(shared)
+        try:
+            yield
+        finally:
+            _shared.reset(token)
+
+
+def some_workers() -> AbstractContextManager[Workers]:
+    return nullcontext(shared) if (shared := _shared.get()) else closing(Workers())
+
+
+def can_send(function: Callable[..., object]) -> bool:
+    try:
+        return bool(pickle.dumps(function))
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
 
 
 def _reap(worker: subprocess.Popen[bytes]) -> None:
@@ -84,7 +114,8 @@ def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when to stop.
     with open(sys.stdout.fileno(), "wb", closefd=False) as replies, suppress(EOFError):
         sys.stdout = sys.stderr
-        function = pickle.load(sys.stdin.buffer)
+        pickle.load(sys.stdin.buffer)()
         while True:
-            pickle.dump([*map(function, pickle.load(sys.stdin.buffer))], replies, pickle.HIGHEST_PROTOCOL)
+            function, items = pickle.load(sys.stdin.buffer)
+            pickle.dump([*map(function, items)], replies, pickle.HIGHEST_PROTOCOL)
             replies.flush()

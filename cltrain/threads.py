@@ -2,10 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,3 +41,14 @@ def in_background(function: Callable[[], Result]) -> Future[Result]:
         return pool.submit(function)
     finally:
         pool.shutdown(wait=False)
+
+
+def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """The next item is made while the caller is busy with this one."""
+    context, end = copy_context(), object()
+    with ThreadPoolExecutor(1, "cltrain-worker") as pool:
+        item: Any = next(items, end)
+        while item is not end:
+            coming = pool.submit(context.run, next, items, end)
+            yield item
+            item = coming.result()

@@ -11,7 +11,7 @@ from cltrain import caches
 from cltrain.checkpoint.format import read_checkpoint
 from cltrain.data.description import Decoding
 from cltrain.data.images import decode
-from cltrain.processes import in_processes
+from cltrain.processes import Workers, some_workers
 from cltrain.threads import in_parallel
 from tests.photos import save
 
@@ -117,11 +117,11 @@ def test_other_processes_decode_the_same_pixels_and_name_the_same_faults(root, m
     read = partial(decode.read_pixels, shape=(12, 12, 3), decoding=Decoding())
     here = [str(x) if isinstance(x, Exception) else x.tobytes() for x in decode.decode_all(read, paths)]
     used = []
-    monkeypatch.setattr(decode, "in_processes", lambda *given: used.append(1) or in_processes(*given))
+    monkeypatch.setattr(Workers, "run", lambda *x, run=Workers.run: used.append(done := run(*x)) or done)
     for name, value in (("_FEWEST_PROCESSES", 1), ("_WORTH_PROCESSES_SECONDS", 1e-6), ("_ITEMS_TIMED", 2)):
         monkeypatch.setattr(decode, name, value)
     there = [str(x) if isinstance(x, Exception) else x.tobytes() for x in decode.decode_all(read, paths)]
-    assert used and there == here
+    assert used and all(used) and there == here
 
 
 def exits_in_a_worker(parent, item):
@@ -129,5 +129,6 @@ def exits_in_a_worker(parent, item):
 
 
 def test_what_a_worker_fails_to_do_is_done_in_the_parent():
-    found = dict(in_processes(partial(exits_in_a_worker, os.getpid()), range(8), batch=1))
+    with some_workers() as workers:
+        found = dict(workers.map(partial(exits_in_a_worker, os.getpid()), range(8), batch=1))
     assert list(found) == [*range(8)] and found[3] and not found[0]

@@ -5,6 +5,7 @@ Commands import what they compute with inside their functions, so that `--help` 
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         # Collecting garbage among the imports, and once more at the exit, takes a fifth of a short command.
         gc.set_threshold(30_000)
+        # Pydantic would search every installed package for its plug-ins.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
         atexit.register(gc.freeze)
     try:
         from cltrain.cli.app import run  # Imported here, so that Ctrl-C during start-up is caught too.

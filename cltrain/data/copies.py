@@ -2,15 +2,13 @@
 
 import hashlib
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 
-from cltrain.data.images.cache import RowCache, stamp
+from cltrain.data.images.cache import RowCache, file_content, file_digest, stamp
 from cltrain.data.rows import chunks_of
 from cltrain.data.samples import Samples
 from cltrain.data.schema import Schema
@@ -19,7 +17,8 @@ from cltrain.threads import in_parallel
 
 _CHANCE_TWINS = 0.05  # If this share of rows would have a twin by chance, repeats are natural.
 _MOST_COPIES, _MOST_COPIES_SHARE = 20, 0.02  # A commoner value is a default, such as an empty text.
-_MOST_COLUMNS, _FILE_PART = 64, 2**17
+_MOST_COLUMNS = 64
+_COMPARED_AT_ONCE = 256
 _MOST_COMPARED, _SIDE_READ, _THUMBNAIL, _NOISE = 20_000, 64, 8, 0.12
 
 
@@ -33,8 +32,8 @@ class Digests:
     @cached_property
     def _by_column(self) -> dict[str, Array]:
         if paths := self.samples.origins and self.samples.origins.paths():  # Whatever size they are read at.
-            cache = RowCache((paths[0], "digests"), (1,), "<u8")
-            found = cache.rows([*map(stamp, paths)], partial(_file_digest), paths).rows
+            cache = RowCache((paths[0], "digests"), (1,), "<u8", "Comparing {:,} files")
+            found = cache.rows([*map(stamp, paths)], file_digest, paths).rows
             return dict.fromkeys(self.samples.inputs, np.array(found)[:, 0])
         return {name: _of_values(x, name in self._photos) for name, x in self.samples.inputs.items()}
 
@@ -108,7 +107,10 @@ class Digests:
             links.append(np.where(is_photo, _first_equal(digests), rows))
         if self.samples.origins and self.samples.origins.folder and len(rows) <= _MOST_COMPARED:
             cache = RowCache(
-                (self.samples.origins.folder, "alike", self.schema.describe()), (len(rows),), "<i8"
+                (self.samples.origins.folder, "alike", self.schema.describe()),
+                (len(rows),),
+                "<i8",
+                "Looking for copies",
             )
             stamps, images = (
                 _digests([self._inputs.tobytes()]).tolist(),
@@ -127,25 +129,10 @@ def _digests(contents: Sequence[bytes] | Iterator[bytes]) -> Array:
     return np.frombuffer(b"".join(hashlib.sha256(each).digest()[:8] for each in contents), "<u8")
 
 
-def _file_content(path: str) -> bytes:
-    """Of a large file, the two ends and the length."""
-    try:
-        with Path(path).open("rb") as file:
-            start, size = file.read(_FILE_PART), file.seek(0, os.SEEK_END)
-            file.seek(max(len(start), size - _FILE_PART))
-            return hashlib.sha256(start + file.read()).digest() + str(size).encode()
-    except OSError:
-        return os.fsencode(path)
-
-
-def _file_digest(path: str) -> Array:
-    return _digests([_file_content(path)])
-
-
 def _of_values(values: Array, are_paths: bool = False) -> Array:
     if values.dtype == object:
         distinct = {cell: number for number, cell in enumerate(dict.fromkeys(values))}
-        contents = [_file_content(x) if are_paths and x else x.encode(errors="replace") for x in distinct]
+        contents = [file_content(x) if are_paths and x else x.encode(errors="replace") for x in distinct]
         return _digests(contents)[np.fromiter(map(distinct.__getitem__, values), int, len(values))]
     if (
         values.ndim == 1
@@ -199,8 +186,18 @@ def _first_alike(images: Array) -> Array:
     first, means, reach = np.arange(len(images)), small.mean(1), _NOISE / 3 * small.std(1)
     order = np.argsort(means)
     ends = np.searchsorted(means[order], (means + reach)[order], "right")
+    ordered = (small - small.mean(0))[order]
+    squares = (ordered**2).sum(1)
     for place, row in enumerate(order):
-        near = order[place + 1 : ends[place]] if first[row] == row else order[:0]
+        if place % _COMPARED_AT_ONCE == 0:  # One product rules out most pairs. Its rounding is allowed for.
+            start, end = place, ends[place : place + _COMPARED_AT_ONCE].max()
+            block = slice(start, start + _COMPARED_AT_ONCE)
+            least = (
+                0.999 * (squares[block, None] + squares[start:end])
+                - 2 * ordered[block] @ ordered[start:end].T
+            )
+        distances = least[place - start, place + 1 - start : ends[place] - start] / small.shape[1]
+        near = order[place + 1 : ends[place]][(distances <= reach[row] ** 2) & (first[row] == row)]
         near = near[((small[near] - small[row]) ** 2).mean(1) <= reach[row] ** 2]
         for other in near[first[near] == near][: _MOST_COPIES + 1]:
             image = images[row].astype(np.float32)

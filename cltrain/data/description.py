@@ -1,12 +1,14 @@
 """What is known of an array that a model takes, and of a target that it learns."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from cltrain.engine.graph.dtypes import Array
-from cltrain.nn.batch import TargetKind
+
+if TYPE_CHECKING:  # The processes that decode images import this module, and need no layers.
+    from cltrain.nn.batch import TargetKind
 
 Reading = Literal["classification", "multi_label", "regression"]
 """The ways to read a target's values: as a class, as labels, or as numbers. Each task uses one."""
@@ -85,7 +87,7 @@ class Target(Record):
     """The columns of a table that hold it."""
 
     @property
-    def target_kind(self) -> TargetKind:
+    def target_kind(self) -> "TargetKind":
         if self.task == "classification":
             return "soft" if self.soft else "classes"
         return "values" if self.task == "regression" else "multi_label"

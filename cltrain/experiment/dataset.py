@@ -23,6 +23,7 @@ from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.splitting import Division, Earlier, divide
+from cltrain.processes import sharing_workers
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ def measured_transforms(
     return fit_transforms(section.transforms_for(description), description, inputs)
 
 
+@sharing_workers()
 def load_dataset(
     experiment: Experiment, transforms: FitTransforms = measured_transforms, earlier: Earlier | None = None
 ) -> Dataset:

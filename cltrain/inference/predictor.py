@@ -45,9 +45,9 @@ class Predictor:
             size = min(self._largest_batch, 1 << (len(rows) - 1).bit_length())
             size = min((n for each, n in self._programs if each == bucket and n >= size), default=size)
             for taken in np.split(rows, range(size, len(rows), size)):
-                self.loaded_with(
-                    {name: each[np.resize(taken, size)] for name, each in inputs.items()}, bucket
-                )()
+                is_run = taken[-1] - taken[0] + 1 == len(taken) == size  # A slice needs no copy.
+                batch = slice(taken[0], taken[-1] + 1) if is_run else np.resize(taken, size)
+                self.loaded_with({name: each[batch] for name, each in inputs.items()}, bucket)()
                 for name, whole in outputs.items():
                     whole[taken] = self.state[f"{self._prefix(bucket, size)}outputs/{name}"][: len(taken)]
         if self.amp == "fp16" and not all(np.isfinite(each).all() for each in outputs.values()):

@@ -29,7 +29,7 @@ from cltrain.threads import in_parallel
 
 _VERSION = 2  # Raise it when the same file decodes to other pixels.
 _ENTRY = np.dtype([("stamp", "<u8"), ("checksum", "<u4")])
-_CHECKED_AT_ONCE, _MOST_OF_FREE_DISK = 2**21, 0.8
+_CHECKED_AT_ONCE, _FILE_PART, _MOST_OF_FREE_DISK = 2**21, 2**17, 0.8
 
 
 class Decoded(NamedTuple):
@@ -47,6 +47,21 @@ def stamp(*paths: str) -> int:
             found = os.stat(path)  # noqa: PTH116
             facts += found.st_size, found.st_mtime_ns, found.st_ctime_ns
     return int.from_bytes(hashlib.blake2b(ascii(facts).encode(), digest_size=8).digest())
+
+
+def file_content(path: str) -> bytes:
+    """Stands for all of a file. Of a large one, only the two ends and the length count."""
+    try:
+        with Path(path).open("rb") as file:
+            start, size = file.read(_FILE_PART), file.seek(0, os.SEEK_END)
+            file.seek(max(len(start), size - _FILE_PART))
+            return hashlib.sha256(start + file.read()).digest() + str(size).encode()
+    except OSError:
+        return os.fsencode(path)
+
+
+def file_digest(path: str) -> Array:
+    return np.frombuffer(hashlib.sha256(file_content(path)).digest()[:8], "<u8")
 
 
 @dataclass(frozen=True)
@@ -75,6 +90,8 @@ class RowCache:
     """All that decides the rows, beside the files and their shape."""
     shape: tuple[int, ...]
     dtype: str = "uint8"
+    activity: str = "Decoding {:,} images"
+    """What the progress bar says, with the number of items."""
 
     @property
     def path(self) -> Path:
@@ -103,7 +120,7 @@ class RowCache:
         fresh, index, kept, broken = decode_all(decode, missing), [], [], []
         with (
             replacing(self.path, durable=False) as file,
-            progress(f"Decoding {len(missing):,} images") as report,
+            progress(self.activity.format(len(missing))) as report,
         ):
             for item, each in enumerate(stamps):
                 row = old[sound[each]] if each in sound else next(fresh)

@@ -21,7 +21,7 @@ from cltrain.data.description import Decoding, Resize
 from cltrain.data.images.bands import Bands, open_bands, scaled, value_range, with_channels
 from cltrain.data.images.files import UNREADABLE_SUFFIXES
 from cltrain.engine.graph.dtypes import Array
-from cltrain.processes import in_processes
+from cltrain.processes import can_send, some_workers
 from cltrain.threads import in_parallel, thread_count
 
 MOST_PIXELS = 2**28
@@ -35,7 +35,7 @@ _UPRIGHT = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), st
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _ITEMS_TIMED, _ITEMS_A_TASK = 64, 4
-_WORTH_A_THREAD_SECONDS, _WORTH_PROCESSES_SECONDS, _TASK_SECONDS = 4e-4, 4.0, 0.02
+_WORTH_A_THREAD_SECONDS, _WORTH_PROCESSES_SECONDS, _TASK_SECONDS = 4e-4, 2.0, 0.02
 _FEWEST_PROCESSES = 4
 
 
@@ -232,11 +232,11 @@ def _to_srgb(profile: bytes, mode: str) -> Any:
 def decode_all(
     decode: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
 ) -> Iterator[Result | BrokenImage]:
-    """In order, and at least `ahead` items ahead of the caller. A `partial` may run in other processes."""
+    """In order, and at least `ahead` items ahead of the caller."""
     # About metadata and large sizes, and without the file's name.
     warnings.filterwarnings("ignore", module="PIL")
     attempt, remaining = partial(_attempt, decode), iter(items)
-    may_use_processes = isinstance(decode, partial) and thread_count() >= _FEWEST_PROCESSES
+    may_use_processes = thread_count() >= _FEWEST_PROCESSES and can_send(decode)
     yield from map(attempt, islice(remaining, 1))  # It pays for the imports.
     while True:
         began, part = time.thread_time(), []
@@ -250,10 +250,12 @@ def decode_all(
         each = max(seconds / len(part), 1e-5)
         # Beyond a few threads, Python's share of each image keeps the others waiting.
         if may_use_processes:
-            coming = list(islice(remaining, wanted := math.ceil(_WORTH_PROCESSES_SECONDS / each)))
-            may_use_processes, remaining = False, chain(coming, remaining)
-            if len(coming) == wanted:
-                yield from in_processes(attempt, remaining, math.ceil(_TASK_SECONDS / each), ahead)
+            with some_workers() as workers:
+                worth = _WORTH_PROCESSES_SECONDS / (10 if workers.have_started else 1)
+                coming = list(islice(remaining, wanted := math.ceil(worth / each)))
+                may_use_processes, remaining = False, chain(coming, remaining)
+                if len(coming) == wanted:
+                    yield from workers.map(attempt, remaining, math.ceil(_TASK_SECONDS / each), ahead)
         # A thumbnail's time is nearly all Python's, so threads would only contend for the lock.
         if each > _WORTH_A_THREAD_SECONDS:
             yield from in_parallel(attempt, remaining, _ITEMS_A_TASK, ahead)

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -124,7 +125,7 @@ class MaskClasses:
         """Those of the `known` values that occur are classes for certain."""
         cache = RowCache((str(root.resolve()), "census", masks[0].path, as_stored), _CENSUS_SHAPE, "int32")
         stamps = [stamp(file.path) for file in masks]
-        census = cache.rows(stamps, lambda mask: _census(mask.path, as_stored), masks).rows
+        census = cache.rows(stamps, partial(_census, as_stored=as_stored), [x.path for x in masks]).rows
         rows = census[census[..., 2] > 0].astype(np.int64)
         shown, indices = rows[:, 0], rows[:, 1]
         by_index = as_stored or (
@@ -151,7 +152,10 @@ class MaskClasses:
         pairs = [(image.path, mask.path) for image, mask in partners.items()]
         cache = RowCache((key, self), size)
         stamps = [stamp(*pair) for pair in pairs]
-        return cache.rows(stamps, lambda pair: self.numbers(pair[0], pair[1], size), pairs)
+        return cache.rows(stamps, partial(self._numbers_of_pair, size), pairs)
+
+    def _numbers_of_pair(self, size: tuple[int, ...], pair: tuple[str, str]) -> Array:
+        return self.numbers(*pair, size)
 
     def numbers(self, image_path: str, path: str, size: tuple[int, ...]) -> Array:
         image, (stored, palette, _) = read_header(image_path), read_mask(path, self.as_stored)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -55,7 +56,7 @@ class Builder:
         self._programs: dict[str, tuple[Future[Any], str]] = {}
         self._lock = threading.RLock()
         self._pool: ThreadPoolExecutor | None = None
-        self._workers: Workers[str, None] | None = None
+        self._workers: Workers | None = None
         platform = device.platform.name
         # Asking these for a binary saves nothing, and makes PoCL compile each kernel a second time.
         self._driver_caches = any(name in platform for name in ("NVIDIA", "Portable Computing", "Oclgrind"))
@@ -93,8 +94,8 @@ class Builder:
         """NVIDIA's driver compiles one program at a time in each process, so others fill its cache."""
         count = min(count, self._threads, self._device.global_mem_size // _MEMORY_PER_PROCESS)
         if self._compiles_serially and self._pool and count >= _FEWEST_PROCESSES:
-            self._workers = self._workers or Workers(CacheFiller(index_of(self._device)))
-            self._workers.start(count)
+            self._workers = self._workers or Workers()
+            self._workers.start(count, partial(_builder_of, index_of(self._device)))
 
     def start(self, sources: Iterable[str]) -> None:
         """Inside `building`, begins to build them and returns."""
@@ -120,7 +121,7 @@ class Builder:
 
     def _build_anywhere(self, source: str, is_new: bool) -> Any:
         if is_new and (workers := self._workers):
-            workers.run([source])
+            workers.run(partial(fill_cache, index_of(self._device)), [source])
         if not self._pool:  # After Ctrl-C or an error, nobody waits for it.
             raise CancelledError
         return self._build(source)
@@ -146,17 +147,13 @@ class Builder:
         return program
 
 
-class CacheFiller:
-    """Builds sources in a worker process. What fails there is simply not cached."""
+@cache
+def _builder_of(device_index: int) -> Builder:
+    device = find_devices()[device_index].cl_device
+    return Builder(context_of(device), device, DeviceCache(device))
 
-    def __init__(self, device_index: int):
-        self._device_index = device_index
 
-    def __setstate__(self, state: dict[str, int]) -> None:
-        """The driver starts as soon as the worker has this, while the parent is still planning."""
-        device = find_devices()[state["_device_index"]].cl_device
-        self._builder = Builder(context_of(device), device, DeviceCache(device))
-
-    def __call__(self, source: str) -> None:
-        with suppress(cl.Error):
-            self._builder.build([source])
+def fill_cache(device_index: int, source: str) -> None:
+    """In a worker process. What fails there is simply not cached."""
+    with suppress(cl.Error):
+        _builder_of(device_index).build([source])

@@ -24,6 +24,7 @@ from cltrain.inference.prediction.rows import Table, neighbours, tabulate
 from cltrain.inference.prediction.writers import WRITERS
 from cltrain.progress import stage
 from cltrain.tasks.base import on_host
+from cltrain.threads import one_ahead
 
 _log = logging.getLogger(__name__)
 
@@ -181,7 +182,7 @@ class Predictions:
 
     def _computed(self, files: Sequence[Path]) -> Iterator[tuple[Chunk[Arrays], Arrays]]:
         model, broken, any_read = self._model, self.skipped, False
-        chunks = model.reader.read_chunks(files, model.schema)
+        chunks = one_ahead(model.reader.read_chunks(files, model.schema))
         while chunk := stage("data")(next)(chunks, None):
             broken += chunk.broken
             # After a broken file the rest are only read, so that one error names them all.

@@ -1,4 +1,5 @@
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.kernels.portable.schedules import LocalTiles
 from cltrain.engine.opencl import plan_cache, self_check
-from cltrain.engine.opencl.builder import CacheFiller
+from cltrain.engine.opencl.builder import fill_cache
 from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.engine.opencl.drivers import index_of
 from cltrain.engine.opencl.tuned import write_tuned
@@ -48,9 +49,12 @@ def test_another_process_fills_the_cache(reopen):
     device, source = reopen(), "kernel void launch(global int *x) { *x = 1; }"
     if "Portable" in device.cl_device.platform.name:
         pytest.skip("PoCL keeps its own cache")
-    with closing(Workers(CacheFiller(index_of(device.cl_device)))) as workers:
+    with closing(Workers()) as workers:
         workers.start(1)
-        assert workers.run(["not a kernel", source]) == [None, None]
+        assert workers.run(partial(fill_cache, index_of(device.cl_device)), ["not a kernel", source]) == [
+            None,
+            None,
+        ]
     assert device.cache.get(source) is not None
 
 

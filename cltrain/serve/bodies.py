@@ -1,0 +1,66 @@
+"""What requests hold."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from cltrain.errors import InputError
+
+
+class Upload(NamedTuple):
+    name: str
+    """As the client calls it. It is never used as a path."""
+    content: bytes
+
+
+class Samples(BaseModel):
+    """Give one of `rows`, `texts` and `arrays`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    rows: list[dict[str, Any]] | None = Field(None, min_length=1, fail_fast=True)
+    texts: list[str] | None = Field(None, min_length=1, fail_fast=True)
+    arrays: Any = None
+
+
+class Options(BaseModel):
+    """Those of `cltrain predict`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    keep: list[str] = []
+    probabilities: bool = False
+    threshold: float | None = Field(None, ge=0, le=1)
+
+
+class Embeddings(BaseModel):
+    """As in OpenAI's protocol. Any `model` is accepted."""
+
+    input: str | list[Any]
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: int | None = None
+
+
+@dataclass(frozen=True)
+class Given:
+    """A request's samples. Beside rows, the files are the photos that their cells name."""
+
+    samples: Samples
+    files: tuple[Upload, ...] = ()
+
+
+Body = TypeVar("Body", bound=BaseModel)
+
+
+def parse(kind: type[Body], content: bytes | dict[str, Any]) -> Body:
+    try:
+        if isinstance(content, dict):
+            return kind.model_validate(content)
+        return kind.model_validate_json(content.removeprefix("\ufeff".encode()))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = ".".join(map(str, first["loc"]))[:100] or "the body"
+        known = f"expected one of the keys {', '.join(kind.model_fields)}"
+        reason = known if first["type"] == "extra_forbidden" else first["msg"]
+        raise InputError(f"{place}: {reason}.") from None

@@ -1,0 +1,31 @@
+"""What one request may ask for, and how it is refused."""
+
+from cltrain.errors import InputError
+
+MOST_BYTES = 32 * 2**20
+MOST_ROWS = 10_000
+MOST_CELLS = 2**20
+MOST_CHARACTERS = 100_000
+"""In one text. Its tokens beyond the model's length are cut, as in `predict`."""
+MOST_FILES = 256
+MOST_PIXELS = 2**27
+"""In all the photos of a request."""
+MOST_OUTPUTS = 2**22
+"""Limits the samples of a model with wide outputs."""
+MOST_REQUESTS = 256
+MOST_QUEUED_BYTES = 16 * MOST_BYTES
+"""Both count what is accepted and not yet answered."""
+BODY_SECONDS = 60
+
+
+class Refusal(InputError):
+    """It has its own HTTP status. Any other InputError is a 422."""
+
+    def __init__(self, status: int, message: str):
+        super().__init__(message)
+        self.status = status
+
+
+def check_limit(count: int, most: int, what: str, advice: str = "Split it into several requests.") -> None:
+    if count > most:
+        raise Refusal(413, f"the request has {count:,} {what}, and the limit is {most:,}. {advice}")

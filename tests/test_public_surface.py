@@ -21,6 +21,7 @@ COMMANDS = {
     "export": "MODEL --format --output -o --json --debug",
     "predict": "MODEL INPUTS --output -o --keep --probabilities --threshold --gallery --top --skip-broken "
     "--overlay --amp --as-is --device --json --debug",
+    "serve": "MODEL --host --port --allow-host --amp --as-is --device --json --debug",
     "check": "CONFIG OVERRIDES --json --debug",
     "sweep": "CONFIG OVERRIDES --out --storage --device --json --debug",
     "find-lr": "CONFIG OVERRIDES --min --max --steps --output -o --device --json --debug",

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from cltrain.data.arrays import Chunk, as_samples, labelled_arrays, npy_chunks
+from cltrain.data.arrays import Chunk, as_samples, chunks_from, labelled_arrays, npy_chunks
 from cltrain.data.description import DataDescription, Decoding, Reading
 from cltrain.data.features import ArrayFeature
 from cltrain.data.images.loading import image_chunks, labelled_folder
@@ -58,6 +58,10 @@ class Reader(ABC):
     @abstractmethod
     def read_values(self, values: Any, schema: Schema) -> Arrays:
         """The samples that `predict` is given in Python."""
+
+    def value_chunks(self, values: Any, schema: Schema, name: str) -> Iterator[Chunk[Arrays]]:
+        """The same with all that their rows of predictions need, as if from a file of this name."""
+        return chunks_from(Path(name), self.read_values(values, schema))
 
 
 class BaseSource(Component, Reader, kind="source"):

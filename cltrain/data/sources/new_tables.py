@@ -127,7 +127,7 @@ class NewTable:
             names = [f"{cells.path}:{line}" for line in part.lines.tolist()]
             yield Chunk(names, inputs, cells=part, notes=None if self._only_text else notes[rows])
 
-    def cells_of(self, values: Any) -> Cells:
+    def cells_of(self, values: Any, source: str = "predict") -> Cells:
         """From Python: columns by name, as a dict or a data frame; for a text model also a list of texts."""
         if self._only_text and isinstance(values, list | tuple):
             values = {self._only_text: values}
@@ -135,10 +135,11 @@ class NewTable:
             names = ", ".join(self._schema.features)
             raise InputError(f"predict: expected a table's Path, or a dict of the columns {names}.")
         listed = {str(name): values[name] for name in list(values.keys())}
-        columns = {name: [*map(_as_cell, [x] if np.ndim(x) == 0 else x)] for name, x in listed.items()}
+        columns = {name: [*map(_as_cell, x if isinstance(x, list) or np.ndim(x) else [x])] for name, x in listed.items()}
         if len(lengths := set(map(len, columns.values()))) != 1 or 0 in lengths:
             raise InputError(f"predict: expected columns of one length above 0, found {sorted(lengths)}.")
-        cells = Cells.of(Path("predict"), columns)
+        cells = Cells.of(Path(source), columns)
+        self.reader.date_order = self._dialect.date_order
         self.require(cells, list(self._schema.features))
         return cells
 

@@ -49,6 +49,10 @@ class TableSource(BaseSource, abstract=True):
             for cells in table.chunks(path):
                 yield from table.encode(cells)
 
+    def value_chunks(self, values: Any, schema: Schema, name: str) -> Iterator[Chunk[Arrays]]:
+        table = self.new_table(schema)
+        return table.encode(table.cells_of(values, name))
+
     def read_values(self, values: Any, schema: Schema) -> Arrays:
         table = self.new_table(schema)
         chunks = table.chunks(values) if isinstance(values, Path) else [table.cells_of(values)]

@@ -2,7 +2,9 @@
 
 import os
 import secrets
+import tempfile
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -59,3 +61,24 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def scratch_file() -> Iterator[BinaryIO]:
+    """To be written inside. It stays open for reading, and is gone when nothing refers to it any more.
+
+    It lies beside the caches, since the system's temporary folder may be memory.
+    """
+    folder = cache_root()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            descriptor = os.dup(file.fileno())
+        kept = os.fdopen(descriptor, "r+b", _BUFFER_BYTES, closefd=False)
+        weakref.finalize(kept, os.close, descriptor)
+        yield kept
+        kept.flush()
+    except OSError as error:
+        raise RunError(
+            f"cannot keep the data in {folder}: {error.strerror}. Make room, or set CLTRAIN_CACHE_DIR."
+        ) from error

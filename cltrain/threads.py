@@ -49,6 +49,6 @@ def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
     with ThreadPoolExecutor(1, "cltrain-worker") as pool:
         item: Any = next(items, end)
         while item is not end:
-            coming = pool.submit(context.run, next, items, end)
+            coming = pool.submit(context.run, lambda: next(items, end))
             yield item
             item = coming.result()

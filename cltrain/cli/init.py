@@ -58,7 +58,9 @@ def init(
 
     if data is None and (target or task):
         raise InputError(f"--{'target' if target else 'task'} is about DATA, and no DATA was given.")
-    output = output or Path(f"{(data and data.resolve().stem) or 'config'}.yaml")
+    output = output or Path(
+        f"{(data and Path(data.resolve().name.removesuffix('.gz')).stem) or 'config'}.yaml"
+    )
     if output.exists():
         raise InputError(f"{output} already exists. Remove it, or name another file with -o.")
     if not output.parent.is_dir():

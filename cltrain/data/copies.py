@@ -2,14 +2,15 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
 from cltrain.data.images.cache import RowCache, file_content, file_digest, stamp
-from cltrain.data.rows import chunks_of
+from cltrain.data.rows import chunks_of, is_on_disk
 from cltrain.data.samples import Samples
 from cltrain.data.schema import Schema
 from cltrain.engine.graph.dtypes import Array
@@ -29,21 +30,22 @@ class Digests:
     samples: Samples[Array]
     schema: Schema
 
-    @cached_property
-    def _by_column(self) -> dict[str, Array]:
+    def _of_column(self, name: str) -> Array:
         if paths := self.samples.origins and self.samples.origins.paths():  # Whatever size they are read at.
             cache = RowCache((paths[0], "digests"), (1,), "<u8", "Comparing {:,} files")
-            found = cache.rows([*map(stamp, paths)], file_digest, paths).rows
-            return dict.fromkeys(self.samples.inputs, np.array(found)[:, 0])
-        return {name: _of_values(x, name in self._photos) for name, x in self.samples.inputs.items()}
+            return np.array(cache.rows([*map(stamp, paths)], file_digest, paths).rows)[:, 0]
+        return self._photos[name] if name in self._photos else _of_values(self.samples.inputs[name])
 
     @cached_property
-    def _photos(self) -> list[str]:
-        return [name for name, feature in self.schema.features.items() if feature.cell_type == "path"]
+    def _photos(self) -> dict[str, Array]:
+        names = [name for name, feature in self.schema.features.items() if feature.cell_type == "path"]
+        return {name: _of_values(self.samples.inputs[name], are_paths=True) for name in names}
 
     @cached_property
     def _inputs(self) -> Array:
-        return _combined([self._by_column[name] for name in sorted(self._by_column, key=str.casefold)])
+        return _combined(
+            map(self._of_column, names := sorted(self.samples.inputs, key=str.casefold)), len(names)
+        )
 
     @cached_property
     def _answers(self) -> list[Array]:
@@ -52,10 +54,10 @@ class Digests:
     @cached_property
     def _ways(self) -> tuple[Array, Array, Array]:
         """Of the inputs; of those and the targets; and of those and how many such rows came before."""
-        rows = _combined([self._inputs, *self._answers])
+        rows = _combined([self._inputs, *self._answers], 1 + len(self._answers))
         order, before = np.argsort(rows, kind="stable"), np.empty(len(rows), np.uint64)
         before[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
-        return self._inputs, rows, _combined([rows, before])
+        return self._inputs, rows, _combined([rows, before], 2)
 
     @cached_property
     def keys(self) -> Array:
@@ -73,11 +75,14 @@ class Digests:
     def _input_variety(self) -> float:
         variety = 1.0
         for name, values in self.samples.inputs.items():
-            if values[:1].size > _MOST_COLUMNS or (
-                self.schema.dialect and not self.schema.features[name].joins_columns
+            # Once no twin is likely, the other columns change nothing.
+            if (
+                variety > len(values) / _CHANCE_TWINS
+                or values[:1].size > _MOST_COLUMNS
+                or (self.schema.dialect and not self.schema.features[name].joins_columns)
             ):
                 return math.inf
-            columns = [self._by_column[name]] if values.ndim == 1 else values[:].reshape(len(values), -1).T
+            columns = [self._of_column(name)] if values.ndim == 1 else values[:].reshape(len(values), -1).T
             variety *= math.prod(map(_variety, columns))
         return variety
 
@@ -101,8 +106,7 @@ class Digests:
     def groups(self) -> Array:
         """For each sample, the first that is a copy of it or shows the same photo."""
         rows, links = np.arange(len(self.samples)), [_first_equal(self.keys)]
-        for name in self._photos:
-            digests = self._by_column[name]
+        for name, digests in self._photos.items():
             is_photo = _are_copies(digests, math.inf) & (self.samples.inputs[name] != "")
             links.append(np.where(is_photo, _first_equal(digests), rows))
         if self.samples.origins and self.samples.origins.folder and len(rows) <= _MOST_COMPARED:
@@ -130,6 +134,8 @@ def _digests(contents: Sequence[bytes] | Iterator[bytes]) -> Array:
 
 
 def _of_values(values: Array, are_paths: bool = False) -> Array:
+    if is_on_disk(values) and values.ndim == 1:
+        return np.concatenate([_of_values(chunk) for chunk in chunks_of(values)])
     if values.dtype == object:
         distinct = {cell: number for number, cell in enumerate(dict.fromkeys(values))}
         contents = [file_content(x) if are_paths and x else x.encode(errors="replace") for x in distinct]
@@ -142,14 +148,15 @@ def _of_values(values: Array, are_paths: bool = False) -> Array:
     return _digests(row.tobytes() for chunk in chunks_of(values) for row in chunk)
 
 
-def _combined(columns: Sequence[Array]) -> Array:
+def _combined(columns: Iterable[Array], count: int) -> Array:
     """Each step is SplitMix64's finaliser."""
-    result = np.full(len(columns[0]), len(columns), np.uint64)
+    result: Any = np.uint64(count)
     for column in columns:
-        result = result + column + np.uint64(0x9E3779B97F4A7C15)
+        result = column + result + np.uint64(0x9E3779B97F4A7C15)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-            result = (result ^ (result >> np.uint64(shift))) * np.uint64(factor)
-    return result
+            result ^= result >> np.uint64(shift)
+            result *= np.uint64(factor)
+    return cast(Array, result)
 
 
 def _variety(column: Array) -> float:

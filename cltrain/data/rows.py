@@ -11,12 +11,14 @@ from typing import Any, cast
 import numpy as np
 
 from cltrain.engine.graph.dtypes import Array
+from cltrain.files import scratch_file
 from cltrain.formats.mapped import InPlace, SourceFile
 
 KEPT_BYTES = 2**28
 """A larger file's pages are handed back after each read. The system still caches those it has room for."""
 SPAN_BYTES = 2**25
 """The part of such a file that is read at once: for one row, the system may map megabytes around it."""
+_MOST_SORTED = 2**20
 _SMALL_ROW_BYTES = 2**15
 _HUGE_PAGE_BYTES = 2**21
 _GAP_BYTES = 2**12  # Reading past so little is quicker than another call.
@@ -30,14 +32,14 @@ class _LargeFile:
         self._offset = mapped.ctypes.data - np.frombuffer(pages, np.uint8).ctypes.data
 
     @classmethod
-    def behind(cls, mapped: Array) -> _LargeFile | None:
+    def behind(cls, mapped: Array, kept_bytes: int) -> _LargeFile | None:
         pages: Any = mapped
         while isinstance(pages, np.ndarray):
             pages = pages.base
         # A copy-on-write map would lose its changes, and Windows trims a process's pages by itself.
         if getattr(mapped, "mode", "c") == "c" or not hasattr(mmap, "MADV_DONTNEED"):
             return None
-        is_large = isinstance(pages, mmap.mmap) and len(pages) > KEPT_BYTES
+        is_large = isinstance(pages, mmap.mmap) and len(pages) > kept_bytes
         return cls(mapped, pages) if is_large and mapped.flags.c_contiguous else None
 
     def read(self, rows: Array, result: Array) -> None:
@@ -84,14 +86,23 @@ class _UsersFile:
 class Rows:
     """Chosen rows of a memory-mapped array, in any type. Indexing gives ordinary arrays."""
 
-    def __init__(self, mapped: Array, chosen: Array | None = None, dtype: Any = None):
-        self._mapped, self._chosen = mapped, chosen
+    def __init__(
+        self, mapped: Array, chosen: Array | None = None, dtype: Any = None, kept_bytes: int | None = None
+    ):
+        self._mapped, self._chosen, self._kept_bytes = (
+            mapped,
+            chosen,
+            KEPT_BYTES if kept_bytes is None else kept_bytes,
+        )
         # Where channels were moved last, the file still has them first.
         self._axis = (
             1 if isinstance(mapped, np.ndarray) and mapped.ndim > 2 and not mapped.flags.c_contiguous else -1
         )
         stored = np.moveaxis(mapped, -1, 1) if self._axis == 1 else mapped
-        self._file, self._stored_shape = _UsersFile.behind(stored) or _LargeFile.behind(stored), stored.shape
+        self._file, self._stored_shape = (
+            _UsersFile.behind(stored) or _LargeFile.behind(stored, self._kept_bytes),
+            stored.shape,
+        )
         self.fewest_rows = getattr(mapped, "fewest_rows", 1)
         self.dtype = np.dtype(mapped.dtype if dtype is None else dtype)
         self.shape = (mapped.shape[0] if chosen is None else len(chosen), *mapped.shape[1:])
@@ -113,11 +124,15 @@ class Rows:
         if self._file is None or not len(rows):
             return np.asarray(self._mapped[rows], self.dtype)
         result = np.empty((len(rows), *self._stored_shape[1:]), self.dtype)
-        self._file.read(np.where(rows < 0, rows + len(self._mapped), rows), result)
+        for start in range(0, len(rows), _MOST_SORTED):
+            part = rows[start : start + _MOST_SORTED]
+            self._file.read(
+                np.where(part < 0, part + len(self._mapped), part), result[start : start + _MOST_SORTED]
+            )
         return np.ascontiguousarray(np.moveaxis(result, self._axis, -1))
 
     def choose(self, rows: Array) -> Rows:
-        return Rows(self._mapped, self._in_the_file(rows), self.dtype)
+        return Rows(self._mapped, self._in_the_file(rows), self.dtype, self._kept_bytes)
 
     def _in_the_file(self, key: Any) -> Array:
         if self._chosen is not None:
@@ -136,6 +151,21 @@ def left_on_disk(array: Array, dtype: Any = None) -> Array:
     if isinstance(array, np.memmap):
         return cast(Array, Rows(array, dtype=dtype))
     return array if dtype is None else np.ascontiguousarray(array, dtype)
+
+
+def spilled(parts: Iterable[Array]) -> Array:
+    """Their rows together, as `Rows` in a temporary file."""
+    count = 0
+    with scratch_file() as file:
+        for part in parts:
+            file.write(np.ascontiguousarray(part).data)
+            count += len(part)
+    mapped = np.memmap(file, part.dtype, "r", shape=(count, *part.shape[1:]))
+    return cast(Array, Rows(mapped, kept_bytes=0))
+
+
+def is_on_disk(array: Array) -> bool:
+    return isinstance(array, Rows)
 
 
 def choose_rows(array: Array, rows: Array) -> Array:

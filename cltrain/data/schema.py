@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from pydantic import Field
 
 from cltrain.data.description import DataDescription, InputDescription, Record, Target
 from cltrain.data.features import Feature
+from cltrain.data.rows import is_on_disk, spilled
 from cltrain.data.samples import Arrays, Samples
 from cltrain.data.tables.dates import Order
 from cltrain.data.tables.numbers import Mark
@@ -21,7 +22,9 @@ from cltrain.data.transforms import Transform, apply_transforms
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.building.tree import COLUMNS, Input
+from cltrain.progress import progress
 
+_ENCODED_AT_ONCE = 2**21
 INPUT = "input"
 """The name of the only input of a source that is no table."""
 
@@ -92,25 +95,38 @@ class Schema:
 
     def encode_samples(self, raw: Samples[Array]) -> Samples[Array]:
         """A whole data set, with its targets. The result may lie on the disk."""
-        inputs = self.join(
-            {name: each.encode_dataset(raw.inputs[name]) for name, each in self.features.items()}
-        )
+        inputs = {name: self._encode_input(name, raw) for name in self.columns_of}
         return replace(
             raw, inputs=inputs, targets={k: self.targets[k].to_stored(x) for k, x in raw.targets.items()}
         )
 
+    def _encode_input(self, name: str, raw: Samples[Array]) -> Array:
+        features = {column: self.features[column] for column in self.columns_of[name]}
+        if not any(x.cell_type and is_on_disk(raw.inputs[column]) for column, x in features.items()):
+            return self._joined(name, {k: x.encode_dataset(raw.inputs[k]) for k, x in features.items()})
+        step = max(_ENCODED_AT_ONCE // math.prod(self.inputs[name].shape), 1)
+
+        def parts() -> Iterator[Array]:
+            for start in range(0, len(raw), step):
+                yield self._joined(
+                    name, {k: x.encode(raw.inputs[k][start : start + step]) for k, x in features.items()}
+                )
+                report(start, len(raw))
+
+        with progress("Encoding the table") as report:
+            return spilled(parts())
+
     def join(self, encoded: Arrays) -> dict[str, Array]:
-        arrays = {}
-        for name, columns in self.columns_of.items():
-            about, first = self.inputs[name], encoded[columns[0]]
-            if self.is_joined(name):
-                parts = [np.reshape(encoded[column], (len(first), -1)) for column in columns]
-                arrays[name] = np.concatenate(parts, 1, dtype=np.float32, casting="unsafe")
-            elif first.dtype == about.dtype and first.shape[1:] == about.shape:
-                arrays[name] = first
-            else:
-                arrays[name] = np.asarray(first, about.dtype).reshape(len(first), *about.shape)
-        return arrays
+        return {name: self._joined(name, encoded) for name in self.columns_of}
+
+    def _joined(self, name: str, encoded: Arrays) -> Array:
+        about, first = self.inputs[name], encoded[self.columns_of[name][0]]
+        if self.is_joined(name):
+            parts = [np.reshape(encoded[column], (len(first), -1)) for column in self.columns_of[name]]
+            return np.concatenate(parts, 1, dtype=np.float32, casting="unsafe")
+        if first.dtype == about.dtype and first.shape[1:] == about.shape:
+            return first
+        return np.asarray(first, about.dtype).reshape(len(first), *about.shape)
 
     def transformed(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """What the network takes: ids as they are, and all else as floats."""

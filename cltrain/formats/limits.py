@@ -3,7 +3,9 @@
 import gzip
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, BinaryIO, cast
 
 FREELY_BYTES = 2**26
 """So little that it is read however small its file is."""
@@ -26,15 +28,38 @@ def check_zip_members(members: list[zipfile.ZipInfo], what: str, stored_bytes: i
     check_declared(what, sum(member.file_size for member in members), stored_bytes, most_ratio)
 
 
-def read_unpacked(path: Path, most_ratio: int) -> bytearray:
-    """The content of a gzipped or plain file, whatever its name: browsers unpack files but keep `.gz`."""
-    content, stored_bytes = bytearray(), path.stat().st_size
-    with path.open("rb") as file:
-        stream = gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
+class _Unpacking(gzip.GzipFile):
+    """Raises a ValueError for damage, and as soon as too much has come out."""
+
+    def __init__(self, path: Path, most_ratio: int):
+        super().__init__(path)
+        self._limits = path.stat().st_size, most_ratio
+
+    def _checked(self, read: Callable[[int], bytes], size: int) -> bytes:
         try:
-            while piece := stream.read(2**20):
-                content += piece
-                check_declared("its content", len(content), stored_bytes, most_ratio)
+            piece = read(size)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise ValueError(f"the archive is damaged ({error}). Download it again.") from error
+        check_declared("its content", self.tell(), *self._limits)
+        return piece
+
+    def read(self, size: Any = -1) -> bytes:
+        return self._checked(super().read, size)
+
+    def read1(self, size: int = -1) -> bytes:
+        return self._checked(super().read1, size)
+
+
+def open_unpacked(path: Path, most_ratio: int) -> BinaryIO:
+    """A gzipped or plain file, whatever its name: browsers unpack files but keep `.gz`."""
+    with path.open("rb") as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+    return cast(BinaryIO, _Unpacking(path, most_ratio)) if is_packed else path.open("rb")
+
+
+def read_unpacked(path: Path, most_ratio: int) -> bytearray:
+    content = bytearray()
+    with open_unpacked(path, most_ratio) as file:
+        while piece := file.read(2**20):
+            content += piece
     return content

@@ -86,7 +86,7 @@ def _column_types(request: Request, cells: Cells) -> dict[str, Feature]:
     others = [name for name in cells.names if name not in map(cells.find, request.targets)]
     found: dict[str, Feature] = {}
     for name in others:
-        if _names_photos(column := cells.column(name)):
+        if _names_photos(column := cells.sample(name)):
             found[name] = features.Image()
         elif _is_text(column, 2 if len(others) == 1 else 3):
             found[name] = features.Text()

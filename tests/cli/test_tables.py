@@ -81,7 +81,7 @@ def test_columns_are_matched_by_name_in_any_form_of_file(run, monkeypatch):
         for row in rows
     ]
     write_table("b.csv", resaved, delimiter=";")
-    monkeypatch.setattr(reader, "_CHUNK_CELLS", 1)
+    monkeypatch.setattr(reader, "CHUNK_CELLS", 1)
     np.testing.assert_allclose(np.array(predicted(run, "sales b.csv"), float), wanted, rtol=1e-6)
     assert predicted(run, "sales b.csv", "input")[::149] == ["b.csv:2", "b.csv:151"]
     model = cltrain.load("sales", device="numpy")

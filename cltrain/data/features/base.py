@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import PositiveInt, TypeAdapter
 
 from cltrain.data.description import InputDescription
+from cltrain.data.rows import is_on_disk
 from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.building.tree import Input
 from cltrain.spec.component import Component
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from cltrain.interop.onnx.exporter.writer import Writer
 
 CellType = Literal["number", "date", "text", "path"]
+_MOST_FITTED = 2**20
 
 
 class Feature(Component, kind="feature"):
@@ -93,6 +95,9 @@ class Feature(Component, kind="feature"):
         return earlier if self.to_config() == earlier.to_config() else None
 
     def fitted(self, values: Array) -> Self:
+        if is_on_disk(values) and self.cell_type:  # A long table's column.
+            rows = np.random.default_rng(0).choice(len(values), min(len(values), _MOST_FITTED), replace=False)
+            values = values[np.sort(rows)]
         fitted = self.fit(values)
         shape = fitted.shape or np.shape(fitted.encode(values[:1]))[1:] or (1,)
         return fitted.model_copy(update={"shape": shape})

@@ -14,13 +14,15 @@ import numpy as np
 from cltrain.data.arrays import Chunk
 from cltrain.data.features import Feature, Number, Text
 from cltrain.data.images.label_table import image_paths
+from cltrain.data.rows import spilled
 from cltrain.data.samples import Arrays
 from cltrain.data.schema import Schema
 from cltrain.data.tables.cells import Cells, fold_name
 from cltrain.data.tables.delimited import file_encoding
 from cltrain.data.tables.layout import TableLayout
+from cltrain.data.tables.long import LongColumn
 from cltrain.data.tables.numbers import number_text
-from cltrain.data.tables.reader import table_chunks
+from cltrain.data.tables.reader import table_chunks, table_format
 from cltrain.data.tables.values import ValueReader
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
@@ -32,9 +34,15 @@ _FEWEST_TO_REFUSE = 20
 
 def read_columns(cells: Cells, features: Mapping[str, Feature], reader: ValueReader) -> dict[str, Array]:
     """Each column's raw values, as its feature takes them."""
-    values = {name: reader.read(cells, cells.name_of(name), str(x.cell_type)) for name, x in features.items()}
-    for name in (name for name, feature in features.items() if feature.cell_type == "path"):
-        values[name] = np.array(image_paths(cells, values[name].tolist()), object)
+    values = {}
+    for name, feature in features.items():
+        if feature.cell_type == "path":
+            values[name] = np.array(image_paths(cells, list(cells.column(name))), object)
+        elif isinstance(column := cells.column(name), LongColumn) and feature.cell_type == "text":
+            values[name] = column.as_rows()
+        else:
+            values[name] = reader.read(cells, cells.name_of(name), str(feature.cell_type))
+            values[name] = spilled([values[name]]) if isinstance(column, LongColumn) else values[name]
     return values
 
 
@@ -102,7 +110,7 @@ class NewTable:
         self._may_refuse = False
         return values, ["; ".join(odd.get(row, ())) for row in range(len(cells))]
 
-    def _in_its_unit(self, name: str, feature: Number, column: list[str], values: Array) -> Array:
+    def _in_its_unit(self, name: str, feature: Number, column: Sequence[str], values: Array) -> Array:
         """45 for 45%, and 45% for 45, where only one reading lies near the training range."""
         had_signs = name in self._dialect.percentages
         if not feature.extremes or not (had_signs or "%" in "".join(column)):
@@ -135,7 +143,10 @@ class NewTable:
             names = ", ".join(self._schema.features)
             raise InputError(f"predict: expected a table's Path, or a dict of the columns {names}.")
         listed = {str(name): values[name] for name in list(values.keys())}
-        columns = {name: [*map(_as_cell, x if isinstance(x, list) or np.ndim(x) else [x])] for name, x in listed.items()}
+        columns = {
+            name: [*map(_as_cell, x if isinstance(x, list) or np.ndim(x) else [x])]
+            for name, x in listed.items()
+        }
         if len(lengths := set(map(len, columns.values()))) != 1 or 0 in lengths:
             raise InputError(f"predict: expected columns of one length above 0, found {sorted(lengths)}.")
         cells = Cells.of(Path(source), columns)
@@ -166,11 +177,8 @@ class NewTable:
     def _as_lines(self, path: Path) -> TableLayout | None:
         """The layout of a file that holds one text on each line, commas and all."""
         column, dialect = self._only_text, self._dialect
-        if column is None or not path.is_file():
+        if column is None or not path.is_file() or table_format(path) != "text":
             return None
-        with path.open("rb") as file:
-            if file.read(2) == b"PK":
-                return None
         encoding = self._layout.encoding and file_encoding(path, self._layout.encoding)
         layout = TableLayout(delimiter="none", header=False, quotes=False, encoding=encoding)
         with closing(table_chunks(path, layout)) as chunks:

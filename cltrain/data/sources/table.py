@@ -2,7 +2,8 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -15,6 +16,7 @@ from cltrain.data.description import Target
 from cltrain.data.features import Feature
 from cltrain.data.features.text import Length, VocabularySize
 from cltrain.data.images.own_splits import rows_by_folder, rows_by_name, split_column
+from cltrain.data.rows import choose_rows
 from cltrain.data.samples import Arrays, Origins, Samples
 from cltrain.data.schema import Dialect, Schema
 from cltrain.data.sources.base import BaseSource, RawData, Request
@@ -79,8 +81,8 @@ class TableSource(BaseSource, abstract=True):
     def review(self, data: RawData) -> Iterator[str]:
         assert data.table is not None
         for name, values in data.splits["train"].inputs.items():
-            for code in find_sentinels(values) if data.schema.features[name].type_name == "number" else ():
-                rows = f"{(values == code).sum():,} rows"
+            for code in find_sentinels(values[:]) if data.schema.features[name].type_name == "number" else ():
+                rows = f"{(values[:] == code).sum():,} rows"
                 yield f"{data.table.cells.path}: {code:g} in '{name}' counts as a missing value, in {rows}."
         for finding in audit_table(data):
             advice = " Leave it out with the source's 'ignore'." if finding.remedy == "ignore" else ""
@@ -90,27 +92,37 @@ class TableSource(BaseSource, abstract=True):
     def holdout_for(self, data: RawData) -> Holdout | None:
         if "validation" in data.splits:
             return None
-        values, kinds = _plain_columns(data)
         (output, target), samples = next(iter(data.schema.targets.items())), data.splits["train"]
-        values = {name: each[samples.labelled(output)] for name, each in values.items()}
-        found = find_split(values, kinds, Likeness(target, samples.known_targets(output)))
+        values = _PlainColumns(data, output)
+        found = find_split(values, values.kinds, Likeness(target, samples.known_targets(output)))
         return Holdout.parse(found) if found else None
 
 
-def _plain_columns(data: RawData) -> tuple[Arrays, dict[str, str]]:
-    """The numbers, categories and dates, and which of these each is."""
-    kinds = {name: x.type_name for name, x in data.schema.features.items()}
-    kinds = {name: kind for name, kind in kinds.items() if kind in ("number", "category", "date")}
-    return {name: data.splits["train"].inputs[name] for name in kinds}, kinds
+class _PlainColumns(Mapping[str, Array]):
+    """The numbers, categories and dates of the rows that have this target. One is read at a time."""
+
+    def __init__(self, data: RawData, output: str):
+        kinds = {name: x.type_name for name, x in data.schema.features.items()}
+        self.kinds = {name: kind for name, kind in kinds.items() if kind in ("number", "category", "date")}
+        samples = data.splits["train"]
+        self._read = lru_cache(1)(lambda name: samples.inputs[name][samples.labelled(output)])
+
+    def __getitem__(self, name: str) -> Array:
+        return self._read(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.kinds)
+
+    def __len__(self) -> int:
+        return len(self.kinds)
 
 
 def audit_table(data: RawData) -> list[Finding]:
     """Of its numbers, categories and dates: at most one for each."""
-    samples, (columns, kinds) = data.splits["train"], _plain_columns(data)
-    findings: dict[str, Finding] = {}
+    samples, findings = data.splits["train"], dict[str, Finding]()
     for output, target in data.schema.targets.items():
-        values = {name: each[samples.labelled(output)] for name, each in columns.items()}
-        for finding in audit_columns(values, kinds, target, samples.known_targets(output)):
+        values = _PlainColumns(data, output)
+        for finding in audit_columns(values, values.kinds, target, samples.known_targets(output)):
             if finding.remedy == "ignore" or finding.column not in findings:
                 findings[finding.column] = finding
     return list(findings.values())
@@ -118,7 +130,7 @@ def audit_table(data: RawData) -> list[Finding]:
 
 class TableFile(TableLayout, TableSource, abstract=True):
     path: Path
-    """A CSV, TSV or .xlsx file, a sample a row."""
+    """A table with a sample in each row: CSV, TSV, a workbook, Parquet or JSON lines."""
     target: Annotated[Names, Field(min_length=1)]
     """The column to predict, or a list of them."""
 
@@ -182,15 +194,17 @@ class TableFile(TableLayout, TableSource, abstract=True):
             decimal=marks.pop() if len(marks) == 1 else reader.decimal,
             date_order=orders.pop() if len(orders) == 1 else reader.date_order,
             percentages=tuple(
-                x for x in inputs if inputs[x].cell_type == "number" and "%" in "".join(cells.column(x))
+                x
+                for x in inputs
+                if inputs[x].cell_type == "number" and any("%" in part for part in cells.packed_parts(x))
             ),
             ids=tuple(
-                x for x in map(cells.name_of, getattr(self, "ignore", ())) if names_rows(x, cells.column(x))
+                x for x in map(cells.name_of, getattr(self, "ignore", ())) if names_rows(x, cells.sample(x))
             ),
         )
         targets = {name: Target(**x.facts, table_columns=tuple(columns[name])) for name, x in found.items()}
         samples = Samples(
-            {name: x[rows] for name, x in values.items()}, answers, present, Origins(cells, rows)
+            {name: choose_rows(x, rows) for name, x in values.items()}, answers, present, Origins(cells, rows)
         )
         schema, parts = Schema(inputs, targets, {}, dialect), dict[str, Array]()
         if split:
@@ -235,7 +249,7 @@ class TableFile(TableLayout, TableSource, abstract=True):
 
 
 class Table(TableFile):
-    """The rows of a CSV, TSV or .xlsx file. Every column but the target is an input."""
+    """The rows of a table. Every column but the target is an input."""
 
     known_as = ("csv", "tsv", "excel", "xlsx", "tabular", "spreadsheet")
 

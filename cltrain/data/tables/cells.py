@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,11 @@ from cltrain.spec.problems import suggest
 
 Record = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
+CHUNK_CELLS = 1 << 17
+"""So many are read at a time."""
+MOST_JUDGED = 1 << 18
+MOST_RATIO = 200
+"""Of a compressed table's content to its file."""
 TRUTH_VALUES = {"true": "1", "false": "0"}
 GAPS = frozenset(
     {"", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil"}
@@ -26,6 +33,12 @@ GAPS = frozenset(
 def fold_name(name: str) -> str:
     """The form in which columns' names are compared where none matches exactly."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def in_parts(column: Iterable[str]) -> Iterator[list[str]]:
+    """So that no work on a long column holds all its cells."""
+    remaining = iter(column)
+    return iter(lambda: list(islice(remaining, CHUNK_CELLS)), [])
 
 
 def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
@@ -50,7 +63,7 @@ class Cells:
     names: tuple[str, ...]
     has_header: bool
     delimiter: str
-    """Empty for a workbook."""
+    """Empty for a file whose numbers are typed, such as a workbook."""
     lines: Array
     """The line, or the sheet's row, on which each row starts."""
     packed: tuple[str, ...]
@@ -80,9 +93,21 @@ class Cells:
         packed = tuple("\0".join(np.array(text.split("\0"), object)[index]) for text in self.packed)
         return replace(self, lines=self.lines[index], packed=packed)
 
-    def column(self, name: str) -> list[str]:
+    def column(self, name: str) -> Sequence[str]:
         text = self.packed[self.names.index(self.name_of(name))]
         return text.split("\0") if len(self) else []
+
+    def packed_parts(self, name: str) -> Iterator[str]:
+        """A column as a few strings, to be searched."""
+        yield self.packed[self.names.index(self.name_of(name))]
+
+    def sample(self, name: str) -> list[str]:
+        """All of a column, or of a long one `MOST_JUDGED` cells at random, in their order."""
+        column: Any = self.column(name)
+        if len(self) <= MOST_JUDGED:
+            return list(column)
+        rows = np.sort(np.random.default_rng(0).choice(len(self), MOST_JUDGED, replace=False))
+        return [column[row] for row in rows.tolist()] if isinstance(column, list) else list(column[rows])
 
     def find(self, name: str) -> str | None:
         """The column's own name. Case and spacing may differ; without a header, its number will do."""

@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from cltrain.data.tables.cells import in_parts
 from cltrain.engine.graph.dtypes import Array
 
 Order = Literal["dmy", "mdy", "ymd"]
@@ -43,8 +44,10 @@ def readings(cells: Sequence[str], bare: bool = False, forced: bool = False) -> 
     With `bare`, 2024, 20240131, Unix times and Excel's day number 45322 are dates. With `forced`, custom
     does not rule an order out.
     """
-    known = {cell: _read(cell, bare, forced) for cell in set(cells)}
-    values = np.array([known[cell] for cell in cells], np.float64).reshape(-1, len(ORDERS))
+    values, start = np.empty((len(cells), len(ORDERS))), 0
+    for part in in_parts(cells):
+        known = {cell: _read(cell, bare, forced) for cell in set(part)}
+        values[start : (start := start + len(part))] = [known[cell] for cell in part]
     return dict(zip(ORDERS, values.T, strict=True))
 
 

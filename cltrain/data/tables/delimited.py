@@ -1,22 +1,24 @@
 """The records of CSV and TSV files.
 
 `csv` splits the lines that hold quotes. Given whole files, it, pandas and PyArrow all let a stray quote
-swallow the rows after it. The last two also fail on a title above the table, give no line numbers, and take
-85 and 190 MB to install.
+swallow the rows after it. The last two also fail on a title above the table, and give no line numbers.
 """
 
 import codecs
 import csv
+import io
 import logging
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, filterfalse, islice
 from pathlib import Path
+from typing import Any
 
-from cltrain.data.tables.cells import Record
+from cltrain.data.tables.cells import MOST_RATIO, Record
 from cltrain.data.tables.layout import TableLayout
 from cltrain.errors import InputError
+from cltrain.formats.limits import open_unpacked
 from cltrain.formats.text import WESTERN, encoding_of
 
 _log = logging.getLogger(__name__)
@@ -28,9 +30,13 @@ _SAMPLE_LINES, _MOST_LINES_IN_A_CELL = 500, 10_000
 codecs.register_error("cltrain.zero", lambda fault: ("\0", fault.end))
 
 
+def open_text(path: Path, encoding: str, **options: Any) -> io.TextIOWrapper:
+    return io.TextIOWrapper(open_unpacked(path, MOST_RATIO), encoding, **options)
+
+
 def file_encoding(path: Path, legacy: str | None = None) -> str:
     """From a sample, since the file may not fit in memory. `legacy` is for one that is not Unicode."""
-    with path.open(encoding="latin-1", newline="") as file:  # A letter for each byte.
+    with open_text(path, "latin-1", newline="") as file:  # A letter for each byte.
         sample = file.read(4096)
         while not sample[-2:].isascii() and (more := file.read(4)):  # To the end of a character.
             sample += more
@@ -41,12 +47,12 @@ def file_encoding(path: Path, legacy: str | None = None) -> str:
     return legacy if legacy and found == WESTERN else found
 
 
-def _lines(path: Path, stated: str | None) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path, stated: str | None) -> Iterator[tuple[int, str]]:
     """Numbered from 1. Every kind of line end becomes a newline."""
     encoding = stated or file_encoding(path)
     is_guess, told = not stated and encoding == WESTERN, False
     advice = "Save the file as CSV UTF-8, or set the source's 'encoding'."
-    with path.open(encoding=encoding, errors="cltrain.zero") as file:
+    with open_text(path, encoding, errors="cltrain.zero") as file:
         for number, line in enumerate(file, 1):
             has_accents = is_guess and not line.isascii()
             is_mixed = has_accents and "\0" not in line.encode(WESTERN).decode("utf-8", "cltrain.zero")
@@ -66,7 +72,7 @@ def _lines(path: Path, stated: str | None) -> Iterator[tuple[int, str]]:
 def delimited_records(path: Path, layout: TableLayout) -> tuple[str, Iterator[Record]]:
     """The delimiter, and the records."""
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    lines = _lines(path, layout.encoding)
+    lines = numbered_lines(path, layout.encoding)
     sample = list(islice(lines, _SAMPLE_LINES))
     delimiters = _NAMED.get(layout.delimiter or "", layout.delimiter)
     if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0][1], re.IGNORECASE)):
@@ -122,7 +128,7 @@ def _split(
     def quoted(texts: Iterable[str], strict: bool) -> list[str]:
         return next(csv.reader(texts, delimiter=delimiter, strict=strict, skipinitialspace=True))
 
-    while line := take():
+    while line := returned.popleft() if returned else next(source, None):
         number, text = line
         if quotes is False or '"' not in text:
             yield number, plain(text)

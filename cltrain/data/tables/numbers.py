@@ -8,12 +8,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from itertools import product
+from itertools import count, product
 from typing import Literal
 
 import numpy as np
 
-from cltrain.data.tables.cells import GAPS
+from cltrain.data.tables.cells import CHUNK_CELLS, GAPS, in_parts
 from cltrain.data.tables.dates import duration
 from cltrain.engine.graph.dtypes import Array
 
@@ -53,7 +53,12 @@ def readings(cells: Sequence[str]) -> tuple[Array, Array]:
 
     Times of day and durations are numbers of seconds.
     """
-    if plain := _plain_readings(cells):
+    if len(cells) > CHUNK_CELLS:
+        point, comma = np.empty((2, len(cells)))
+        for start, part in zip(count(0, CHUNK_CELLS), in_parts(cells)):
+            point[start : start + CHUNK_CELLS], comma[start : start + CHUNK_CELLS] = readings(part)
+        return point, comma
+    if plain := _plain_readings(cells := list(cells)):
         return plain
     cells = ["" if cell.lower() in GAPS else cell for cell in cells]
     if plain := _plain_readings(cells):
@@ -117,11 +122,11 @@ def are_codes(cells: Sequence[str]) -> bool:
     One stray zero among numbers of many lengths is a slip.
     """
     joined = "\0".join(cells)
-    count = len(re.findall(r"(?<![^\0])(?:0\d+|\d{16,})(?![^\0])", joined))
-    if not count or re.search(r"\d[.,]\d", joined):
+    codes = len(re.findall(r"(?<![^\0])(?:0\d+|\d{16,})(?![^\0])", joined))
+    if not codes or re.search(r"\d[.,]\d", joined):
         return False
     lengths = Counter(map(len, cells))
-    return count > max(1, len(cells) / 100) or max(lengths.values()) >= 0.9 * len(cells)
+    return codes > max(1, len(cells) / 100) or max(lengths.values()) >= 0.9 * len(cells)
 
 
 def find_sentinels(values: Array) -> tuple[float, ...]:

@@ -1,4 +1,4 @@
-"""One reader for CSV, TSV and .xlsx. It gives cells as text, and leaves their meaning to others."""
+"""One reader for all files of tables. It gives cells as text, and leaves their meaning to others."""
 
 from __future__ import annotations
 
@@ -13,33 +13,55 @@ from pathlib import Path
 
 import numpy as np
 
-from cltrain.data.tables.cells import Cells, Record
-from cltrain.data.tables.delimited import delimited_records, file_encoding
-from cltrain.data.tables.header import are_units, filled, find_start, is_figure, join_header
+from cltrain.data.tables.cells import CHUNK_CELLS, Cells, Record
+from cltrain.data.tables.delimited import delimited_records, file_encoding, open_text
+from cltrain.data.tables.header import are_units, find_start, is_figure, join_header
 from cltrain.data.tables.layout import TableLayout
+from cltrain.data.tables.long import gathered
 from cltrain.data.tables.totals import TOTAL, without_totals
+from cltrain.data.tables.typed import Columns, json_columns, parquet_columns
 from cltrain.data.tables.workbook import workbook_records
 from cltrain.errors import InputError
 from cltrain.progress import progress
 
 _log = logging.getLogger(__name__)
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
-"""The last two are tables that are refused with advice."""
-_SAMPLE_ROWS, _CHUNK_CELLS, _MOST_NOTES, _FEWEST_GROUPED_ROWS = 300, 1 << 17, 20, 20
+_JSON_LINES = (".jsonl", ".ndjson")
+TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".txt",
+    ".gz",
+    ".xlsx",
+    ".xlsm",
+    ".xls",
+    ".ods",
+    ".parquet",
+    *_JSON_LINES,
+)
+_SAMPLE_ROWS, _MOST_NOTES, _FEWEST_GROUPED_ROWS = 300, 20, 20
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff")
-_FOREIGN = {b"\xd0\xcf\x11\xe0": "an old or locked Excel file", b"\x1f\x8b": "gzip", b"PAR1\x15": "Parquet"}
+_STARTS = {b"PK\x03\x04": "a workbook", b"\xd0\xcf\x11\xe0": "a workbook", b"PAR1\x15": "Parquet"}
+_UNUSED_OPTIONS = {
+    "text": ("sheet",),
+    "a workbook": ("delimiter", "quotes", "encoding"),
+    "JSON lines": ("header", "delimiter", "quotes", "sheet"),
+    "Parquet": ("header", "delimiter", "quotes", "sheet", "encoding"),
+}
 
 
 def read_table(
     path: Path, layout: TableLayout | None = None, expected: Collection[str] = (), lenient: bool = False
 ) -> Cells:
     """The whole table. The arguments are those of `table_chunks`."""
-    chunks = []
-    with progress(f"Reading lines of {path.name}") as report:
+
+    def reported() -> Iterator[Cells]:
         for cells in table_chunks(path, layout, expected, lenient):
-            chunks.append(cells)
+            yield cells
             report(int(cells.lines[-1]), 0)
-    return Cells.joined(chunks)
+
+    with progress(f"Reading lines of {path.name}") as report:
+        return gathered(reported())
 
 
 def table_chunks(
@@ -74,7 +96,7 @@ def _filled_down(chunks: Iterable[Cells]) -> Iterator[Cells]:
     """Pivot tables, and merged cells saved as CSV, name each group in its first row alone."""
     are_groups, group = None, ""
     for cells in chunks:
-        column = cells.column(cells.names[0])
+        column = [] if are_groups is False else cells.column(cells.names[0])
         if are_groups is None:
             named = list(filter(None, column))
             is_sparse = len(column) >= max(_FEWEST_GROUPED_ROWS, 3 * len(named)) and column[0] != ""
@@ -93,7 +115,17 @@ def _chunks(
 ) -> Iterator[Cells]:
     guessed: dict[str, str | int] = {}
     try:
-        delimiter, records = _records(path, layout, lenient, guessed)
+        form = table_format(path)
+        _check_layout(path, form, layout if not lenient else TableLayout())
+        if form in ("Parquet", "JSON lines"):
+            yield from _typed(
+                path, parquet_columns(path) if form == "Parquet" else json_columns(path, layout.encoding)
+            )
+            return
+        if form == "a workbook":
+            delimiter, records = "", workbook_records(path, layout.sheet, lenient, guessed)
+        else:
+            delimiter, records = delimited_records(path, _lenient(path, layout) if lenient else layout)
         records = _tidy(records, empty)
         header = None if lenient and layout.header is not False else layout.header
         sample = list(islice(records, _SAMPLE_ROWS + int(header or 0)))
@@ -119,7 +151,7 @@ def _chunks(
         body = chain(sample[start + has_header :], records)
         rows = _rectangular(path, body, len(names), sample[start][1] if has_header else None, bool(delimiter))
         any_rows = False
-        while chunk := list(islice(rows, max(_CHUNK_CELLS // len(names), 64))):
+        while chunk := list(islice(rows, max(CHUNK_CELLS // len(names), 64))):
             any_rows = True
             packed = tuple(map(_pack, zip(*(cells for _, cells in chunk), strict=True)))
             lines = np.array([line for line, _ in chunk])
@@ -130,37 +162,48 @@ def _chunks(
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
     except UnicodeError as error:
         raise InputError(f"{path}: cannot read it: {error}. Check the source's 'encoding'.") from error
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
-def _records(
-    path: Path, layout: TableLayout, lenient: bool, guessed: dict[str, str | int]
-) -> tuple[str, Iterator[Record]]:
+def table_format(path: Path) -> str:
+    """By its content where that tells, since programs save text under the name .xls."""
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise InputError(f"{path}: expected a file, since a table is read twice. Save it first.")
     with path.open("rb") as file:
-        start = file.read(8)
-    for mark, what in _FOREIGN.items():
-        if start.startswith(mark):
-            raise InputError(f"{path}: expected CSV, TSV or .xlsx, found {what}. Save it as one of those.")
-    is_workbook = start.startswith(b"PK\x03\x04")
-    for option in ("delimiter", "quotes", "encoding") if is_workbook else ("sheet",):
-        if not lenient and getattr(layout, option) is not None:
-            kind = "a workbook" if is_workbook else "text"
-            raise layout.error(f"{path.name} is {kind}, which has no use for it. Remove it.", option)
-    if is_workbook:
-        return "", workbook_records(path, layout.sheet, lenient, guessed)
-    if lenient:
-        layout = TableLayout(
-            delimiter="space" if layout.delimiter == "space" and b"," not in _first_line(path) else None,
-            encoding=layout.encoding and file_encoding(path, layout.encoding),
-            quotes=layout.quotes,
-        )
-    return delimited_records(path, layout)
+        start, name = file.read(8), path.name.lower().removesuffix(".gz")
+    if name.endswith(".tar"):
+        raise InputError(f"{path}: expected a table, found an archive of files. Unpack it.")
+    by_name = "JSON lines" if name.endswith(_JSON_LINES) else "text"
+    return next((form for mark, form in _STARTS.items() if start.startswith(mark)), by_name)
 
 
-def _first_line(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.readline(4096)
+def _check_layout(path: Path, form: str, layout: TableLayout) -> None:
+    for option in _UNUSED_OPTIONS[form]:
+        if getattr(layout, option) is not None:
+            raise layout.error(f"{path.name} is {form}, which has no use for it. Remove it.", option)
+
+
+def _lenient(path: Path, layout: TableLayout) -> TableLayout:
+    with open_text(path, "latin-1") as file:
+        has_commas = "," in file.readline(4096)
+    return TableLayout(
+        delimiter="space" if layout.delimiter == "space" and not has_commas else None,
+        encoding=layout.encoding and file_encoding(path, layout.encoding),
+        quotes=layout.quotes,
+    )
+
+
+def _typed(path: Path, parts: Iterator[Columns]) -> Iterator[Cells]:
+    columns = None
+    for lines, columns in parts:
+        if columns:
+            names = _distinct(f"{path}", [name.replace("\0", " ") for name, _ in columns])
+            yield Cells(path, names, True, "", np.array(lines), tuple(_pack(cells) for _, cells in columns))
+    if not columns:
+        raise InputError(f"{path}: expected a table, found no rows.")
 
 
 def _tidy(records: Iterable[Record], empty: deque[tuple[int, int]]) -> Iterator[Record]:
@@ -184,11 +227,15 @@ def _names(path: Path, sample: Sequence[Record], has_header: bool) -> tuple[str,
     ends = [max(index for index, cell in enumerate(cells) if cell) + 1 for _, cells in sample]
     usual = Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
     width = max(ends[0], min(max(ends), len(first) if has_header else usual))
-    given = _pack(first[:width]).split("\0") if has_header else [""] * width
+    return _distinct(f"{path}:{line}", first[:width] if has_header else [""] * width)
+
+
+def _distinct(place: str, given: list[str]) -> tuple[str, ...]:
+    given = _pack(given).split("\0")
     names = tuple(" ".join(name.split()) or f"column{number}" for number, name in enumerate(given, 1))
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
-        raise InputError(f"{path}:{line}: {count} columns are named '{name}'. Give each a name of its own.")
+        raise InputError(f"{place}: {count} columns are named '{name}'. Give each a name of its own.")
     return names
 
 
@@ -214,7 +261,7 @@ def _rectangular(
         if cells == header and not is_figure(cells[0]):
             repeats += 1
             continue
-        lone = filled(cells) == 1 and cells[0] and (width > 3 or (is_text and len(cells) < width))
+        lone = cells[0] and not any(cells[1:]) and (width > 3 or (is_text and len(cells) < width))
         is_total = width > 1 and not totals_are_data and TOTAL.fullmatch(cells[0])
         if has_rows and len(tail) < _MOST_NOTES and (is_total or (lone and not is_figure(cells[0]))):
             tail.append(record)

@@ -50,9 +50,17 @@ def ranks(columns: Sequence[Array]) -> Array:
     """Each row's place among the distinct rows, ordered by the first column and then by the next."""
     result = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        distinct, own = np.unique(column, return_inverse=True)
-        result = np.unique(result * len(distinct) + own, return_inverse=True)[1]
+        distinct, own = factorized(column)
+        result = factorized(result * len(distinct) + own)[1] if result.any() else own
     return result
+
+
+def factorized(column: Array) -> tuple[Array, Array]:
+    """The distinct values in order, and each row's place among them. NumPy would sort every string."""
+    if column.dtype != object:
+        return np.unique(column, return_inverse=True)
+    places = {value: place for place, value in enumerate(sorted(set(column)))}
+    return np.array([*places], object), np.fromiter(map(places.__getitem__, column), np.int64, len(column))
 
 
 class Likeness:
@@ -91,14 +99,11 @@ def repeated_code(
 ) -> Literal["group", "category"] | None:
     """Whether a column's values name individuals that have several rows, or stores and the like."""
     values, kind = table[name], kinds[name]
-    known = np.flatnonzero(values != "" if kind == "category" else ~np.isnan(values))
-    if kind == "date" or not len(known) or (kind == "number" and (values[known] % 1 != 0).any()):
+    if kind == "date" or (kind == "number" and (abs(values - np.rint(values)) > 0).any()):
         return None
-    distinct, codes = np.unique(values[known], return_inverse=True)
-    order, within = (
-        known[np.lexsort((np.random.default_rng(0).random(len(codes)), codes))],
-        np.diff(np.sort(codes)) == 0,
-    )
+    if not len(known := np.flatnonzero(values != "" if kind == "category" else ~np.isnan(values))):
+        return None
+    distinct, codes = factorized(values[known])
     words, rows_each = _words(name), len(known) / len(distinct)
     # Such words as number and index also name quantities.
     is_id = bool(re.fullmatch(r"(.* )?(id|uuid|guid)|id .*", words))
@@ -109,11 +114,12 @@ def repeated_code(
         return "group"
     if is_place:
         return "category"
-    alike = likeness(order, within)
+    is_code = len(distinct) >= _MANY_ROWS and (_look_like_codes(distinct) or is_id_name(name))
+    if not is_id and (not is_code or rows_each < 2 or re.search(rf"\b({_TIME}|hour|age)s?\b", words)):
+        return None
+    order = known[np.lexsort((np.random.default_rng(0).random(len(codes)), codes))]
+    alike = likeness(order, within := np.diff(np.sort(codes)) == 0)
     if not is_id:
-        is_code = len(distinct) >= _MANY_ROWS and (_look_like_codes(distinct) or is_id_name(name))
-        if not is_code or rows_each < 2 or re.search(rf"\b({_TIME}|hour|age)s?\b", words):
-            return None
         # Unlike in a quantity, the next value tells little. Rows that do not stand together need more proof.
         next_alike = 0 if is_id_name(name) else likeness(order, ~within, caution=-1)
         are_together = np.count_nonzero(np.diff(codes)) < len(distinct)
@@ -162,10 +168,12 @@ def find_split(
 
 
 def _time_columns(values: Mapping[str, Array], kinds: Mapping[str, str]) -> Iterator[list[str]]:
+    named = rf"(\w+ )?({'|'.join([_TIME, *_CALENDAR])})"
     whole = {
         name: _words(name)
         for name in values
-        if kinds[name] != "category" and np.isnan(values[name]).mean() <= _MOST_UNDATED
+        if (kinds[name] == "date" or (kinds[name] == "number" and re.fullmatch(named, _words(name))))
+        and np.isnan(values[name]).mean() <= _MOST_UNDATED
     }
     yield from (
         [name] for name in whole if kinds[name] == "date" and not re.search("birth|born|dob", whole[name])

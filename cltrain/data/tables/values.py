@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -29,16 +30,12 @@ _MISTYPED = re.compile(r"\d|^[+-]?inf(inity)?$", re.IGNORECASE)
 """A cell that was meant as a value, which a gap would lose."""
 
 
-def are_gaps(cells: list[str]) -> Array:
-    return np.array([cell.lower() in GAPS for cell in cells], bool)
-
-
 def infer_type(cells: Cells, name: str, is_target: bool = False) -> ColumnType:
     """Words for a gap and a few other cells that do not fit change nothing here. Reading names them."""
-    column = cells.column(name)
-    words = (cell for cell in set(column) if not cell[-1:].isdecimal())
+    present = cells.sample(name)
+    words = (cell for cell in set(present) if not cell[-1:].isdecimal())
     gaps = {cell for cell in words if cell.lower() in GAPS or _PLACEHOLDER.fullmatch(cell)}
-    present = [cell for cell in column if cell not in gaps]
+    present = [cell for cell in present if cell not in gaps] if gaps else present
     # Drawn at random, since every nth row may be alike.
     rows = np.random.default_rng(0).permutation(len(present))[:_SAMPLE]
     sample = [present[row] for row in rows]
@@ -77,7 +74,7 @@ def infer_type(cells: Cells, name: str, is_target: bool = False) -> ColumnType:
             _log.warning(
                 "%s: '%s' mostly holds %ss, but so many cells like '%s' that it is read as a category. "
                 "The source's 'columns' settles it: with %s, those cells are gaps.",
-                *(cells.place(column.index(example)), name, kind, example[:40], kind),
+                *(cells.place(cells.column(name).index(example)), name, kind, example[:40], kind),
             )
     return "category"
 
@@ -135,7 +132,7 @@ class ValueReader:
             self._name_junk(cells, name, kind, column)
         return values
 
-    def _name_junk(self, cells: Cells, name: str, kind: str, column: list[str]) -> None:
+    def _name_junk(self, cells: Cells, name: str, kind: str, column: Sequence[str]) -> None:
         """Refuses a column of another kind, and in training a mistyped value. Else warns, once."""
         odd = [row for row in self.junk[name] if not _PLACEHOLDER.fullmatch(column[row])]
         advice = "Correct or empty each such cell."
@@ -158,7 +155,7 @@ class ValueReader:
             self._warned.add(name)
             _log.warning("%s Such cells count as gaps.", message)
 
-    def _numbers(self, cells: Cells, name: str, column: list[str]) -> Array:
+    def _numbers(self, cells: Cells, name: str, column: Sequence[str]) -> Array:
         point, comma = numbers.readings(column)
         odd = self._in_other_units(cells, name, column, np.fmin(point, comma))
         point[odd] = comma[odd] = np.nan
@@ -171,7 +168,7 @@ class ValueReader:
             return np.where(np.isnan(comma), point, comma)
         return comma if mark == "comma" else point
 
-    def _settle_mark(self, cells: Cells, name: str, column: list[str], doubtful: Array) -> Mark:
+    def _settle_mark(self, cells: Cells, name: str, column: Sequence[str], doubtful: Array) -> Mark:
         if self._shown is None:
             self._shown = _marks_shown(cells)
         if len(self._shown) == 1:
@@ -186,10 +183,10 @@ class ValueReader:
         advice = "Set the source's 'decimal' to point or comma" if self.binding else "Save it as .xlsx"
         raise InputError(f"{cells.place(doubtful[0])}: '{cell}' in '{name}' may mean {values}. {advice}.")
 
-    def _in_other_units(self, cells: Cells, name: str, column: list[str], values: Array) -> list[int]:
+    def _in_other_units(self, cells: Cells, name: str, column: Sequence[str], values: Array) -> list[int]:
         """The rows whose unit is not the column's. Training refuses them."""
-        joined = "\0".join(column)
-        if not re.search(r"[^0-9\0.,-]", joined) or not (":" in joined or numbers.unit_of(joined)):
+        texts = (x for x in cells.packed_parts(name) if re.search(r"[^0-9\0.,-]", x))
+        if not any(":" in each or numbers.unit_of(each) for each in texts):
             return []
         rows = np.flatnonzero(abs(values) > 0).tolist()  # Nothing is nothing in any unit.
         units = {row: ":" * column[row].count(":") or numbers.unit_of(column[row]) for row in rows}
@@ -213,7 +210,7 @@ class ValueReader:
             f"among cells like '{column[first]}'. Convert them."
         )
 
-    def _dates(self, cells: Cells, name: str, column: list[str]) -> Array:
+    def _dates(self, cells: Cells, name: str, column: Sequence[str]) -> Array:
         given = self.date_order if self.binding else None
         ways = dates.readings(column, bare=True, forced=given is not None)
         if order := given or self.orders.get(name):

@@ -1,16 +1,18 @@
-"""The records of an .xlsx workbook. With calamine, reading takes a third of the time of openpyxl."""
+"""The records of an .xlsx, .xls or .ods workbook. calamine takes a third of the time of openpyxl."""
 
 import logging
 import posixpath
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
-from xml.etree.ElementTree import fromstring
-from zipfile import ZipFile
+from xml.etree.ElementTree import fromstring, iterparse
+from zipfile import ZipFile, is_zipfile
 
-from cltrain.data.tables.cells import Record
+from cltrain.data.tables.cells import MOST_RATIO, Record
 from cltrain.data.tables.numbers import number_text
 from cltrain.errors import InputError
 from cltrain.formats.limits import check_zip_members
@@ -18,10 +20,9 @@ from cltrain.spec.problems import suggest
 
 MOST_ROWS = 2**20
 """Excel's own limit."""
-MOST_RATIO = 200
-"""Of the unpacked parts to the file."""
 MOST_CELLS_A_BYTE = 50
 _FREE_CELLS, _MOST_COVER_LINES = 2_000_000, 20
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _VALUE = re.compile(rb"[<:][vt](?: [^<>]*)?>[^<]")
 _ADDRESS = re.compile(rb""" r=["']([A-Z]+)(\d+)[^<>]*(?<!/)>""")
 
@@ -35,31 +36,38 @@ def workbook_records(
     from python_calamine import load_workbook
 
     try:
-        with path.open("rb") as file, ZipFile(path) as archive:
-            check_zip_members(archive.infolist(), "its parts", path.stat().st_size, MOST_RATIO)
+        with path.open("rb") as file, ZipFile(path) if is_zipfile(path) else nullcontext() as archive:
+            if archive:
+                check_zip_members(archive.infolist(), "its parts", path.stat().st_size, MOST_RATIO)
+            if archive and "content.xml" in archive.namelist():  # calamine reads all its sheets at once.
+                _check_extent(path, "its sheets span", *_ods_extent(archive))
+            # Only in .xlsx can a sheet be looked at before calamine reads it.
+            xlsx = archive if archive and "xl/workbook.xml" in archive.namelist() else None
             book = load_workbook(file)
             if sheet is not None and sheet not in book.sheet_names and not lenient:
                 advice = suggest(sheet, book.sheet_names, "sheets")
                 raise InputError(f"{path}: it has no sheet '{sheet}'. {advice}")
             if sheet is None or sheet not in book.sheet_names:
-                sheet = _first_sheet(path, archive, book, lenient, guessed)
-            _check_extent(path, archive, sheet)
+                sheet = _first_sheet(path, xlsx, book, lenient, guessed)
+            if xlsx:
+                _check_extent(path, f"the sheet '{sheet}' spans", *_xlsx_extent(xlsx, sheet))
             values = book.get_sheet_by_name(sheet)
-            rows = _rows(values, _shown_cells(file, archive, sheet))
+            rows = _rows(values, _shown_cells(file, xlsx, sheet) if xlsx else iter(()))
             ranges = values.merged_cell_ranges
             yield from enumerate(_unmerged(rows, ranges) if ranges else rows, 1)
     except InputError:
         raise
     except Exception as error:  # A damaged archive or XML part raises many kinds.
         raise InputError(
-            f"{path}: expected an .xlsx workbook, but it cannot be read ({error}). Save it as .xlsx or CSV."
+            f"{path}: expected a workbook, but it cannot be read ({error}). Save it as .xlsx or CSV, "
+            "with no password."
         ) from error
 
 
 def _rows(values: Any, shown: Iterator[dict[int, str]]) -> Iterator[list[str]]:
     margin = [""] * (values.start[1] if values.start else 0)
     for row in values.iter_rows():
-        texts, cells = next(shown, {}), margin + list(map(_text, row))
+        texts, cells = next(shown, {}), margin + list(map(cell_text, row))
         yield [texts.get(at, cell) for at, cell in enumerate(cells)] if texts else cells
 
 
@@ -83,27 +91,31 @@ def _unmerged(rows: Iterator[list[str]], ranges: list[Any]) -> Iterator[list[str
 
 
 def _first_sheet(
-    path: Path, archive: ZipFile, book: Any, lenient: bool, guessed: dict[str, str | int]
+    path: Path, xlsx: ZipFile | None, book: Any, lenient: bool, guessed: dict[str, str | int]
 ) -> str:
+    def is_filled(sheet: str) -> bool:
+        return (
+            any(map(_VALUE.search, _xml(xlsx, sheet))) if xlsx else bool(book.get_sheet_by_name(sheet).start)
+        )
+
+    def is_cover(sheet: str) -> bool:
+        if not xlsx:
+            return (values := book.get_sheet_by_name(sheet)).width == 1 and values.height <= _MOST_COVER_LINES
+        columns = [column for column, _ in _ADDRESS.findall(next(_xml(xlsx, sheet)))]
+        return len(set(columns)) == 1 and len(columns) <= _MOST_COVER_LINES
+
     filled = [
-        sheet.name
-        for sheet in book.sheets_metadata
-        if sheet.visible == type(sheet.visible).Visible and any(map(_VALUE.search, _xml(archive, sheet.name)))
+        x.name for x in book.sheets_metadata if x.visible == type(x.visible).Visible and is_filled(x.name)
     ]
     if len(filled) > 1:
         if not lenient:  # What a model is given may well be a few texts in one column.
-            filled.sort(key=lambda sheet: _is_cover(archive, sheet))
+            filled.sort(key=is_cover)
         guessed["sheet"] = filled[0]
         _log.warning(
             "%s: the sheet '%s' is read, and not %s. The source's 'sheet' chooses one.",
             *(path, filled[0], ", ".join(f"'{title}'" for title in filled[1:])),
         )
     return (filled or book.sheet_names)[0]
-
-
-def _is_cover(archive: ZipFile, sheet: str) -> bool:
-    columns = [column for column, _ in _ADDRESS.findall(next(_xml(archive, sheet)))]
-    return len(set(columns)) == 1 and len(columns) <= _MOST_COVER_LINES
 
 
 def _xml(archive: ZipFile, sheet: str) -> Iterator[bytes]:
@@ -119,17 +131,40 @@ def _xml(archive: ZipFile, sheet: str) -> Iterator[bytes]:
             yield (block := block[-200:] + more)
 
 
-def _check_extent(path: Path, archive: ZipFile, sheet: str) -> None:
-    """calamine sets memory aside for the whole rectangle that holds the values."""
-    most_cells, height, width = max(_FREE_CELLS, MOST_CELLS_A_BYTE * path.stat().st_size), 0, 0
+def _xlsx_extent(archive: ZipFile, sheet: str) -> tuple[int, int]:
+    height, width = 0, 0
     for addresses in filter(None, map(_ADDRESS.findall, _xml(archive, sheet))):
         columns, rows = map(set, zip(*addresses, strict=True))
         height = max(height, *map(int, rows))
         width = max(width, *(sum((c - 64) * 26**at for at, c in enumerate(each[::-1])) for each in columns))
-    if height > MOST_ROWS or height * width > most_cells:
+    return height, height * width
+
+
+def _ods_extent(archive: ZipFile) -> tuple[int, int]:
+    """Of all sheets together. One element may stand for any number of equal rows or cells."""
+    tallest = cells = rows = height = width = 0
+    with archive.open("content.xml") as part:
+        for _, element in iterparse(part):
+            if element.tag == f"{_ODS}table-row":
+                rows += int(element.get(f"{_ODS}number-rows-repeated", 1))
+                ends = accumulate(int(cell.get(f"{_ODS}number-columns-repeated", 1)) for cell in element)
+                filled = [
+                    end for end, x in zip(ends, element, strict=True) if len(x) or "value" in str([*x.attrib])
+                ]
+                height, width = (rows, max(width, filled[-1])) if filled else (height, width)
+                element.clear()
+            elif element.tag == f"{_ODS}table":
+                tallest, cells, rows, height, width = max(tallest, height), cells + height * width, 0, 0, 0
+    return tallest, cells
+
+
+def _check_extent(path: Path, subject: str, height: int, cells: int) -> None:
+    """calamine sets memory aside for the whole rectangle that holds the values."""
+    most_cells = max(_FREE_CELLS, MOST_CELLS_A_BYTE * path.stat().st_size)
+    if height > MOST_ROWS or cells > most_cells:
         found = f"{MOST_ROWS:,} rows" if height > MOST_ROWS else f"{most_cells:,} cells"
         raise InputError(
-            f"{path}: the sheet '{sheet}' spans over {found}, most of them empty. "
+            f"{path}: {subject} over {found}, most of them empty. "
             "Copy the table into a new workbook, or save it as CSV."
         )
 
@@ -146,7 +181,9 @@ def _shown_cells(file: IO[bytes], archive: ZipFile, sheet: str) -> Iterator[dict
     cells.reset_dimensions()  # Some programs declare too few rows.
     for row in cells.iter_rows():
         yield {
-            at: str(cell.value) if cell.data_type == "e" else _text(cell.value).zfill(len(cell.number_format))
+            at: str(cell.value)
+            if cell.data_type == "e"
+            else cell_text(cell.value).zfill(len(cell.number_format))
             for at, cell in enumerate(row)
             if (cell.data_type == "e" and cell.value) or _is_padded(cell)
         }
@@ -156,7 +193,7 @@ def _is_padded(cell: Any) -> bool:
     return type(cell.value) in (int, float) and cell.value % 1 == 0 and set(cell.number_format) == {"0"}
 
 
-def _text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() and abs(value) < 1e16 else number_text(value)
     return str(value).upper() if isinstance(value, bool) else str(value)

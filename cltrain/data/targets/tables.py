@@ -3,8 +3,10 @@
 import functools
 import logging
 import re
+import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +14,8 @@ import numpy as np
 from cltrain.data.description import Reading, Target
 from cltrain.data.samples import Arrays
 from cltrain.data.tables import numbers
-from cltrain.data.tables.cells import Cells, fold_name, usual_spellings
-from cltrain.data.tables.values import ValueReader, are_gaps, infer_type
+from cltrain.data.tables.cells import GAPS, Cells, fold_name, usual_spellings
+from cltrain.data.tables.values import ValueReader, infer_type
 from cltrain.data.targets.arrays import FEW_CLASSES, UnfitTargets, look_like_classes
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
@@ -151,21 +153,23 @@ def _quantities(cells: Cells, names: Sequence[str], reader: ValueReader) -> Tabl
     return TableTargets(rows, facts, values[rows])
 
 
-def _class_names(column: list[str], values: Array) -> list[str]:
+def _class_names(column: Sequence[str], values: Array) -> list[str]:
     """Whole numbers have one name however they are written; 1.1 and 1.10 stay as typed."""
     if (values == np.rint(values))[~np.isnan(values)].all():
-        return ["" if np.isnan(value) else str(int(value)) for value in values.tolist()]
+        distinct, places = np.unique(values, return_inverse=True)
+        names = ["" if np.isnan(value) else str(int(value)) for value in distinct.tolist()]
+        return list(np.array(names, object)[places])
     return ["" if np.isnan(value) else cell for cell, value in zip(column, values, strict=True)]
 
 
 def _classes(
-    cells: Cells, name: str, labels: list[str], values: Array | None, is_inferred: bool
+    cells: Cells, name: str, labels: Sequence[str], values: Array | None, is_inferred: bool
 ) -> TableTargets:
     if spellings := usual_spellings(Counter(labels)):
         _log.info("%s: in the target '%s', '%s' counts as '%s'.", cells.path, name, *min(spellings.items()))
-        labels = [spellings.get(label, label) for label in labels]
-    rows = _with_target(cells, [name], np.array([label in _NO_CLASS for label in labels]))
-    ranks = dict(zip(labels, labels if values is None else values.tolist(), strict=True))
+        labels = [sys.intern(spellings.get(label, label)) for label in labels]
+    rows = _with_target(cells, [name], np.fromiter(map(_NO_CLASS.__contains__, labels), bool, len(labels)))
+    ranks = dict(zip(labels, labels if values is None else map(float, values), strict=True))
     classes = sorted(ranks.keys() - _NO_CLASS, key=lambda label: (ranks[label], label))
     if len(classes) < 2:
         raise UnfitTargets(f"every target is {classes[0]}, so there is nothing to learn. Add other rows.")
@@ -176,11 +180,11 @@ def _classes(
             "column, or write plain numbers. If they are classes or lists of labels, set data.task or --task."
         )
     numbering = {label: number for number, label in enumerate(classes)}
-    encoded = np.array([numbering[labels[row]] for row in rows], np.int32)
+    encoded = np.fromiter(map(numbering.get, labels, repeat(-1)), np.int32, len(labels))[rows]
     return TableTargets(rows, {"task": "classification", "classes": tuple(classes)}, encoded)
 
 
-def _numbering(cells: Cells, column: list[str], classes: Sequence[str]) -> dict[str, int]:
+def _numbering(cells: Cells, column: Sequence[str], classes: Sequence[str]) -> dict[str, int]:
     """For each cell its class's number, or -1 for none."""
     numbering = dict.fromkeys(_NO_CLASS, -1) | {name: number for number, name in enumerate(classes)}
     others = [cell for cell in dict.fromkeys(column) if cell not in numbering]
@@ -204,11 +208,10 @@ def _unknown(cells: Cells, row: int, noun: str, name: str, known: Sequence[str])
     )
 
 
-def _switches(column: list[str]) -> Array | None:
-    lower = [cell.lower() for cell in column]
-    if not all(cell in _SWITCHES for cell, gap in zip(lower, are_gaps(column), strict=True) if not gap):
+def _switches(column: Sequence[str]) -> Array | None:
+    if not all(cell in _SWITCHES or cell in GAPS for cell in map(str.lower, column)):
         return None
-    values = np.array([_SWITCHES.get(cell, np.nan) for cell in lower])
+    values = np.fromiter((_SWITCHES.get(cell.lower(), np.nan) for cell in column), float, len(column))
     # Where labels are only ticked, an empty cell is a no.
     return values if (values == 0).any() else np.where(np.array(column) == "", 0, values)
 
@@ -253,7 +256,7 @@ def _separator(distinct: Collection[str], known: Collection[str] = ()) -> str:
     )
 
 
-def _lists_labels(column: list[str], name: str, classified: bool) -> bool:
+def _lists_labels(column: Sequence[str], name: str, classified: bool) -> bool:
     """Whether the cells combine a few labels in many ways, as `cat;dog` does and `very good` does not."""
     distinct = set(column) - {""}
     separator = _separator(distinct)

@@ -72,7 +72,7 @@ def test_a_value_merged_across_columns_holds_for_each(save):
 
 @pytest.mark.parametrize("chunk_cells", [1, 1 << 17])
 def test_groups_that_are_named_once_hold_for_their_rows(save, monkeypatch, chunk_cells):
-    monkeypatch.setattr(reader, "_CHUNK_CELLS", chunk_cells)
+    monkeypatch.setattr(reader, "CHUNK_CELLS", chunk_cells)
     rows = [["" if at % 30 else row[0], *row[1:]] for at, row in enumerate(ROWS)]
     assert rows_of(read_table(save([NAMES, *rows, total("Total", ROWS)]))) == as_text(ROWS)
 
@@ -132,7 +132,7 @@ def total(label, rows):
 @pytest.mark.parametrize("label", ["Subtotal", "{} Total", "Total for the {}", "", None])
 @pytest.mark.parametrize("last", ["Grand Total", "", "All"])
 def test_totals_are_skipped_and_named(save, monkeypatch, caplog, chunk_cells, label, last):
-    monkeypatch.setattr(reader, "_CHUNK_CELLS", chunk_cells)
+    monkeypatch.setattr(reader, "CHUNK_CELLS", chunk_cells)
     rows = ROWS
     if label is not None:
         rows = [row for group in GROUPS for row in (*group, total(label.format(group[0][0]), group))]

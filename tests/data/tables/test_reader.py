@@ -148,7 +148,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, content, message, o
         (CLEAN.replace("zip", "city"), r"2 columns are named 'city'"),
         (HEAD, "only the header"),
         ("\n\n", "an empty file"),
-        (b"\xd0\xcf\x11\xe0 and so on", "an old or locked Excel file"),
+        (b"\xd0\xcf\x11\xe0 and so on", "expected a workbook"),
         (b"PK\x03\x04 cut short", "cannot be read"),
     ],
 )
@@ -208,7 +208,7 @@ def test_dates_with_times(read, cell):
 
 
 def test_chunks_are_bounded_and_know_their_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "_CHUNK_CELLS", 200)
+    monkeypatch.setattr(reader, "CHUNK_CELLS", 200)
     (tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{n},x\n\n" for n in range(450)))
     chunks = list(table_chunks(tmp_path / "t.csv"))
     assert list(map(len, chunks)) == [100, 100, 100, 100, 50]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+from cltrain.data.windows import by_step
 from cltrain.engine.graph.dtypes import Array
 
 if TYPE_CHECKING:  # The processes that decode images import this module, and need no layers.
@@ -58,6 +59,19 @@ class InputDescription(Record):
         return bool(self.images) or (self.input_shape[2:] in ((1,), (3,)) and self.input_dtype == "uint8")
 
 
+class Forecasting(Record):
+    """Of a target that is the next steps of a series."""
+
+    horizon: PositiveInt
+    season: PositiveInt
+    offset: tuple[float, ...]
+    scale: tuple[float, ...]
+    """Both by column. Windows hold (value - offset) / scale, and the network gives the same."""
+    never_negative: tuple[bool, ...]
+    widening: float = 1.0
+    """A factor on the intervals, since a model errs less on its training rows than on later ones."""
+
+
 class Target(Record):
     """What one output of a model learns."""
 
@@ -85,6 +99,7 @@ class Target(Record):
     """Of an imported model's output in its file, where that has further axes of length 1."""
     table_columns: tuple[str, ...] = ()
     """The columns of a table that hold it."""
+    forecast: Forecasting | None = None
 
     @property
     def target_kind(self) -> "TargetKind":
@@ -104,7 +119,7 @@ class Target(Record):
     def to_stored(self, values: Array) -> Array:
         if self.task != "regression" or self.target_is_input:
             return values
-        return ((values[:] - np.array(self.shift or 0.0)) / self.unit).astype(np.float32)
+        return by_step(values, lambda x: ((x - np.array(self.shift or 0.0)) / self.unit).astype(np.float32))
 
     def from_stored(self, values: Array) -> Array:
         return values.astype(np.float64) * self.unit + self.shift if self.shift else values
@@ -128,6 +143,7 @@ class Target(Record):
         noun = {"classes": "classes", "soft": "class probabilities", "multi_label": "labels"}
         what = noun.get(self.target_kind, "numbers").removesuffix("s" if self.outputs == 1 else "")
         where = f" at each of {' x '.join(map(str, self.positions))} positions" if self.positions else ""
+        where = f" for each of the next {self.forecast.horizon:,} steps" if self.forecast else where
         return f"{self.outputs - (self.ignored is not None)} {what}{where}"
 
 

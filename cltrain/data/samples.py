@@ -13,6 +13,7 @@ import numpy as np
 
 from cltrain.data.rows import choose_rows, chunks_of
 from cltrain.data.tables.cells import Cells
+from cltrain.data.windows import Windows
 from cltrain.engine.graph.dtypes import Array
 
 Arrays = Mapping[str, Array]
@@ -89,12 +90,16 @@ class Samples(Generic[Values]):
         return np.flatnonzero(self.present[output]) if output in self.present else slice(None)
 
     def known_targets(self: Samples[Array], output: str) -> Array:
+        """Of windows, each step once, with its column's mean in place of a gap."""
         targets = self.targets[output]
+        if isinstance(targets, Windows):
+            steps = np.ma.masked_invalid(targets.covered())
+            return np.where(steps.mask, np.ma.filled(steps.mean(0), 0), steps.data)
         return targets[self.labelled(output)] if output in self.present else targets
 
     def input_rows(self: Samples[Array]) -> Iterator[Array]:
         """All of each sample's inputs as one row, of bytes or of floats, a chunk of samples at a time."""
-        arrays, start = list(self.inputs.values()), 0
+        arrays, start = [*map(_in_brief, self.inputs.values())], 0
         dtype = np.uint8 if all(each.dtype == np.uint8 for each in arrays) else np.float32
         for chunk in chunks_of(max(arrays, key=lambda each: each.size)):
             parts = [each[start : start + len(chunk)] for each in arrays] if arrays[1:] else [chunk]
@@ -103,10 +108,16 @@ class Samples(Generic[Values]):
 
     def checksum(self: Samples[Array]) -> int:
         """Tells whether the samples have changed between two runs."""
-        answers = (
-            chunk for each in (*self.targets.values(), *self.present.values()) for chunk in chunks_of(each)
-        )
+        arrays = map(_in_brief, (*self.targets.values(), *self.present.values()))
+        answers = (chunk for each in arrays for chunk in chunks_of(each))
         checksum = 0
         for chunk in chain(self.input_rows(), answers):
             checksum = zlib.crc32(np.ascontiguousarray(chunk).data, checksum)
         return checksum
+
+
+def _in_brief(values: Array) -> Array:
+    """Bytes that tell windows apart. Two with the same values at different times are no copies."""
+    if not isinstance(values, Windows):
+        return values
+    return np.column_stack([values.digests(), values.starts.astype(np.uint64)]).view(np.uint8)

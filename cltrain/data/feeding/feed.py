@@ -14,6 +14,7 @@ import numpy as np
 
 from cltrain.data.feeding.epochs import Epochs, Lengths
 from cltrain.data.samples import Samples
+from cltrain.data.windows import Windows
 from cltrain.engine import Program, State, Tensor, gather, iota
 from cltrain.engine.backend import KernelTime, Staging
 from cltrain.engine.graph.dtypes import Array, as_array
@@ -66,7 +67,7 @@ RESIDENT_SHARE = 0.25
 """Of a GPU's memory, for all splits together. The rest is the model's."""
 RESIDENT_HOST_BYTES = 2**29
 """Where the device's memory is the host's, streaming costs next to nothing and saves a copy."""
-_PREFIX = "data/"
+_PREFIX, _STARTS = "data/", "/starts"
 
 
 class Feed:
@@ -85,23 +86,28 @@ class Feed:
         rows = {key: placeholder(key, each.shape[1:], as_array(each[:1])[1]) for key, each in arrays.items()}
         most_rows = min(map(state.device.most_per_array, rows.values()))
         row_bytes = sum(row.nbytes for row in rows.values())
-        self.streams = len(split) > min(most_rows, self._room() // row_bytes) if stream == "auto" else stream
-        if not self.streams and len(split) > most_rows:
+        whole = _resident(arrays)
+        parts = {key: placeholder(key, each.shape[1:], as_array(each[:1])[1]) for key, each in whole.items()}
+        fits = all(len(whole[key]) <= state.device.most_per_array(part) for key, part in parts.items())
+        has_room = fits and sum(len(whole[key]) * part.nbytes for key, part in parts.items()) <= self._room()
+        self.streams = not has_room if stream == "auto" else stream
+        if not self.streams and not fits:
             raise InputError(
                 f"the {name} split has {len(split):,} samples, and {state.device.name} can hold "
                 f"{most_rows:,} of them in one piece. Set data.stream to auto."
             )
         window = min(min(WINDOW_BYTES // row_bytes, most_rows) // self.batch_size, epochs.batches) or 1
-        for key, row in rows.items():
+        for key, row in (rows if self.streams else parts).items():
             state.declare(
-                key, (window * self.batch_size if self.streams else len(split), *row.shape), row.dtype
+                key, (window * self.batch_size if self.streams else len(whole[key]), *row.shape), row.dtype
             )
+        self._lengths = {k: x.length for k, x in arrays.items() if isinstance(x, Windows) and not self.streams}
         self._stream = Stream(state, arrays, epochs, window) if self.streams else None
         self.staged_bytes = _STAGINGS * window * self.batch_size * row_bytes if self.streams else 0
         if self.streams:
             state[self._order] = np.arange(epochs.batches * self.batch_size) % (window * self.batch_size)
         else:
-            self._upload(arrays, math.ceil(WINDOW_BYTES / row_bytes))
+            self._upload(whole)
             self.use_order(self.order(0))
 
     def order(self, epoch: int) -> Array:
@@ -116,7 +122,13 @@ class Feed:
     def batch(self, tensors: Mapping[str, Tensor], position: Tensor, lengths: Lengths) -> Samples[Tensor]:
         """The raw samples at this position in the epoch."""
         rows = gather(tensors[self._order], position * self.batch_size + iota(self.batch_size))
-        batch = self._keys.map(lambda key: gather(tensors[key], rows))
+
+        def gathered(key: str) -> Tensor:
+            if key not in self._lengths:
+                return gather(tensors[key], rows)
+            return gather(tensors[key], gather(tensors[key + _STARTS], rows)[:, None] + iota(self._lengths[key]))
+
+        batch = self._keys.map(gathered)
         cut = {name: batch.inputs[name][:, :length] for name, length in lengths.items()}
         return replace(batch, inputs={**batch.inputs, **cut})
 
@@ -142,11 +154,21 @@ class Feed:
         held = sum(tensor.nbytes for name, tensor in tensors.items() if name.startswith(_PREFIX))
         return (RESIDENT_HOST_BYTES if memory is None else int(memory * RESIDENT_SHARE)) - held
 
-    def _upload(self, arrays: Mapping[str, Array], rows: int) -> None:
+    def _upload(self, arrays: Mapping[str, Array]) -> None:
         """In parts, since a device may have more memory than its host."""
         for name, array in arrays.items():
+            rows = math.ceil(WINDOW_BYTES * len(array) / array.nbytes)
             for start in range(0, len(array), rows):
                 self._state.write_rows(name, start, array[start : start + rows])
+
+
+def _resident(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """What a device holds of a whole split. Of a series' overlapping windows, that is each step once."""
+    held = dict(arrays)
+    for key, each in arrays.items():
+        if isinstance(each, Windows):
+            held |= {key: each.steps, key + _STARTS: each.starts.astype(np.int32)}
+    return held
 
 
 class _Fed(Program):

@@ -28,7 +28,9 @@ class Windows(Rows):
     def covered(self) -> Array:
         """The steps that any window holds, each once."""
         size = len(self.steps) + 1
-        opened = np.bincount(self.starts, minlength=size) - np.bincount(self.starts + self.length, minlength=size)
+        opened = np.bincount(self.starts, minlength=size) - np.bincount(
+            self.starts + self.length, minlength=size
+        )
         return self.steps[opened.cumsum()[:-1] > 0]
 
     def digests(self) -> Array:

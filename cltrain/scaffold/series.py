@@ -23,7 +23,9 @@ from cltrain.spec.problems import listed
 
 OPTIONS = ("time", "id", "known", "window", "season", "gaps")
 """Those of the source that `--set` takes."""
-_COUNTER = re.compile(r"(time ?)?(step|idx|index)|t|period|year|month|week|day|hour|frame|sample|cycle", re.IGNORECASE)
+_COUNTER = re.compile(
+    r"(time ?)?(step|idx|index)|t|period|year|month|week|day|hour|frame|sample|cycle", re.IGNORECASE
+)
 _MOST_ID_CANDIDATES = 8
 
 
@@ -34,7 +36,9 @@ def propose_for_series(request: Request) -> Proposal | None:
         return None
     if request.data.is_dir() or request.data.suffix.lower() not in TABLE_SUFFIXES:
         raise InputError(f"{request.data}: expected a table, with a row for each step of the series.")
-    given: dict[str, Any] = {k: x.split(",") if k in ("id", "known") else x for k, x in request.series.items()}
+    given: dict[str, Any] = {
+        k: x.split(",") if k in ("id", "known") else x for k, x in request.series.items()
+    }
     cells = read_table(request.data, request.layout, [*request.targets, *given.get("id", ())])
     kinds = {name: infer_type(cells, name) for name in cells.names}
     types = {cells.name_of(name): feature.type_name for name, feature in request.columns.items()}
@@ -44,7 +48,10 @@ def propose_for_series(request: Request) -> Proposal | None:
     raw = Series.parse({"path": request.data, **options, **layout}).from_cells(
         cells, sources.Request({OUTPUT: request.reading}, validation=_SHARE)
     )
-    feature, samples = raw.schema.features[INPUT].fitted(raw.splits["train"].inputs[INPUT]), len(raw.splits["train"])
+    feature, samples = (
+        raw.schema.features[INPUT].fitted(raw.splits["train"].inputs[INPUT]),
+        len(raw.splits["train"]),
+    )
     about, task = layout_of(raw.schema), request.task_for(raw.schema.targets[OUTPUT])
 
     lines = [f"path: {request.path()}", *(f"{name}: {_written(value)}" for name, value in options.items())]
@@ -54,9 +61,13 @@ def propose_for_series(request: Request) -> Proposal | None:
         if about.columns and not about.known:
             lines.append("# known: [NAME]    # columns whose future is given, such as a price or a holiday")
     lines += request.layout_options(cells.guessed)
-    config = "data:\n  source:\n    series:\n" + "".join(f"      {line}\n" for line in lines) + task_lines(task)
+    config = (
+        "data:\n  source:\n    series:\n" + "".join(f"      {line}\n" for line in lines) + task_lines(task)
+    )
     count = len(np.unique(ranks([np.array(cells.column(name)) for name in about.ids]))) if about.ids else 1
-    found = [f"{request.data}: {len(cells):,} rows of {count:,} {'series' if about.forecast else 'sequences'}"]
+    found = [
+        f"{request.data}: {len(cells):,} rows of {count:,} {'series' if about.forecast else 'sequences'}"
+    ]
     if about.forecast:
         season = about.forecast.season
         found[0] += f", with {about.clock.summary()}" + f" and a season of {season:,} steps" * (season > 1)
@@ -64,7 +75,9 @@ def propose_for_series(request: Request) -> Proposal | None:
         config += _forecast_recipe(samples)
     else:
         shown = f" ({listed(task.target.classes, 8)})" if task.target.classes else ""
-        found.append(f"The model reads {feature.summary()}: {task.type_name}, of {task.target.summary()}{shown}.")
+        found.append(
+            f"The model reads {feature.summary()}: {task.type_name}, of {task.target.summary()}{shown}."
+        )
         config += _sequence_recipe(samples, about.window, head(task))
     return Proposal(config, [f"{found[0]}.", *found[1:], *notes])
 
@@ -72,7 +85,9 @@ def propose_for_series(request: Request) -> Proposal | None:
 _SHARE = 0.15
 
 
-def _options(cells: Cells, kinds: dict[str, str], request: Request, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+def _options(
+    cells: Cells, kinds: dict[str, str], request: Request, given: dict[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
     """The source's, and a note on each guess."""
     targets, notes = [cells.name_of(name) for name in request.targets], []
     named = [cells.name_of(name) for key in ("id", "known") for name in given.get(key, ())]
@@ -81,35 +96,58 @@ def _options(cells: Cells, kinds: dict[str, str], request: Request, given: dict[
     free = [name for name in free if name != time]
     if not targets:
         if len(targets := [name for name in free if kinds[name] == "number"]) != 1:
-            raise InputError(f"{cells.path}: say which column to predict, with --target. The columns are: {listed(cells.names, 50)}.")
+            raise InputError(
+                f"{cells.path}: say which column to predict, with --target. "
+                f"The columns are: {listed(cells.names, 50)}."
+            )
         free.remove(targets[0])
     ids = given.get("id") or (_id_columns(cells, time, free) if time else [])
     free = [name for name in free if name not in ids]
     if not time:
         notes.append("No column holds the time, so each row is the next step. --set time=COLUMN names one.")
-    ignored = [name for name in free if name not in map(cells.find, request.columns) and _says_nothing(cells, name, kinds[name])]
-    notes += [f"'{name}' only names, dates or counts the rows, or never changes, so it is ignored." for name in ignored]
+    ignored = [
+        name
+        for name in free
+        if name not in map(cells.find, request.columns) and _says_nothing(cells, name, kinds[name])
+    ]
+    notes += [
+        f"'{name}' only names, dates or counts the rows, or never changes, so it is ignored."
+        for name in ignored
+    ]
     known = given.get("known", [])
     if request.horizon and time and not known:
         known = _given_ahead(cells, targets, [name for name in free if name not in ignored], request.horizon)
         notes += [f"'{name}' goes on after the last target, so its future counts as known." for name in known]
-    options = {"time": time, "id": ids, "target": targets, "horizon": request.horizon, "known": known, "ignore": ignored}
+    options = {
+        "time": time,
+        "id": ids,
+        "target": targets,
+        "horizon": request.horizon,
+        "known": known,
+        "ignore": ignored,
+    }
     options = {name: x[0] if isinstance(x, list) and len(x) == 1 else x for name, x in options.items() if x}
     return options | {k: int(x) if x.isdecimal() else x for k, x in given.items() if k not in options}, notes
 
 
 def _time_column(names: Sequence[str], kinds: dict[str, str]) -> str | None:
     dates = sorted((name for name in names if kinds[name] == "date"), key=lambda name: not is_time_name(name))
-    counters = (x for x in names if kinds[x] == "number" and (is_time_name(x) or _COUNTER.fullmatch(x.replace("_", " "))))
+    counters = (
+        x
+        for x in names
+        if kinds[x] == "number" and (is_time_name(x) or _COUNTER.fullmatch(x.replace("_", " ")))
+    )
     return next(chain(dates, counters), None)
 
 
 def _id_columns(cells: Cells, time: str, names: Sequence[str]) -> list[str]:
-    """The fewest that leave each series hardly a repeated time. They name a series, so they have few values."""
+    """The fewest that leave each series hardly a repeated time. Such columns have few values."""
     codes = {name: ranks([np.array(cells.column(name))]) for name in (time, *names)}
     rows, most = len(cells), 4 * np.bincount(codes[time]).max()
     fitting = [name for name in names if 0 < codes[name].max() < most]
-    fitting = sorted(fitting, key=lambda name: (not is_code_name(name), codes[name].max()))[:_MOST_ID_CANDIDATES]
+    fitting = sorted(fitting, key=lambda name: (not is_code_name(name), codes[name].max()))[
+        :_MOST_ID_CANDIDATES
+    ]
     for chosen in chain.from_iterable(combinations(fitting, size) for size in range(4)):
         if ranks([codes[name] for name in (time, *chosen)]).max() + 1 >= 0.95 * rows:
             return sorted(chosen, key=cells.names.index)
@@ -121,11 +159,16 @@ def _says_nothing(cells: Cells, name: str, kind: str) -> bool:
     distinct = set(column)
     if kind == "number" and len(distinct) == len(column) and all(map(str.isdecimal, distinct)):
         return max(map(int, distinct)) - min(map(int, distinct)) < 1.1 * len(column)
-    return kind == "date" or len(distinct) == 1 or (kind == "category" and len(distinct) > max(len(column) / 2, 16))
+    return (
+        kind == "date"
+        or len(distinct) == 1
+        or (kind == "category" and len(distinct) > max(len(column) / 2, 16))
+    )
 
 
 def _given_ahead(cells: Cells, targets: Sequence[str], names: Sequence[str], horizon: int) -> list[str]:
-    """The columns that are filled in the last rows of the file, if a whole horizon of those lacks the targets."""
+    """The columns that are filled in the file's last `horizon` rows, if those lack the targets."""
+
     def filled(name: str) -> list[bool]:
         return [cell.lower() not in GAPS for cell in cells.column(name)[-horizon:]]
 
@@ -156,7 +199,9 @@ def _sequence_recipe(samples: int, window: int, last: str) -> str:
     layers = ["masking    # shorter sequences are padded with zeros"]
     for filters, rate in ((32, 1), (64, 2), (64, 4)):
         dilation = min(rate * max(window // 64, 1), max(window // 8, 1)) if rate > 1 else 1
-        options = f"filters: {filters}, kernel_size: 7, dilation_rate: {dilation}, padding: same, use_bias: false"
+        options = (
+            f"filters: {filters}, kernel_size: 7, dilation_rate: {dilation}, padding: same, use_bias: false"
+        )
         layers += [f"conv1d: {{{options}}}", "batch_norm", "relu"]
     layers += ["global_avg_pool    # or 'gru: 64' in place of all since masking", last]
     size = 16 if samples < 500 else 64

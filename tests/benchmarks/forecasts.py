@@ -1,4 +1,4 @@
-"""The errors and the intervals' coverage of `init`'s forecasts on real series, beside the seasonal naive forecast.
+"""The errors and coverage of `init`'s forecasts on real series, beside the seasonal naive forecast.
 
 python -m tests.benchmarks.forecasts FOLDER [NAME...] [--device auto] [--seeds 1] [--set KEY=VALUE]
 
@@ -59,7 +59,9 @@ SERIES = {
     "co2": packaged("statsmodels", "datasets/co2/co2.csv", "co2", 26),
     "sunspots": packaged("statsmodels", "datasets/sunspots/sunspots.csv", "SUNACTIVITY", 5),
     "seattle": packaged("vega_datasets", "_data/seattle-weather.csv", "temp_max", 14),
-    "employment": packaged("vega_datasets", "_data/us-employment.csv", "retail_trade", 6, ["month", "retail_trade"]),
+    "employment": packaged(
+        "vega_datasets", "_data/us-employment.csv", "retail_trade", 6, ["month", "retail_trade"]
+    ),
 }
 
 
@@ -93,7 +95,8 @@ def main():
                 errors = ", ".join(f"{x} {own[x]:.4g} (naive {naive[x]:.4g})" for x in ("mse", "rmse", "mae"))
                 print(
                     f"{name:16} {result['samples']:5} forecasts: {errors}, coverage {own['coverage']:.1%} "
-                    f"(validation {run['best']['val_coverage']:.1%}); epoch {run['best_epoch']} of {run['epochs']}",
+                    f"(validation {run['best']['val_coverage']:.1%}); "
+                    f"epoch {run['best_epoch']} of {run['epochs']}",
                     flush=True,
                 )
 

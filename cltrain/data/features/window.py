@@ -40,7 +40,7 @@ class Window(Feature):
 
     def fit(self, values: Any) -> Self:
         if not isinstance(values, Windows):
-            raise ValueError("windows come from the source series. Use that in place of table.")  # noqa: TRY004
+            raise ValueError("windows come from the source series. Use that in place of table.")
         layout, steps, numbers, categories = self.layout, values.covered(), {}, {}
         real = steps if layout.forecast else steps[steps[:, -1] == 0]
         for (name, kind), column in zip(layout.columns.items(), real.T[len(layout.targets) :], strict=False):
@@ -74,7 +74,9 @@ class Window(Feature):
             parts.append(np.nan_to_num((targets - layout.forecast.offset) / layout.forecast.scale))
         parts += map(self._column, [*layout.columns, *layout.known], [*columns.T, *known.T])
         for name in self.cycles:
-            angles = np.hstack([x % _CYCLES[name] * _HARMONICS for x in (time, later)]) * (2 * np.pi / _CYCLES[name])
+            angles = np.hstack([x % _CYCLES[name] * _HARMONICS for x in (time, later)]) * (
+                2 * np.pi / _CYCLES[name]
+            )
             parts += [np.sin(angles), np.cos(angles)]
         encoded = np.hstack([*parts, *[1 - lacks] * (not layout.forecast), *[lacks] * self._marks])
         # The padding of a sequence is all zeros, and no other step is.
@@ -97,10 +99,15 @@ class Window(Feature):
         if not (forecast := self.layout.forecast):
             return Input(self.shape)
         columns = sum(self._column(name, np.zeros(1)).shape[1] for name in self.layout.columns)
-        return Input(self.shape, history=History(len(self.layout.targets), columns, forecast.horizon, forecast.season))
+        return Input(
+            self.shape, history=History(len(self.layout.targets), columns, forecast.horizon, forecast.season)
+        )
 
     def summary(self) -> str:
         layout = self.layout
-        names = [*layout.targets, *(name + " (known ahead)" * (name in layout.known) for name in layout.columns)]
+        names = [
+            *layout.targets,
+            *(name + " (known ahead)" * (name in layout.known) for name in layout.columns),
+        ]
         names += [f"the time of the {name}" for name in self.cycles]
         return f"{layout.window:,} steps of {', '.join(names[:30])}{', ...' * bool(names[30:])}"

@@ -101,7 +101,9 @@ class Feed:
             state.declare(
                 key, (window * self.batch_size if self.streams else len(whole[key]), *row.shape), row.dtype
             )
-        self._lengths = {k: x.length for k, x in arrays.items() if isinstance(x, Windows) and not self.streams}
+        self._lengths = {
+            k: x.length for k, x in arrays.items() if isinstance(x, Windows) and not self.streams
+        }
         self._stream = Stream(state, arrays, epochs, window) if self.streams else None
         self.staged_bytes = _STAGINGS * window * self.batch_size * row_bytes if self.streams else 0
         if self.streams:
@@ -126,7 +128,9 @@ class Feed:
         def gathered(key: str) -> Tensor:
             if key not in self._lengths:
                 return gather(tensors[key], rows)
-            return gather(tensors[key], gather(tensors[key + _STARTS], rows)[:, None] + iota(self._lengths[key]))
+            return gather(
+                tensors[key], gather(tensors[key + _STARTS], rows)[:, None] + iota(self._lengths[key])
+            )
 
         batch = self._keys.map(gathered)
         cut = {name: batch.inputs[name][:, :length] for name, length in lengths.items()}

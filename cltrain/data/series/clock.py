@@ -100,7 +100,8 @@ def find_clock(earlier: Array, later: Array, are_dates: bool) -> Clock:
 def _candidates(earlier: Array, later: Array, are_dates: bool) -> Iterator[Clock]:
     gaps = np.sort(later - earlier)
     # Where many steps are missing, the usual gap is a multiple of the step.
-    for gap in (float(gaps[int(share * (len(gaps) - 1))]) for share in (0.5, _FEW)):
+    middle = (len(gaps) - 1) // 2
+    for gap in gaps[[middle, min(2 + int(_FEW * len(gaps)), middle)]].tolist():
         if not are_dates:
             yield Clock(step=float(f"{gap:.9g}"))
             continue

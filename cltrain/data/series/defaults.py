@@ -11,8 +11,10 @@ _WIDENING = 1.3  # Over the root of how many horizons the training rows span.
 _LONGEST_FOUND_SEASON, _MOST_STUDIED = 400, 2**16
 
 
-def find_cuts(timeline: Timeline, validation: float, test: float, horizon: int) -> tuple[float | None, float | None]:
-    """The first times of the two splits, by shares of the rows. Each gets a whole horizon if that is spare."""
+def find_cuts(
+    timeline: Timeline, validation: float, test: float, horizon: int
+) -> tuple[float | None, float | None]:
+    """The first times of the two splits, by shares of the rows. Each gets a horizon if that is spare."""
     times = np.sort(timeline.times[timeline.has_target])
     distinct, cuts = np.unique(times), list[float | None]()
     end = len(distinct)
@@ -36,14 +38,18 @@ def find_season(train: Timeline, longest: int) -> int:
     """By the calendar. For times that are plain numbers, by the autocorrelation of the first target."""
     if train.layout.has_dates:
         return next((each for each in train.layout.clock.seasons() if each <= longest), 1)
-    changes = np.nan_to_num(np.diff(train.values[:_MOST_STUDIED, 0], prepend=np.nan)) * ~train.opens[:_MOST_STUDIED]
+    changes = (
+        np.nan_to_num(np.diff(train.values[:_MOST_STUDIED, 0], prepend=np.nan)) * ~train.opens[:_MOST_STUDIED]
+    )
     spectrum = abs(np.fft.rfft(changes - changes.mean(), 2 * len(changes))) ** 2
     likeness = np.fft.irfft(spectrum)[: min(longest, _LONGEST_FOUND_SEASON) + 1]
     if len(likeness) < 4 or not likeness[0]:
         return 1
     # A peak counts only after a trough, and the first of the high ones is no multiple of the season.
     likeness = np.where(np.minimum.accumulate(likeness) < 0, likeness / likeness[0], 0)
-    is_peak = (likeness >= np.roll(likeness, -1)) & (likeness > max(0.8 * likeness.max(), 0.2, 4 / len(changes) ** 0.5))
+    is_peak = (likeness >= np.roll(likeness, -1)) & (
+        likeness > max(0.8 * likeness.max(), 0.2, 4 / len(changes) ** 0.5)
+    )
     return int(is_peak.argmax()) or 1
 
 

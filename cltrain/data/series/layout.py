@@ -17,7 +17,7 @@ class SeriesLayout(Record):
     ids: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
     """Those that are forecast. A label is not among them."""
-    columns: dict[str, Literal["number", "category"]] = {}
+    columns: dict[str, Literal["number", "category"]] = {}  # noqa: RUF012
     known: tuple[str, ...] = ()
     window: PositiveInt = 1
     forecast: Forecasting | None = None

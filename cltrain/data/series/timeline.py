@@ -73,7 +73,9 @@ class Timeline:
         is_same = ((now == before) | (np.isnan(now) & np.isnan(before))).all(1)
         is_autumn = np.isin(times.astype("M8[s]").astype("M8[M]").astype(int) % 12, (2, 3, 9, 10))
         is_sunday_night = (times // DAY % 7 == 3) & (times % DAY >= 3600) & (times % DAY < 4 * 3600)
-        changes_clocks = is_autumn & is_sunday_night & self.layout.has_dates & (100 * len(again) < len(self.rows))
+        changes_clocks = (
+            is_autumn & is_sunday_night & self.layout.has_dates & (100 * len(again) < len(self.rows))
+        )
         if len(clashes := again[~is_same & ~changes_clocks]):
             place, others = clashes[0], f" So do {len(clashes) - 1:,} more rows." * (len(clashes) > 1)
             raise self.error(
@@ -152,7 +154,9 @@ def read_timeline(cells: Cells, layout: SeriesLayout, reader: ValueReader) -> Ti
     if np.isnan(times).all():
         raise InputError(f"{cells.path}: no row has a time in '{layout.time}'.")
     if len(lines := cells.lines[np.isnan(times) & ~np.isnan(values).all(1)]):
-        _log.warning("%s: skipped rows with no '%s': line %s.", cells.path, layout.time, listed([*map(str, lines)], 8))
+        _log.warning(
+            "%s: skipped rows with no '%s': line %s.", cells.path, layout.time, listed([*map(str, lines)], 8)
+        )
     order = np.lexsort((times, series))
     timeline = Timeline(cells, layout, rows, series, times, values).take(order[~np.isnan(times[order])])
     if layout.time:
@@ -176,4 +180,6 @@ def _code(text: str) -> float:
     """The same for the ways in which programs save one value, such as 1, 1.0 and TRUE."""
     if text.lower() in GAPS:
         return zlib.crc32(b"")
-    return zlib.crc32(fold_name(TRUTH_VALUES.get(text.lower(), text)).removesuffix(".0").encode(errors="replace"))
+    return zlib.crc32(
+        fold_name(TRUTH_VALUES.get(text.lower(), text)).removesuffix(".0").encode(errors="replace")
+    )

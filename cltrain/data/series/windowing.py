@@ -50,7 +50,9 @@ class Grid:
         lead = np.clip((ends - firsts) // 2, 1, layout.window)
         origins = places[(places >= firsts + lead) & (places < ends)]
         seen = np.append(0, self.is_observed.cumsum())
-        has_both = (seen[origins + layout.horizon] > seen[origins]) & (seen[origins] > seen[origins - layout.window])
+        has_both = (seen[origins + layout.horizon] > seen[origins]) & (
+            seen[origins] > seen[origins - layout.window]
+        )
         origins = origins[has_both]
         if since is None:
             return origins

@@ -46,7 +46,7 @@ class NewSeries(NewTable):
         yield Cells.joined(list(super().chunks(path, labelled)))
 
     def encode(self, cells: Cells) -> Iterator[Chunk[Arrays]]:
-        """A sample for each series. A forecast's `cells` name its steps, with `horizon` rows for each sample."""
+        """A sample for each series. A forecast's `cells` name its steps, `horizon` rows a sample."""
         layout, timeline = self.layout, self._timeline(cells)
         opens = np.flatnonzero(timeline.opens)
         ids = {name: timeline.texts(name, opens) for name in layout.ids}
@@ -57,7 +57,9 @@ class NewSeries(NewTable):
             times = grid.times[grid.ends[:, None] + np.arange(layout.horizon)].ravel()
             example = timeline.texts(layout.time, [-1])[0] if layout.time else ""
             columns = {name: np.repeat(each, layout.horizon).tolist() for name, each in ids.items()}
-            keys = Cells.of(cells.path, columns | {layout.time or "step": layout.clock.written(times, example)})
+            keys = Cells.of(
+                cells.path, columns | {layout.time or "step": layout.clock.written(times, example)}
+            )
             raw, each = grid.history(grid.ends), layout.horizon
         else:
             raw, keys, each = whole_sequences(timeline), cells.take(timeline.rows[opens]), 1
@@ -100,16 +102,19 @@ class NewSeries(NewTable):
             if len(lacking := np.argwhere(np.isnan(grid.given[future, place]))):
                 series, step = lacking[0]
                 raise InputError(
-                    f"{timeline.cells.path}: the model needs '{name}' for the {layout.horizon:,} steps that it "
-                    f"forecasts, and step {step + 1:,}{timeline.of_series(opens[series])} lacks it. After the "
+                    f"{timeline.cells.path}: the model needs '{name}' for the {layout.horizon:,} steps "
+                    f"ahead, and step {step + 1:,}{timeline.of_series(opens[series])} lacks it. After the "
                     f"history, add a row for each, with its time and '{name}', and with the target empty."
                 )
         if len(short := np.flatnonzero(grid.ends - grid.firsts < layout.window)):
             _log.warning(
-                "%s: the model looks back %s steps, and the history%s has %s%s. Its first value stands in for "
-                "the rest, so the forecast is less sure than its interval says.",
+                "%s: the model looks back %s steps, and the history%s has %s%s. Its first value stands in "
+                "for the rest, so the forecast is less sure than its interval says.",
                 *(timeline.cells.path, f"{layout.window:,}", timeline.of_series(opens[short[0]])),
-                *(f"{(grid.ends - grid.firsts)[short[0]]:,}", f" ({len(short):,} are short)" * (len(short) > 1)),
+                *(
+                    f"{(grid.ends - grid.firsts)[short[0]]:,}",
+                    f" ({len(short):,} are short)" * (len(short) > 1),
+                ),
             )
 
 
@@ -130,7 +135,7 @@ def labelled_sequences(
         raise timeline.error(
             place,
             f"expected one '{names[0]}' for the whole sequence{timeline.of_series(place)}, found "
-            f"'{labels[place, 0][:40]}' and '{labels[chosen[series[place]], 0][:40]}'. To forecast the column, "
+            f"'{labels[place, 0][:40]}' and '{labels[chosen[series[place]], 0][:40]}'. To forecast it, "
             "give the source a 'horizon'.",
         )
     rows, targets = read(timeline.cells.take(timeline.rows[chosen]))

@@ -16,10 +16,10 @@ from cltrain.data.samples import Samples
 from cltrain.data.schema import INPUT, Dialect, Schema
 from cltrain.data.series import defaults
 from cltrain.data.series.layout import SeriesLayout
-from cltrain.data.sources.new_series import NewSeries, labelled_sequences, layout_of
 from cltrain.data.series.timeline import Timeline, read_timeline
 from cltrain.data.series.windowing import on_grid, until
 from cltrain.data.sources.base import RawData, Request
+from cltrain.data.sources.new_series import NewSeries, labelled_sequences, layout_of
 from cltrain.data.sources.table import TableFile
 from cltrain.data.splits import Fraction
 from cltrain.data.tables.cells import Cells
@@ -40,7 +40,12 @@ class Series(TableFile):
     label for each `id`. The other columns are inputs too."""
 
     known_as = ("time_series", "timeseries", "forecast", "sequences")
-    hints: ClassVar = TableFile.hints | {"date": "time", "lookback": "window", "group": "id", "length": "window"}
+    hints: ClassVar = TableFile.hints | {
+        "date": "time",
+        "lookback": "window",
+        "group": "id",
+        "length": "window",
+    }
 
     path: Path
     """A table's file, in any order of rows."""
@@ -71,7 +76,9 @@ class Series(TableFile):
             raise ValueError("expected 'horizon', to forecast, or 'id', to learn a label for each sequence.")
         for option in () if self.horizon else ("known", "season", "gaps", "test"):
             if getattr(self, option) != type(self).model_fields[option].default:
-                raise ConfigError(Problem("it is for forecasts. Add 'horizon', or remove it.", path=f".{option}"))
+                raise ConfigError(
+                    Problem("it is for forecasts. Add 'horizon', or remove it.", path=f".{option}")
+                )
         if self.known and self.window and self.horizon and self.window < self.horizon:
             raise ValueError("with 'known', the window must be as long as the horizon at least. Raise it.")
         if self.window and self.season and self.window < self.season:
@@ -89,9 +96,13 @@ class Series(TableFile):
 
     def from_cells(self, cells: Cells, request: Request) -> RawData:
         if request.target_is_input or list(request.outputs) != [OUTPUT]:
-            raise UnfitTargets("the source series has one head for all its targets. Remove 'target' from the model.")
+            raise UnfitTargets(
+                "the source series has one head for all its targets. Remove 'target' from the model."
+            )
         stored = layout_of(request.stored) if request.stored else None
-        reader = ValueReader(self.decimal, self.date_order, declared=frozenset(map(cells.name_of, self.columns)))
+        reader = ValueReader(
+            self.decimal, self.date_order, declared=frozenset(map(cells.name_of, self.columns))
+        )
         timeline = read_timeline(cells, self._roles(cells, stored), reader)
         if self.horizon:
             if request.outputs[OUTPUT] not in (None, "regression"):
@@ -124,7 +135,9 @@ class Series(TableFile):
         inputs = [name for name in cells.names if roles.get(name, "known") == "known"]
         columns = {name: types.get(name) or infer_type(cells, name) for name in inputs}
         for name in (name for name, kind in columns.items() if kind == "date"):
-            raise self.error(f"the column '{name}' holds dates. Name it as 'time', or list it under 'ignore'.")
+            raise self.error(
+                f"the column '{name}' holds dates. Name it as 'time', or list it under 'ignore'."
+            )
         time = next(iter(named["time"]), None)
         if time and (kind := infer_type(cells, time)) == "category":
             found = next(filter(None, cells.column(time)), "")[:40]
@@ -146,7 +159,9 @@ class Series(TableFile):
     ) -> tuple[SeriesLayout, Target, dict[str, Samples[Array]]]:
         """Each split is made from a table that ends where the split does, so it cannot hold later values."""
         timeline = timeline.without_repeats().from_first_target()
-        layout = timeline.layout.model_copy(update={"clock": stored.clock if stored else timeline.find_clock()})
+        layout = timeline.layout.model_copy(
+            update={"clock": stored.clock if stored else timeline.find_clock()}
+        )
         cuts = defaults.find_cuts(timeline, validation, self.test, horizon)
         if stored:
             cuts = stored.cuts if [x is None for x in cuts] == [x is None for x in stored.cuts] else cuts
@@ -155,16 +170,23 @@ class Series(TableFile):
         length = defaults.usual_length(train) if len(train.rows) else 0
         if length < horizon + 2:
             raise self.error(
-                f"the series{' typically' * bool(self.id)} has {length:,} steps to train on, which is too few to "
+                f"the series{' typically' * bool(self.id)} has {length:,} steps to train on, too few to "
                 f"forecast {horizon:,}. Lower it or the share of validation, or add earlier rows.",
                 "horizon",
             )
         if stored and stored.forecast:
-            forecast, window = stored.forecast.model_copy(update={"horizon": horizon}), self.window or stored.window
+            forecast, window = (
+                stored.forecast.model_copy(update={"horizon": horizon}),
+                self.window or stored.window,
+            )
         else:
-            season = self.season or defaults.find_season(train, self.window or min(length // 2, defaults.LONGEST_WINDOW))
+            season = self.season or defaults.find_season(
+                train, self.window or min(length // 2, defaults.LONGEST_WINDOW)
+            )
             forecast = defaults.measure(train, horizon, season)
-            window = self.window or max(defaults.choose_window(horizon, season, length), horizon * bool(self.known))
+            window = self.window or max(
+                defaults.choose_window(horizon, season, length), horizon * bool(self.known)
+            )
         end = stored.end if stored else float(timeline.times[timeline.has_target].max())
         layout = layout.model_copy(update={"forecast": forecast, "window": window, "cuts": cuts, "end": end})
         timeline, splits = replace(timeline, layout=layout), {}
@@ -178,8 +200,8 @@ class Series(TableFile):
         steps = int((grid.ends - grid.firsts).sum())
         if (missing := steps - int(grid.is_observed.sum())) and not stored:
             _log.warning(
-                "%s: %s of the %s steps have no value. In a window the last value stands in for them, and they "
-                "count in no score. If they mean 0, give the source 'gaps: zero'.",
+                "%s: %s of the %s steps have no value. In a window the last value stands in for them, and "
+                "they count in no score. If they mean 0, give the source 'gaps: zero'.",
                 *(timeline.cells.path, f"{missing:,}", f"{steps:,}"),
             )
         target = Target(
@@ -198,12 +220,18 @@ class Series(TableFile):
         usual = min(int(np.quantile(lengths, 0.98, method="higher")), 2 * defaults.LONGEST_WINDOW)
         window = self.window or (layout_of(request.stored).window if request.stored else usual)
         if cut := int((lengths > window).sum()):
-            _log.info("%s of the sequences are longer than the window, so their last %d steps count.", f"{cut:,}", window)
+            _log.info(
+                "%s of the sequences are longer than the window, so their last %d steps count.",
+                f"{cut:,}",
+                window,
+            )
         layout = timeline.layout.model_copy(update={"window": window})
         names, facts = self.resolve(timeline.cells, self.target, "target"), {}
 
         def read(labels: Cells) -> tuple[Array, Array]:
-            found = table_targets(labels, names, reader, request.outputs[OUTPUT], None, True, bool(request.classified))
+            found = table_targets(
+                labels, names, reader, request.outputs[OUTPUT], None, True, bool(request.classified)
+            )
             facts.update(found.facts)
             return found.rows, found.values
 

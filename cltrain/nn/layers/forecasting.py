@@ -16,7 +16,7 @@ _FIRST_RISE = 0.5
 
 
 class Forecaster(Layer):
-    """Forecasts from the windows of the source `series`. Shape: (batch, window, channels) -> (batch, horizon, units).
+    """Forecasts the source `series`. Shape: (batch, window, channels) -> (batch, horizon, values).
 
     It standardises each target by its own window, maps that to the horizon linearly, and undoes the
     standardisation. It starts as an average of the last seasons. Intervals widen with the window's noise.
@@ -35,11 +35,15 @@ class Forecaster(Layer):
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_axes(x, "window", "channels")
         if not (about := scope.history(x)):
-            raise ShapeError("expected the windows of the source series with a 'horizon'. Make it the first layer")
-        (batch, window, _), (targets, _, horizon, season) = x.shape, about
+            raise ShapeError(
+                "expected the windows of the source series with a 'horizon'. Make it the first layer"
+            )
+        (batch, window, _), (targets, _, horizon, _) = x.shape, about
         quantiles, rest = divmod(self.units, horizon * targets)
         if rest or not quantiles:
-            raise ShapeError(f"expected a multiple of {horizon * targets} units. Write 'forecaster: $outputs'")
+            raise ShapeError(
+                f"expected a multiple of {horizon * targets} units. Write 'forecaster: $outputs'"
+            )
         mean, variance = moments(x[..., :targets], 1, keepdims=True)
         std = sqrt(variance) + _TINY
         past = (x[..., :targets] - mean) / std
@@ -48,7 +52,7 @@ class Forecaster(Layer):
         spread = self._log_spread(scope, past, about)
         forecast, adjusted = scope.weight("bias", (horizon, targets), "zeros"), past
         if others is not None and self.hidden:
-            # What the columns explain is taken out of the past, and added to the steps whose future they hold.
+            # What the columns explain is taken out of the past, and added to the steps that they foretell.
             hidden = relu(_dense(scope, "hidden", others, self.hidden, "glorot_uniform"))
             effects = _dense(scope, "effects", hidden, 3 * targets) * _PACE["effects"]
             ahead = pad(effects[:, -horizon:, targets:], [(0, 0), (max(horizon - window, 0), 0), (0, 0)])
@@ -60,7 +64,9 @@ class Forecaster(Layer):
             forecast += (leading.mT @ _lags(scope, "leading_lags", window, horizon)).mT
         if self.layers:
             found = scope.run("layers", past if others is None else concat([past, others], 2))
-            forecast += _dense(scope, "correction", found.reshape(batch, -1), horizon * targets).reshape(batch, horizon, targets)
+            forecast += _dense(scope, "correction", found.reshape(batch, -1), horizon * targets).reshape(
+                batch, horizon, targets
+            )
 
         steps = np.linspace(-1, 1, quantiles)[:, None] * (quantiles > 1)
         offsets = scope.weight("quantiles", (quantiles, targets), "zeros") + steps
@@ -101,10 +107,14 @@ def _kernel(scope: Scope, window: int, about: History) -> Tensor:
     age, ahead = np.arange(window)[::-1, None], np.arange(horizon)
     levels = np.array([0, 0.7, 0.95]) ** age
     levels /= levels.sum(0)
-    before = np.roll(levels * (age + season < window), -season, 0)
-    recent = np.hstack([levels, levels - before])
+    compared = levels * (age + season < window)
+    recent = np.hstack([levels, compared - np.roll(compared, -season, 0)])
     curves = np.stack([np.ones(horizon), np.exp(-4 * ahead / horizon), (ahead + 1) / horizon])
     start = np.zeros((6, 3))
     start[4, 0] = _FIRST_RISE * (1 < season < window)
-    trend = (scope.weight("trend", (6, 3), "zeros") * _PACE["trend"] + start)
-    return _PACE["kernel"] * _lags(scope, "kernel", window, horizon) + seasons + constant(recent.astype("f4")) @ trend @ constant(curves.astype("f4"))
+    trend = scope.weight("trend", (6, 3), "zeros") * _PACE["trend"] + start
+    return (
+        _PACE["kernel"] * _lags(scope, "kernel", window, horizon)
+        + seasons
+        + constant(recent.astype("f4")) @ trend @ constant(curves.astype("f4"))
+    )

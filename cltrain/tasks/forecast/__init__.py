@@ -41,7 +41,9 @@ class Forecast(QuantileRegression):
     @property
     def _about(self) -> Forecasting:
         if self.target.forecast is None:
-            raise self.error("a forecast needs the source series with a 'horizon'. 'init --horizon N' writes one.")
+            raise self.error(
+                "a forecast needs the source series with a 'horizon'. 'init --horizon N' writes one."
+            )
         return self.target.forecast
 
     @property
@@ -66,21 +68,31 @@ class Forecast(QuantileRegression):
         about, target = self._about, self.target
         shape = (about.horizon, self.width // about.horizon)
         if self.shape not in (shape, (self.width,)):
-            self.expect_shape(shape, "a row for each step", "End the model with 'forecaster: $outputs' or 'dense: $outputs'")
+            self.expect_shape(
+                shape, "a row for each step", "End the model with 'forecaster: $outputs' or 'dense: $outputs'"
+            )
         if self.final_activation:
             raise ShapeError(f"a forecast cannot end in {self.final_activation}. Remove it.")
         offset = (np.array(about.offset) - (target.shift or 0.0)) / target.unit
-        units = Units(tuple(offset), tuple(np.array(about.scale) / target.unit))
+        units = Units(*(tuple(np.resize(x, shape[1])) for x in (offset, np.array(about.scale) / target.unit)))
         return self.model_copy(update={"shape": shape, "units": units})
 
     def prepare(self, batch: Batch) -> Batch:
         """A step without a value counts in no loss or metric."""
         is_known = is_finite(batch.target)
-        return replace(batch, target=where(is_known, batch.target, 0.0), weight=batch.weighted(is_known.astype("float32")))
+        return replace(
+            batch,
+            target=where(is_known, batch.target, 0.0),
+            weight=batch.weighted(is_known.astype("float32")),
+        )
 
     def for_loss(self, batch: Batch, loss: Loss) -> Batch:
         batch = super().for_loss(replace(batch, output=batch.output.reshape(-1, *self.shape)), loss)
-        return replace(batch, weight=batch.weight[:, :, None]) if isinstance(loss, Quantile) and batch.weight is not None else batch
+        return (
+            replace(batch, weight=batch.weight[:, :, None])
+            if isinstance(loss, Quantile) and batch.weight is not None
+            else batch
+        )
 
     def predict(self, output: Tensor) -> Tensor:
         sorted_ = super().predict(output.reshape(-1, *self.shape))
@@ -105,26 +117,33 @@ class Forecast(QuantileRegression):
     def baseline(self, train: Array, inputs: Arrays) -> Baseline:
         season, scores = self._about.season, self._seasonal_naive(inputs)
         name = f"repeats the last {season:,} steps (the seasonal naive forecast)"
-        offset, scale = (np.tile(x, len(self.quantiles)) for x in (self.units.offset, self.units.scale))
-        return Baseline(name if season > 1 else "repeats the last value", scores, (scores - offset) / scale)
+        output = (scores - self.units.offset) / self.units.scale
+        return Baseline(name if season > 1 else "repeats the last value", scores, output)
 
     def beats(self, scores: Mapping[str, float], baseline: Mapping[str, float], samples: int) -> bool:
         """Overlapping forecasts count as many as the steps that they cover."""
         return super().beats(scores, baseline, samples + self._about.horizon - 1)
 
     def _history(self, windows: Array) -> Array:
-        return windows[..., : self.target.outputs] * np.array(self.units.scale) + self.units.offset
+        count = self.target.outputs
+        return windows[..., :count] * np.array(self.units.scale[:count]) + self.units.offset[:count]
 
     def _seasonal_naive(self, inputs: Arrays) -> Array:
-        """Its intervals are those of normal errors, as large as within the window, that add up over seasons."""
+        """Its intervals are those of normal errors, as large as in the window, that add up by season."""
         (horizon, _), season, parts = self.shape, self._about.season, []
         steps, deviates = np.arange(horizon), np.array([NormalDist().inv_cdf(q) for q in self.quantiles])
         widths = np.sqrt(steps // season + 1)[:, None, None] * deviates[:, None]
         for past in map(self._history, chunks_of(*inputs.values())):
-            errors = past[:, season:] - past[:, :-season] if past.shape[1] > season else past - past.mean(1)[:, None]
+            errors = (
+                past[:, season:] - past[:, :-season]
+                if past.shape[1] > season
+                else past - past.mean(1)[:, None]
+            )
             spread = np.sqrt((errors**2).mean(1))[:, None, None]
             forecast = past[:, steps % season - season, None] + spread * widths
-            parts.append(np.maximum(forecast.reshape(len(past), *self.shape), self._floors).astype(np.float32))
+            parts.append(
+                np.maximum(forecast.reshape(len(past), *self.shape), self._floors).astype(np.float32)
+            )
         return np.concatenate(parts)
 
     def sections(self, scores: Array, targets: Array, samples: Samples[Array]) -> list[Section]:

@@ -39,9 +39,15 @@ class Backtest:
         header, rows = ["target", "mae", f"mae of the {_NAIVE}"], list[list[s.Cell]]()
         inside = (self.forecasts[:, :, 0] <= true) & (true <= self.forecasts[:, :, -1])
         for column, name in enumerate(self.columns):
-            rows.append([name, *(float(np.ma.filled(x[..., column].mean(), np.nan)) for x in errors.values())])
-            rows[-1] += [s.Share(float(np.ma.filled(inside[..., column].mean(), 0)))] * (len(self.quantiles) > 1)
-        header += [f"inside the {self.quantiles[-1] - self.quantiles[0]:.0%} interval"] * (len(self.quantiles) > 1)
+            rows.append(
+                [name, *(float(np.ma.filled(x[..., column].mean(), np.nan)) for x in errors.values())]
+            )
+            rows[-1] += [s.Share(float(np.ma.filled(inside[..., column].mean(), 0)))] * (
+                len(self.quantiles) > 1
+            )
+        header += [f"inside the {self.quantiles[-1] - self.quantiles[0]:.0%} interval"] * (
+            len(self.quantiles) > 1
+        )
         return [s.Section("Backtest", [*parts, s.Table(header, rows)])]
 
     def _plot(self, column: int, median: int) -> s.Plot:
@@ -53,9 +59,16 @@ class Backtest:
                 break
             rows.insert(0, row)
         steps = ((self.origins[rows] - self.origins[rows[0]])[:, None] + np.arange(horizon)).ravel()
-        history, true = self.history(rows[0])[-max(len(steps) // 2, 2 * horizon) :, column], self.true[rows, :, column].ravel()
+        history, true = (
+            self.history(rows[0])[-max(len(steps) // 2, 2 * horizon) :, column],
+            self.true[rows, :, column].ravel(),
+        )
         known = ~np.isnan(true)
-        lines = [s.Series("true", np.append(np.arange(-len(history), 0), steps[known]), np.append(history, true[known]))]
+        lines = [
+            s.Series(
+                "true", np.append(np.arange(-len(history), 0), steps[known]), np.append(history, true[known])
+            )
+        ]
         for place in dict.fromkeys([median, 0, len(self.quantiles) - 1]):
             label = "forecast" if place == median else f"p{100 * self.quantiles[place]:g}"
             lines.append(s.Series(label, steps, self.forecasts[rows, :, place, column].ravel()))

@@ -13,7 +13,7 @@ from cltrain.training.listener import FitResult
 
 COMMANDS = {
     "cltrain": "--version --debug",
-    "init": "DATA --target --output -o --set --task --json --debug",
+    "init": "DATA --target --output -o --set --task --horizon --json --debug",
     "examples": "NAME --output -o --json --debug",
     "fit": "CONFIG OVERRIDES --out --resume --devices --device --json --debug",
     "eval": "MODEL --split --data --as-is --device --json --debug",

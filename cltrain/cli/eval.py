@@ -44,6 +44,10 @@ def eval(
         samples = f"samples of {data}" if data else f"{result.split} samples"
         console().print(f"{result.checkpoint} on {result.samples:,} {samples}")
         console().print(format_metrics(result.metrics))
+        if result.baseline:
+            console().print(
+                f"The baseline {result.baseline.name}:\n{format_metrics(result.baseline.metrics)}"
+            )
         for heading, scores in (result.classes if result.outputs > 1 else {"class": result.classes}).items():
             if scores:
                 _print_classes(heading, scores)

@@ -32,7 +32,7 @@ def init(
         Option(
             "--set",
             metavar="OPTION=VALUE",
-            help="How a table is read, such as decimal=comma or columns.NAME=TYPE.",
+            help="How a table is read, such as decimal=comma, columns.NAME=TYPE or, for series, id=COLUMN.",
         ),
     ] = None,
     task: Annotated[
@@ -40,8 +40,11 @@ def init(
         Option(
             "--task",
             metavar="TASK",
-            help="classification, multi_label, regression, segmentation or embedding.",
+            help="classification, multi_label, regression, segmentation, embedding or forecast.",
         ),
+    ] = None,
+    horizon: Annotated[
+        int | None, Option(metavar="N", min=1, help="Forecast this many steps of the series in a table.")
     ] = None,
     json: Json = False,
     debug: Debug = False,
@@ -52,15 +55,16 @@ def init(
     from cltrain.data.tables.reader import TABLE_SUFFIXES
     from cltrain.files import replacing
     from cltrain.scaffold import Request, propose
+    from cltrain.scaffold.series import OPTIONS
     from cltrain.scaffold.starter import STARTER
     from cltrain.spec.plugins import load_plugins
     from cltrain.tasks import Task
 
-    if data is None and (target or task):
-        raise InputError(f"--{'target' if target else 'task'} is about DATA, and no DATA was given.")
-    output = output or Path(
-        f"{(data and Path(data.resolve().name.removesuffix('.gz')).stem) or 'config'}.yaml"
-    )
+    for option, given in {"target": target, "task": task, "horizon": horizon}.items():
+        if data is None and given:
+            raise InputError(f"--{option} is about DATA, and no DATA was given.")
+    stem = data and Path(data.resolve().name.removesuffix(".gz")).stem
+    output = output or Path(f"{stem or 'config'}.yaml")
     if output.exists():
         raise InputError(f"{output} already exists. Remove it, or name another file with -o.")
     if not output.parent.is_dir():
@@ -74,7 +78,9 @@ def init(
         if text.startswith("columns.")
     ]
     columns = {name: Feature.parse(kind) for name, _, kind in typed}
-    layout = TableLayout.from_settings(text for text in settings or () if not text.startswith("columns."))
+    series = {k: value for k, _, value in (text.partition("=") for text in settings or ()) if k in OPTIONS}
+    others = ("columns.", *(f"{name}=" for name in series))
+    layout = TableLayout.from_settings(text for text in settings or () if not text.startswith(others))
     try:
         proposal = (
             propose(
@@ -85,6 +91,8 @@ def init(
                     layout,
                     columns,
                     Task.parse(task) if task else None,
+                    horizon,
+                    series,
                 )
             )
             if data

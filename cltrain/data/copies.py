@@ -13,6 +13,7 @@ from cltrain.data.images.cache import RowCache, file_content, file_digest, stamp
 from cltrain.data.rows import chunks_of, is_on_disk
 from cltrain.data.samples import Samples
 from cltrain.data.schema import Schema
+from cltrain.data.windows import Windows
 from cltrain.engine.graph.dtypes import Array
 from cltrain.threads import in_parallel
 
@@ -136,6 +137,8 @@ def _digests(contents: Sequence[bytes] | Iterator[bytes]) -> Array:
 def _of_values(values: Array, are_paths: bool = False) -> Array:
     if is_on_disk(values) and values.ndim == 1:
         return np.concatenate([_of_values(chunk) for chunk in chunks_of(values)])
+    if isinstance(values, Windows):
+        return values.digests()
     if values.dtype == object:
         distinct = {cell: number for number, cell in enumerate(dict.fromkeys(values))}
         contents = [file_content(x) if are_paths and x else x.encode(errors="replace") for x in distinct]

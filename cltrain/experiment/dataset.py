@@ -116,7 +116,9 @@ def read_data(experiment: Experiment, earlier: Earlier | None = None) -> RawData
         raise section.error("'target: input' is always regression. Remove one of the two.", "task")
     try:
         return section.source.read(
-            Request(tasks, experiment.seed, section.target == "input", classified, stored)
+            Request(
+                tasks, experiment.seed, section.target == "input", classified, stored, section.holdout.share
+            )
         )
     except UnfitTargets as failure:
         task = outputs.get(failure.output, next(iter(outputs.values()))).task

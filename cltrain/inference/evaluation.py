@@ -13,6 +13,7 @@ from cltrain.errors import InputError
 from cltrain.experiment.dataset import Splits, encode_splits, read_data
 from cltrain.experiment.pipeline import put_weights
 from cltrain.experiment.splitting import Division, Earlier, divide
+from cltrain.inference.baseline import BaselineScores, score_baseline
 from cltrain.inference.evaluator import Evaluator
 from cltrain.inference.loading import LoadedModel
 from cltrain.spec.problems import suggest
@@ -31,6 +32,8 @@ class Evaluation:
     classes: dict[str, Any]
     """The scores of each class or label, if the model gives such. With several outputs, those of each."""
     outputs: int
+    baseline: BaselineScores | None = None
+    """On the same samples, for the tasks that are judged against theirs."""
 
 
 def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = None) -> Evaluation:
@@ -49,6 +52,7 @@ def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = N
         watch=count if counts else None
     )
     classes = {output: each.scores() for output, each in counts.items()}
+    is_compared = all(task.evaluates_baseline for task in model.pipeline.tasks.values())
     is_alone = len(model.pipeline.tasks) == 1
     return Evaluation(
         model.path,
@@ -57,6 +61,7 @@ def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = N
         metrics,
         next(iter(classes.values()), {}) if is_alone else classes,
         len(model.pipeline.tasks),
+        score_baseline(model.pipeline, samples, samples) if is_compared else None,
     )
 
 

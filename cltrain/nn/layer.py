@@ -4,7 +4,7 @@ import math
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, ClassVar, Protocol, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, Self
 
 from pydantic import Field, PlainValidator, PositiveInt, field_validator, model_validator
 
@@ -76,6 +76,15 @@ class Placement(Options):
         return name
 
 
+class History(NamedTuple):
+    """Of a series' windows. Their channels begin with the targets, and then the other columns."""
+
+    targets: int
+    columns: int
+    horizon: int
+    season: int
+
+
 class Scope(Protocol):
     """One layer's view of the network that is being built.
 
@@ -114,6 +123,9 @@ class Scope(Protocol):
 
     def vocabulary(self, x: Tensor) -> int | None:
         """How many ids there are, if x comes from the tokens of a text."""
+
+    def history(self, x: Tensor) -> History | None:
+        """What x holds, if it is the input of a forecast."""
 
     def fix_length(self) -> None:
         """Says that the result depends on how much padding there is, so texts must keep their full length."""

@@ -54,7 +54,7 @@ def _output_sections(found: Findings, output: str) -> Iterator[Section]:
 
     if len(rows):
         scores, targets = found.scores[output][rows], np.asarray(found.samples.targets[output][rows])
-        for section in found.pipeline.tasks[output].report(scores, targets):
+        for section in found.pipeline.tasks[output].sections(scores, targets, found.samples.take(rows)):
             parts = (Examples([*map(moved, x.items)]) if type(x) is Examples else x for x in section.parts)
             yield replace(section, title=heading + section.title, parts=[*parts])
 

@@ -26,6 +26,9 @@ class Request:
     columns: Mapping[str, Feature] = field(default_factory=dict)
     """The types that `--set columns.NAME=TYPE` gives."""
     task: Task | None = None
+    horizon: int | None = None
+    series: Mapping[str, str] = field(default_factory=dict)
+    """What `--set` says of a table of series, such as its `time` and `id`."""
 
     @property
     def reading(self) -> Reading | None:

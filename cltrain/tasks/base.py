@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from cltrain.data.arrays import Chunk
 from cltrain.data.description import Reading, Target
-from cltrain.data.samples import Arrays
+from cltrain.data.samples import Arrays, Samples
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.tensor import placeholder
@@ -71,6 +72,10 @@ class Task(Component, kind="task"):
     """How the target's values are read: as a class, as labels, or as numbers."""
     draws_masks: ClassVar[bool] = False
     """Whether `draw` is offered."""
+    lists: ClassVar[str] = ""
+    """What a sample has several rows of in `predict`'s table, if it has."""
+    evaluates_baseline: ClassVar[bool] = False
+    """Whether `eval` gives the baseline's scores too."""
     monitor: ClassVar[str] = "loss"
     """The figure that picks the best epoch by default, if the run measures it."""
 
@@ -147,6 +152,10 @@ class Task(Component, kind="task"):
         names = names if len(names) == self.shape[-1] else tuple(f"output{n}" for n in range(self.shape[-1]))
         return dict(zip(names, map(shortest, predictions.T), strict=True))
 
+    def table(self, chunk: Chunk[Arrays], predictions: Array) -> Columns | None:
+        """All of `predict`'s table, for a task that `lists` several rows for a sample."""
+        return None
+
     def with_threshold(self, threshold: float) -> Self:
         """For `predict --threshold`. A task that takes none gives itself."""
         return self
@@ -186,6 +195,10 @@ class Task(Component, kind="task"):
     def report(self, scores: Array, targets: Array) -> list[Section]:
         """Its sections of a run's report, from the `scores` and the raw targets of some samples."""
         return []
+
+    def sections(self, scores: Array, targets: Array, samples: Samples[Array]) -> list[Section]:
+        """`report`, for a task that needs the samples' inputs too."""
+        return self.report(scores, targets)
 
     def propose(self) -> Proposal:
         """For `init`. Only the `target` is known."""

@@ -7,6 +7,7 @@ from cltrain.data.sources.image_folder import ImageFolder
 from cltrain.data.sources.image_masks import ImageMasks
 from cltrain.data.sources.mnist import FashionMnist, FashionMnistSample, Mnist
 from cltrain.data.sources.random import Random
+from cltrain.data.sources.series import Series
 from cltrain.data.sources.table import Penguins, Table, Text
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Mnist",
     "Penguins",
     "Random",
+    "Series",
     "Source",
     "Table",
     "Text",

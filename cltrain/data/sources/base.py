@@ -31,6 +31,8 @@ class Request:
     """The outputs whose loss or metrics judge classes, which settles what whole numbers mean."""
     stored: Schema | None = None
     """A run's own, whose reading of each column and image is kept."""
+    validation: float = 0.1
+    """The share to hold out, for a source that must split its samples itself."""
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ class Predictions:
                 f"--gallery needs an embedder, but {model.path} was not trained with such a loss."
             )
         shape, forms = self._task.shape, dict[str, str]()
-        if all(len(task.shape) == 1 for task in tasks.values()):
+        if all(len(task.shape) == 1 or task.lists for task in tasks.values()):
             forms["table"] = f"a .csv file, for {'the neighbours' if request.gallery else 'a row a sample'}"
         if len(tasks) == 1 and not request.gallery:
             forms[".npy"] = (

@@ -26,6 +26,11 @@ def tabulate(
 
     Where names collide, a target keeps its own, ours get `cltrain_`, and a kept column gets `_given`.
     """
+    for output, task in tasks.items():
+        if whole := task.table(chunk, outputs[output]):
+            if others := [name for name in keep if not (chunk.cells and chunk.cells.find(name))]:
+                raise InputError(f"the rows are new {task.lists}, which have no '{others[0]}' to keep.")
+            return Table(tuple(whole), zip(*whole.values(), strict=True))
     targets = {*tasks, *(name for task in tasks.values() for name in task.target.columns)} - {OUTPUT}
     columns: dict[str, Sequence[Any]] = {}
 

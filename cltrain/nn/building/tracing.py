@@ -17,7 +17,7 @@ from cltrain.errors import ShapeError
 from cltrain.nn.building.tree import Assets, Input, LayerRow, Node, Weight
 from cltrain.nn.constants import LITERALS, Constants
 from cltrain.nn.initializers import Draw, Initializer
-from cltrain.nn.layer import Layer, Scope
+from cltrain.nn.layer import History, Layer, Scope
 from cltrain.spec.problems import Problem
 
 RunBranch = Callable[[Node, str, Tensor], Tensor]
@@ -67,6 +67,7 @@ class Trace:
     mode: Mode = INFERENCE
     values: dict[str, Tensor] = field(default_factory=dict)
     vocabularies: dict[Tensor, int] = field(default_factory=dict)
+    histories: dict[Tensor, History | None] = field(default_factory=dict)
     masks: dict[Tensor, Tensor] = field(default_factory=dict)
     lookups: list[Lookup] = field(default_factory=list)
     weights: dict[str, Weight] = field(default_factory=dict)
@@ -79,6 +80,7 @@ class Trace:
     def start(self, inputs: Mapping[str, Input], tensors: Mapping[str, Tensor]) -> None:
         for name, about in inputs.items():
             self.values[input_key(name)] = tensors[name]
+            self.histories[tensors[name]] = about.history
             if about.vocabulary:
                 self.vocabularies[tensors[name]] = about.vocabulary
 
@@ -164,6 +166,9 @@ class LayerScope(Scope):
     def vocabulary(self, x: Tensor) -> int | None:
         known = self._trace.vocabularies
         return max((known[each] for each in topological([x]) if each in known), default=None)
+
+    def history(self, x: Tensor) -> History | None:
+        return self._trace.histories.get(x)
 
     def fix_length(self) -> None:
         self._trace.needs_full_length = True

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from cltrain.engine.graph.dtypes import DType, Shape
 from cltrain.errors import InputError
 from cltrain.nn.initializers import Draw
-from cltrain.nn.layer import Layer
+from cltrain.nn.layer import History, Layer
 from cltrain.spec.problems import ConfigError, Place, Problem
 
 COLUMNS, OUTPUT = "columns", "output"
@@ -26,6 +26,8 @@ class Input:
     """For the tokens of a text, how many ids there are. The id 0 is padding."""
     categories: int | None = None
     """For the ids of a category, how many there are. Their learned vectors join the input `columns`."""
+    history: History | None = None
+    """For the windows that a forecast is made from."""
 
 
 @dataclass

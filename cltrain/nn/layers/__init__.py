@@ -6,9 +6,11 @@ from cltrain.nn.layers import (  # noqa: F401
     convolution,
     core,
     embedding,
+    forecasting,
     joins,
     normalization,
     pooling,
+    recurrent,
     reductions,
     shapes,
 )

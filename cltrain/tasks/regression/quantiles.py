@@ -79,7 +79,7 @@ class QuantileRegression(Regression):
     def predict(self, output: Tensor) -> Tensor:
         """Sorted, since a network may let its quantiles cross."""
         size = self.target.outputs
-        parts = [output[..., start : start + size] for start in range(0, self.width, size)]
+        parts = [output[..., start : start + size] for start in range(0, output.shape[-1], size)]
         for end in range(len(parts) - 1, 0, -1):
             for i in range(end):
                 parts[i : i + 2] = minimum(parts[i], parts[i + 1]), maximum(parts[i], parts[i + 1])

@@ -20,6 +20,9 @@ def export(
         ),
     ] = None,
     output: Annotated[Path | None, output_option("FILE", "By default a file beside the checkpoint.")] = None,
+    raw_images: Annotated[
+        bool, Option("--raw-images", help="Give ONNX that takes uint8 photos of any size, and resizes them.")
+    ] = False,
     json: Json = False,
     debug: Debug = False,
 ) -> None:
@@ -28,7 +31,7 @@ def export(
     from cltrain.inference.loading import load_model
 
     trained = load_model(model)
-    path = writing.export(trained, format, output)
+    path = writing.export(trained, format, output, raw_images)
     size = path.stat().st_size
     console(json).print(f"Exported {trained.path} to {path} ({format_bytes(size)})")
     if json:

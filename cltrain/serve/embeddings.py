@@ -6,15 +6,13 @@ from typing import Any
 from cltrain.errors import InputError
 from cltrain.serve.bodies import Embeddings, Given, Samples
 from cltrain.serve.limits import Refusal, check_limit
-from cltrain.serve.reading import decoded_photo, takes_photos
+from cltrain.serve.reading import PHOTOS, decoded_photo
 from cltrain.serve.service import Service
 
 
 def gives_embeddings(service: Service) -> bool:
     """Whether it embeds what the protocol can carry: texts, or photos as base64."""
-    takes_strings = "texts" in service.forms or (
-        "file" in service.forms and takes_photos(service.model.schema)
-    )
+    takes_strings = "texts" in service.forms or service.forms.get("file") == PHOTOS
     return service.embedding is not None and takes_strings
 
 

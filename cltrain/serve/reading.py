@@ -1,7 +1,7 @@
 """From a request's samples to chunks, through the model's own reader.
 
 Readers open the paths that they are given, and those in a table's cells. So they only ever see the paths of
-a private folder, into which the request's bytes are written.
+temporary files, into which the request's bytes are written.
 """
 
 import base64
@@ -10,7 +10,6 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from cltrain.serve import limits
 from cltrain.serve.bodies import Given, Upload
 from cltrain.serve.limits import check_limit
 
+PHOTOS = "photos"
 _TEXT_TABLES = (".csv", ".tsv", ".txt", ".jsonl")
 _PACKED = (b"PK", b"\x1f\x8b", b"PAR1", b"\xd0\xcf\x11\xe0")
 """How workbooks and compressed files start. They could expand far beyond the limit on a body."""
@@ -47,13 +47,9 @@ def forms_of(schema: Schema) -> dict[str, str]:
     if len(features) > 1:
         return {"arrays": "an object with a list of samples for each input"}
     arrays = {"arrays": f"a list of samples of the shape {features[0].shape}"}
-    if takes_photos(schema):
-        return {"file": "photos"} | arrays
+    if schema.describe().takes_images or any(each.scaling for each in imported_inputs(schema).values()):
+        return {"file": PHOTOS} | arrays
     return arrays | {"file": ".npy files"}
-
-
-def takes_photos(schema: Schema) -> bool:
-    return schema.describe().takes_images or any(each.scaling for each in imported_inputs(schema).values())
 
 
 def decoded_photo(text: str, place: str) -> Upload:
@@ -136,7 +132,7 @@ class Reading(ExitStack):
     def _file(self, upload: Upload) -> Path:
         if "rows" in self._forms:
             return self._table(upload)
-        if upload.content.startswith(_NPY) or not takes_photos(self._model.schema):
+        if upload.content.startswith(_NPY) or self._forms["file"] != PHOTOS:
             return self._saved(upload, ".npy")
         return self._photo(upload)
 
@@ -161,14 +157,13 @@ class Reading(ExitStack):
         return path
 
     def _saved(self, upload: Upload, suffix: str) -> Path:
-        path = self._folder / f"{len(self._names)}{suffix}"
-        path.write_bytes(upload.content)
-        self._names[str(path)] = upload.name
-        return path
-
-    @cached_property
-    def _folder(self) -> Path:
-        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cltrain-")))
+        """The file has a random name, and only this user can read it."""
+        handle, path = tempfile.mkstemp(suffix, "cltrain-")
+        self.callback(os.unlink, path)
+        with os.fdopen(handle, "wb") as file:
+            file.write(upload.content)
+        self._names[path] = upload.name
+        return Path(path)
 
 
 def _check_length(characters: int) -> None:

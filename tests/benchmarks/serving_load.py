@@ -122,10 +122,10 @@ def main():
                         print(
                             f"{done:>7,} requests, {time.perf_counter() - began:4.0f} s: {usage(process.pid)}"
                         )
-        left = len([*temporary.glob("cltrain-*")])
+        left = len([*temporary.glob("cltrain-*.*")])
     for (kind, is_fine), count in sorted(outcomes.items()):
         print(f"{count:>7,} {kind}{'' if is_fine else ': WRONG'}")
-    print(f"Exit status {process.returncode}; {left} temporary folders are left.")
+    print(f"Exit status {process.returncode}; {left} temporary files are left.")
     return int(bool(process.returncode or left or not all(is_fine for _, is_fine in outcomes)))
 
 

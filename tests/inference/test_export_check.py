@@ -95,7 +95,7 @@ def test_a_corrupted_onnx_export_is_caught(cli, monkeypatch, fault):
     experiment, corrupt = FAULTS[fault]
     proto = onnx.load(lively_model(experiment())[0].export())
     corrupt(proto.graph)
-    monkeypatch.setattr(onnx_file, "onnx_bytes", lambda model: proto.SerializeToString())
+    monkeypatch.setattr(onnx_file, "onnx_model", lambda model: proto)
     assert_refused(cli, "model.onnx")
 
 

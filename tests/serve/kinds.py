@@ -1,5 +1,6 @@
 """An untrained model of each kind in the working folder, with new files for it."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,11 @@ MODEL = "model.h5"
 def save(source, *overrides, **options):
     lively_model(config(source, *overrides, **options))
     return MODEL
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def new_photos():

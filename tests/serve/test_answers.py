@@ -1,7 +1,6 @@
 """Every kind of model, served and through `predict`."""
 
 import base64
-import csv
 import io
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from PIL import Image
 
 import cltrain
 from tests.serve import kinds
+from tests.serve.kinds import rows_of
 from tests.serve.servers import message, serving
 
 
@@ -23,11 +23,6 @@ def assert_same(found, expected, names=True):
         ignored = {} if names else {"input": None}
         near = {k: pytest.approx(x, rel=1e-4, abs=1e-5) for k, x in wanted.items() if isinstance(x, float)}
         assert row | ignored == wanted | near | ignored
-
-
-def rows_of(path):
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def encoded(path):

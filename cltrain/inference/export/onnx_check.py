@@ -13,6 +13,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.inference.export.onnx_file import input_names, output_names
+from cltrain.inference.export.raw_images import check_and_remove_resizing
 from cltrain.inference.loading import LoadedModel
 from cltrain.interop.onnx.exporter.evaluator import run_onnx
 from cltrain.nn.building.tracing import input_key
@@ -28,6 +29,7 @@ def check_onnx(model: LoadedModel, file: Path) -> None:
     """Raises if the file is not valid ONNX, or gives other outputs than the model."""
     proto = onnx.load_model_from_string(file.read_bytes())
     onnx.checker.check_model(proto, full_check=True)
+    check_and_remove_resizing(proto, model)
     given, samples = _examples(model)
     found, weights = run_onnx(proto, given), model.checkpoint.weights
     predictions = _predict(model, weights, samples)

@@ -37,7 +37,7 @@ def input_names(model: LoadedModel) -> dict[str, str]:
     return names
 
 
-def onnx_bytes(model: LoadedModel) -> bytes:
+def onnx_model(model: LoadedModel) -> onnx.ModelProto:
     saved, pipeline, columns = model.checkpoint, model.pipeline, input_names(model)
     # A table's inputs are named once their columns' encodings are in front of them.
     names = {
@@ -68,7 +68,7 @@ def onnx_bytes(model: LoadedModel) -> bytes:
         _add_features(proto, saved.schema, columns)
         notes["inputs"] = columns
     helper.set_model_props(proto, {key: json.dumps(x, ensure_ascii=False) for key, x in notes.items() if x})
-    return proto.SerializeToString()
+    return proto
 
 
 def _widen(graph: onnx.GraphProto, name: str, target: Target) -> None:

@@ -1,6 +1,7 @@
 """Which format and file an export gets. The file is checked before it is named."""
 
 import io
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -28,9 +29,13 @@ _READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {
 _OTHER_SUFFIXES = "csv tsv txt xlsx parquet json yaml yml html npy png jpg zip gz pt pth pkl keras pb tflite"
 
 
-def export(model: LoadedModel, format: str | None = None, path: Path | None = None) -> Path:
+def export(
+    model: LoadedModel, format: str | None = None, path: Path | None = None, raw_images: bool = False
+) -> Path:
     """By default the format follows the suffix, else it is ONNX; and the file lies beside the checkpoint."""
     format = _choose_format(format, path)
+    if raw_images and format != "onnx":
+        raise InputError(f"--raw-images is for ONNX, and the format is {format}. Leave it out.")
     if path is None or path.is_dir():
         stem = "model" if model.path.name in RUN_FILES else model.path.stem
         path = (path or model.path.parent) / f"{stem}.{format}"
@@ -42,14 +47,14 @@ def export(model: LoadedModel, format: str | None = None, path: Path | None = No
             )
     check_destination(path, model)
     model = model.holding(taking_channels_last(model.path, model.checkpoint)) if format == "onnx" else model
-    _write(model, path, format)
+    _write(model, path, format, raw_images)
     return path
 
 
-def _write(model: LoadedModel, path: Path, format: str) -> None:
+def _write(model: LoadedModel, path: Path, format: str, raw_images: bool) -> None:
     """The file takes its name only once it has been read back and compared with the model."""
     with replacing(path) as file:
-        file.write(_content(model, format, path.parent))
+        file.write(_onnx(model, raw_images) if format == "onnx" else _content(model, format, path.parent))
         file.flush()
         try:
             _check(model, format, Path(file.name))
@@ -77,11 +82,22 @@ def _choose_format(format: str | None, path: Path | None) -> str:
     return format
 
 
-def _content(model: LoadedModel, format: str, folder: Path) -> bytes | memoryview:
-    if format == "onnx":
-        from cltrain.inference.export.onnx_file import onnx_bytes
+def _onnx(model: LoadedModel, raw_images: bool) -> bytes:
+    from cltrain.inference.export.onnx_file import onnx_model
+    from cltrain.inference.export.preprocessing import preprocessing
+    from cltrain.inference.export.raw_images import check_takes_photos, take_raw_images
 
-        return onnx_bytes(model)
+    if raw_images:
+        check_takes_photos(model)
+    proto = onnx_model(model)
+    if raw_images:
+        take_raw_images(proto, model)
+    stated = json.dumps(preprocessing(model, raw_images), ensure_ascii=False, default=str)
+    proto.metadata_props.add(key="preprocessing", value=stated)
+    return proto.SerializeToString()
+
+
+def _content(model: LoadedModel, format: str, folder: Path) -> bytes | memoryview:
     # An export is for others, so it names no absolute path.
     config = (model.located or model.checkpoint.config).with_paths(lambda path: relative(path, folder))
     saved = replace(model.checkpoint, config=config, training=None)

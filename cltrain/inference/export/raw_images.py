@@ -1,0 +1,153 @@
+"""The operators that `--raw-images` puts in front of a model, which make a photo of any size its input.
+
+Runtimes differ in how their Resize smooths, and it cannot crop between pixels. So the file computes Pillow's
+weights for the photo's size, and resizes each axis by a matrix product.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper
+from PIL import Image
+
+from cltrain.data.images.decode import read_pixels
+from cltrain.data.schema import INPUT
+from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+from cltrain.inference.export.onnx_file import input_names
+from cltrain.inference.export.preprocessing import Photos, photo_inputs
+from cltrain.inference.imported.onnx_file import FACTS
+from cltrain.inference.loading import LoadedModel
+from cltrain.interop.onnx.exporter.evaluator import run_onnx
+from cltrain.interop.onnx.exporter.writer import Writer
+
+_LABEL, _READY = "photo:", "prepared:"
+
+
+def check_takes_photos(model: LoadedModel) -> None:
+    if not (photos := photo_inputs(model)):
+        raise InputError(f"--raw-images is for a model of photos, and {model.path} takes none. Leave it out.")
+    if any(
+        x.resized.decoding.value_range or x.resized.input_shape[-1] not in (1, 3) for x in photos.values()
+    ):
+        raise InputError(
+            "--raw-images is for grey or colour in 8 bits, and this model takes more. Leave it out."
+        )
+
+
+def take_raw_images(proto: onnx.ModelProto, model: LoadedModel) -> None:
+    graph = proto.graph
+    for column, photos in photo_inputs(model).items():
+        name, writer = input_names(model)[column], Writer("", 1)
+        writer.label = _LABEL + name
+        for node in graph.node:
+            node.input[:] = [_READY + name if each == name else each for each in node.input]
+        prepared = _prepared(writer, name, photos)
+        nodes = [*writer.nodes, helper.make_node("Identity", [prepared], [_READY + name], writer.label)]
+        for node in reversed(nodes):
+            graph.node.insert(0, node)
+        graph.initializer.extend(writer.initializers)
+        # Sizes of one name must be equal, and two columns' photos need not be.
+        prefix = f"{name}_" * (len(graph.input) > 1)
+        shape = ["batch", f"{prefix}height", f"{prefix}width", photos.resized.input_shape[-1]]
+        declared = helper.make_tensor_value_info(name, onnx.TensorProto.UINT8, shape)
+        next(each for each in graph.input if each.name == name).CopyFrom(declared)
+        for entry in (entry for entry in proto.metadata_props if entry.key == FACTS):
+            # Read back, it takes photos that are resized already, whatever the model inside it takes.
+            facts = json.loads(entry.value)
+            facts["data"] |= photos.resized.parts()[0].model_dump(mode="json") | {"imported": None}
+            entry.value = json.dumps(facts, ensure_ascii=False)
+
+
+def _prepared(writer: Writer, name: str, photos: Photos) -> str:
+    op, scaling = writer.op, photos.scaling
+
+    def rounded(x: str) -> str:
+        return op("Floor", op("Add", x, writer.constant(0.5, "f4")))
+
+    rows, columns = _weights(writer, name, photos)
+    x = writer.cast(op("Transpose", name, perm=(0, 3, 1, 2)), "float32")
+    x = rounded(op("MatMul", rows, rounded(op("MatMul", x, op("Transpose", columns)))))
+    if scaling and scaling.bgr:
+        x = op("Gather", x, writer.integers(np.arange(photos.resized.input_shape[-1])[::-1]), axis=1)
+    if scaling:
+        mean, std = (
+            writer.constant(np.reshape(each, (-1, 1, 1)), "f4") for each in (scaling.mean, scaling.std)
+        )
+        x = op("Div", op("Sub", x, mean), std)
+    return x if photos.channels_first else op("Transpose", x, perm=(0, 2, 3, 1))
+
+
+def _weights(writer: Writer, name: str, photos: Photos) -> list[str]:
+    """For the rows and for the columns, a matrix (new, old)."""
+    op, mode, size = writer.op, photos.resized.decoding.resize, photos.resized.input_shape[:2]
+
+    def number(value: object) -> str:
+        return writer.constant(value, "f4")
+
+    # Pairs of a height and a width. The `taken` part of the photo fills the `filled` part of the result.
+    lengths = op("Shape", name, start=1, end=3)
+    taken = old = writer.cast(lengths, "float64")
+    filled = new = writer.constant(size, "f8")
+    if mode == "crop":
+        taken = op("Mul", new, op("ReduceMin", op("Div", old, new)))
+    elif mode == "pad":
+        filled = op("Round", op("Mul", old, op("ReduceMin", op("Div", new, old))))
+    taken, filled, old, new = (writer.cast(each, "float32") for each in (taken, filled, old, new))
+    filled = op("Max", filled, number(1))
+    starts = op("Mul", op("Sub", old, taken), number(0.5))
+    margins = op("Floor", op("Mul", op("Sub", new, filled), number(0.5)))
+    matrices = []
+    for axis, seen in enumerate(photos.size):
+        length, start, margin, count, step = (
+            op("Gather", pair, writer.integers(axis))
+            for pair in (lengths, starts, margins, filled, op("Div", taken, filled))
+        )
+        places = op("Sub", number((size[axis] - seen) // 2 + np.arange(seen)[:, None] + 0.5), margin)
+        sources = writer.cast(op("Range", writer.integers(0), length, writer.integers(1)), "float32")
+        apart = op("Sub", op("Add", sources, number(0.5)), op("Add", start, op("Mul", places, step)))
+        weights = op("Relu", op("Sub", number(1), op("Div", op("Abs", apart), op("Max", step, number(1)))))
+        weights = op("Div", weights, op("ReduceSum", weights, writer.integers([1])))
+        is_filled = op("And", op("Greater", places, number(0)), op("Less", places, count))
+        matrices.append(op("Where", is_filled, weights, number(0)))
+    return matrices
+
+
+def check_and_remove_resizing(proto: onnx.ModelProto, model: LoadedModel) -> None:
+    """Raises a ValueError unless a photo becomes what `predict` makes of it. The rest then takes that."""
+    graph, names = proto.graph, input_names(model)
+    if not (nodes := [node for node in graph.node if node.name.startswith(_LABEL)]):
+        return
+    photos, draw = {names[column]: x for column, x in photo_inputs(model).items()}, np.random.default_rng(0)
+    given = {
+        x: draw.integers(256, size=(1, 301, 117, photos[x].resized.input_shape[-1]), dtype="u1")
+        for x in photos
+    }
+    outputs = [onnx.ValueInfoProto(name=_READY + name) for name in photos]
+    constants = [each for each in graph.initializer if each.name.startswith(_LABEL)]
+    front = helper.make_model(
+        helper.make_graph(nodes, "", [], outputs, constants), opset_imports=proto.opset_import
+    )
+    for (name, each), found in zip(photos.items(), run_onnx(front, given).values(), strict=True):
+        expected, level = (
+            _as_predict_reads(given[name][0], each, model),
+            1 / min(each.scaling.std) if each.scaling else 1,
+        )
+        if found.shape != expected.shape or not abs(found - expected).max() < 2.5 * level:
+            raise ValueError(f"its '{name}' is not resized as the model's photos are")
+    del graph.node[: len(nodes)]
+    for node in graph.node:
+        node.input[:] = [each.removeprefix(_READY) for each in node.input]
+
+
+def _as_predict_reads(pixels: Array, photos: Photos, model: LoadedModel) -> Array:
+    with tempfile.TemporaryDirectory() as folder:
+        Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(
+            path := Path(folder, "a.png")
+        )
+        if photos.scaling:
+            return next(model.reader.read_chunks([path], model.schema)).inputs[INPUT]
+        return read_pixels(str(path), photos.resized.input_shape, photos.resized.decoding)[None]

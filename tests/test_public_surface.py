@@ -18,7 +18,7 @@ COMMANDS = {
     "fit": "CONFIG OVERRIDES --out --resume --devices --device --json --debug",
     "eval": "MODEL --split --data --as-is --device --json --debug",
     "report": "RUNS --output -o --split --data --device --json --debug",
-    "export": "MODEL --format --output -o --json --debug",
+    "export": "MODEL --format --output -o --raw-images --json --debug",
     "predict": "MODEL INPUTS --output -o --keep --probabilities --threshold --gallery --top --skip-broken "
     "--overlay --amp --as-is --device --json --debug",
     "serve": "MODEL --host --port --allow-host --amp --as-is --device --json --debug",

@@ -14,7 +14,7 @@ from cltrain.data.sources.mnist import FashionMnistSample
 from cltrain.data.splits import Split
 from tests import netcl_files
 from tests.photos import class_folders, photo, scene
-from tests.sales import sales, write_table
+from tests.sales import reviews, sales, write_table
 
 _RANDOM = np.random.default_rng(0)
 
@@ -51,6 +51,7 @@ FILES = {
     **dict.fromkeys(("input.npy", "batch.npy"), lambda path: np.save(path, _coloured())),
     "labelled.npz": lambda path: np.savez(path, x=_coloured(), y=np.arange(4)),
     "roads": lambda path: [scene(path, number) for number in range(8)],
+    "reviews.csv": lambda path: write_table(path, reviews()),
     "model.netcl": lambda path: netcl_files.save_netcl(netcl_files.CNN, path=path),
     "layers.json": lambda path: path.write_text(json.dumps(netcl_files.CNN)),
     "data.source=mnist": _mnist,
@@ -60,6 +61,8 @@ COMMANDS = {
     "runs/embedder-1": ["fit configs/embedder.yaml"],
     "runs/my-1": ["init photos -o my.yaml", "fit my.yaml"],
     "runs/roads-1": ["init roads", "fit roads.yaml"],
+    "runs/sales-1": ["init sales.csv --target price -o sales.yaml", "fit sales.yaml"],
+    "runs/reviews-1": ["init reviews.csv --target label -o reviews.yaml", "fit reviews.yaml"],
     "runs/cnn-2": ["fit configs/cnn.yaml seed=1"],
     "resnet18.onnx": ["export model.netcl -o resnet18.onnx"],
 }

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,8 @@ def open_onnx(path: Path) -> Checkpoint:
             f"{path}: a model of a table or of text cannot be read back from ONNX. "
             "Give its run folder, or export it with `--format h5`."
         )
+    if is_own:
+        _fix_raw_size(model, notes)
     classes = notes.get("classes") or (None if is_own else read_labels(path))
     if is_own:
         outputs = [name for name in outputs if not name.endswith("probabilities")] or outputs
@@ -70,6 +73,14 @@ def open_onnx(path: Path) -> Checkpoint:
         _log.info("Only the first output, '%s', is used, since another cannot be. %s", outputs[0], error)
     is_plain = len(saved.schema.features) == len(outputs) == 1
     return _as_exported(path, saved, notes) if is_own and is_plain else saved
+
+
+def _fix_raw_size(model: ModelProto, notes: Mapping[str, Any]) -> None:
+    """An export with --raw-images takes any size, and is given the one that it need not resize."""
+    with suppress(LookupError, TypeError, ValueError):
+        sizes = model.graph.input[0].type.tensor_type.shape.dim[1:]
+        for size, length in zip(sizes, notes[FACTS]["data"]["input_shape"], strict=True):
+            size.dim_value = size.dim_value or length
 
 
 def _with_outputs(path: Path, model: ModelProto, outputs: Sequence[str], classes: Any) -> Checkpoint:

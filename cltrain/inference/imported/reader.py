@@ -101,16 +101,21 @@ class ImportedReader(Reader):
                 "If it was trained otherwise, put its preprocessor_config.json beside it, or give an array.",
                 *(self._path, scaling.words),
             )
-        about = _channels_last(schema, INPUT)
-        (height, width, channels), crop = about.input_shape, scaling.crop if scaling else (1, 1)
-        shape = (max(height, int(height / crop[0] + 1e-6)), max(width, int(width / crop[1] + 1e-6)), channels)
-        changes = {"input_shape": shape, "input_dtype": "uint8", "input_kind": "image"}
-        stated = (
-            {"images": Decoding(resize="stretch" if scaling.stretch else "crop")}
-            if scaling and not scaling.words
-            else {}
-        )
-        return about.model_copy(update=changes | stated)
+        return pictures_of(schema)
+
+
+def pictures_of(schema: Schema) -> DataDescription:
+    """What image files are resized to, before the crop and the scaling."""
+    scaling, about = imported_inputs(schema)[INPUT].scaling, _channels_last(schema, INPUT)
+    (height, width, channels), crop = about.input_shape, scaling.crop if scaling else (1, 1)
+    shape = (max(height, int(height / crop[0] + 1e-6)), max(width, int(width / crop[1] + 1e-6)), channels)
+    changes = {"input_shape": shape, "input_dtype": "uint8", "input_kind": "image"}
+    stated = (
+        {"images": Decoding(resize="stretch" if scaling.stretch else "crop")}
+        if scaling and not scaling.words
+        else {}
+    )
+    return about.model_copy(update=changes | stated)
 
 
 def _input_names(names: Collection[str], schema: Schema) -> dict[str, str]:

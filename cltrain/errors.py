@@ -1,5 +1,9 @@
 """The exceptions that the command line turns into messages."""
 
+import shlex
+import subprocess
+import sys
+
 
 class CltrainError(Exception):
     """A failure whose message is written for the user."""
@@ -19,3 +23,8 @@ class TooLarge(InputError):
 
 class RunError(CltrainError):
     """A failure while running, such as a driver error or a full disk. Exit status 1."""
+
+
+def for_shell(*words: object) -> str:
+    """For a message that suggests a command. Windows knows only double quotes."""
+    return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)([*map(str, words)])

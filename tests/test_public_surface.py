@@ -27,7 +27,7 @@ COMMANDS = {
     "find-lr": "CONFIG OVERRIDES --min --max --steps --output -o --device --json --debug",
     "bench": "CONFIG OVERRIDES --predict --profile --sources --devices --device --json --debug",
     "tune": "CONFIG OVERRIDES --candidates --timeout --device --json --debug",
-    "devices": "--test --device --json --debug",
+    "devices": "--test --report --device --json --debug",
     "cache": "--clear --json --debug",
     "schema": "--json --debug",
 }

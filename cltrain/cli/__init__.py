@@ -5,6 +5,7 @@ Commands import what they compute with inside their functions, so that `--help` 
 
 import atexit
 import gc
+import glob
 import os
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from cltrain.cli.app import run  # Imported here, so that Ctrl-C during start-up is caught too.
 
-        return run(list(sys.argv[1:] if arguments is None else arguments))
+        return run(_typed() if arguments is None else list(arguments))
     except KeyboardInterrupt:
         return 130
+
+
+def _typed() -> list[str]:
+    """Windows' shells leave wildcards to the program. Brackets are none there."""
+    words = []
+    for word in sys.argv[1:]:
+        is_pattern = sys.platform == "win32" and ("*" in word or "?" in word)
+        words += (is_pattern and sorted(glob.glob(word.replace("[", "[[]")))) or [word]  # noqa: PTH207
+    return words

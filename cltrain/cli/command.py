@@ -1,6 +1,5 @@
 """What all commands add to Typer's: plainer help, and advice for flags that are really config keys."""
 
-import shlex
 import sys
 from contextlib import redirect_stdout
 from contextvars import ContextVar
@@ -9,7 +8,7 @@ from typing import IO, Any, cast
 from typer.core import TyperCommand, TyperGroup
 
 from cltrain.cli.output import Stream
-from cltrain.errors import InputError
+from cltrain.errors import InputError, for_shell
 
 _COMMON_NAMES = {"data": "source", "dataset": "source", "epoch": "epochs", "num_epochs": "epochs"}
 _COMMON_NAMES |= {"batch": "batch_size", "bs": "batch_size", "wd": "weight_decay", "steps": "max_steps"}
@@ -57,7 +56,7 @@ def _refuse_config_keys(words: list[str], flags: set[str]) -> None:
         elif flag.startswith("--") and flag not in flags:
             value = value if equals else "" if following.startswith("--") or "=" in following else following
             if override := _as_override(flag.removeprefix("--").replace("-", "_"), value):
-                lines.append(f"{flag} is a config key, not a flag. Write: {shlex.quote(override)}")
+                lines.append(f"{flag} is a config key, not a flag. Write: {for_shell(override)}")
     if lines:
         raise InputError("\n".join(lines))
 

@@ -2,6 +2,8 @@
 
 import platform
 from dataclasses import asdict
+from json import dumps
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -10,20 +12,25 @@ from cltrain import __version__
 from cltrain.cli.options import Debug, DeviceChoice, Json
 from cltrain.cli.output import console, print_json
 from cltrain.errors import InputError, RunError
+from cltrain.files import replacing
 
+_REPORT = Path("cltrain-devices.json")
 _FIELDS = ("index", "name", "kind", "driver", "driver_version", "memory_bytes", "compute_units")
 _LIMITS = ("max_group_size", "local_bytes", "max_buffer_bytes", "max_arguments", "vector_width")
 
 
 def devices(
     test: Annotated[bool, Option("--test", help="Check each device's kernels against NumPy.")] = False,
+    report: Annotated[
+        bool, Option("--report", help=f"Test and time each device, and write {_REPORT} for a bug report.")
+    ] = False,
     device: DeviceChoice = None,
     json: Json = False,
     debug: Debug = False,
 ) -> None:
     """List the OpenCL devices, best first, and whether each can run a kernel."""
-    if test:
-        _test(device, json)
+    if test or report:
+        _test(device, report, json)
     elif device is not None:
         raise InputError("--device chooses what --test checks. Add --test, or leave --device out.")
     else:
@@ -51,7 +58,7 @@ def _list(json: bool) -> None:
         out.print(f"No working OpenCL device was found, so cltrain will run on NumPy. {driver_advice()}")
 
 
-def _test(choice: str | None, json: bool) -> None:
+def _test(choice: str | None, writes_report: bool, json: bool) -> None:
     """Prints everything that a bug report needs."""
     from importlib.metadata import version
 
@@ -61,23 +68,29 @@ def _test(choice: str | None, json: bool) -> None:
     system = {"cltrain": __version__, **{name: version(name) for name in ("pyopencl", "numpy")}}
     system |= {"python": platform.python_version(), "os": platform.platform()}
     out.print(", ".join(f"{name} {value}" for name, value in system.items()))
-    reports = [_test_one(device, json) for device in found]
+    reports = [_test_one(device, writes_report, json) for device in found]
     failed = [str(report["index"]) for report in reports if not report["passed"]]
+    result = {"system": system, "devices": reports, "passed": bool(reports) and not failed}
+    if writes_report:
+        with replacing(_REPORT) as file:  # A compiler's message may hold a path with the user's name.
+            file.write(dumps(result, indent=2).replace(dumps(str(Path.home() / "_"))[1:-2], "~/").encode())
+        out.print(f"\nWrote {_REPORT}.")
     if json:
-        print_json({"system": system, "devices": reports, "passed": bool(reports) and not failed})
+        print_json(result)
     if not reports:
         raise RunError(f"there is no OpenCL device to test. {driver_advice()}")
     if failed:
         raise RunError(
             f"checks failed on device {', '.join(failed)}. Update its driver or train on another device, "
-            "and include all of this output in a bug report."
+            "and attach the file from `cltrain devices --report` to a bug report."
         )
     out.print("\nAll checks passed.")
 
 
-def _test_one(device: Any, json: bool) -> dict[str, Any]:
+def _test_one(device: Any, is_timed: bool, json: bool) -> dict[str, Any]:
     from cltrain.engine.opencl.checkup import run_checkup
     from cltrain.engine.opencl.limits import target_of
+    from cltrain.engine.opencl.speeds import measure_speeds
 
     out, target = console(json), target_of(device.cl_device)
     limits = {name: getattr(target, name) for name in _LIMITS}
@@ -91,4 +104,8 @@ def _test_one(device: Any, json: bool) -> dict[str, Any]:
     for outcome in outcomes:
         verdict, detail = ("FAIL", outcome.fault) if outcome.fault else ("ok", f"error {outcome.error:.0e}")
         out.print(f"  {verdict:4}  {outcome.name:52}  {detail}", style="red" if outcome.fault else None)
-    return report | {"checks": list(map(asdict, outcomes)), "passed": not any(x.fault for x in outcomes)}
+    report |= {"checks": list(map(asdict, outcomes)), "passed": not any(x.fault for x in outcomes)}
+    if is_timed and report["passed"]:
+        report["speeds"] = measure_speeds(device.index)
+        out.print("  " + ", ".join(f"{name} {value}" for name, value in (report["speeds"] or {}).items()))
+    return report

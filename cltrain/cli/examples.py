@@ -1,6 +1,5 @@
 """`cltrain examples`"""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ from typer import Argument
 
 from cltrain.cli.options import Debug, Json, output_option
 from cltrain.cli.output import console, print_json
-from cltrain.errors import InputError
+from cltrain.errors import InputError, for_shell
 
 
 def examples(
@@ -26,7 +25,7 @@ def examples(
         for path, is_new in files.items():
             screen.print(f"Wrote {path}" if is_new else f"{path} already exists")
         config = next(iter(files))
-        screen.print(f"Next: cltrain {command_for(config)} {shlex.quote(str(config))}")
+        screen.print(f"Next: cltrain {command_for(config)} {for_shell(config)}")
         if json:
             print_json({"config": config, "files": list(files)})
         return

@@ -1,8 +1,5 @@
 """`cltrain fit`"""
 
-import shlex
-import subprocess
-import sys
 from dataclasses import asdict
 from json import dumps
 from pathlib import Path
@@ -12,13 +9,14 @@ from typer import Exit, Option
 
 from cltrain.cli.options import Config, DeviceChoice, Devices, Json, Overrides
 from cltrain.cli.output import collected_warnings, console, print_json
+from cltrain.errors import for_shell
 from cltrain.progress import timed
 
 
 def _resume_command(config: Path, run: Path, devices: str | None) -> str:
     words = ["cltrain", "fit", str(config), "--out", str(run), "--resume"]
     words += ["--devices", devices] if devices else []
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+    return for_shell(*words)
 
 
 def fit(

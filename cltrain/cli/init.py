@@ -1,6 +1,5 @@
 """`cltrain init`"""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ from typer import Argument, Option
 
 from cltrain.cli.options import Debug, Json
 from cltrain.cli.output import console, print_json
-from cltrain.errors import InputError
+from cltrain.errors import InputError, for_shell
 
 
 def init(
@@ -102,7 +101,7 @@ def init(
         if any(f"'{option}'" in str(failure) for option in TableLayout.model_fields):
             raise InputError(f"{failure}\nGive init such an option as --set OPTION=VALUE.") from None
         raise
-    command = f"cltrain fit {shlex.quote(str(output))}"
+    command = f"cltrain fit {for_shell(output)}"
     with replacing(output) as file:
         file.write(f"# {command}\n{proposal.config}".encode())
     console(json).print(*proposal.findings, f"Wrote {output}. Train it with: {command}", sep="\n")

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import shlex
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from rich.text import Text
 
 from cltrain.cli.output import Screen
 from cltrain.cli.progress import QUIET_SECONDS
+from cltrain.errors import for_shell
 from cltrain.report.page import number
 from cltrain.spec.values import plain
 from cltrain.sweep.study import TrialRecord
@@ -100,7 +100,7 @@ class SweepDisplay(SweepListener):
         if best := result.best:
             if (run := result.folder / str(best.outcome.run)).is_dir():
                 self._print(f"The best, trial {best.number}, is the run {run}")
-            self._print(f"To train it again: cltrain fit {shlex.quote(str(result.folder / BEST_CONFIG))}")
+            self._print(f"To train it again: cltrain fit {for_shell(result.folder / BEST_CONFIG)}")
         if result.signal:
             self._print("Interrupted. Run the same command to resume.")
 

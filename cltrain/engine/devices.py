@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import importlib.metadata
 import platform
-import shlex
 import shutil
-import subprocess
 import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cltrain.engine.backend import Device
 from cltrain.engine.reference.device import NumpyDevice
-from cltrain.errors import InputError, RunError
+from cltrain.errors import InputError, RunError, for_shell
 from cltrain.threads import in_background
 
 if TYPE_CHECKING:
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 
 CPU_DRIVER_PACKAGES = ("intel-opencl-rt", "intel-cmplr-lib-rt")
 CPU_DRIVER_VERSION = "2026.2.1"
+_WINDOWS_VENDORS = r"HKLM\SOFTWARE\Khronos\OpenCL\Vendors"
 _starting: list[Future[str | None]] = []
 
 
@@ -98,14 +98,22 @@ def list_devices() -> Sequence[FoundDevice]:
 
 
 def driver_advice() -> str:
-    """A sentence that ends in the one command which installs a CPU driver on this machine."""
+    """A sentence that ends in the one command which gets this machine a CPU driver."""
+    if sys.platform == "win32" and all(map(_is_installed, CPU_DRIVER_PACKAGES)):
+        files = importlib.metadata.files(CPU_DRIVER_PACKAGES[0]) or []
+        for library in (Path(x.locate()).resolve() for x in files if x.name == "intelocl64.dll"):
+            command = for_shell("reg", "add", _WINDOWS_VENDORS, "/v", library, "/t", "REG_DWORD", "/d", 0)
+            return (
+                "Windows hides the `cpu` extra's driver from an administrator. Use an ordinary terminal, "
+                f"or register it: {command}"
+            )
     if sys.platform == "darwin":
-        command = "conda install -c conda-forge pyopencl pocl"
+        command = "conda install -c conda-forge pyopencl pocl ocl_icd_wrapper_apple"
     elif platform.machine().lower() in ("x86_64", "amd64") and not all(
         map(_is_installed, CPU_DRIVER_PACKAGES)
     ):
         # The `cpu` extra's packages by name, since this works however cltrain itself was installed.
-        python = (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)([sys.executable])
+        python = for_shell(sys.executable)
         by_uv = not _is_installed("pip") and shutil.which("uv")
         installer = f"uv pip install --python {python}" if by_uv else f"{python} -m pip install"
         command = " ".join([installer, *(f"{name}~={CPU_DRIVER_VERSION}" for name in CPU_DRIVER_PACKAGES)])

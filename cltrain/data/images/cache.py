@@ -23,7 +23,7 @@ from cltrain.data.images.decode import BrokenImage, decode_all
 from cltrain.data.rows import Rows, left_on_disk
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
-from cltrain.files import cache_root, replacing
+from cltrain.files import cache_root, is_refusal, replacing
 from cltrain.progress import progress
 from cltrain.threads import in_parallel
 
@@ -118,30 +118,37 @@ class RowCache:
         if not self._make_room(len(stamps) * self._row_bytes):
             return self._without_file(decode, items)
         fresh, index, kept, broken = decode_all(decode, missing), [], [], []
-        with (
-            replacing(self.path, durable=False) as file,
-            progress(self.activity.format(len(missing))) as report,
-        ):
-            for item, each in enumerate(stamps):
-                row = old[sound[each]] if each in sound else next(fresh)
-                report(item + 1, len(stamps))
-                if isinstance(row, BrokenImage):
-                    broken.append(str(row))
-                    continue
-                content = row.astype(self.dtype, copy=False).tobytes()
-                file.write(content)
-                index.append((each, zlib.crc32(content)))
-                kept.append(item)
-            file.write(np.array(index, _ENTRY).tobytes())
-            file.flush()
-            # Mapped before it gets its name, under which another process may put its own.
-            rows = self._mapped(file, len(kept))
-        return Decoded(rows, kept, broken)
+        try:
+            with (
+                replacing(self.path, durable=False) as file,
+                progress(self.activity.format(len(missing))) as report,
+            ):
+                for item, each in enumerate(stamps):
+                    row = np.array(old[sound[each]]) if each in sound else next(fresh)
+                    report(item + 1, len(stamps))
+                    if isinstance(row, BrokenImage):
+                        broken.append(str(row))
+                        continue
+                    content = row.astype(self.dtype, copy=False).tobytes()
+                    file.write(content)
+                    index.append((each, zlib.crc32(content)))
+                    kept.append(item)
+                file.write(written := np.array(index, _ENTRY).tobytes())
+                del old  # Windows neither renames nor replaces a file that is mapped.
+        except RunError as error:
+            if not (is_refusal(error) and self.path.exists()):
+                raise
+        else:
+            with suppress(OSError), self.path.open("rb") as file:
+                file.seek(len(kept) * self._row_bytes)
+                if file.read(len(written) + 1) == written:
+                    return Decoded(self._mapped(file, len(kept)), kept, broken)
+        return self._without_file(decode, items)  # Another process holds the file, or has put its own there.
 
     def _without_file(self, decode: Callable[[Any], Array], items: Sequence[Any]) -> Decoded:
         """Each item is decoded once to find the broken ones, and then whenever it is read."""
         kept, broken, count = [], [], len(items)
-        with progress(f"Checking {count:,} images, which are too many to cache") as report:
+        with progress(f"Checking {count:,} images, which cannot be cached") as report:
             for item, row in enumerate(decode_all(decode, items)):
                 report(item + 1, count)
                 if isinstance(row, BrokenImage):

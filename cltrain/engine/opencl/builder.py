@@ -23,6 +23,8 @@ from cltrain.threads import thread_count
 CHARACTERS_PER_PROCESS, NODES_PER_PROCESS = 80_000, 150
 _FEWEST_PROCESSES = 3
 _MEMORY_PER_PROCESS = 2**31  # Each holds up to a quarter of this on the GPU.
+# Apple's tanh may give NaN for large arguments, which Adam's bias correction reaches.
+SAFE_TANH = "#define tanh(x) (fabs(x) > 10.0f ? sign(x) : (tanh)(x))\n"
 _HIDDEN_INSTRUCTIONS = re.compile(rb"/\*sm_90a (.*?) sm_90a\*/")
 
 
@@ -66,6 +68,7 @@ class Builder:
         # Oclgrind's compiler is not thread-safe, and its interpreter rejects what inlined `restrict` becomes.
         simulated = "Oclgrind" in platform
         self._threads = 1 if simulated else thread_count()
+        self._prelude = SAFE_TANH if platform == "Apple" else ""
         self._options = "-w -Drestrict=" if simulated else "-w"
 
     @contextmanager
@@ -135,7 +138,7 @@ class Builder:
         if cached and (binary := self._cache.get(source)):
             with suppress(cl.Error):
                 return self._from_binary(binary)
-        program = cl.Program(self._context, source).build(self._options, cache_dir=False)
+        program = cl.Program(self._context, self._prelude + source).build(self._options, cache_dir=False)
         if cached:
             binary = program.binaries[0]
             if retarget:  # NVIDIA's binary is PTX text, and its loader accepts what its compiler refuses.

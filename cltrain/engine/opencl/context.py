@@ -18,7 +18,7 @@ from cltrain.engine.kernels.choice import Choices
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl.builder import Builder
 from cltrain.engine.opencl.cache import DeviceCache
-from cltrain.engine.opencl.drivers import context_of
+from cltrain.engine.opencl.drivers import context_of, name_of
 from cltrain.engine.opencl.failures import driver_errors
 from cltrain.engine.opencl.limits import target_of
 from cltrain.engine.opencl.tuned import read_tuned
@@ -29,7 +29,7 @@ class DeviceContext(Device):
 
     def __init__(self, cl_device: Any):
         self.cl_device = cl_device
-        self.name = cl_device.name.strip()
+        self.name = name_of(cl_device)
         self.kind = "cpu" if cl_device.type & cl.device_type.CPU else "gpu"
         self.memory_bytes = cl_device.global_mem_size if self.kind == "gpu" else None
         self.capacity_bytes = cl_device.global_mem_size

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -54,7 +55,7 @@ def find_devices() -> tuple[FoundDevice, ...]:
     return tuple(
         FoundDevice(
             index=index,
-            name=device.name.strip(),
+            name=name_of(device),
             kind="cpu" if device.type & cl.device_type.CPU else "gpu",
             driver=device.platform.name.strip().replace("Portable Computing Language", "PoCL"),
             driver_version=device.driver_version.strip(),
@@ -64,6 +65,15 @@ def find_devices() -> tuple[FoundDevice, ...]:
         )
         for index, device in enumerate(ranked)
     )
+
+
+def name_of(device: Any) -> str:
+    """AMD's driver gives the chip's name, such as gfx1100, and the card's only if asked."""
+    name: str = device.name.strip()
+    with suppress(cl.Error):
+        if "cl_amd_device_attribute_query" in device.extensions and (card := device.board_name_amd.strip()):
+            return f"{card} ({name})"
+    return name
 
 
 def index_of(cl_device: Any) -> int:
@@ -143,7 +153,9 @@ def unregistered_libraries() -> list[str]:
 
 
 def _is_registered(library: str) -> bool:
-    for path in SYSTEM_VENDORS.glob("*.icd"):
+    for path in chain(
+        SYSTEM_VENDORS.glob("*.icd"), Path(os.environ.get("OCL_ICD_VENDORS") or SYSTEM_VENDORS).glob("*.icd")
+    ):
         with suppress(OSError):
             if library in path.read_text(errors="replace"):
                 return True
@@ -176,7 +188,10 @@ def _also_loading(libraries: list[str]) -> Iterator[None]:
     """The loader reads this variable once, at the process's first query; child processes need not see it."""
     variable = "OCL_ICD_FILENAMES"
     before = os.environ.get(variable)
-    os.environ[variable] = os.pathsep.join(filter(None, [before, *libraries]))
+    # Ours takes the place of another Intel runtime, which would end the process at our compiler's options.
+    has_intel = any(name in library for library in libraries for name in INTEL_LIBRARY_NAMES)
+    listed = [x for x in (before or "").split(os.pathsep) if not (has_intel and "intelocl" in Path(x).name)]
+    os.environ[variable] = os.pathsep.join(filter(None, [*listed, *libraries]))
     try:
         yield
     finally:

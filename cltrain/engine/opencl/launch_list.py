@@ -155,8 +155,11 @@ class LaunchList(Program):
                 for _ in range(runs)
             ]
             queue.finish()
+            cl_device = self._device.cl_device
+            is_apple_gpu = cl_device.platform.name == "Apple" and cl_device.name.startswith("Apple")
+            tick = 125 / 3e9 if is_apple_gpu else 1e-9
             seconds = [
-                statistics.median(event.profile.end - event.profile.start for event in site) * 1e-9
+                statistics.median(event.profile.end - event.profile.start for event in site) * tick
                 for site in zip(*events, strict=True)
             ]
         return [

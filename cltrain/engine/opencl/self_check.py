@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -72,7 +73,7 @@ def _passes(check: Check, device: DeviceContext, target: Target, expected: Mappi
 def _steps(device: DeviceContext) -> list[Step]:
     """Each builds on the one before."""
     arch = nvidia_arch(device.cl_device)
-    if arch < 80:
+    if arch < 80 or os.environ.get("CLTRAIN_PORTABLE", "0") not in ("", "0"):
         return []
     tensor_cores = replace(device.target, nvidia_arch=arch)
     roomy = replace(tensor_cores, local_bytes=1024 * NVIDIA_LOCAL_KB.get(arch, 99), chains=True)

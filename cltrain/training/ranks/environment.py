@@ -2,16 +2,16 @@
 
 import logging
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
 from cltrain.engine.devices import choose_device, matching_devices
-from cltrain.errors import InputError, RunError
+from cltrain.errors import InputError, RunError, for_shell
 
 # Set by Open MPI, the MPICH family and srun. SLURM_NTASKS is left out: a batch script has it without srun.
+MPI_PACKAGE = "impi-rt" if sys.platform == "win32" else "mpich"
 _COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
 _log = logging.getLogger(__name__)
@@ -32,14 +32,14 @@ def launched_rank() -> int:
 
 
 def install_advice(*packages: str) -> str:
-    return f"Run: {shlex.join([sys.executable, '-m', 'pip', 'install', *packages])}"
+    return f"Run: {for_shell(sys.executable, '-m', 'pip', 'install', *packages)}"
 
 
 def check_installed() -> None:
     if find_spec("mpi4py") is None:
         raise InputError(
-            f"training on several devices needs the `mpi` extra. {install_advice('mpi4py', 'mpich')}\n"
-            "  On a cluster, leave out mpich: mpi4py then uses the cluster's own MPI."
+            f"training on several devices needs the `mpi` extra. {install_advice('mpi4py', MPI_PACKAGE)}\n"
+            f"  On a cluster, leave out {MPI_PACKAGE}: mpi4py then uses the cluster's own MPI."
         )
 
 
@@ -54,7 +54,7 @@ def load_mpi() -> Any:
     except (ImportError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(
-            f"mpi4py finds no MPI library ({reason}). Load your cluster's. Or: {install_advice('mpich')}"
+            f"mpi4py finds no MPI library ({reason}). Load your cluster's. Or: {install_advice(MPI_PACKAGE)}"
         ) from error
     library = " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].split())
     if MPI.COMM_WORLD.size != launched_count():
@@ -65,7 +65,7 @@ def load_mpi() -> Any:
             "cluster's, uninstall pip's mpich, which mpi4py prefers."
         )
     if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
-        raise RunError(f"{library} was built without threads. Use another MPI. {install_advice('mpich')}")
+        raise RunError(f"{library} was built without threads. Use another MPI. {install_advice(MPI_PACKAGE)}")
     return MPI
 
 

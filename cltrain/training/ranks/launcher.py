@@ -20,7 +20,13 @@ from typing import IO
 
 from cltrain.errors import InputError, RunError
 from cltrain.training.interrupts import exit_status, handling, stop_signals
-from cltrain.training.ranks.environment import check_installed, install_advice, launched_rank, own_cores
+from cltrain.training.ranks.environment import (
+    MPI_PACKAGE,
+    check_installed,
+    install_advice,
+    launched_rank,
+    own_cores,
+)
 
 _STATUS_FILE = "CLTRAIN_LAUNCHED_STATUS"
 _ABORTED = (1, 2, 130, 143)
@@ -70,10 +76,10 @@ def launch(arguments: Sequence[str], count: int, outputs: Sequence[IO[bytes]], e
 
 def launcher_command(count: int) -> list[str]:
     """mpi4py prefers a library in its own environment to the system's, so the launcher there comes first."""
-    folders = [sysconfig.get_path("scripts"), str(Path(sys.executable).parent), os.environ.get("PATH", "")]
-    program = shutil.which("mpiexec", path=os.pathsep.join(folders))
+    own = [sysconfig.get_path("scripts"), Path(sys.executable).parent, Path(sys.prefix, "Library", "bin")]
+    program = shutil.which("mpiexec", path=os.pathsep.join([*map(str, own), os.environ.get("PATH", "")]))
     if program is None:
-        raise InputError(f"--devices needs MPI's mpiexec, and there is none. {install_advice('mpich')}")
+        raise InputError(f"--devices needs MPI's mpiexec, and there is none. {install_advice(MPI_PACKAGE)}")
     version = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace").stdout
     options: list[str] = []  # These keep the ranks on this machine and off any one core, in a Slurm job too.
     if "HYDRA" in version:

@@ -2,8 +2,10 @@
 // This launch is a chain of stages. `finished` counts the groups that are done.
 INLINE void wait_for_groups(global uint *finished, const uint count, const uint item) {
   if (item == 0) {
-    uint seen;
+    uint seen, tries = 0;
     do {
+      // A stage takes microseconds, and these tries about a second. An error is better than a hung GPU.
+      if (++tries == 1u << 22) asm volatile("trap;");
       asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(finished) : "memory");
     } while (seen < count);
     asm volatile("fence.acq_rel.gpu;" ::: "memory");

@@ -24,11 +24,13 @@ from cltrain.formats.arrays import weight_faults
 from cltrain.inference.imported.models import rebuilt
 from cltrain.inference.imported.netcl_file import open_netcl
 from cltrain.inference.imported.reader import ImportedReader, imported_inputs, sized_inputs
+from cltrain.inference.imported.hub_model import is_hub_model, open_hub_model
+from cltrain.inference.imported.texts import TextReader
 from cltrain.inference.predictor import Predictor
 from cltrain.interop.netcl import files as netcl
 from cltrain.progress import stage
 
-_BATCH_VALUES, _LARGEST_BATCH = 2**22, 128
+_BATCH_VALUES, _LARGEST_BATCH, _TEXTS_IN_BATCH = 2**22, 128, 32
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,16 @@ class LoadedModel:
 
     @property
     def reader(self) -> Reader:
-        return self.experiment.data.source if self.experiment else ImportedReader(self.path)
+        if self.experiment:
+            return self.experiment.data.source
+        return TextReader.model_construct() if self.schema.dialect else ImportedReader(self.path)
 
     @property
     def batch_size(self) -> int:
         if self.experiment:
             return self.experiment.data.batch_size
+        if self.schema.dialect:
+            return _TEXTS_IN_BATCH
         values = sum(math.prod(each.shape) for each in self.schema.inputs.values())
         return min(_LARGEST_BATCH, 1 << max(_BATCH_VALUES // values, 1).bit_length() - 1)
 
@@ -110,8 +116,9 @@ class LoadedModel:
 def load_model(
     model: str | PathLike[str] | None = None, device: str | int = "auto", amp: AmpChoice = "off"
 ) -> LoadedModel:
-    """`model` is a run folder or a model file; by default the newest run."""
-    path = find_checkpoint(None if model is None else Path(model))
+    """`model` is a run folder, a model file or `hf:NAME`; by default the newest run."""
+    path = None if model is None else Path(model)
+    path = path if path and is_hub_model(path) else find_checkpoint(path)
     saved = _open(path)
     pipeline = build_pipeline(saved.config, saved.schema, saved.assets)
     if faults := weight_faults(pipeline.network.shapes, saved.weights):
@@ -120,6 +127,8 @@ def load_model(
 
 
 def _open(path: Path) -> Checkpoint:
+    if is_hub_model(path):
+        return open_hub_model(path)
     suffix = path.suffix.lower()
     if suffix == ".netcl" or netcl.is_model(path):
         return open_netcl(path)

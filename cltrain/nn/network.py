@@ -1,6 +1,7 @@
 """A model as written, bound to the shapes of its data."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,9 +93,8 @@ class Network:
 
         def first(name: str) -> Array:
             weight, generator = self.weights[name], np.random.default_rng([seed, key_of(name)])
-            return (values[name] if name in values else weight.initializer(weight.shape, generator)).astype(
-                "f4", order="C"
-            )
+            value = values[name] if name in values else weight.initializer(weight.shape, generator)
+            return np.asarray(value, "f4", order="C")
 
         return dict(zip(self.weights, in_parallel(first, self.weights), strict=True))
 
@@ -138,6 +138,10 @@ class Network:
         if not set(trace.vocabularies) <= set(topological([each.ids for each in trace.lookups])):
             message = "text reaches the model as the ids of its tokens. Start it with 'embedding: 64'."
             raise ConfigError(Problem(message, self.layers[0].place, "model"))
+        used = {each.prefix for each in self.backbones if any(name.startswith(each.prefix) for name in read)}
+        for name in self.weights.keys() - read:  # A model may use only a backbone's early stages.
+            if any(name.startswith(each.prefix) and each.prefix in used for each in self.backbones):
+                self.weights[name] = replace(self.weights[name], trainable=False, from_epoch=1)
         dead = {each.layer for name, each in self.weights.items() if each.trainable and name not in read}
         if dead:
             message = "nothing reads its output, since a later 'input' skips it. Join it or remove it."

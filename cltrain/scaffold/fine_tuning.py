@@ -22,8 +22,6 @@ def suits(headers: Sequence[Header], samples: int) -> bool:
 def obstacle() -> str | None:
     """What keeps the weights away, as advice."""
     advice = "Fine-tuning a pretrained network usually does better on so few images"
-    if not hub.is_installed():
-        return f"{advice}: run {hub.INSTALL}, remove this config, and init again."
     if not hub.can_fetch(WEIGHTS):
         return f"{advice}, but {WEIGHTS} cannot be downloaded now. Run init again with a network."
     return None

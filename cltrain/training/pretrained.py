@@ -1,8 +1,9 @@
-"""Transforms that give earlier weights their inputs as they learned them."""
+"""Transforms and tokenizers that give earlier weights their inputs as they learned them."""
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 from cltrain.checkpoint.format import Checkpoint
 from cltrain.data.description import DataDescription
 from cltrain.data.features.imported import Imported
+from cltrain.data.features.text import Text
+from cltrain.data.schema import Schema
 from cltrain.data.rows import value_range
 from cltrain.data.transforms import Normalize, ToFloat, Transform, fit_transforms, transformed
 from cltrain.engine.graph.dtypes import Array
@@ -19,9 +22,12 @@ from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.dataset import FitTransforms, measured_transforms
-from cltrain.interop.huggingface.backbone import as_published, is_local
+from cltrain.interop.huggingface.backbone import as_published, files_of, is_local
 from cltrain.interop.huggingface.preprocessing import Scaling, read_scaling
-from cltrain.nn.blocks import Backbone
+from cltrain.interop.huggingface.tokenizer import read_tokenizer
+from cltrain.nn.blocks import Architecture, Backbone
+from cltrain.nn.building.outline import Outline
+from cltrain.nn.building.tree import Assets
 from cltrain.spec.problems import ConfigError
 
 Transforms = Sequence[Transform]
@@ -30,23 +36,94 @@ _OVERSHOOT = 0.25  # Resampling takes pixels a little past black and white.
 _DIMMEST_WHITE = 16  # Of 255.
 
 
-def as_it_learned(backbone: Backbone, earlier: Checkpoint | None, download: bool) -> Backbone:
-    """With the normalisation of whichever weights it will get: an earlier model's, or else its file's."""
-    if earlier and any(name.startswith(backbone.prefix) for name in earlier.weights):
-        statistics = _pixel_statistics(next(iter(earlier.schema.transforms.values()), ()))
-        return backbone.with_statistics(*statistics) if statistics else backbone
-    return as_published(backbone) if download or is_local(backbone) else backbone
+class Pretraining:
+    """A run's backbones before its data is read. Those that an `earlier` model has need no files."""
+
+    def __init__(self, experiment: Experiment, earlier: Checkpoint | None, is_resumed: bool, download: bool):
+        """Without `download`, a block's weights that are not here are taken to have its own normalisation."""
+        self._earlier, self._written = earlier, Outline(experiment.model, experiment.blocks).backbones
+        stored = earlier.assets.contents if earlier else {}
+        self.assets = Assets(dict(stored) if is_resumed else {})
+        for each in self._written:
+            if not _is_same_model(each, stored.get(each.asset)):
+                self.assets.contents.pop(each.asset, None)
+            else:
+                self.assets.contents[each.asset] = stored[each.asset]
+        self._kept = set(self.assets.contents)
+        self._backbones = [self._as_it_learned(each, download) for each in self._written]
+
+    def _as_it_learned(self, backbone: Backbone, download: bool) -> Backbone:
+        """With the normalisation of whichever weights it will get: an earlier model's, or else its file's."""
+        if backbone.layer:
+            with files_of(backbone) if backbone.asset not in self._kept else nullcontext():
+                backbone = backbone.described(self.assets)
+        if (earlier := self._earlier) and any(name.startswith(backbone.prefix) for name in earlier.weights):
+            transforms = earlier.schema.transforms
+            statistics = _pixel_statistics(transforms.get(backbone.reads or "") or next(iter(transforms.values()), ()))
+            return backbone.with_statistics(*statistics) if statistics else backbone
+        return as_published(backbone) if not backbone.layer and (download or is_local(backbone)) else backbone
+
+    @property
+    def transforms(self) -> FitTransforms | None:
+        """None if no backbone reads images."""
+        seeing = [each for each in self._backbones if each.pretrained]
+        return partial(_transforms_of_pretraining, seeing) if seeing else None
+
+    def with_tokenizers(self, schema: Schema) -> Schema:
+        """Each text that a published model reads gets that model's tokenizer."""
+        features = dict(schema.features)
+        texts = {name: each for name, each in features.items() if isinstance(each, Text)}
+        for each in self._backbones:
+            if not (each.architecture and (most_tokens := each.architecture.most_tokens)):
+                continue
+            name = each.reads if each.reads in texts else next(iter(features)) if len(features) == 1 else None
+            if name is None or name not in texts:
+                message = "it reads text. Give it a column of the type text, and name that as its 'input'."
+                raise ConfigError(each.problem(message))
+            tokenizer = self._tokenizer(each, name)
+            if getattr(features[name], "tokenizer", "") not in ("", tokenizer):
+                raise ConfigError(each.problem(f"another model reads '{name}' with another tokenizer."))
+            try:
+                features[name] = texts[name].for_model(tokenizer, most_tokens)
+            except ValueError as failure:
+                raise ConfigError(each.problem(str(failure))) from None
+        return replace(schema, features=features)
+
+    def _tokenizer(self, backbone: Backbone, column: str) -> str:
+        if self._earlier and backbone.asset in self._kept:
+            known = {k: x.tokenizer for k, x in self._earlier.schema.features.items() if isinstance(x, Text)}
+            if found := known.get(column) or (len(known) == 1 and next(iter(known.values()))):
+                return found
+        with files_of(backbone) as files:
+            return read_tokenizer(files)
+
+    def pinned(self, experiment: Experiment) -> Experiment:
+        """With the commit after each name on the Hub, so that the config gives the same model again."""
+        pairs = zip(self._written, self._backbones, strict=True)
+        pins = {old.source: new.source for old, new in pairs if old.source != new.source}
+        return experiment.with_layer_values(lambda x: pins.get(x, x) if isinstance(x, str) else x) if pins else experiment
 
 
-def transforms_of_pretraining(
+def _is_same_model(backbone: Backbone, stored: bytes | None) -> bool:
+    """A folder may have moved or be gone, and then reads as a name. A branch may have moved on."""
+    with suppress(ValueError):
+        source, (name, _, revision) = Architecture.model_validate_json(stored or b"").source, str(backbone.source).partition("@")
+        if Path(source).is_absolute():
+            return Path(source).name == Path(backbone.source).name
+        return source == backbone.source or (source.startswith(f"{name}@") and len(revision) != 40)
+    return False
+
+
+def _transforms_of_pretraining(
     backbones: Sequence[Backbone], name: str, section: DataSection, about: DataDescription, inputs: Array
 ) -> tuple[Transform, ...]:
     """Pixels from 0 to 1, and then the weights' normalisation, whichever of the two the config lists."""
+    backbones = [each for each in backbones if each.reads == name] or backbones
     first, listed = backbones[0], section.transforms or []
-    normalize = Normalize(mean=first.pretrained.mean, std=first.pretrained.std)
-    for other in backbones:
-        if (other.pretrained.mean, other.pretrained.std) != (normalize.mean, normalize.std):
-            raise ConfigError(other.problem(f"they need another normalisation than those of {first.path}."))
+    normalize, *others = (Normalize(mean=x.pretrained.mean, std=x.pretrained.std) for x in backbones if x.pretrained)
+    for backbone, other in zip(backbones[1:], others, strict=True):
+        if other != normalize:
+            raise ConfigError(backbone.problem(f"they need another normalisation than those of {first.path}."))
     if len(about.input_shape) != 3 or not _fits(normalize, about):
         message = f"their normalisation is not applied, since the samples are {about.input_shape}."
         _log.warning("%s", first.problem(f"{message} It is for colour or grey images."))

@@ -22,6 +22,8 @@ from cltrain.spec.values import plain
 from cltrain.spec.writer import write_text
 from cltrain.tasks.base import final_activation
 
+UNLABELLED = ("any",)
+"""The classes of an embedder from the Hub, which takes those of whatever data it is scored on."""
 _MOST_CLASSES, _MOST_IN_SAMPLE = 1_000_000, 2**28
 _IMAGENET = Scaling(
     mean=(123.675, 116.28, 103.53),

@@ -12,6 +12,9 @@ import numpy as np
 from cltrain.data.arrays import SPLIT_SUFFIXES, Chunk, as_samples, as_targets, chunks_from, read_npy
 from cltrain.data.description import DataDescription, Decoding
 from cltrain.data.features import Imported
+from cltrain.data.images.files import list_images
+from cltrain.data.images.layouts import by_split, class_of
+from cltrain.inference.imported.models import UNLABELLED
 from cltrain.data.images.loading import image_chunks, labelled_folder
 from cltrain.data.samples import Arrays, Samples
 from cltrain.data.schema import INPUT, Schema
@@ -70,7 +73,12 @@ class ImportedReader(Reader):
         """Class folders and the array `y` hold the first output's targets."""
         first, target = next(iter(schema.targets.items()))
         if path.is_dir() and _holds_images(path, schema):
-            split = labelled_folder(path, self._pictures(schema))
+            pictures = self._pictures(schema)
+            if target.classes == UNLABELLED:
+                files = chain.from_iterable(by_split(list_images(path)).values())
+                classes = tuple({class_of(file): None for file in files if file.folders})
+                pictures = pictures.model_copy(update={"classes": classes})
+            split = labelled_folder(path, pictures)
             inputs = _scaled(split.inputs[:], schema)
             targets = {first: inputs[INPUT] if split.targets is None else split.targets}
             return Samples(inputs, targets, {}, split.origins)
@@ -111,7 +119,7 @@ def pictures_of(schema: Schema) -> DataDescription:
     shape = (max(height, int(height / crop[0] + 1e-6)), max(width, int(width / crop[1] + 1e-6)), channels)
     changes = {"input_shape": shape, "input_dtype": "uint8", "input_kind": "image"}
     stated = (
-        {"images": Decoding(resize="stretch" if scaling.stretch else "crop")}
+        {"images": Decoding(resize="stretch" if scaling.stretch else "crop", interpolation=scaling.interpolation)}
         if scaling and not scaling.words
         else {}
     )
@@ -194,5 +202,6 @@ def _scaled(pixels: Array, schema: Schema) -> dict[str, Array]:
         height, width, _ = _channels_last(schema, INPUT).input_shape
         top, left = (pixels.shape[1] - height) // 2, (pixels.shape[2] - width) // 2
         pixels = pixels[:, top : top + height, left : left + width, :: -1 if scaling.bgr else 1]
-        pixels = (pixels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
+        if feature.about.input_dtype != "uint8":  # Otherwise the model scales them itself.
+            pixels = (pixels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
     return {INPUT: np.ascontiguousarray(_moved(feature, pixels))}

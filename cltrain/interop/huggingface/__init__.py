@@ -1,1 +1,1 @@
-"""The `weights` option of a block: where the file is, and which tensor goes to which layer."""
+"""Models as the Hugging Face libraries publish them: their files, architectures, weights and tokenizers."""

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveFloat, ValidationError
@@ -33,6 +33,7 @@ class Scaling(BaseModel):
     stretch: bool = False
     """Whether resizing changes the image's proportions. Otherwise its middle is taken."""
     bgr: bool = False
+    interpolation: Literal["bilinear", "bicubic"] | None = None
 
 
 class _Settings(BaseModel):
@@ -68,6 +69,8 @@ class _Processor(_Settings):
     include_top: bool = False
     """EfficientNet's, which divides by the deviation a second time."""
     do_flip_channel_order: bool = False
+    resample: int | None = 2
+    """As Pillow numbers its filters."""
 
     def scaling(self) -> Scaling:
         mean, std = (self.image_mean or 0, self.image_std or 1) if self.do_normalize else (0, 1)
@@ -82,6 +85,7 @@ class _Processor(_Settings):
             stretch = size[0] >= _WARPED_FROM
             crop = crop if stretch else (self.crop_pct, self.crop_pct)
         layout = {"size": size, "crop": crop, "stretch": stretch, "bgr": self.do_flip_channel_order}
+        layout["interpolation"] = "bicubic" if self.resample == 3 else "bilinear"
         return _scaling(np.add(mean, offset), np.multiply(std, again), factor, **layout)
 
 
@@ -91,12 +95,15 @@ class _Timm(_Settings):
     input_size: tuple[int, _Side, _Side] | None = None
     crop_pct: _Share = 0.875
     crop_mode: str = "center"
+    interpolation: str = "bicubic"
 
     def scaling(self) -> Scaling | None:
         if self.mean is None or self.std is None:
             return None
         size, stretch = self.input_size and self.input_size[1:], self.crop_mode == "squash"
-        return _scaling(self.mean, self.std, 1 / 255, size=size, crop=(self.crop_pct,) * 2, stretch=stretch)
+        layout = {"size": size, "crop": (self.crop_pct,) * 2, "stretch": stretch}
+        layout["interpolation"] = "bilinear" if self.interpolation == "bilinear" else "bicubic"
+        return _scaling(self.mean, self.std, 1 / 255, **layout)
 
 
 class _Config(_Timm):

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from cltrain.engine import Tensor
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.errors import ShapeError
-from cltrain.nn.blocks import Backbone, Block, Pretrained, source_of
+from cltrain.nn.blocks import Backbone, Block, Pretrained, Published, source_of
 from cltrain.nn.building.site import Budget, LimitReached, Names, Owner, Site, Value, mistake
 from cltrain.nn.building.tracing import Trace, input_key
 from cltrain.nn.building.tree import COLUMNS, Branch, Input, Node
@@ -61,7 +61,7 @@ class Resolver:
         self.gave_up = False
         """Whether a limit ended the walk."""
         self.backbones: list[Backbone] = []
-        """The uses of blocks with `weights`."""
+        """The uses of blocks with `weights`, and of published models."""
         self.files: dict[int, Path] = {}
         """For each text in the model that names a file, by its `id`, the absolute path."""
         self.stock: dict[str, Block] = {}
@@ -71,6 +71,7 @@ class Resolver:
         self._starts: list[str] = []  # The inputs, while the first layer has yet to choose among them.
         self._inputs: list[str] = []
         self._last_head = 0
+        self._latest_input: str | None = None
         self._problems: dict[tuple[Place | str, str], Problem] = {}
         self._used: set[str] = set()
         self._budget, self._mistakes = Budget(), 0
@@ -220,6 +221,8 @@ class Resolver:
             self._note(site, Problem(message, options.places["share_weights"], ".share_weights"))
 
         def once(name: str, owner: Owner, x: Value | None, site: Site) -> Value | None:
+            if isinstance(layer, Published):
+                return self._use_published(layer, name, owner, x, site)
             reads = self._reads(layer, site) if layer else {}
             if layer and x is not None and all(reads.values()):
                 return self._apply(layer, name, owner, x, site, reads)
@@ -229,6 +232,28 @@ class Resolver:
             return None
 
         return self._place(kind.type_name, options, once, x, site)
+
+    def _use_published(
+        self, layer: Published, name: str, owner: Owner, x: Value | None, site: Site
+    ) -> Value | None:
+        """Its files are read only once the data is known, so that validating a config downloads nothing."""
+        kind, place = layer.type_name, layer.place_of("weights")
+        backbone = Backbone(kind, f"{owner.name}.", layer.weights, None, site.path, place, self._latest_input, layer)
+        self.backbones.append(backbone if x is None else backbone.described(self.trace.assets))
+        if x is None or (found := self.backbones[-1].architecture) is None:
+            return None
+        if found.most_tokens and x.tensor not in self.trace.vocabularies:
+            self._note_shape(site, "it reads text, so it must come first or name a text column as 'input'", x.tensor)
+            return None
+        if not found.most_tokens and (x.tensor.ndim != 4 or x.tensor.shape[3] != 3):
+            self._note_shape(site, "it reads images, as (batch, height, width, 3)", x.tensor)
+            return None
+        outer, reading = self._blocks, self._latest_input
+        self._blocks = {fold(key): (key, Block.parse(part)) for key, part in found.parts.items()}
+        try:
+            return self._enter(kind, Block.parse(found.block), Map(), name, owner, x, site.but(is_published=True))
+        finally:
+            self._blocks, self._latest_input = outer, reading
 
     def _note_file(self, written: Any, meant: Any) -> None:
         if isinstance(written, Text) and isinstance(meant, Path):
@@ -272,10 +297,10 @@ class Resolver:
         self, name: str, pretrained: Pretrained, given: Map, instance: str, x: Value | None, site: Site
     ) -> None:
         place, prefix = given.places["weights"], f"{site.names.prefix}{instance}."
-        with self._noting(site, "", place):
+        with self._noting(site, ".weights", place):
             source = source_of(given["weights"], name)
             self._note_file(given["weights"], source)
-            self.backbones.append(Backbone(name, prefix, source, pretrained, site.path, place))
+            self.backbones.append(Backbone(name, prefix, source, pretrained, site.path, place, self._latest_input))
         if x is not None and x.tensor.ndim == 4 and x.tensor.shape[3] != len(pretrained.mean):
             self._note_shape(site, f"its weights take 3 channels, found {x.tensor.shape[3]}", x.tensor)
 
@@ -289,7 +314,12 @@ class Resolver:
             usual = Map().put(key, default, place_of(block.params, key))
             value = given if key in given else self._substitute(usual, inner)
             inner.variables.put(key, value[key], value.places[key])
-        return self.run(block.layers, x, inner.inside("layers"))
+        cases = (each for key, each in block.cases.items() if inner.variables[key] not in (None, UNKNOWN))
+        y = self.run(next(cases, block.layers), x, inner.inside("layers"))
+        for offered, layer in block.offers.items():
+            with self._noting(site, ".offers", block.place_of("offers")):
+                site.names.outputs[f"{instance}.{offered}"] = names.read(layer)
+        return y
 
     def _place(self, kind: str, options: Map, once: ApplyOne, x: Value | None, site: Site) -> Value | None:
         """Honours the options of every layer around `once`, which applies one copy."""
@@ -303,6 +333,8 @@ class Resolver:
         starts, self._starts = self._starts, []
         if placement.input is not None:
             x = None
+            if site.depth == 0 or placement.input in self._inputs:
+                self._latest_input = placement.input
             with self._noting(site, ".input", placement.place_of("input")):
                 x = names.read(placement.input)
         elif starts:
@@ -347,6 +379,7 @@ class Resolver:
     ) -> Value | None:
         trace, prefix = self.trace, site.names.prefix
         node = Node(prefix + name, layer, x.key, site.path, site.place, owner.name, site.from_epoch)
+        node.is_published = site.is_published
         node.is_nested, node.input_shape = site.depth > 0, x.tensor.shape[1:]
         node.reads = {name: value.key for name, value in reads.items() if value}
         rows, values = len(trace.layers), len(trace.values)

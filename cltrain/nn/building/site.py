@@ -92,6 +92,7 @@ class Site:
     depth: int = 0
     blocks: tuple[str, ...] = ()
     address: tuple[str, ...] = ()
+    is_published: bool = False
 
     def but(self, **changes: Any) -> Site:
         """As `dataclasses.replace`, which would take a third of a walk's time."""

@@ -123,6 +123,7 @@ class LayerScope(Scope):
         self._trace, self._node, self._run_branch, mode = trace, node, run_branch, trace.mode
         self.training, self.constant = mode.training, mode.constants
         self.frozen = node.from_epoch == math.inf if mode.epoch is None else node.from_epoch > mode.epoch
+        self.training &= not (self.frozen and node.is_published)
         self.full_shape = node.input_shape
         self.size = self._draws = 0
         self.read_mask = False

@@ -44,6 +44,8 @@ class Node:
     """The node whose weights it has: itself, unless it shares them."""
     from_epoch: float = 1
     is_nested: bool = False
+    is_published: bool = False
+    """Whether it is part of a `pretrained` layer, which drops nothing while it is frozen."""
     input_shape: Shape | None = None
     reads: dict[str, str] = field(default_factory=dict)
     """The keys of the other values that it names."""

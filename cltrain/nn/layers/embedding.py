@@ -3,9 +3,11 @@
 import math
 from typing import ClassVar
 
-from pydantic import PositiveInt
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
 
-from cltrain.engine import Tensor, concat, gather
+from cltrain.engine import Tensor, concat, gather, maximum
+from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import ShapeError
 from cltrain.nn.initializers import Initializer, Uniform, glorot_uniform, zeros
 from cltrain.nn.layer import Layer, Scope, expect_positions, show_shape
@@ -41,6 +43,8 @@ class Embedding(Layer):
     """Whether the id 0 is padding, which attention, pooling and normalisation leave out. True for text."""
     embeddings_initializer: Initializer = Uniform()
     """How the vectors start."""
+    first_id: NonNegativeInt = 0
+    """The id of the first vector. It is 1 for a pretrained tokenizer, whose ids make room for padding."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         vocabulary = scope.vocabulary(x)
@@ -48,9 +52,10 @@ class Embedding(Layer):
         if size is None:
             raise ShapeError("'input_dim' is required, since the data is not text. Give the number of ids")
         masks = vocabulary is not None if self.mask_zero is None else self.mask_zero
-        ids = scope.indices(x, size)
+        ids = scope.indices(x, size + self.first_id)
         table = scope.weight("embeddings", (size, self.output_dim), self.embeddings_initializer)
-        return scope.with_mask(gather(table, ids), ids > 0 if masks and x.ndim > 1 else None)
+        rows = maximum(ids - self.first_id, 0) if self.first_id else ids
+        return scope.with_mask(gather(table, rows), ids > 0 if masks and x.ndim > 1 else None)
 
 
 class CategoryEmbedding(Layer, abstract=True):
@@ -74,20 +79,60 @@ CategoryEmbedding.type_name = "category_embedding"
 class PositionEmbedding(Layer):
     """Adds a learned vector to each position of (batch, positions..., channels).
 
-    The weight `embeddings` has the shape of one sample.
+    The weight `embeddings` has the shape of one sample, or with `length` it is (length, channels).
     """
 
     keeps_mask = True
     known_as = ("positional_embedding", "learned_positions", "positions", "positional_encoding")
-    hints: ClassVar = {"sequence_length": INFERRED}
+    reads = ("like",)
+    hints: ClassVar = {"sequence_length": "length"}
 
     initializer: Initializer = glorot_uniform
     """How the vectors start."""
+    length: PositiveInt | None = None
+    """For a sequence, how many vectors there are. By default, one for each step."""
+    start: NonNegativeInt = 0
+    """With `length`, the vector of the first step."""
+    like: str | None = None
+    """With `length`, an earlier image whose pixels are the last steps. Their vectors are a square, which is
+    resized to that image."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_positions(x)
+        if self.length:
+            expect_sequence(x)
+            table = scope.weight("embeddings", (self.length, x.shape[2]), self.initializer)[self.start :]
+            table = _for_patches(table, x, scope.output(self.like)) if self.like else table
+            if x.shape[1] > table.shape[0]:
+                raise ShapeError(f"expected at most {table.shape[0]} steps, found {x.shape[1]}")
+            return x + table[: x.shape[1]]
+        if self.start or self.like:
+            raise self.error("it needs 'length'. Add that, or remove it.", "like" if self.like else "start")
         table = scope.weight("embeddings", scope.full_shape or x.shape[1:], self.initializer)
         return x + (table if table.shape == x.shape[1:] else table[: x.shape[1]])
+
+
+def _for_patches(table: Tensor, x: Tensor, image: Tensor) -> Tensor:
+    before = x.shape[1] - math.prod(image.shape[1:-1])
+    side = math.isqrt(max(table.shape[0] - before, 0))
+    if image.ndim != 4 or before < 0 or not side or before + side**2 != table.shape[0]:
+        raise ShapeError(f"expected a square of vectors for the pixels of {show_shape(image.shape)}")
+    if (side, side) == image.shape[1:3]:
+        return table
+    grid = table[before:].reshape(side, side, -1).permute(2, 0, 1) @ _bicubic(side, image.shape[2])
+    grid = (grid.mT @ _bicubic(side, image.shape[1])).permute(2, 1, 0).reshape(-1, table.shape[1])
+    return concat([table[:before], grid], 0) if before else grid
+
+
+def _bicubic(old: int, new: int) -> Array:
+    """PyTorch's weights for resizing one axis, as (old, new)."""
+    places = (np.arange(new) + 0.5) * (old / new) - 0.5
+    taps = np.floor(places).astype(int) + np.arange(-1, 3)[:, None]
+    d = abs(taps - places)
+    shares = np.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
+    weights = np.zeros((old, new), np.float32)
+    np.add.at(weights, (taps.clip(0, old - 1), np.arange(new)), shares)
+    return weights
 
 
 class ClassToken(Layer):

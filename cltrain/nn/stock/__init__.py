@@ -36,6 +36,17 @@ def architectures() -> dict[str, Stock]:
     return {each.name: each for each in _all().values() if not each.is_part}
 
 
+def parts_used_by(written: Any) -> dict[str, Any]:
+    """The stock parts that these layers use, at any depth, as plain data."""
+    parts: dict[str, Any] = {}
+    for name in written if isinstance(written, dict) else ():
+        if "." in name and (stock := find_stock(name)):
+            parts |= {stock.name: (block := stock.block.to_config()), **parts_used_by(block)}
+    for each in written.values() if isinstance(written, dict) else written if isinstance(written, list) else ():
+        parts |= parts_used_by(each)
+    return parts
+
+
 @functools.cache
 def _all() -> dict[str, Stock]:
     files = sorted(Path(__file__).parent.glob("*.yaml"))

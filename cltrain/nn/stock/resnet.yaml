@@ -10,6 +10,7 @@ resnet18:
       With 2, it starts with a 7x7 convolution and pooling, each of stride 2. With 1, for images of about
       32 pixels, it starts with a 3x3 convolution alone, and gives 1/8 of the height and width.
   params: {stem_strides: 2}
+  offers: {stage1: layer1_1, stage2: layer2_1, stage3: layer3_1, stage4: layer4_1}
   layers:
     - &conv1
       conv2d:
@@ -38,6 +39,7 @@ resnet34:
   pretrained: *imagenet
   meanings: *meanings
   params: {stem_strides: 2}
+  offers: &stages {stage1: layer1, stage2: layer2, stage3: layer3, stage4: layer4}
   layers:
     - *conv1
     - batch_norm: {name: bn1}
@@ -59,6 +61,7 @@ resnet50:
   pretrained: *imagenet
   meanings: *meanings
   params: {stem_strides: 2}
+  offers: *stages
   layers:
     - *conv1
     - batch_norm: {name: bn1}
@@ -125,4 +128,48 @@ resnet.bottleneck_down:
         shortcut:
           - conv2d: {<<: *one, filters: 4 * $filters, strides: $strides, name: downsample_0}
           - batch_norm: {name: downsample_1}
+    - relu
+
+# The parts of a ResNet of any widths and depths, which `pretrained` puts together.
+resnet.stem:
+  params: {filters: null}
+  layers:
+    - conv2d: {filters: $filters, kernel_size: 7, strides: 2, padding: 3, use_bias: false, name: conv1}
+    - batch_norm: {name: bn1}
+    - relu
+    - max_pool: {pool_size: 3, strides: 2, padding: 1}
+
+resnet.projection:
+  params: {filters: null, strides: 1}
+  layers:
+    - conv2d: {<<: *one, filters: $filters, strides: $strides, name: conv}
+    - batch_norm: {name: bn}
+
+resnet.basic_unit:
+  params: {filters: null, strides: 1, shortcut: identity}
+  layers:
+    - residual:
+        shortcut: $shortcut
+        layers:
+          - conv2d: {<<: *three, filters: $filters, strides: $strides, name: conv1}
+          - batch_norm: {name: bn1}
+          - relu
+          - conv2d: {<<: *three, filters: $filters, name: conv2}
+          - batch_norm: {name: bn2}
+    - relu
+
+resnet.bottleneck_unit:
+  params: {filters: null, width: null, groups: 1, strides: 1, shortcut: identity}
+  layers:
+    - residual:
+        shortcut: $shortcut
+        layers:
+          - conv2d: {<<: *one, filters: $width, name: conv1}
+          - batch_norm: {name: bn1}
+          - relu
+          - conv2d: {<<: *three, filters: $width, strides: $strides, groups: $groups, name: conv2}
+          - batch_norm: {name: bn2}
+          - relu
+          - conv2d: {<<: *one, filters: $filters, name: conv3}
+          - batch_norm: {name: bn3}
     - relu

@@ -23,3 +23,37 @@ vit:
         drop_path: $drop_path
         repeat: $depth
     - layer_norm
+
+# The parts of ViT and DINOv2, which `pretrained` puts together.
+vit.embeddings:
+  params: {width: null, patch_size: null, positions: null, dropout: 0}
+  layers:
+    - conv2d: {filters: $width, kernel_size: $patch_size, strides: $patch_size, name: patches}
+    - reshape: [-1, $width]
+    - class_token: {name: start}
+    - position_embedding: {length: $positions, like: patches, name: positions}
+    - dropout: $dropout
+
+vit.layer:
+  params: &layer {heads: null, inner: null, activation: gelu, epsilon: null, dropout: 0, attention_dropout: 0}
+  layers:
+    - residual:
+        - &norm1 {layer_norm: {epsilon: $epsilon, name: norm1}}
+        - &attention {multi_head_attention: {num_heads: $heads, dropout: $attention_dropout, name: attention}}
+        - dropout: $dropout
+    - residual:
+        - &norm2 {layer_norm: {epsilon: $epsilon, name: norm2}}
+        - &widen {dense: {units: $inner, activation: $activation, name: fc1}}
+        - &narrow {dense: {units: $channels, name: fc2}}
+        - dropout: $dropout
+
+vit.scaled_layer:
+  params: {<<: *layer, drop_path: 0}
+  layers:
+    - residual: [*norm1, *attention, dropout: $dropout, vit.scale: {name: scale1}, drop_path: $drop_path]
+    - residual: [*norm2, *widen, *narrow, vit.scale: {name: scale2}, drop_path: $drop_path]
+
+vit.scale:
+  - identity: {name: unscaled}
+  - parameter: {shape: $channels, initializer: ones, name: factors}
+  - multiply: unscaled

@@ -21,10 +21,10 @@ from cltrain.experiment.config import AmpChoice, Experiment
 from cltrain.experiment.factory import build_pipeline
 from cltrain.experiment.pipeline import Pipeline
 from cltrain.formats.arrays import weight_faults
+from cltrain.inference.imported.hub_model import is_hub_model, open_hub_model
 from cltrain.inference.imported.models import rebuilt
 from cltrain.inference.imported.netcl_file import open_netcl
 from cltrain.inference.imported.reader import ImportedReader, imported_inputs, sized_inputs
-from cltrain.inference.imported.hub_model import is_hub_model, open_hub_model
 from cltrain.inference.imported.texts import TextReader
 from cltrain.inference.predictor import Predictor
 from cltrain.interop.netcl import files as netcl

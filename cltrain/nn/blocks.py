@@ -64,7 +64,11 @@ class Block(Options):
         return [*(["weights"] if self.pretrained else []), *self.params]
 
     def to_config(self) -> Any:
-        return {key: value for key, value in super().to_config().items() if value is not None and (value or key == 'params')}
+        return {
+            key: value
+            for key, value in super().to_config().items()
+            if value is not None and (value or key == "params")
+        }
 
     def spell_out(self, argument: Any, place: Place | None) -> Map:
         """What follows the block's name in a use of it, as a map. A lone value sets its first option."""
@@ -178,7 +182,9 @@ class Backbone:
         except ValueError:
             raise InputError(f"the checkpoint's /assets/{self.asset} is damaged.") from None
         source = found.source if isinstance(self.source, str) else self.source
-        return replace(self, source=source, architecture=found, pretrained=Block.parse(found.block).pretrained)
+        return replace(
+            self, source=source, architecture=found, pretrained=Block.parse(found.block).pretrained
+        )
 
     def with_statistics(self, mean: Sequence[float], std: Sequence[float]) -> Self:
         changes = {"mean": tuple(mean), "std": tuple(std)}

@@ -14,8 +14,8 @@ from cltrain.checkpoint.format import Checkpoint
 from cltrain.data.description import DataDescription
 from cltrain.data.features.imported import Imported
 from cltrain.data.features.text import Text
-from cltrain.data.schema import Schema
 from cltrain.data.rows import value_range
+from cltrain.data.schema import Schema
 from cltrain.data.transforms import Normalize, ToFloat, Transform, fit_transforms, transformed
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
@@ -59,7 +59,9 @@ class Pretraining:
                 backbone = backbone.described(self.assets)
         if (earlier := self._earlier) and any(name.startswith(backbone.prefix) for name in earlier.weights):
             transforms = earlier.schema.transforms
-            statistics = _pixel_statistics(transforms.get(backbone.reads or "") or next(iter(transforms.values()), ()))
+            statistics = _pixel_statistics(
+                transforms.get(backbone.reads or "") or next(iter(transforms.values()), ())
+            )
             return backbone.with_statistics(*statistics) if statistics else backbone
         return as_published(backbone) if not backbone.layer and (download or is_local(backbone)) else backbone
 
@@ -101,13 +103,20 @@ class Pretraining:
         """With the commit after each name on the Hub, so that the config gives the same model again."""
         pairs = zip(self._written, self._backbones, strict=True)
         pins = {old.source: new.source for old, new in pairs if old.source != new.source}
-        return experiment.with_layer_values(lambda x: pins.get(x, x) if isinstance(x, str) else x) if pins else experiment
+        return (
+            experiment.with_layer_values(lambda x: pins.get(x, x) if isinstance(x, str) else x)
+            if pins
+            else experiment
+        )
 
 
 def _is_same_model(backbone: Backbone, stored: bytes | None) -> bool:
     """A folder may have moved or be gone, and then reads as a name. A branch may have moved on."""
     with suppress(ValueError):
-        source, (name, _, revision) = Architecture.model_validate_json(stored or b"").source, str(backbone.source).partition("@")
+        source, (name, _, revision) = (
+            Architecture.model_validate_json(stored or b"").source,
+            str(backbone.source).partition("@"),
+        )
         if Path(source).is_absolute():
             return Path(source).name == Path(backbone.source).name
         return source == backbone.source or (source.startswith(f"{name}@") and len(revision) != 40)
@@ -120,10 +129,14 @@ def _transforms_of_pretraining(
     """Pixels from 0 to 1, and then the weights' normalisation, whichever of the two the config lists."""
     backbones = [each for each in backbones if each.reads == name] or backbones
     first, listed = backbones[0], section.transforms or []
-    normalize, *others = (Normalize(mean=x.pretrained.mean, std=x.pretrained.std) for x in backbones if x.pretrained)
+    normalize, *others = (
+        Normalize(mean=x.pretrained.mean, std=x.pretrained.std) for x in backbones if x.pretrained
+    )
     for backbone, other in zip(backbones[1:], others, strict=True):
         if other != normalize:
-            raise ConfigError(backbone.problem(f"they need another normalisation than those of {first.path}."))
+            raise ConfigError(
+                backbone.problem(f"they need another normalisation than those of {first.path}.")
+            )
     if len(about.input_shape) != 3 or not _fits(normalize, about):
         message = f"their normalisation is not applied, since the samples are {about.input_shape}."
         _log.warning("%s", first.problem(f"{message} It is for colour or grey images."))

@@ -119,7 +119,9 @@ def main():
     for name, default in numbers.items():
         parser.add_argument(f"--{name}", type=type(default), default=default, help=f"by default {default}")
     options = parser.parse_args()
-    options.weights = (options.weights or hub.fetch("timm/resnet18.a1_in1k")).absolute()
+    options.weights = (
+        options.weights or hub.Repository("timm/resnet18.a1_in1k").require(hub.FILE)
+    ).absolute()
     with tempfile.TemporaryDirectory() as scratch:
         images, config = Path(scratch, "images"), Path(scratch, "fine_tuning.yaml")
         unpack(options.archive, images, {"train": 50, "test": options.test_images // 10})

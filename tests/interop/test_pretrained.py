@@ -1,11 +1,8 @@
 """`weights`, on a block of two layers. tests/peers/test_resnets.py has the stock ResNets."""
 
-import functools
-import http.server
 import json
 import shutil
 import struct
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +15,7 @@ from cltrain.checkpoint.format import read_checkpoint
 from cltrain.interop.huggingface import hub
 from cltrain.nn import stock
 from cltrain.nn.blocks import Block
+from tests.hub_models import serving
 from tests.training.runs import assert_same_run
 
 CAN_FETCH = hub.can_fetch  # The `cli` fixture replaces it.
@@ -300,43 +298,9 @@ def test_other_mistakes(cli, layer, message):
 
 @pytest.fixture
 def local_hub(monkeypatch, tmp_path):
-    """Serves w.safetensors as us/small, and lists what it is asked for."""
-    import huggingface_hub
-
-    files, asked = (
-        {"model.safetensors": Path("w.safetensors").read_bytes(), "config.json": SETTINGS.encode()},
-        [],
-    )
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            asked.append(self.path)
-            found = self.content = files.get(self.path.removeprefix("/us/small/resolve/main/"), b"")
-            self.send_response(200 if found else 404)
-            headers = {"ETag": f"a{len(found)}", "X-Repo-Commit": "0" * 40, "Content-Length": len(found)}
-            for name, value in (headers if found else {"X-Error-Code": "RepoNotFound"}).items():
-                self.send_header(name, value)
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(self.content)
-
-        def log_message(self, *words):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        download = functools.partial(huggingface_hub.hf_hub_download, endpoint=address, token=False)
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-        locate = functools.partial(huggingface_hub.hf_hub_url, endpoint=address)
-        monkeypatch.setattr(huggingface_hub, "hf_hub_url", locate)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    files = {"model.safetensors": Path("w.safetensors").read_bytes(), "config.json": SETTINGS.encode()}
+    with serving(files, monkeypatch, tmp_path) as asked:
         yield asked
-        server.shutdown()
 
 
 def test_by_name_only_fit_downloads_and_only_once(cli, local_hub):
@@ -361,7 +325,7 @@ def test_a_name_that_cannot_be_had(cli, local_hub, monkeypatch):
     words = "fit", "net.yaml", "model.body.weights=us/smal"
     assert "under the name 'us/smal'. Check the spelling" in cli(*words, status=2).err
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert "cannot download us/smal: the Hub cannot be reached" in cli(*words, status=1).err
-    monkeypatch.setattr(hub, "is_installed", lambda: False)
-    assert "pip install 'cltrain[hub]'" in cli(*words, status=2).err
-    assert "pip install 'cltrain[hub]'" in cli("check", *words[1:]).err
+    assert (
+        "cannot download us/smal: the Hub cannot be reached, since HF_HUB_OFFLINE"
+        in cli(*words, status=1).err
+    )

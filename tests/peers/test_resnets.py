@@ -63,7 +63,7 @@ def test_a_file_with_torchvisions_names(name, torch, tmp_path):
 def test_timms_weights_by_name(name, device, torch, tmp_path):
     weights = f"timm/{name}.a1_in1k"
     try:
-        file = hub.fetch(weights)
+        file = hub.Repository(weights).require(hub.FILE)
     except CltrainError as error:
         pytest.skip(str(error))
     ours, theirs = both_logits(name, weights, file, 224, device, torch, tmp_path)

@@ -39,7 +39,7 @@ VocabularySize = Annotated[int, Field(ge=3, le=2**24)]
 
 
 class Text(Feature):
-    """Free text, as the ids of its tokens. It is an input of its own, which `embedding` or `pretrained` reads."""
+    """Free text, as the ids of its tokens. It is an input of its own, for `embedding` or `pretrained`."""
 
     joins_columns = False
 
@@ -59,7 +59,9 @@ class Text(Feature):
 
     def for_model(self, tokenizer: str, most_tokens: int) -> Self:
         if self.length and self.length > most_tokens:
-            raise ValueError(f"it takes up to {most_tokens} tokens, and the text's 'length' is {self.length}.")
+            raise ValueError(
+                f"it takes up to {most_tokens} tokens, and the text's 'length' is {self.length}."
+            )
         return self.model_copy(update={"tokenizer": tokenizer, "most_tokens": min(most_tokens, 65_536)})
 
     def to_stored(self) -> dict[str, Any]:
@@ -72,7 +74,9 @@ class Text(Feature):
     def _pretrained_ids(self, texts: Array, length: int) -> Iterator[list[int]]:
         tokenizer = open_tokenizer(self.tokenizer, length)
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            yield from (each.ids for each in tokenizer.encode_batch_fast([*texts[start : start + _TEXTS_AT_ONCE]]))
+            yield from (
+                each.ids for each in tokenizer.encode_batch_fast([*texts[start : start + _TEXTS_AT_ONCE]])
+            )
 
     def fit(self, values: Array) -> Self:
         if self.tokenizer:

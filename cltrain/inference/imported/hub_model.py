@@ -104,7 +104,9 @@ def _classifier(family: Family) -> tuple[Layers, Target] | None:
     if about.problem_type == "multi_label_classification":
         return head, Target(task="multi_label", classes=classes, target_shape=shape)
     if about.problem_type == "regression" or len(classes) == 1:
-        return head, Target(task="regression", columns=classes if classes[1:] else ("score",), target_shape=shape)
+        return head, Target(
+            task="regression", columns=classes if classes[1:] else ("score",), target_shape=shape
+        )
     return head, Target(classes=classes)
 
 
@@ -121,10 +123,17 @@ def _pooling(family: Family, modules: list[_Module]) -> Layers:
         if kind == "Pooling":
             files.require(name := f"{Path(module.path).name}/config.json")
             said = files.settings(_Pooling, name)
-            flags = {mode: value for key, value in said for mode in _POOLS if f"_{mode}_" in key and "len" not in key}
+            flags = {
+                mode: value
+                for key, value in said
+                for mode in _POOLS
+                if f"_{mode}_" in key and "len" not in key
+            }
             modes = [said.pooling_mode] if said.pooling_mode else [mode for mode in flags if flags[mode]]
         if kind != "Normalize" and len(modes) != 1:
-            raise InputError(f"{files.source} ends in a module of sentence-transformers that cltrain lacks: {kind}.")
+            raise InputError(
+                f"{files.source} ends in a module of sentence-transformers that cltrain lacks: {kind}."
+            )
         layers.append(_POOLS[modes[0]] if modes else "l2_normalize")
     return layers or [_POOLS["cls" if family.has_class_token else "mean"]]
 
@@ -138,8 +147,10 @@ def _text_schema(tokenizer: str, length: int, target: Target) -> Schema:
 def _image_schema(family: Family, target: Target) -> Schema:
     """Like a trained model, it takes raw pixels, and has its normalisation inside."""
     scaling = family.scaling
-    about = InputDescription(input_shape=(*(scaling.size or (224, 224)), 3), input_dtype="uint8", input_kind="image")
-    sizing = scaling.model_copy(update={"mean": (0,), "std": (1,)})
+    about = InputDescription(
+        input_shape=(*(scaling.size or (224, 224)), 3), input_dtype="uint8", input_kind="image"
+    )
+    sizing = scaling.model_copy(update={"mean": (0.0,) * 3, "std": (1.0,) * 3})
     image = Imported().model_copy(update={"scaling": sizing}).described(about)
     transforms = ToFloat(scale=1 / 255), Normalize.parse(family.statistics)
     return Schema({INPUT: image}, {OUTPUT: target}, {INPUT: transforms})

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from cltrain.data.arrays import SPLIT_SUFFIXES, Chunk, as_samples, as_targets, chunks_from, read_npy
-from cltrain.data.description import DataDescription, Decoding
+from cltrain.data.description import DataDescription, Decoding, Resize
 from cltrain.data.features import Imported
 from cltrain.data.images.files import list_images
 from cltrain.data.images.layouts import by_split, class_of
-from cltrain.inference.imported.models import UNLABELLED
 from cltrain.data.images.loading import image_chunks, labelled_folder
 from cltrain.data.samples import Arrays, Samples
 from cltrain.data.schema import INPUT, Schema
@@ -22,6 +21,7 @@ from cltrain.data.sources.base import Reader
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.formats.arrays import read_arrays
+from cltrain.inference.imported.models import UNLABELLED
 from cltrain.spec.problems import listed
 
 _CONTAINERS = (".npz", ".h5", ".hdf5")
@@ -117,13 +117,11 @@ def pictures_of(schema: Schema) -> DataDescription:
     scaling, about = imported_inputs(schema)[INPUT].scaling, _channels_last(schema, INPUT)
     (height, width, channels), crop = about.input_shape, scaling.crop if scaling else (1, 1)
     shape = (max(height, int(height / crop[0] + 1e-6)), max(width, int(width / crop[1] + 1e-6)), channels)
-    changes = {"input_shape": shape, "input_dtype": "uint8", "input_kind": "image"}
-    stated = (
-        {"images": Decoding(resize="stretch" if scaling.stretch else "crop", interpolation=scaling.interpolation)}
-        if scaling and not scaling.words
-        else {}
-    )
-    return about.model_copy(update=changes | stated)
+    changes: dict[str, Any] = {"input_shape": shape, "input_dtype": "uint8", "input_kind": "image"}
+    if scaling and not scaling.words:
+        resize: Resize = "stretch" if scaling.stretch else "crop"
+        changes["images"] = Decoding(resize=resize, interpolation=scaling.interpolation)
+    return about.model_copy(update=changes)
 
 
 def _input_names(names: Collection[str], schema: Schema) -> dict[str, str]:

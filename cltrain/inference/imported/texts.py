@@ -19,6 +19,7 @@ from cltrain.errors import InputError
 from cltrain.inference.imported.hub_model import LABEL, TEXT
 from cltrain.inference.imported.models import UNLABELLED
 from cltrain.nn.building.tree import OUTPUT
+from cltrain.spec.problems import listed
 
 _log = logging.getLogger(__name__)
 
@@ -47,23 +48,32 @@ class TextReader(TableSource, abstract=True):
         column = _text_column(cells)
         others = [name for name in cells.names if name != column]
         known = {name.casefold() for name in target.classes}
-        fitting = [name for name in others if {cell.casefold() for cell in cells.column(name)} <= {"", *known}]
+        fitting = [
+            name for name in others if {cell.casefold() for cell in cells.column(name)} <= {"", *known}
+        ]
         if not (label := cells.find(LABEL) or next((x[0] for x in (others, fitting) if len(x) == 1), None)):
-            raise InputError(f"{path}: expected the texts' labels in a column '{LABEL}', found {', '.join(cells.names[:50])}.")
+            raise InputError(
+                f"{path}: expected the texts' labels in a column '{LABEL}', found {listed(cells.names)}."
+            )
         found = sorted(set(cells.column(label)) - {""})
         target = target.model_copy(update={"table_columns": (label,)})
         # An embedder has no classes of its own, and transformers' data sets number those of a classifier.
         numbers = [*map(str, range(len(target.classes)))]
         if target.classes == UNLABELLED or (set(found) <= set(numbers) and known.isdisjoint(found)):
-            target = target.model_copy(update={"classes": tuple(found if target.classes == UNLABELLED else numbers)})
-        samples = super().read_samples(path, replace(_for_table(schema, cells, column), targets={OUTPUT: target}))
+            target = target.model_copy(
+                update={"classes": tuple(found if target.classes == UNLABELLED else numbers)}
+            )
+        samples = super().read_samples(
+            path, replace(_for_table(schema, cells, column), targets={OUTPUT: target})
+        )
         return replace(samples, inputs={TEXT: samples.inputs[column]})
 
 
 def _text_column(cells: Cells) -> str:
     if found := cells.find(TEXT):
         return found
-    words = {name: (sum(x.count(" ") for x in (own := cells.column(name))), sum(map(len, own))) for name in cells.names}
+    texts = {name: "".join(cells.column(name)) for name in cells.names}
+    words = {name: (text.count(" "), len(text)) for name, text in texts.items()}
     column = max(words, key=words.__getitem__)
     if len(words) > 1:
         _log.info("%s has no column '%s', so the texts are taken from '%s'.", cells.path, TEXT, column)
@@ -71,5 +81,7 @@ def _text_column(cells: Cells) -> str:
 
 
 def _for_table(schema: Schema, cells: Cells, column: str) -> Schema:
-    dialect = schema.dialect and schema.dialect.model_copy(update={"names": cells.names, "has_header": cells.has_header})
+    dialect = schema.dialect and schema.dialect.model_copy(
+        update={"names": cells.names, "has_header": cells.has_header}
+    )
     return replace(schema, features={column: schema.features[TEXT]}, dialect=dialect)

@@ -37,7 +37,9 @@ def as_published(backbone: Backbone) -> Backbone:
         try:
             found = Pretrained.parse({key: settings.get(key) for key in ("mean", "std")})
         except ConfigError:
-            raise InputError(f"{path}: expected three numbers as 'mean', and three above 0 as 'std'.") from None
+            raise InputError(
+                f"{path}: expected three numbers as 'mean', and three above 0 as 'std'."
+            ) from None
         return backbone.with_statistics(found.mean, found.std)
 
 

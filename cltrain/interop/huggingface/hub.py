@@ -1,4 +1,4 @@
-"""A model's files, in a folder or by name from the Hugging Face Hub. Downloaded files are not asked for again."""
+"""A model's files, in a folder or by name from the Hugging Face Hub. Each is downloaded only once."""
 
 import json
 import logging

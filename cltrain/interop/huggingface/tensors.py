@@ -49,7 +49,8 @@ class TensorFiles:
             "of another shape": [
                 f"{key} is {stored[key]}, not {_in_pytorch(name, shapes[name])}"
                 for name, key in keys.items()
-                if key in stored and not _regroups(_arranged(name, np.broadcast_to(0, stored[key])), shapes[name])
+                if key in stored
+                and not _regroups(_arranged(name, np.broadcast_to(0, stored[key])), shapes[name])
             ],
             "for no layer": unused,
         }
@@ -57,7 +58,9 @@ class TensorFiles:
         arrays = {name: self._tensor(name, key).reshape(shapes[name]) for name, key in keys.items()}
         faults = {
             "not finite": [key for name, key in keys.items() if not np.isfinite(arrays[name]).all()],
-            "negative": [k for name, k in keys.items() if k.endswith("running_var") and arrays[name].min() < 0],
+            "negative": [
+                k for name, k in keys.items() if k.endswith("running_var") and arrays[name].min() < 0
+            ],
         }
         self._refuse(faults, "The file is damaged, or its training diverged.")
         return arrays

@@ -18,7 +18,9 @@ def read_tokenizer(files: Repository) -> str:
     from tokenizers import Tokenizer, implementations, processors
 
     path = files.require("tokenizer.json", "vocab.txt", "vocab.json")
-    options = files.settings(_WordPiece, "tokenizer_config.json") if path.name == "vocab.txt" else _WordPiece()
+    options = (
+        files.settings(_WordPiece, "tokenizer_config.json") if path.name == "vocab.txt" else _WordPiece()
+    )
     merges = files.require("merges.txt") if path.name == "vocab.json" else None
     tokenizer: Any
     try:

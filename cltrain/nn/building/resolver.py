@@ -238,12 +238,16 @@ class Resolver:
     ) -> Value | None:
         """Its files are read only once the data is known, so that validating a config downloads nothing."""
         kind, place = layer.type_name, layer.place_of("weights")
-        backbone = Backbone(kind, f"{owner.name}.", layer.weights, None, site.path, place, self._latest_input, layer)
+        backbone = Backbone(
+            kind, f"{owner.name}.", layer.weights, None, site.path, place, self._latest_input, layer
+        )
         self.backbones.append(backbone if x is None else backbone.described(self.trace.assets))
         if x is None or (found := self.backbones[-1].architecture) is None:
             return None
         if found.most_tokens and x.tensor not in self.trace.vocabularies:
-            self._note_shape(site, "it reads text, so it must come first or name a text column as 'input'", x.tensor)
+            self._note_shape(
+                site, "it reads text, so it must come first or name a text column as 'input'", x.tensor
+            )
             return None
         if not found.most_tokens and (x.tensor.ndim != 4 or x.tensor.shape[3] != 3):
             self._note_shape(site, "it reads images, as (batch, height, width, 3)", x.tensor)
@@ -251,7 +255,9 @@ class Resolver:
         outer, reading = self._blocks, self._latest_input
         self._blocks = {fold(key): (key, Block.parse(part)) for key, part in found.parts.items()}
         try:
-            return self._enter(kind, Block.parse(found.block), Map(), name, owner, x, site.but(is_published=True))
+            return self._enter(
+                kind, Block.parse(found.block), Map(), name, owner, x, site.but(is_published=True)
+            )
         finally:
             self._blocks, self._latest_input = outer, reading
 
@@ -300,7 +306,9 @@ class Resolver:
         with self._noting(site, ".weights", place):
             source = source_of(given["weights"], name)
             self._note_file(given["weights"], source)
-            self.backbones.append(Backbone(name, prefix, source, pretrained, site.path, place, self._latest_input))
+            self.backbones.append(
+                Backbone(name, prefix, source, pretrained, site.path, place, self._latest_input)
+            )
         if x is not None and x.tensor.ndim == 4 and x.tensor.shape[3] != len(pretrained.mean):
             self._note_shape(site, f"its weights take 3 channels, found {x.tensor.shape[3]}", x.tensor)
 

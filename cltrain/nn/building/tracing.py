@@ -34,6 +34,8 @@ class Mode:
     epoch: int | None = None
     """Counted from 1, it decides which layers are still frozen. By default only those that stay so are."""
     constants: Constants = LITERALS
+    known: Mapping[str, Tensor] = field(default_factory=dict)
+    """By layer, outputs that were computed earlier. They take the place of its own."""
 
 
 INFERENCE = Mode()
@@ -102,7 +104,7 @@ class Trace:
         row = LayerRow(node.name, node.layer.type_name, y.shape[1:], scope.size, node.path, node.place)
         self.layers.append((row, y))
         self.layer_types.add(type(node.layer))
-        return y
+        return self.mode.known.get(node.name, y)
 
     def zeroed(self, x: Tensor) -> Tensor:
         if x not in self.masks or not self.masks_windows:

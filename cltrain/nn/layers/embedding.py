@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from cltrain.engine import Tensor, concat, gather, maximum
-from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.tensor import constant
 from cltrain.errors import ShapeError
 from cltrain.nn.initializers import Initializer, Uniform, glorot_uniform, zeros
 from cltrain.nn.layer import Layer, Scope, expect_positions, show_shape
@@ -124,7 +124,7 @@ def _for_patches(table: Tensor, x: Tensor, image: Tensor) -> Tensor:
     return concat([table[:before], grid], 0) if before else grid
 
 
-def _bicubic(old: int, new: int) -> Array:
+def _bicubic(old: int, new: int) -> Tensor:
     """PyTorch's weights for resizing one axis, as (old, new)."""
     places = (np.arange(new) + 0.5) * (old / new) - 0.5
     taps = np.floor(places).astype(int) + np.arange(-1, 3)[:, None]
@@ -132,7 +132,7 @@ def _bicubic(old: int, new: int) -> Array:
     shares = np.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
     weights = np.zeros((old, new), np.float32)
     np.add.at(weights, (taps.clip(0, old - 1), np.arange(new)), shares)
-    return weights
+    return constant(weights)
 
 
 class ClassToken(Layer):

@@ -42,7 +42,9 @@ def parts_used_by(written: Any) -> dict[str, Any]:
     for name in written if isinstance(written, dict) else ():
         if "." in name and (stock := find_stock(name)):
             parts |= {stock.name: (block := stock.block.to_config()), **parts_used_by(block)}
-    for each in written.values() if isinstance(written, dict) else written if isinstance(written, list) else ():
+    for each in (
+        written.values() if isinstance(written, dict) else written if isinstance(written, list) else ()
+    ):
         parts |= parts_used_by(each)
     return parts
 

@@ -109,4 +109,8 @@ class DistilBert(Bert):
     }
 
     def head(self, classes: int) -> Layers:
-        return [{"take": 0}, dense(self.config.hidden_size, "pre_classifier", "relu"), dense(classes, "classifier")]
+        return [
+            {"take": 0},
+            dense(self.config.hidden_size, "pre_classifier", "relu"),
+            dense(classes, "classifier"),
+        ]

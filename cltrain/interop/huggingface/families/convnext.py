@@ -47,7 +47,9 @@ class ConvNext(Family):
                 layers.append({"convnext.down": {"filters": filters, "name": f"stages_{stage}_downsample"}})
             for number in range(depth):
                 rate, done = config.drop_path_rate * done / (sum(config.depths) - 1), done + 1
-                layers.append({"convnext.unit": {"drop_path": rate, "name": f"stages_{stage}_blocks_{number}"}})
+                layers.append(
+                    {"convnext.unit": {"drop_path": rate, "name": f"stages_{stage}_blocks_{number}"}}
+                )
         return layers
 
     def stages(self) -> Sequence[str]:

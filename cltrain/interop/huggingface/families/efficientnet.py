@@ -28,7 +28,9 @@ class EfficientNet(Family):
 
     def body(self) -> Layers:
         if self.count("blocks.{}.") != len(self.strides):
-            raise InputError(f"the weights of {self.files.source} lack the {len(self.strides)} stages of its kind.")
+            raise InputError(
+                f"the weights of {self.files.source} lack the {len(self.strides)} stages of its kind."
+            )
         layers = [self._conv("conv_stem", "stem", 2)]
         for stage, strides in enumerate(self.strides):
             for number in range(self.count(f"blocks.{stage}.{{}}.")):
@@ -56,14 +58,20 @@ class EfficientNet(Family):
         key, name, stored = f"blocks.{stage}.{number}", f"blocks_{stage}_{number}", self.files.tensors.shapes
         if f"{key}.conv.weight" in stored:
             return self._conv(f"{key}.conv", name)
-        options = self._window(f"{key}.conv_dw", strides) | {"activation": self.activation_in(stage), "name": name}
+        options = self._window(f"{key}.conv_dw", strides) | {
+            "activation": self.activation_in(stage),
+            "name": name,
+        }
         if (squeeze := f"{key}.se.conv_reduce.weight") in stored:
             gate = {"units": self.shape(squeeze)[0], "activation": self.gate[0], "gate": self.gate[1]}
             options["excite"] = {"efficientnet.excite": gate | {"name": "se"}}
         first = self.shape(f"{key}.conv_pw.weight")[0]
         if f"{key}.conv_pwl.weight" not in stored:
             return {"efficientnet.separable": options | {"filters": first}}
-        return {"efficientnet.inverted": options | {"width": first, "filters": self.shape(f"{key}.conv_pwl.weight")[0]}}
+        return {
+            "efficientnet.inverted": options
+            | {"width": first, "filters": self.shape(f"{key}.conv_pwl.weight")[0]}
+        }
 
 
 class MobileNetV3(EfficientNet):

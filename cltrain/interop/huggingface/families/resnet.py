@@ -34,7 +34,11 @@ class _ResNet(Family):
         for stage, (filters, depth) in enumerate(zip(config.hidden_sizes, config.depths, strict=True), 1):
             for number in range(depth):
                 strides = 2 if stage > 1 and not number else 1
-                unit: dict[str, Any] = {"filters": filters, "strides": strides, "name": f"layer{stage}_{number}"}
+                unit: dict[str, Any] = {
+                    "filters": filters,
+                    "strides": strides,
+                    "name": f"layer{stage}_{number}",
+                }
                 if strides > 1 or filters != channels:
                     unit["shortcut"] = [{"resnet.projection": unit | {"name": "downsample"}}]
                 unit |= self.inner(stage) if config.layer_type == "bottleneck" else {}

@@ -1,5 +1,6 @@
 """Texts with a pretrained tokenizer in an ONNX file. It takes their ids and a mask, as transformers does."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,8 +11,11 @@ from onnx import helper
 from cltrain.data.features import Text
 from cltrain.data.samples import Arrays
 from cltrain.data.schema import Schema
+from cltrain.files import replacing
 from cltrain.interop.huggingface.tokenizer import open_tokenizer
 from cltrain.interop.onnx.exporter.writer import Writer
+
+_log = logging.getLogger(__name__)
 
 
 def _texts(schema: Schema) -> dict[str, Text]:
@@ -36,7 +40,10 @@ def take_tokens(model: onnx.ModelProto, schema: Schema, names: Mapping[str, str]
         [old] = [each for each in graph.input if each.name == names[column]]
         graph.value_info.append(old)
         graph.input.remove(old)
-        graph.input.extend(helper.make_tensor_value_info(x, onnx.TensorProto.INT64, ["batch", f"{ids}_length"]) for x in (ids, mask))
+        graph.input.extend(
+            helper.make_tensor_value_info(x, onnx.TensorProto.INT64, ["batch", f"{ids}_length"])
+            for x in (ids, mask)
+        )
     for node in reversed(writer.nodes):
         graph.node.insert(0, node)
     graph.initializer.extend(writer.initializers)
@@ -53,15 +60,17 @@ def as_tokens(given: Arrays, schema: Schema, names: Mapping[str, str]) -> Arrays
     return arrays
 
 
-def tokenizer_files(schema: Schema, onnx_file: Path) -> dict[Path, bytes]:
-    """Each cuts texts as the model does, and pads a batch to its longest."""
+def write_tokenizers(schema: Schema, onnx_file: Path) -> None:
+    """Each cuts texts as the model does, and pads a batch to its longest. Another model's is not replaced."""
     from tokenizers import Tokenizer
 
-    files = {}
-    for number, text in enumerate((texts := _texts(schema)).values(), 1):
+    for number, (column, text) in enumerate(_texts(schema).items()):
         tokenizer = Tokenizer.from_str(open_tokenizer(text.tokenizer, text.shape[0]).to_str())
-        padding = next((x for x in ("[PAD]", "<pad>") if tokenizer.token_to_id(x) is not None), "[PAD]")
+        padding = "<pad>" if tokenizer.token_to_id("[PAD]") is None else "[PAD]"
         tokenizer.enable_padding(pad_id=tokenizer.token_to_id(padding) or 0, pad_token=padding)
-        name = f"{onnx_file.stem}.tokenizer{number if len(texts) > 1 else ''}.json"
-        files[onnx_file.with_name(name)] = tokenizer.to_str().encode()
-    return files
+        content, path = tokenizer.to_str().encode(), onnx_file.with_name("tokenizer.json")
+        if path.exists() and path.read_bytes() != content:
+            path = onnx_file.with_name(f"{onnx_file.stem}.tokenizer{number or ''}.json")
+        with replacing(path) as file:
+            file.write(content)
+        _log.info("The tokenizer for '%s' is %s.", column, path)

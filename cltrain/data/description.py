@@ -40,6 +40,8 @@ class Decoding(Record):
     """For images of over 8 bits, the values that become 0 and 1 in a float32 input. Else inputs are bytes."""
     version: Literal[1, 2] = 2
     """In 1, each file is cut to 8 bits by its own scale, and a mask's classes are its stored numbers."""
+    interpolation: Literal["bilinear", "bicubic"] | None = None
+    """For a published model, which resizes as its library does: with this filter, and by whole pixels."""
 
     @property
     def dtype(self) -> Literal["uint8", "float32"]:

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, field_validator
 from cltrain.data.sources import BaseSource
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.train_section import TrainSection
+from cltrain.interop.huggingface.layer import PretrainedModel  # noqa: F401  (registers it)
 from cltrain.interop.onnx import layer  # noqa: F401  (registers it)
 from cltrain.nn import Loss, Metric
 from cltrain.nn.blocks import Block
@@ -119,7 +120,9 @@ class ModelConfig(_Objectives):
         """With each value in the model and the blocks changed."""
         blocks = {
             name: block.model_copy(
-                update={key: with_leaves(getattr(block, key), change) for key in ("params", "layers")}
+                update={
+                    key: with_leaves(getattr(block, key), change) for key in ("params", "layers", "cases")
+                }
             )
             for name, block in self.blocks.items()
         }

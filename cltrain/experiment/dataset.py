@@ -51,9 +51,14 @@ def measured_transforms(
 
 @sharing_workers()
 def load_dataset(
-    experiment: Experiment, transforms: FitTransforms = measured_transforms, earlier: Earlier | None = None
+    experiment: Experiment,
+    transforms: FitTransforms = measured_transforms,
+    earlier: Earlier | None = None,
+    for_model: Callable[[Schema], Schema] = lambda schema: schema,
 ) -> Dataset:
+    """`for_model` gives the unfitted features what the model dictates, such as a tokenizer."""
     section, raw = experiment.data, read_data(experiment, earlier)
+    raw = replace(raw, schema=for_model(raw.schema))
     holdout, digests = _choose_holdout(section, raw, earlier), Digests(raw.splits["train"], raw.schema)
     division = divide(experiment, holdout, raw, digests, earlier)
     schema, splits = encode_splits(section, raw, division, earlier)

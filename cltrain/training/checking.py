@@ -8,7 +8,6 @@ from cltrain.errors import CltrainError
 from cltrain.experiment.config import Experiment, InvalidExperiment, Overrides, load_experiment
 from cltrain.experiment.factory import build_pipeline
 from cltrain.experiment.search_space import SearchSpace, load_search_space
-from cltrain.interop.huggingface import hub
 from cltrain.interop.huggingface.backbone import is_local, read_weights
 from cltrain.spec.problems import ConfigError, Problem
 from cltrain.training.plan import Plan, plan_run
@@ -35,10 +34,8 @@ def check_experiment(experiment: Experiment) -> Plan:
     for backbone in plan.unread_backbones():
         if is_local(backbone):
             read_weights(backbone, plan.pipeline.network.shapes)
-        elif hub.is_installed():
-            _log.info("%s has not been checked: `fit` downloads it.", backbone.source)
         else:
-            _log.warning("%s", backbone.problem(hub.lacks_client(str(backbone.source))))
+            _log.info("%s has not been checked: `fit` downloads it.", backbone.source)
     return plan
 
 

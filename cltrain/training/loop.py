@@ -74,9 +74,11 @@ class Training:
         """Comes after a resumed run has its state and record back, and before `run`."""
         self.steps, self.record = self.replicas.start_alike(self.steps, self.record)
         self._listener.preparing(self.status)
+        epoch = len(self.record.history) + 1
+        self.step.frozen.compute(epoch)
         with self.step.ranks.in_turn(), self.step.state.compiling():
-            self._program = self.step.compile(len(self.record.history) + 1)
-            self._validate = self.step.compile_validation()
+            self._program = self.step.compile(epoch)
+            self._validate = self.step.compile_validation(epoch)
             if self.step.ranks.leads:
                 self._saver = Saver(self.step)
         self._note_kernels()
@@ -189,6 +191,8 @@ class Training:
                     del self._program  # Its scratch memory goes before the next one's comes.
                     with stage("compile"):
                         self._program = self.step.compile(epoch)
+                        if self.step.frozen.pipeline(epoch - 1) is not self.plan.pipeline:
+                            self._validate = self.step.compile_validation(epoch)
                     self._note_kernels()
                 end = min(epoch * steps_per_epoch, self.plan.total_steps)
                 self._took_steps = self.steps % steps_per_epoch == 0 and self.steps < end

@@ -23,17 +23,14 @@ from cltrain.experiment.splitting import Earlier
 from cltrain.experiment.train_section import Monitor
 from cltrain.interop.huggingface.backbone import read_weights
 from cltrain.nn.blocks import Backbone
-from cltrain.nn.building.outline import Outline
-from cltrain.nn.building.tree import Assets
 from cltrain.spec.problems import Place
 from cltrain.spec.reader import read_text
 from cltrain.tasks.objective import Objective
 from cltrain.training.init_from import carried_weights, read_origin, zero_heads
 from cltrain.training.pretrained import (
-    as_it_learned,
+    Pretraining,
     transforms_of_onnx,
     transforms_of_origin,
-    transforms_of_pretraining,
 )
 from cltrain.training.review import review_training
 
@@ -122,7 +119,8 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
     if resumed and isinstance(resumed.config, Experiment):
         experiment = experiment.with_stock_of(resumed.config).completed_by(resumed.config)
     earlier = resumed or (read_origin(experiment.train) if experiment.train.init_from else None)
-    transforms = _choose_transforms(experiment, earlier, download)
+    pretraining = Pretraining(experiment, earlier, bool(resumed), download)
+    transforms = pretraining.transforms or _choose_transforms(experiment, earlier)
     is_measured = transforms is measured_transforms
     if (
         resumed
@@ -130,12 +128,9 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
         and experiment.data.transforms == cast(Experiment, resumed.config).data.transforms
     ):
         transforms = partial(_stored_transforms, resumed)
-    dataset = load_dataset(
-        experiment, transforms, Earlier(earlier.schema, earlier.digests, bool(resumed)) if earlier else None
-    )
-    pipeline = build_pipeline(
-        experiment, dataset.schema, Assets(resumed.assets.contents) if resumed else None
-    )
+    before = Earlier(earlier.schema, earlier.digests, bool(resumed)) if earlier else None
+    dataset = load_dataset(experiment, transforms, before, pretraining.with_tokenizers)
+    pipeline = build_pipeline(experiment, dataset.schema, pretraining.assets)
     for name, split in dataset.splits.items():
         pipeline.check_ids(split.inputs, f"the {name} split")
     for warning in review_training(experiment, dataset, pipeline):
@@ -152,7 +147,9 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
         experiment = experiment.model_copy(
             update={"data": experiment.data.model_copy(update={"validation": dataset.holdout})}
         )
-    experiment = with_defaults_written_out(experiment, pipeline, monitor.name, not is_measured)
+    experiment = with_defaults_written_out(
+        pretraining.pinned(experiment), pipeline, monitor.name, not is_measured
+    )
     # A checkpoint whose config is past a limit could never be loaded.
     read_text(experiment.to_yaml(), Place("the config, with its defaults written out"), [])
     return Plan(experiment, dataset, pipeline, monitor, carried)
@@ -172,12 +169,8 @@ def _stored_transforms(
     )
 
 
-def _choose_transforms(experiment: Experiment, earlier: Checkpoint | None, download: bool) -> FitTransforms:
+def _choose_transforms(experiment: Experiment, earlier: Checkpoint | None) -> FitTransforms:
     """Earlier weights need their inputs as they learned them."""
-    if backbones := Outline(experiment.model, experiment.blocks).backbones:
-        return partial(
-            transforms_of_pretraining, [as_it_learned(each, earlier, download) for each in backbones]
-        )
     return (
         partial(transforms_of_origin, earlier)
         if earlier and experiment.train.init_from

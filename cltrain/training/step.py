@@ -26,6 +26,7 @@ from cltrain.nn.network import Forward, Tensors
 from cltrain.optim import loss_scale
 from cltrain.tasks.objective import Batches
 from cltrain.training import accumulation
+from cltrain.training.frozen import FrozenFeatures
 from cltrain.training.plan import Plan
 from cltrain.training.ranks.replicas import agreed_amp, check_shards
 from cltrain.training.update import STEP, Update
@@ -63,7 +64,8 @@ class TrainingStep:
             epochs = self._shard.of(epochs, self._partners)
         constants = Constants(self.state if shares_kernels else None)
         self._objective = replace(plan.objective, shard=self._shard, constants=constants)
-        self.feed = Feed(self.state, "train", plan.dataset.splits["train"], epochs, experiment.data.stream)
+        self.frozen = FrozenFeatures(plan, self.state, self.amp)
+        self.feed = Feed(self.state, "train", self.frozen.numbered("train"), epochs, experiment.data.stream)
         self.totals = Totals(
             self.state, "totals/", plan.pipeline.objective, len(plan.dataset.splits["train"])
         )
@@ -86,12 +88,12 @@ class TrainingStep:
             program, batches, self._jit(partial(self._after_several, epoch=epoch))
         )
 
-    def compile_validation(self) -> Evaluator | None:
-        data, split = self.plan.experiment.data, self.plan.dataset.splits.get("validation")
-        if split is None:
+    def compile_validation(self, epoch: int | None = None) -> Evaluator | None:
+        if "validation" not in self.plan.dataset.splits:
             return None
+        data, split = self.plan.experiment.data, self.frozen.numbered("validation")
         pipeline = replace(
-            self.plan.pipeline,
+            self.frozen.pipeline(epoch),
             objective=replace(self.plan.pipeline.objective, constants=self._objective.constants),
         )
         return Evaluator(self.state, pipeline, split, data.batch_size, self.amp, data.stream, self.ranks)
@@ -163,7 +165,7 @@ class TrainingStep:
         mode = Mode(True, (tensors[_SEED], tensors[STEP]), first_sample, epoch, self._objective.constants)
         with origin("augment"):
             inputs, answers = self._augmented(raw, mode, partners)
-        forward = self.plan.pipeline.forward(weights, inputs, mode)
+        forward = self.frozen.pipeline(epoch).forward(weights, inputs, mode)
         names = self._trainable(epoch)
         batches = {
             name: [Batch(output, each.target, self._weight(each)) for each in answers[name]]

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from cltrain.data.description import Decoding, Resize
+from cltrain.data.description import Decoding
 from cltrain.data.images.bands import Bands, open_bands, scaled, value_range, with_channels
 from cltrain.data.images.files import UNREADABLE_SUFFIXES
 from cltrain.engine.graph.dtypes import Array
@@ -72,11 +72,11 @@ def read_image(path: str, shape: tuple[int, ...], decoding: Decoding) -> tuple[A
             values = with_channels(scaled(*_values(image), decoding.value_range), channels)
             turn = image.orientation if isinstance(image, Bands) else _orientation(image)
             planes = (_turned(Image.fromarray(values[..., band]), turn) for band in range(channels))
-            pixels = np.dstack([np.asarray(_resized(x, size, decoding.resize)) for x in planes]).clip(0, 1)
+            pixels = np.dstack([np.asarray(_resized(x, size, decoding)) for x in planes]).clip(0, 1)
             return pixels if decoding.value_range else np.rint(pixels * 255).astype(np.uint8), header
         # A JPEG decodes much faster at 1/2, 1/4 or 1/8 of its size. Twice the model's loses no detail.
         image.draft(None, (2 * max(size),) * 2)
-        shown = _resized(_opaque(_in_bytes(_upright(image))), size, decoding.resize)
+        shown = _resized(_opaque(_in_bytes(_upright(image))), size, decoding)
         shown = _in_srgb(shown, image.info.get("icc_profile")).convert("L" if channels == 1 else "RGB")
         pixels = with_channels(np.atleast_3d(np.asarray(shown)), channels)
         return pixels / np.float32(255) if decoding.value_range else pixels, header
@@ -191,9 +191,13 @@ def _opaque(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
 
 
-def _resized(image: Image.Image, size: tuple[int, int], resize: Resize) -> Image.Image:
+def _resized(image: Image.Image, size: tuple[int, int], decoding: Decoding) -> Image.Image:
     if image.size == size:
         return image
+    resize = decoding.resize
+    if decoding.interpolation:
+        box = _middle_pixels(image.size, size) if resize == "crop" else None
+        return image.resize(size, Image.Resampling[decoding.interpolation.upper()], box)
     if resize != "pad":
         box = _middle(image.size, size[0] / size[1]) if resize == "crop" else None
         return image.resize(size, Image.Resampling.BILINEAR, box)
@@ -203,6 +207,17 @@ def _resized(image: Image.Image, size: tuple[int, int], resize: Resize) -> Image
     corner = (size[0] - width) // 2, (size[1] - height) // 2
     padded.paste(image.resize((width, height), Image.Resampling.BILINEAR), corner)
     return padded
+
+
+def _middle_pixels(size: tuple[int, int], wanted: tuple[int, int]) -> tuple[float, float, float, float]:
+    """The part that remains of an image that is resized to cover `wanted`, and then cropped."""
+    scale = max(wanted[0] / size[0], wanted[1] / size[1])
+    covers = [max(int(old * scale), new) for old, new in zip(size, wanted, strict=True)]
+    (left, right), (top, bottom) = (
+        ((cover - new) // 2 * old / cover, ((cover - new) // 2 + new) * old / cover)
+        for old, new, cover in zip(size, wanted, covers, strict=True)
+    )
+    return left, top, right, bottom
 
 
 def _middle(size: tuple[int, int], aspect: float) -> tuple[float, float, float, float]:

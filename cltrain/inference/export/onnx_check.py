@@ -14,6 +14,7 @@ from cltrain.engine.graph.traversal import topological
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.inference.export.onnx_file import input_names, output_names
 from cltrain.inference.export.raw_images import check_and_remove_resizing
+from cltrain.inference.export.tokens import as_tokens
 from cltrain.inference.loading import LoadedModel
 from cltrain.interop.onnx.exporter.evaluator import run_onnx
 from cltrain.nn.building.tracing import input_key
@@ -59,7 +60,7 @@ def _examples(model: LoadedModel) -> tuple[Arrays, Arrays]:
                 object if feature.onnx_type == "string" else feature.onnx_type
             )
             encoded[column] = feature.encode(given[names[column]].astype(values.dtype))
-    return given, schema.join(encoded)
+    return as_tokens(given, schema, names), schema.join(encoded)
 
 
 def _in_range(model: LoadedModel, name: str, values: Array) -> Array:

@@ -10,6 +10,7 @@ from cltrain.data.description import Target
 from cltrain.data.schema import Schema
 from cltrain.engine import Tensor
 from cltrain.errors import InputError
+from cltrain.inference.export.tokens import take_tokens
 from cltrain.inference.imported.onnx_file import FACTS, facts_of
 from cltrain.inference.loading import LoadedModel
 from cltrain.interop.onnx.exporter import to_onnx
@@ -66,7 +67,7 @@ def onnx_model(model: LoadedModel) -> onnx.ModelProto:
         notes[key] = by_output if len(pipeline.tasks) > 1 else next(iter(by_output.values()), None)
     if saved.schema.dialect:
         _add_features(proto, saved.schema, columns)
-        notes["inputs"] = columns
+        notes["inputs"] = columns | take_tokens(proto, saved.schema, columns)
     helper.set_model_props(proto, {key: json.dumps(x, ensure_ascii=False) for key, x in notes.items() if x})
     return proto
 

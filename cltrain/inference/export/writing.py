@@ -15,6 +15,7 @@ from cltrain.checkpoint.locate import relative
 from cltrain.errors import InputError, RunError
 from cltrain.files import replacing
 from cltrain.inference.destinations import RUN_FILES, check_destination
+from cltrain.inference.imported.hub_model import is_hub_model
 from cltrain.inference.imported.netcl_file import taking_channels_last
 from cltrain.inference.loading import LoadedModel
 from cltrain.spec.problems import suggest
@@ -37,8 +38,10 @@ def export(
     if raw_images and format != "onnx":
         raise InputError(f"--raw-images is for ONNX, and the format is {format}. Leave it out.")
     if path is None or path.is_dir():
-        stem = "model" if model.path.name in RUN_FILES else model.path.stem
-        path = (path or model.path.parent) / f"{stem}.{format}"
+        stem, folder = "model" if model.path.name in RUN_FILES else model.path.stem, model.path.parent
+        if is_hub_model(model.path):
+            stem, folder = model.checkpoint.config.name, Path()
+        path = (path or folder) / f"{stem}.{format}"
         if path.resolve() == model.path.resolve():
             path = path.with_stem(f"{stem}-exported")
         if not model.experiment and path.exists():  # It may be the model's original.
@@ -48,6 +51,10 @@ def export(
     check_destination(path, model)
     model = model.holding(taking_channels_last(model.path, model.checkpoint)) if format == "onnx" else model
     _write(model, path, format, raw_images)
+    if format == "onnx":
+        from cltrain.inference.export.tokens import write_tokenizers
+
+        write_tokenizers(model.schema, path)
     return path
 
 

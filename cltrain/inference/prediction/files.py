@@ -19,6 +19,7 @@ from cltrain.errors import InputError
 from cltrain.files import replacing
 from cltrain.inference.destinations import check_destination
 from cltrain.inference.loading import LoadedModel
+from cltrain.inference.prediction.gallery import embedding_output, gallery_arrays, read_gallery
 from cltrain.inference.prediction.masks import check_mask_folder, write_masks
 from cltrain.inference.prediction.rows import Table, neighbours, tabulate
 from cltrain.inference.prediction.writers import WRITERS
@@ -111,7 +112,7 @@ class Predictions:
             )
         if request.top is not None and request.gallery is None:
             raise InputError("--top counts the neighbours in a gallery. Add --gallery PATH, or leave it out.")
-        if request.gallery is not None and not self._task.compares_samples:
+        if request.gallery is not None and not embedding_output(model):
             raise InputError(
                 f"--gallery needs an embedder, but {model.path} was not trained with such a loss."
             )
@@ -151,7 +152,10 @@ class Predictions:
                     keep = [*{fold_name(name): name for name in (*ids, *request.keep)}.values()]
                 yield tabulate(tasks, chunk, outputs, keep, request.probabilities)
             return
-        known = [(chunk.names, self._points(outputs)) for chunk, outputs in self._computed([request.gallery])]
+        if saved := read_gallery(request.gallery, self._model):
+            known = [(saved[0], self._points({"": saved[1]}))]
+        else:
+            known = [([*chunk.names], self._points(x)) for chunk, x in self._computed([request.gallery])]
         names, points = [name for part, _ in known for name in part], np.concatenate([x for _, x in known])
         top = request.top or min(DEFAULT_TOP, len(names))
         if top > len(names):
@@ -213,13 +217,14 @@ class Predictions:
         return points
 
     def _write_npz(self, file: BinaryIO) -> None:
-        parts = [outputs for _, outputs in self._counted()]
+        parts = [(chunk.names, outputs) for chunk, outputs in self._counted()]
+        arrays = gallery_arrays(self._model, [name for names, _ in parts for name in names])
+        for name, shape in self._model.output_shapes.items():
+            arrays[name] = np.concatenate([x[name] for _, x in parts]).reshape(-1, *shape)
         with zipfile.ZipFile(file, "w") as archive:  # numpy.savez reserves some names.
-            for name, shape in self._model.output_shapes.items():
+            for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(
-                        member, np.concatenate([x[name] for x in parts]).reshape(-1, *shape)
-                    )
+                    np.lib.format.write_array(member, array)
 
     def _write_npy(self, file: BinaryIO) -> None:
         def write_header(rows: int) -> None:
@@ -240,6 +245,6 @@ def _with_outputs_for(model: LoadedModel, form: str, gallery: Path | None) -> Lo
     """A gallery uses the embeddings. Of an imported model, the first output is used where not all fit."""
     tasks = model.pipeline.tasks
     if gallery:
-        return model.only([next((name for name in tasks if tasks[name].compares_samples), next(iter(tasks)))])
+        return model.only([embedding_output(model) or next(iter(tasks))])
     all_fit = form == ".npz" or (form == "table" and all(len(task.shape) == 1 for task in tasks.values()))
     return model if all_fit or model.experiment else model.only(list(tasks)[:1])

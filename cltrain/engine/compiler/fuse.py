@@ -25,6 +25,7 @@ _FAMILIES: dict[str, Family] = {
     **dict.fromkeys(CONTRACTIONS, "contraction"),
     "scatter": "scatter",
     "attention": "attention",
+    "scan": "scan",
     "bucket": "bucket",
 }
 
@@ -150,7 +151,7 @@ class _Grouping:
         overwritten: Tensor | None,
         kernel: Kernel,
     ) -> bool:
-        if kernel.family in ("scatter", "attention", "bucket"):
+        if kernel.family in ("scatter", "attention", "scan", "bucket"):
             return False
         domain = kernel.domain
         if needs_loop(root):

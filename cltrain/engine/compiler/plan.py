@@ -11,6 +11,7 @@ from cltrain.engine.compiler.join import join_operands
 from cltrain.engine.compiler.memory import MemoryPlan, place_bucket, plan_memory
 from cltrain.engine.compiler.order import chain_launches, pack_launches
 from cltrain.engine.compiler.recompute import Stage, recomputing
+from cltrain.engine.compiler.scan import pack_scans
 from cltrain.engine.compiler.simplify import simplify
 from cltrain.engine.compiler.split import epilogue_sums, schedule_contractions, split_reductions
 from cltrain.engine.graph.tensor import Tensor
@@ -95,7 +96,8 @@ def _bytes_moved(kernel: Kernel) -> int:
 
 
 def kernels_of(graph: Graph, target: Target, choose: Chooser) -> list[Kernel]:
-    graph = join_operands(simplify(pad_channels(fuse_attention(graph, target), target)), target)
+    graph = pack_scans(fuse_attention(graph, target), target)
+    graph = join_operands(simplify(pad_channels(graph, target)), target)
     for node in topological(graph.values()):
         check_size(node)
     kernels = _fused(schedule_contractions(graph, choose), target)

@@ -8,6 +8,7 @@ from cltrain.engine.graph.attention import attention_gradients
 from cltrain.engine.graph.composites import argmax
 from cltrain.engine.graph.dtypes import FLOATS
 from cltrain.engine.graph.ops import where
+from cltrain.engine.graph.scan import scan_gradients
 from cltrain.engine.graph.spatial import fold, windows
 from cltrain.engine.graph.tensor import Tensor, full, origin
 from cltrain.engine.graph.traversal import topological
@@ -66,6 +67,7 @@ FLAT = frozenset({"floor", "stop_gradient"})
 # Keyed by the composite's name; the rules get its arguments, without the decomposition.
 COMPOSITE_RULES: dict[str, Rule] = {
     "attention": attention_gradients,
+    "scan": lambda *arguments: scan_gradients(grad, *arguments),
     # It uses the output, so that the input need not outlive the forward pass.
     "sigmoid": lambda g, out, x: [g * out * (1 - out)],
     "gelu": lambda g, out, x, below: [g * (below + x * ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)],

@@ -11,13 +11,13 @@ from cltrain.engine.graph.tensor import Tensor
 
 Buffer = str | Tensor
 """An array of the state by its name, or a constant or temporary by its tensor."""
-Family = Literal["map", "reduce", "contraction", "scatter", "attention", "bucket"]
+Family = Literal["map", "reduce", "contraction", "scatter", "attention", "scan", "bucket"]
 """A bucket has no code: the host sums it over the ranks."""
 
 # Column sums of a contraction's epilogue, one row per tile. Inputs: the summand and the contraction.
 TILE_SUMS = frozenset({"tile_sum", "tile_deviation"})
 # An `extra_output` is made by the kernel of its input.
-_MAIN_LOOPS = CONTRACTIONS | TILE_SUMS | {"scatter", "attention", "extra_output"}
+_MAIN_LOOPS = CONTRACTIONS | TILE_SUMS | {"scatter", "attention", "scan", "extra_output"}
 
 
 def buffer_of(node: Tensor) -> Buffer:

@@ -13,6 +13,7 @@ from cltrain.engine.kernels.kernel import Body, Buffer, Kernel, Parameter
 from cltrain.engine.kernels.nvidia.attention import generate_attention
 from cltrain.engine.kernels.portable.map import generate_map
 from cltrain.engine.kernels.portable.reduce import generate_reduce
+from cltrain.engine.kernels.portable.scan import generate_scan
 from cltrain.engine.kernels.portable.scatter import generate_scatter
 from cltrain.engine.kernels.rendering import indented, render
 from cltrain.engine.kernels.syntax import MEMORY_TYPES
@@ -27,6 +28,7 @@ _GENERATORS = {
     "contraction": generate_contraction,
     "scatter": generate_scatter,
     "attention": generate_attention,
+    "scan": generate_scan,
 }
 
 

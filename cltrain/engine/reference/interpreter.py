@@ -10,7 +10,8 @@ import numpy as np
 from cltrain.engine.graph.dtypes import FLOATS, Array
 from cltrain.engine.graph.primitives import MARKERS
 from cltrain.engine.graph.ranks import Summing
-from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.graph.scan import Loop
+from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.engine.reference import spatial
 
@@ -105,6 +106,25 @@ def _bucket(node: Tensor, parts: Sequence[Array], summing: Summing | None) -> Ar
     return flat
 
 
+def _scan(node: Tensor, kernel: Array, *sequences: Array) -> Array:
+    """All the parts that the loop can store, side by side."""
+    loop: Loop = node.attrs["loop"]
+    (batch, steps, _), units, result = node.shape, loop.units, np.empty(node.shape, kernel.dtype)
+    dtypes = [x.dtype for x in node.inputs[1:] for _ in range(0, x.shape[2], units)]
+    dtypes = [*[node.dtype] * (loop.products + loop.states), *dtypes]
+    arguments = [placeholder(str(n), (batch, units), dtype) for n, dtype in enumerate(dtypes)]
+    cell = {
+        str(n): x for n, x in enumerate(x for parts in loop.cell(arguments, (batch, units)) for x in parts)
+    }
+    states = np.zeros((batch, loop.states * units), kernel.dtype)
+    for step in range(steps)[:: -1 if loop.reverse else 1]:
+        given = [states[:, : len(kernel)] @ kernel, states, *(x[:, step] for x in sequences)]
+        parts = [x[:, first : first + units] for x in given for first in range(0, x.shape[1], units)]
+        found = list(evaluate(cell, {str(n): x for n, x in enumerate(parts)}, kernel.dtype.type).values())
+        result[:, step], states = np.hstack([*given[:2], *found]), np.hstack(found[: loop.states])
+    return result
+
+
 def _convolution(node: Tensor, a: Array, b: Array) -> Array:
     return getattr(spatial, node.op)(a, b, node.shape, node.attrs["window"], node.attrs["groups"])
 
@@ -156,6 +176,11 @@ def evaluate(
                 value = arguments[0]
             elif node.op == "bucket":
                 value = _bucket(node, arguments, summing)
+            elif node.op == "scan":
+                value = _scan(node, *arguments)
+            elif node.op == "extra_output":
+                first = node.attrs["of"] * node.inputs[0].attrs["loop"].units
+                value = arguments[0][..., first : first + node.shape[2]]
             elif node.op in _FUNCTIONS:
                 value = _FUNCTIONS[node.op](*arguments)
             else:

@@ -9,6 +9,7 @@ import pytest
 
 import cltrain.engine as e
 from tests.engine.compare import TARGETS, check, normal_arrays
+from tests.engine.kernels import test_scan
 from tests.engine.kernels.test_contractions import SAME, normalised_block
 from tests.engine.random_graphs import random_program
 
@@ -29,7 +30,13 @@ def simulate(oclgrind, log, *arguments):
 
 @pytest.mark.parametrize(
     ("target", "program"),
-    [("gpu", "block"), ("gpu", "classifier"), ("small gpu", "random"), ("narrow cpu", "block")],
+    [
+        ("gpu", "block"),
+        ("gpu", "classifier"),
+        ("small gpu", "random"),
+        ("narrow cpu", "block"),
+        ("gpu", "loop"),
+    ],
 )
 def test_no_race_and_no_access_out_of_bounds(oclgrind, tmp_path, target, program):
     assert simulate(oclgrind, tmp_path / "log", target, program)[:2000] == ""
@@ -42,6 +49,10 @@ def test_the_simulator_reports_a_missing_barrier(oclgrind, tmp_path):
 def block(device):
     shapes = {"x": (2, 5, 6, 3), "first": (3, 3, 3, 8), "second": (3, 3, 8, 5), "dy": (2, 3, 3, 5)}
     check(device, normalised_block, normal_arrays(**shapes, gamma=8, beta=8))
+
+
+def loop(device):
+    check(device, test_scan.step, normal_arrays(**test_scan.shapes(9, 3, 13)))
 
 
 def classifier(device):
@@ -76,6 +87,6 @@ def without_barriers(device):
 
 
 if __name__ == "__main__":
-    programs = {"block": block, "classifier": classifier, "random": random_programs}
+    programs = {"block": block, "classifier": classifier, "random": random_programs, "loop": loop}
     simulated = e.open_device("oclgrind").limited(**TARGETS[sys.argv[1]] | OWN_ARENAS)
     programs.get(sys.argv[2], without_barriers)(simulated)

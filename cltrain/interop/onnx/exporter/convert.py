@@ -13,6 +13,7 @@ from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import InputError
 from cltrain.interop.onnx import in_order
+from cltrain.interop.onnx.exporter.loops import export_scan
 from cltrain.interop.onnx.exporter.operators import COMPOSITE_RULES, PRIMITIVE_RULES
 from cltrain.interop.onnx.exporter.writer import Value, Writer, element_type
 
@@ -64,7 +65,7 @@ def to_onnx(
 
 
 def _is_named(node: Tensor) -> bool:
-    return node.op == "composite" and node.attrs["name"] in COMPOSITE_RULES
+    return node.op == "composite" and node.attrs["name"] in (*COMPOSITE_RULES, "scan")
 
 
 def _operands(node: Tensor) -> Sequence[Tensor]:
@@ -99,6 +100,8 @@ def _convert(writer: Writer, node: Tensor, weights: Mapping[str, Array]) -> Valu
         )
     if node.op == "full":
         return Value(np.full((1,) * node.ndim, node.attrs["value"], node.dtype), own, (1,) * node.ndim)
+    if _is_named(node) and node.attrs["name"] == "scan":
+        return export_scan(writer, node, lambda body, part: _convert(body, part, weights))
     if _is_named(node):
         return COMPOSITE_RULES[node.attrs["name"]](writer, node)
     if node.op in MARKERS:

@@ -2,8 +2,8 @@
 
 python -m tests.benchmarks.recurrent [--device cpu] [--amp off] [--sizes 64x128x128 ...] [--profile]
 
-A size is batch x steps x units, with 32 input channels. PyTorch uses cuDNN on a GPU, with its default TF32, and
-oneDNN on a CPU. For two cores, run it under `taskset -c 0,1` with POCL_MAX_PTHREAD_COUNT=2 and OMP_NUM_THREADS=2.
+A size is batch x steps x units, with 32 input channels. PyTorch uses cuDNN on a GPU, with its default TF32.
+For two cores, run it under `taskset -c 0,1` with POCL_MAX_PTHREAD_COUNT=2 and OMP_NUM_THREADS=2.
 """
 
 import argparse

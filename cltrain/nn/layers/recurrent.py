@@ -77,8 +77,8 @@ class Recurrent(Layer, abstract=True):
 class Lstm(Recurrent):
     """Long short-term memory. Shape: (batch, steps, channels) -> (batch, units), or (batch, steps, units).
 
-    `kernel` is (channels, 4 units), `recurrent_kernel` (units, 4 units) and `bias` (4 units), with the gates in
-    the order input, forget, cell, output. The forget gate's bias starts at 1. Masked steps keep the state.
+    `kernel` is (channels, 4 units), `recurrent_kernel` (units, 4 units) and `bias` (4 units). The gates'
+    order is input, forget, cell, output. The forget gate's bias starts at 1. Masked steps keep the state.
     """
 
     gates, states = 4, 2
@@ -97,7 +97,7 @@ class Lstm(Recurrent):
 class Gru(Recurrent):
     """Gated recurrent unit. Shape: (batch, steps, channels) -> (batch, units), or (batch, steps, units).
 
-    `kernel` is (channels, 3 units) and `recurrent_kernel` (units, 3 units), with the gates in the order update,
+    `kernel` is (channels, 3 units) and `recurrent_kernel` (units, 3 units). The gates' order is update,
     reset, new. `bias` is (2, 3 units), a row for each. The reset comes after the product, as in Keras and
     PyTorch. Masked steps keep the state.
     """

@@ -7,6 +7,7 @@ import pytest
 
 import cltrain
 from tests.series.tables import SALES, configure, days, sales, write
+from tests.serve.servers import serving
 
 
 def with_future(rows, last_known):
@@ -15,6 +16,7 @@ def with_future(rows, last_known):
     ]
 
 
+@pytest.mark.slow
 def test_init_fit_predict_eval_and_report(cli):
     rows, last = sales(205), days(200)[-1]
     write(with_future(rows, last))
@@ -59,7 +61,7 @@ def test_init_fit_predict_eval_and_report(cli):
     [
         ("[flatten, dense: $outputs]", ["loss=mse"], "sales heat"),
         (
-            "[forecaster: {units: $outputs, layers: [global_avg_pool]}]",
+            "[forecaster: {units: $outputs, layers: [gru: 3]}]",
             ["loss={quantile: [0.25, 0.5]}"],
             "sales sales_p25 heat heat_p25",
         ),
@@ -80,6 +82,15 @@ def test_resuming_and_streaming_give_the_same_bits(cli):
     assert (
         cli.json("fit", config, "train.epochs=2", "--out", "run", "--resume")["metrics"] == whole["metrics"]
     )
+
+
+def test_a_server_gives_the_rows_of_predict(cli):
+    rows = with_future(sales(65), days(60)[-1])
+    write(rows)
+    cli("fit", configure(), "--out", "run")
+    with serving(Path("run")) as client:
+        answer = client.post("/predict", json={"rows": rows})
+    assert answer.json()["predictions"] == cli.json("predict", "run", "sales.csv")["predictions"]
 
 
 def test_a_history_that_is_short_or_at_another_frequency(cli):

@@ -165,7 +165,7 @@ def spilled(parts: Iterable[Array]) -> Array:
 
 
 def is_on_disk(array: Array) -> bool:
-    return isinstance(array, Rows)
+    return type(array) is Rows  # The windows of a series are read alike, but lie in memory.
 
 
 def choose_rows(array: Array, rows: Array) -> Array:

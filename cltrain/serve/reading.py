@@ -10,6 +10,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +103,12 @@ class Reading(ExitStack):
             text = text.replace(path, name)
         return text
 
+    def with_given_names(self, chunk: Chunk[Arrays]) -> Chunk[Arrays]:
+        if not self._names:
+            return chunk
+        cells = chunk.cells and replace(chunk.cells, packed=tuple(map(self.as_given, chunk.cells.packed)))
+        return replace(chunk, names=[*map(self.as_given, chunk.names)], cells=cells)
+
     def _columns(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
         """A key that only some rows have is a gap in the others."""
         names = dict.fromkeys(name for row in rows for name in row)
@@ -162,7 +169,7 @@ class Reading(ExitStack):
         self.callback(os.unlink, path)
         with os.fdopen(handle, "wb") as file:
             file.write(upload.content)
-        self._names[path] = upload.name
+        self._names[path] = upload.name[:1000].replace("\0", " ")
         return Path(path)
 
 

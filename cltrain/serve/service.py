@@ -6,7 +6,6 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -111,7 +110,7 @@ class Service:
             check_limit(samples, self.most_samples, "or more samples")
             if self._checks_ids:
                 self.model.pipeline.check_ids(chunk.inputs, "the request")
-            yield replace(chunk, names=[*map(reading.as_given, chunk.names)]), self.batcher(chunk.inputs)
+            yield reading.with_given_names(chunk), self.batcher(chunk.inputs)
 
     def _whole(self, chunk: Chunk[Arrays], outputs: Arrays) -> Iterator[dict[str, Any]]:
         """What `predict` writes to files: a mask as a PNG of its photo's size, and else the numbers."""

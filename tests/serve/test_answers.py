@@ -73,6 +73,8 @@ def test_photos_in_rows_come_as_bytes(cli):
     paths = [row["photo"] for row in rows if row["photo"]]
     with serving(model) as client:
         assert_same(client.predict(*paths, rows=rows), expected, names=False)
+        kept = client.predict(*paths, rows=rows, params={"keep": "photo"})
+        assert [row["photo"] for row in kept] == [row["photo"] for row in rows]
         for start in ("", "data:image/png;base64,"):
             given = [row | {"photo": row["photo"] and start + encoded(row["photo"])} for row in rows]
             assert_same(client.predict(rows=given), expected, names=False)

@@ -26,6 +26,6 @@ class Refusal(InputError):
         self.status = status
 
 
-def check_limit(count: int, most: int, what: str, advice: str = "Split it into several requests.") -> None:
+def check_limit(count: int, most: int, what: str, advice: str = "Send fewer in each.") -> None:
     if count > most:
         raise Refusal(413, f"the request has {count:,} {what}, and the limit is {most:,}. {advice}")

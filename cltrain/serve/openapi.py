@@ -4,6 +4,7 @@ from typing import Any
 
 from cltrain import __version__
 from cltrain.data.features import Feature
+from cltrain.data.sources.table import TableSource
 from cltrain.serve import limits
 from cltrain.serve.bodies import Embeddings, Options
 from cltrain.serve.embeddings import gives_embeddings
@@ -38,8 +39,12 @@ def _post(summary: str, bodies: dict[str, Json], answer: Json, **more: Any) -> J
     return {"post": {"summary": summary, "requestBody": body, "responses": responses, **more}}
 
 
-def _cell(feature: Feature) -> Json:
-    cell: Json = {"type": ["string", "number", "boolean", "null"], "description": feature.summary()}
+def _cell(feature: Feature | None) -> Json:
+    """Where many rows make one sample, as in a series, a column has no feature of its own."""
+    cell: Json = {"type": ["string", "number", "boolean", "null"]}
+    if feature is None:
+        return cell
+    cell["description"] = feature.summary()
     if feature.cell_type == "path":
         return cell | {"type": ["string", "null"], "contentEncoding": "base64"}
     return cell | ({"examples": known[:100]} if (known := getattr(feature, "values", ())) else {})
@@ -47,7 +52,9 @@ def _cell(feature: Feature) -> Json:
 
 def describe(service: Service, needs_key: bool) -> Json:
     schema, forms, most = service.model.schema, service.forms, service.most_samples
-    row = {"type": "object", "properties": {name: _cell(each) for name, each in schema.features.items()}}
+    reader = service.model.reader
+    columns = reader.new_table(schema).needed if isinstance(reader, TableSource) else []
+    row = {"type": "object", "properties": {name: _cell(schema.features.get(name)) for name in columns}}
     shapes = {
         "rows": _list(row, maxItems=limits.MOST_ROWS),
         "texts": _list({"type": "string", "maxLength": limits.MOST_CHARACTERS}, maxItems=most),

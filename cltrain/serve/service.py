@@ -19,6 +19,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.errors import InputError
 from cltrain.inference.loading import LoadedModel
 from cltrain.inference.prediction.files import Predictions, Request
+from cltrain.inference.prediction.gallery import embedding_output
 from cltrain.serve import limits
 from cltrain.serve.batching import Batcher
 from cltrain.serve.bodies import Given, Options
@@ -48,7 +49,7 @@ class Service:
         pipeline = model.pipeline
         outputs = sum(math.prod(task.shape) for task in pipeline.tasks.values())
         self.most_samples = max(_FEWEST_ALLOWED, min(limits.MOST_ROWS, limits.MOST_OUTPUTS // outputs))
-        self.embedding = next((name for name, task in pipeline.tasks.items() if task.compares_samples), None)
+        self.embedding = embedding_output(model)
         """The output that holds embeddings, if any does."""
         raw = {name: placeholder(name, (1, *x.shape), x.dtype) for name, x in pipeline.network.inputs.items()}
         self._checks_ids = bool(pipeline.lookups(raw))  # Checking traces the network, which is slow.

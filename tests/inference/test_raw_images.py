@@ -8,7 +8,9 @@ import onnxruntime
 import pytest
 from PIL import Image, ImageOps
 
+import cltrain
 from cltrain.inference.export import raw_images
+from tests.docs.pages import ROOT, blocks, read
 from tests.interop.onnx_import.files import backbone
 from tests.photos import class_folders, save
 from tests.serve import kinds
@@ -19,7 +21,7 @@ SIZES = [(6, 10), (37, 23), (3, 4), (1, 1), (50, 201), (90, 2), (9, 20)]
 
 def noise(channels=3):
     draw = np.random.default_rng(0).integers
-    pixels = [draw(256, size=(*size, channels), dtype="u1") for size in SIZES]
+    pixels = [draw(40, 216, size=(*size, channels), dtype="u1") for size in SIZES]
     return [
         save(Path(f"new/{n}.png"), x[..., 0] if channels == 1 else x) for n, x in enumerate(pixels)
     ], pixels
@@ -37,12 +39,22 @@ def classifier(resize="stretch", channels=3):
     return kinds.save(source, model="[flatten, dense: $outputs]")
 
 
-def hub_model():
+def imported():
     """It resizes to 11, takes the middle 8, and wants its channels reversed, scaled and first."""
     settings = {"size": {"shortest_edge": 11}, "crop_size": 8, "do_center_crop": True}
     settings |= {"do_flip_channel_order": True, "image_mean": [0.2, 0.5, 0.7], "image_std": [0.2, 0.3, 0.4]}
     Path("preprocessor_config.json").write_text(json.dumps(settings))
     return backbone(Path("m.onnx"))
+
+
+def published():
+    """It resizes bicubically."""
+    return kinds.hub_photos()[0]
+
+
+def assert_close(found, expected):
+    """A pixel may differ by 1 or 2, since Pillow chooses which axis to resize and round first."""
+    np.testing.assert_allclose(found, expected, atol=0.04 * np.ptp(expected, axis=0).max())
 
 
 def assert_as_predict(cli, model, channels=3):
@@ -54,8 +66,7 @@ def assert_as_predict(cli, model, channels=3):
     cli("predict", model, *files, "-o", "expected.npy")
     expected = np.load("expected.npy")
     found = [session.run(["output"], {"input": np.stack([x, x])})[0][1] for x in pixels]
-    # A pixel may differ by 1, since Pillow chooses which axis to resize and round first.
-    np.testing.assert_allclose(found, expected, atol=0.02 * np.ptp(expected, axis=0).max())
+    assert_close(found, expected)
     assert not cli("predict", "out.onnx", *files, "-o", "again.npy").err
     np.testing.assert_allclose(np.load("again.npy"), expected, atol=1e-4)
 
@@ -65,8 +76,9 @@ def test_photos_of_any_size_give_the_outputs_of_predict(cli, resize, channels):
     assert_as_predict(cli, classifier(resize, channels), channels)
 
 
-def test_an_imported_model_gets_its_crop_and_scaling_too(cli):
-    assert_as_predict(cli, hub_model())
+@pytest.mark.parametrize("make", [imported, published])
+def test_another_program_s_model_gets_its_crop_and_scaling_too(cli, make):
+    assert_as_predict(cli, make())
 
 
 def test_a_table_s_photos(cli):
@@ -81,13 +93,22 @@ def test_a_table_s_photos(cli):
     assert "NaN" in stated["size"]["values"]
 
 
+def covering(image, size, resample):
+    scale = max(np.divide(size, image.size))
+    image = image.resize(
+        [max(int(old * scale), new) for old, new in zip(image.size, size, strict=True)], resample
+    )
+    corner = np.subtract(image.size, size) // 2
+    return image.crop((*corner, *corner + size))
+
+
 def followed(steps, file):
     """What a caller makes of the stated steps."""
     x = Image.open(file)
     for step in steps:
         [(name, options)] = step.items() if isinstance(step, dict) else [(step, {})]
         if name == "resize":
-            resize = {"stretch": Image.Image.resize, "crop": ImageOps.fit}[options["mode"]]
+            resize = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "cover": covering}[options["mode"]]
             x = np.asarray(resize(x, options["size"][::-1], Image.Resampling[options["filter"].upper()]))
         elif name == "center_crop":
             top, left = (np.array(x.shape[:2]) - options["size"]) // 2
@@ -99,13 +120,23 @@ def followed(steps, file):
     return np.float32(x)
 
 
-@pytest.mark.parametrize("make", [classifier, hub_model])
+@pytest.mark.parametrize("make", [classifier, imported, published])
 def test_the_stated_steps_give_the_outputs_of_predict(cli, make):
     model, (files, _) = make(), noise()
     session, stated = exported(cli, model)
     cli("predict", model, *files, "-o", "expected.npy")
     [found] = session.run(["output"], {"input": [followed(stated["input"]["before"], x) for x in files]})
-    np.testing.assert_allclose(found, np.load("expected.npy"), atol=1e-4)
+    assert_close(found, np.load("expected.npy"))
+
+
+def test_a_pretrained_tokenizer_s_inputs_are_stated_and_the_docs_call_works(cli):
+    model, _ = kinds.hub_text()
+    session, stated = exported(cli, model)
+    [call] = [x.text for x in blocks(read(ROOT / "docs/export.md")) if "tokenizer.json" in x.text]
+    exec(call.replace("model.onnx", "out.onnx"), names := {})
+    expected = cltrain.load(model, device="numpy").predict(["It arrived broken.", "Lovely!"])
+    np.testing.assert_allclose(names["output"], expected, atol=1e-5)
+    assert list(stated) == [each.name for each in session.get_inputs()] == ["input_ids", "attention_mask"]
 
 
 def test_the_check_finds_a_wrong_resizing(cli, monkeypatch):

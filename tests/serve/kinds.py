@@ -5,10 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from cltrain.experiment.config import load_experiment
 from tests.exports import lively_model
+from tests.hub_models import WORDS as HUB_WORDS
+from tests.hub_models import write_model
 from tests.interop.onnx_import.files import backbone
 from tests.photos import class_folders, photo, scene
 from tests.sales import config, reviews, sales, write_table
+from tests.series import tables as series
 
 MARKUP = "<img src=x onerror=alert(1)>"
 WORDS = "[embedding: 4, global_avg_pool, dense: $outputs]"
@@ -100,3 +104,23 @@ def arrays():
 
 def imported():
     return backbone(Path("m.onnx")), new_photos()
+
+
+def forecast():
+    rows, last = series.sales(65), series.days(60)[-1]
+    series.write(rows)
+    lively_model(load_experiment(series.configure()))
+    return MODEL, [
+        write_table("new.csv", [row | {"sales": ""} if row["day"] > last else row for row in rows])
+    ]
+
+
+def hub_text():
+    write_model("bert", "bert")
+    rows = [{"text": " ".join(HUB_WORDS[5 + n % 3 :][: 1 + 2 * n])} for n in range(6)]
+    return "hf:bert", [write_table("new.csv", rows)]
+
+
+def hub_photos():
+    write_model("resnet", "resnet")
+    return "hf:resnet", new_photos()

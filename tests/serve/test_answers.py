@@ -30,6 +30,7 @@ def encoded(path):
 
 
 FILES = (kinds.table, kinds.text, kinds.photos, kinds.photo_embedder, kinds.arrays, kinds.imported)
+FILES += (kinds.forecast, kinds.hub_text, kinds.hub_photos)
 
 
 @pytest.mark.parametrize("kind", FILES)
@@ -123,11 +124,13 @@ def test_the_official_client_gets_embeddings():
             api.with_options(api_key="wrong").embeddings.create(model="any", input="a")
 
 
-def test_an_embedder_of_photos_takes_base64(cli):
-    model, files = kinds.photo_embedder()
+@pytest.mark.parametrize("kind", [kinds.photo_embedder, kinds.hub_photos, kinds.hub_text])
+def test_embeddings_are_those_of_predict(cli, kind):
+    model, files = kind()
     cli("predict", model, *files, "-o", "out.npy")
+    given = [row["text"] for row in rows_of(files[0])] if kind is kinds.hub_text else [*map(encoded, files)]
     with serving(model) as client, official(client) as api:
-        answer = api.embeddings.create(model="any", input=[*map(encoded, files)])
+        answer = api.embeddings.create(model="any", input=given)
     np.testing.assert_allclose([each.embedding for each in answer.data], np.load("out.npy"), atol=1e-5)
 
 

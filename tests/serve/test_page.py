@@ -88,6 +88,15 @@ def test_photos_and_names_that_look_like_markup(page, tmp_path):
         assert not page.all("table")
 
 
+def test_a_forecast_from_a_file(page):
+    model, [file] = kinds.forecast()
+    with serving(model) as client:
+        page.open(client)
+        assert "store, day, sales, promo" in page.all("form")[0].text
+        page.submit(str(file.absolute()))
+        page.assert_shows(client.predict(file))
+
+
 def test_a_mask(page):
     model, [file] = kinds.masks()
     with serving(model) as client:

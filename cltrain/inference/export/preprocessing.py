@@ -6,6 +6,7 @@ from typing import Any
 from cltrain.data.description import DataDescription
 from cltrain.data.features import ArrayFeature, Feature
 from cltrain.inference.export.onnx_file import input_names
+from cltrain.inference.export.tokens import token_inputs
 from cltrain.inference.imported.reader import imported_inputs, pictures_of
 from cltrain.inference.loading import LoadedModel
 from cltrain.interop.huggingface.preprocessing import Scaling
@@ -26,6 +27,10 @@ class Photos:
     """The height and width of the resized photo's middle, which the model sees."""
     scaling: Scaling | None = None
     channels_first: bool = False
+
+    @property
+    def filter(self) -> str:
+        return self.resized.decoding.interpolation or "bilinear"
 
 
 def photo_inputs(model: LoadedModel) -> dict[str, Photos]:
@@ -49,6 +54,12 @@ def preprocessing(model: LoadedModel, raw_images: bool) -> dict[str, Any]:
         inside = [step.to_config() for step in schema.transforms.get(own, ())]
         if column in photos:
             stated[name] = _of_photos(photos[column], raw_images, inside)
+        elif tokens := token_inputs(schema).get(column):
+            before = [{"tokenize": {"column": column, "length": schema.features[column].shape[0]}}]
+            values = "the ids of the text's tokens", "1 for a token and 0 for padding"
+            stated |= {
+                x: {"values": y, "before": before, "inside": []} for x, y in zip(tokens, values, strict=True)
+            }
         else:
             stated[name] = _of_values(schema.features[column], inside)
     return stated
@@ -68,11 +79,12 @@ def _of_photos(photos: Photos, is_raw: bool, inside: list[Any]) -> dict[str, Any
     steps: list[Any] = []
     if decoding.value_range:
         steps.append({"rescale": {"from": decoding.value_range, "to": (0, 1), "clip": True}})
-    steps.append({"resize": {"size": size, "mode": decoding.resize, "filter": "bilinear", "antialias": True}})
+    mode = "cover" if decoding.resize == "crop" and decoding.interpolation else decoding.resize
+    steps.append({"resize": {"size": size, "mode": mode, "filter": photos.filter, "antialias": True}})
     if tuple(size) != photos.size:
         steps.append({"center_crop": {"size": photos.size}})
-    if scaling:
-        steps += ["reverse_channels"] * scaling.bgr
+    steps += ["reverse_channels"] * bool(scaling and scaling.bgr)
+    if scaling and (any(scaling.mean) or set(scaling.std) != {1}):
         steps.append({"normalize": {"mean": scaling.mean, "std": scaling.std}})
     steps += ["channels_first"] * photos.channels_first
     values = "values as stored" if decoding.value_range else "pixels from 0 to 255"

@@ -20,11 +20,14 @@ from cltrain.errors import InputError
 from cltrain.inference.export.onnx_file import input_names
 from cltrain.inference.export.preprocessing import Photos, photo_inputs
 from cltrain.inference.imported.onnx_file import FACTS
+from cltrain.inference.imported.reader import imported_inputs
 from cltrain.inference.loading import LoadedModel
 from cltrain.interop.onnx.exporter.evaluator import run_onnx
 from cltrain.interop.onnx.exporter.writer import Writer
 
 _LABEL, _READY = "photo:", "prepared:"
+_FILTERS = {"bilinear": [(1, (-1, 1))], "bicubic": [(2, (-0.5, 2.5, -4, 2)), (1, (1.5, -2.5, 0, 1))]}
+"""Each is polynomials of the distance, with how far they reach, the widest first."""
 
 
 def check_takes_photos(model: LoadedModel) -> None:
@@ -66,7 +69,8 @@ def _prepared(writer: Writer, name: str, photos: Photos) -> str:
     op, scaling = writer.op, photos.scaling
 
     def rounded(x: str) -> str:
-        return op("Floor", op("Add", x, writer.constant(0.5, "f4")))
+        half, black, white = (writer.constant(value, "f4") for value in (0.5, 0, 255))
+        return op("Clip", op("Floor", op("Add", x, half)), black, white)
 
     rows, columns = _weights(writer, name, photos)
     x = writer.cast(op("Transpose", name, perm=(0, 3, 1, 2)), "float32")
@@ -83,37 +87,55 @@ def _prepared(writer: Writer, name: str, photos: Photos) -> str:
 
 def _weights(writer: Writer, name: str, photos: Photos) -> list[str]:
     """For the rows and for the columns, a matrix (new, old)."""
-    op, mode, size = writer.op, photos.resized.decoding.resize, photos.resized.input_shape[:2]
+    op, decoding, size = writer.op, photos.resized.decoding, photos.resized.input_shape[:2]
 
     def number(value: object) -> str:
         return writer.constant(value, "f4")
+
+    def whole(x: str) -> str:
+        return writer.cast(writer.cast(x, "int64"), "float64")
+
+    def margin(outer: str, inner: str) -> str:
+        return op("Div", op("Sub", outer, inner), writer.constant(2, "f8"))
 
     # Pairs of a height and a width. The `taken` part of the photo fills the `filled` part of the result.
     lengths = op("Shape", name, start=1, end=3)
     taken = old = writer.cast(lengths, "float64")
     filled = new = writer.constant(size, "f8")
-    if mode == "crop":
-        taken = op("Mul", new, op("ReduceMin", op("Div", old, new)))
-    elif mode == "pad":
+    starts = margin(old, old)
+    if decoding.resize == "crop" and decoding.interpolation:
+        cover = op("Max", whole(op("Mul", old, op("ReduceMax", op("Div", new, old)))), new)
+        taken, starts = (op("Div", op("Mul", x, old), cover) for x in (new, whole(margin(cover, new))))
+    elif decoding.resize == "crop":
+        starts = margin(old, taken := op("Mul", new, op("ReduceMin", op("Div", old, new))))
+    elif decoding.resize == "pad":
         filled = op("Round", op("Mul", old, op("ReduceMin", op("Div", new, old))))
-    taken, filled, old, new = (writer.cast(each, "float32") for each in (taken, filled, old, new))
-    filled = op("Max", filled, number(1))
-    starts = op("Mul", op("Sub", old, taken), number(0.5))
-    margins = op("Floor", op("Mul", op("Sub", new, filled), number(0.5)))
+        filled = op("Max", filled, writer.constant(1, "f8"))
+    pairs = starts, whole(margin(new, filled)), filled, op("Div", taken, filled)
     matrices = []
     for axis, seen in enumerate(photos.size):
-        length, start, margin, count, step = (
-            op("Gather", pair, writer.integers(axis))
-            for pair in (lengths, starts, margins, filled, op("Div", taken, filled))
+        length = op("Gather", lengths, writer.integers(axis))
+        start, black, count, step = (
+            op("Gather", writer.cast(x, "float32"), writer.integers(axis)) for x in pairs
         )
-        places = op("Sub", number((size[axis] - seen) // 2 + np.arange(seen)[:, None] + 0.5), margin)
+        places = op("Sub", number((size[axis] - seen) // 2 + np.arange(seen)[:, None] + 0.5), black)
         sources = writer.cast(op("Range", writer.integers(0), length, writer.integers(1)), "float32")
         apart = op("Sub", op("Add", sources, number(0.5)), op("Add", start, op("Mul", places, step)))
-        weights = op("Relu", op("Sub", number(1), op("Div", op("Abs", apart), op("Max", step, number(1)))))
+        weights = _filter(writer, op("Div", op("Abs", apart), op("Max", step, number(1))), photos.filter)
         weights = op("Div", weights, op("ReduceSum", weights, writer.integers([1])))
         is_filled = op("And", op("Greater", places, number(0)), op("Less", places, count))
         matrices.append(op("Where", is_filled, weights, number(0)))
     return matrices
+
+
+def _filter(writer: Writer, distances: str, name: str) -> str:
+    op, result = writer.op, writer.constant(0, "f4")
+    for reach, coefficients in _FILTERS[name]:
+        value, *rest = (writer.constant(each, "f4") for each in coefficients)
+        for each in rest:
+            value = op("Add", op("Mul", value, distances), each)
+        result = op("Where", op("Less", distances, writer.constant(reach, "f4")), value, result)
+    return result
 
 
 def check_and_remove_resizing(proto: onnx.ModelProto, model: LoadedModel) -> None:
@@ -123,7 +145,7 @@ def check_and_remove_resizing(proto: onnx.ModelProto, model: LoadedModel) -> Non
         return
     photos, draw = {names[column]: x for column, x in photo_inputs(model).items()}, np.random.default_rng(0)
     given = {
-        x: draw.integers(256, size=(1, 301, 117, photos[x].resized.input_shape[-1]), dtype="u1")
+        x: draw.integers(64, 192, size=(1, 301, 117, photos[x].resized.input_shape[-1]), dtype="u1")
         for x in photos
     }
     outputs = [onnx.ValueInfoProto(name=_READY + name) for name in photos]
@@ -148,6 +170,6 @@ def _as_predict_reads(pixels: Array, photos: Photos, model: LoadedModel) -> Arra
         Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(
             path := Path(folder, "a.png")
         )
-        if photos.scaling:
+        if imported_inputs(model.schema):
             return next(model.reader.read_chunks([path], model.schema)).inputs[INPUT]
         return read_pixels(str(path), photos.resized.input_shape, photos.resized.decoding)[None]

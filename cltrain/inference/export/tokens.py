@@ -27,6 +27,11 @@ def _inputs_of(schema: Schema, column: str) -> tuple[str, str]:
     return f"{prefix}input_ids", f"{prefix}attention_mask"
 
 
+def token_inputs(schema: Schema) -> dict[str, tuple[str, str]]:
+    """By column, the file's inputs for its ids and its mask."""
+    return {column: _inputs_of(schema, column) for column in _texts(schema)}
+
+
 def take_tokens(model: onnx.ModelProto, schema: Schema, names: Mapping[str, str]) -> dict[str, list[str]]:
     """Replaces each such text's input, as `names` has it, by two of any length. Gives those by column."""
     graph, writer, replaced = model.graph, Writer("", 1), {}

@@ -52,6 +52,7 @@ class NewTable:
     def __init__(self, schema: Schema, layout: TableLayout, declared: frozenset[str] = frozenset()):
         assert schema.dialect is not None
         self._schema, self._dialect, self._layout = schema, schema.dialect, layout
+        self.needed = list(schema.features)
         self._targets = [name for target in schema.targets.values() for name in target.table_columns]
         name, feature = next(iter(schema.features.items()))
         self._only_text = name if isinstance(feature, Text) and len(schema.features) == 1 else None

@@ -68,6 +68,7 @@ def fit(
         if json:
             summary = asdict(result) | {
                 "baseline": verdict and asdict(verdict.baseline),
+                "constant": verdict and asdict(verdict.constant),
                 "warnings": warnings,
                 "stages": watch.read(),
             }

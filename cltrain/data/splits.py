@@ -15,7 +15,13 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.spec.options import Options
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-_VALIDATION_STREAM, _GROUP_STREAM = 1, 11  # Each use of the seed draws from a stream of its own.
+FOLD = "validation/fold"
+"""With folds or a refit, validation samples have this input too: the copy that did not train on each."""
+_VALIDATION_STREAM, _GROUP_STREAM, _FOLD_STREAM = (
+    1,
+    11,
+    12,
+)  # Each use of the seed draws from a stream of its own.
 
 
 class TableRows(NamedTuple):
@@ -60,7 +66,7 @@ def stratified_rows(labels: Array, share: float, seed: int) -> tuple[Array, Arra
 
 
 class Holdout(Options):
-    """Validation samples that are chosen by a column of the table."""
+    """Validation samples that are chosen by a column of the table, or cross-validation."""
 
     share: Fraction = 0.1
     """The share of the samples to hold out."""
@@ -69,6 +75,11 @@ class Holdout(Options):
     time: Names | None = None
     """The rows that are latest in this column of dates or numbers are held out. It may be a list, such as
     [year, month, day]."""
+    folds: Annotated[int, Field(ge=2, le=20)] | None = None
+    """Cross-validation: this many copies of the model train, each validated on the rows that it leaves out.
+    Predictions are their average."""
+    refit: bool = False
+    """Whether a second copy of the model trains on all rows, and is the one that predicts."""
 
     @model_validator(mode="after")
     def _one_column(self) -> Self:
@@ -76,14 +87,28 @@ class Holdout(Options):
             raise ValueError("expected 'group' or 'time', found both. Keep one.")
         if self.columns and self.share == 0:
             raise ValueError("with a share of 0 nothing is held out. Raise it, or write 'validation: 0'.")
+        if self.folds and self.time:
+            raise ValueError("folds would train on the future. Set 'folds' to null, and 'refit' to true.")
+        if self.folds and (self.refit or "share" in self.model_fields_set):
+            other = "refit" if self.refit else "share"
+            raise ValueError(f"with folds every row validates. Remove '{other}', or set 'folds' to null.")
+        if self.refit and self.share == 0:
+            raise ValueError("with a share of 0 the model trains on all rows anyway. Remove 'refit'.")
         return self
+
+    @property
+    def copies(self) -> int:
+        """How many of the model train."""
+        return self.folds or 1 + self.refit
 
     @property
     def columns(self) -> tuple[str, ...]:
         return (self.time or ()) if self.group is None else (self.group,)
 
     def to_config(self) -> Any:
-        return super().to_config() | ({"time": self.time[0]} if self.time and not self.time[1:] else {})
+        config = super().to_config() | ({"time": self.time[0]} if self.time and not self.time[1:] else {})
+        unused = {"share": self.folds, "folds": not self.folds, "refit": not self.refit}
+        return {name: value for name, value in config.items() if not unused.get(name)}
 
     def levels(self, table: TableRows) -> Array:
         """For each sample, the number of its group or the rank of its time."""
@@ -118,6 +143,14 @@ class Holdout(Options):
             found = cells.column(name)[0][:40]
             raise self.error(f"expected dates or numbers in the column '{name}', found '{found}'.", "time")
         return np.nan_to_num(reader.read(cells, name, kind)[rows], nan=-np.inf)  # A row without one trains.
+
+
+def deal_folds(units: Array, strata: Array, folds: int, seed: int) -> Array:
+    """Each row's fold. Rows of one unit stay together, and the folds get like sizes and like strata."""
+    _, first, codes, sizes = np.unique(units, return_index=True, return_inverse=True, return_counts=True)
+    draws = np.random.default_rng([seed, _FOLD_STREAM]).random(len(sizes))
+    places = np.argsort(np.lexsort((draws, -sizes, strata[first]))) % (2 * folds)
+    return np.minimum(places, 2 * folds - 1 - places)[codes].astype(np.int32)  # There and back again.
 
 
 def _some_groups(sizes: Array, wanted: float, seed: int) -> Array:

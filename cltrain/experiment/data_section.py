@@ -23,7 +23,10 @@ class DataSection(Options):
     batch_size: PositiveInt = 128
     """The samples in a batch."""
     validation: Fraction | Holdout = 0.1
-    """The share of the training samples to hold out, or `{share, group}`, or `{share, time}`. 0 is none."""
+    """The share of the training samples to hold out, or 0 for none. Or `{share, group}`, `{share, time}`
+    or `{folds}`."""
+    weight: str | None = None
+    """A table's column that holds a weight for each row, in the loss and the metrics. It is no input."""
     task: Task | None = None
     """What the targets mean. By default it follows their values."""
     target: Literal["input"] | None = None
@@ -47,6 +50,8 @@ class DataSection(Options):
         "augmentations": "augment",
         "streaming": "stream",
         "dataset": "source",
+        "sample_weight": "weight",
+        "weights": "weight",
         "validation_split": "validation",
     }
 

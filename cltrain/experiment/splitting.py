@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cltrain.data.copies import Digests
+from cltrain.data.samples import Samples
 from cltrain.data.schema import Schema
 from cltrain.data.sources.base import RawData
-from cltrain.data.splits import Holdout
+from cltrain.data.splits import FOLD, Holdout, deal_folds
 from cltrain.data.targets.arrays import strata
 from cltrain.engine.graph.dtypes import Array
 from cltrain.experiment.config import Experiment
@@ -40,9 +41,82 @@ class Division:
     """The samples that a stored run validated on although it trained on copies. They are left out."""
     is_lost: bool = False
     """Whether none of the samples that a stored run validated on can be found."""
+    folds: Array | None = None
+    """With folds or a refit: for each sample, the copy of the model that leaves it out, or -1."""
+
+    def split(self, encoded: Mapping[str, Samples[Array]]) -> dict[str, Samples[Array]]:
+        """From the source's own splits to the run's."""
+        splits = {
+            **encoded,
+            **{name: encoded[source].take(rows) for name, (source, rows) in self.rows.items()},
+        }
+        if self.folds is not None:
+            held_out, splits["train"] = splits["validation"], encoded["train"]
+            inputs = {**held_out.inputs, FOLD: self.folds[self.folds >= 0]}
+            splits["validation"] = replace(held_out, inputs=inputs)
+        return splits
+
+    def to_fit(self, train: Samples[Array]) -> Samples[Array]:
+        """The samples of the run's training split that statistics come from: of a refit, not the held-out."""
+        return train.take(self.rows["train"][1]) if self.folds is not None and "train" in self.rows else train
 
 
 def divide(
+    experiment: Experiment, holdout: Holdout, raw: RawData, whole: Digests, earlier: Earlier | None
+) -> Division:
+    if holdout.copies == 1:
+        return _hold_out(experiment, holdout, raw, whole, earlier)
+    if "validation" in raw.splits:
+        raise experiment.data.error(
+            "this source has its own validation split. Give only a share.", "validation"
+        )
+    recorded = earlier.digests if earlier else {}
+    trained = recorded.get("train", np.zeros(0, np.uint64))
+    folds = np.full(len(whole.keys), -1, np.int32)
+    if is_stored := bool(earlier and earlier.is_same_run and "folds" in recorded):
+        for n in range(holdout.copies):
+            folds[whole.among(recorded.get(f"fold{n}", trained[:0]))] = n
+        if 2 * whole.among(trained).mean() < 1 and np.array_equal(recorded["order"], whole.order):
+            folds = recorded["folds"]  # As in `_hold_out`: a whole column was edited.
+    if is_new := folds.max() < 0:
+        earlier = None if is_stored else earlier
+        if holdout.folds:
+            folds = _dealt(experiment, holdout, raw, whole, whole.among(trained) & (not is_stored))
+        else:
+            folds[_hold_out(experiment, holdout, raw, whole, earlier).rows["validation"][1]] = 1
+    rows = {"validation": ("train", np.flatnonzero(folds >= 0))}
+    rows |= {"train": ("train", np.flatnonzero(folds < 0))} if holdout.refit else {}
+    digests = {f"fold{n}": np.unique(whole.keys[folds == n]) for n in np.unique(folds[folds >= 0])}
+    digests |= {"train": np.union1d(trained, whole.keys), "order": whole.order, "folds": folds}
+    return Division(rows, digests, is_lost=is_stored and is_new, folds=folds)
+
+
+def _dealt(experiment: Experiment, holdout: Holdout, raw: RawData, whole: Digests, seen: Array) -> Array:
+    """Copies of a row share its fold, as its group does. What an earlier model has `seen` is in none."""
+    assert holdout.folds
+    links = [whole.groups()]
+    if holdout.group and raw.table is None:
+        raise experiment.data.error("this source has no columns to split by. Remove 'group'.", "validation")
+    links += [holdout.levels(raw.table)] if holdout.group and raw.table else []
+    units, before = np.arange(len(seen)), None
+    while not np.array_equal(units, before):  # type: ignore[arg-type]
+        before = units
+        for link in links:
+            np.minimum.at(lowest := np.full(len(seen), len(seen)), link, units)
+            units = lowest[link]
+    free, folds = ~np.isin(units, units[seen]), np.full(len(seen), -1, np.int32)
+    if (count := len(np.unique(units[free]))) < holdout.folds:
+        what = f"values of '{holdout.group}'" if holdout.group else "distinct samples"
+        what += " that the earlier model did not train on" * bool(seen.any())
+        raise experiment.data.error(
+            f"{holdout.folds} folds need as many {what}, and there are {count}. Use fewer.", "validation"
+        )
+    levels = strata(raw.schema.targets, whole.samples) * (not holdout.group)
+    folds[free] = deal_folds(units[free], levels[free], holdout.folds, experiment.seed)
+    return folds
+
+
+def _hold_out(
     experiment: Experiment, holdout: Holdout, raw: RawData, whole: Digests, earlier: Earlier | None
 ) -> Division:
     section, recorded = experiment.data, earlier.digests if earlier else {}

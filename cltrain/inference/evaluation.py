@@ -12,6 +12,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.experiment.dataset import Splits, encode_splits, read_data
 from cltrain.experiment.pipeline import put_weights
+from cltrain.experiment.row_weights import weighted_if_given
 from cltrain.experiment.splitting import Division, Earlier, divide
 from cltrain.inference.baseline import BaselineScores, score_baseline
 from cltrain.inference.evaluator import Evaluator
@@ -36,11 +37,18 @@ class Evaluation:
     """On the same samples, for the tasks that are judged against theirs."""
 
 
-def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = None) -> Evaluation:
+def samples_to_measure(
+    model: LoadedModel, split: str | None, data: Path | None
+) -> tuple[LoadedModel, str, Samples[Array]]:
+    """The model as it suits them, their name, and the samples."""
     if data is None:
-        name, samples = choose_split(model, load_splits(model)[0], split)
-    else:
-        name, (model, samples) = str(data), read_labelled(model, data)
+        return model, *choose_split(model, load_splits(model)[0], split)
+    model, samples = read_labelled(model, data)
+    return model, str(data), samples
+
+
+def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = None) -> Evaluation:
+    model, name, samples = samples_to_measure(model, split, data)
     counts = {output: each for output, task in model.pipeline.tasks.items() if (each := task.class_counts())}
 
     def count(rows: Array, scores: Arrays) -> None:
@@ -79,6 +87,8 @@ def read_labelled(model: LoadedModel, path: Path) -> tuple[LoadedModel, Samples[
         raise InputError(f"{path}: expected labelled data, found nothing there.")
     model = model.sized_for(path)
     samples = model.reader.read_samples(path, model.schema)
+    if model.experiment and (column := model.experiment.data.weight):
+        samples = weighted_if_given(samples, column, model.schema)
     if (trained := model.checkpoint.digests.get("train")) is not None:
         digests = Digests(samples, model.schema)
         if (seen := digests.among(trained).sum()) and not digests.repeat_by_chance:

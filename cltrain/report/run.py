@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +18,12 @@ from cltrain.experiment.config import ModelConfig
 from cltrain.experiment.pipeline import Pipeline
 from cltrain.inference import baseline
 from cltrain.inference.evaluator import Evaluator
+from cltrain.inference.importance import has_columns, importance
 from cltrain.inference.loading import LoadedModel
 from cltrain.training.update import STEP
 
 _log = logging.getLogger(__name__)
+_MOST_EXPLAINED = 40  # Each column costs a pass over the samples.
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ class Findings:
     scores: Arrays
     """By output, as metrics see them."""
     metrics: dict[str, float]
+    importance: Mapping[str, float] = field(default_factory=dict)
+    """By column, for a table that has few enough."""
 
     def scope(self) -> str:
         whole, taken = len(self.splits[self.name]), len(self.samples)
@@ -118,4 +122,7 @@ def measure(
         for output, values in batch.items():
             scores[output][taken] = values
 
-    return Findings(pipeline, splits, name, samples, rows, scores, evaluator(samples)(watch=keep))
+    metrics, schema = (compiled := evaluator(samples))(watch=keep), pipeline.schema
+    is_explained = has_columns(schema) and len(schema.features) <= _MOST_EXPLAINED
+    rises = importance(schema, samples, compiled, metrics["loss"]) if is_explained else {}
+    return Findings(pipeline, splits, name, samples, rows, scores, metrics, rises)

@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from cltrain.data.augment import Augmentation, apply_augmentations
+from cltrain.data.splits import FOLD
 from cltrain.engine.graph.dtypes import Array, as_array
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.experiment.config import Experiment
-from cltrain.inference.baseline import score_baseline, some_rows
+from cltrain.inference.baseline import score_baseline, score_linear, some_rows
+from cltrain.inference.importance import has_columns
 from cltrain.report.curves import curves
 from cltrain.report.page import macros, shortened
 from cltrain.report.render import LookUp, Samples, Thumbnail, render
@@ -24,6 +26,7 @@ from cltrain.tasks.sections import (
     Examples,
     Picture,
     Section,
+    Share,
     Table,
     is_picture,
     picture_scale,
@@ -39,6 +42,7 @@ def full_page(
     seed = run.config.seed if isinstance(run.config, Experiment) else 0
     with np.errstate(all="ignore"):  # What is not finite is shown as such.
         sections = [section for output in found.scores for section in _output_sections(found, output)]
+        sections += _importance(found)
         sections += [x for name, steps in augmentations.items() for x in _augmented(found, name, steps, seed)]
         top = [notice and macros().notice(notice), *_scores(run, found)]
         return _page(run, top, sections, partial(_samples, found))
@@ -59,10 +63,23 @@ def _output_sections(found: Findings, output: str) -> Iterator[Section]:
             yield replace(section, title=heading + section.title, parts=[*parts])
 
 
+def _importance(found: Findings) -> list[Section]:
+    title, rises = "Importance of the columns", found.importance
+    if not rises:
+        advice = "There are too many to measure here. `cltrain explain` does that."
+        return [Section(title, [advice], narrow=True)] * has_columns(found.pipeline.schema)
+    most = max(*rises.values(), 1e-9)
+    rows: list[list[Cell]] = [[name, x, Share(max(x, 0) / most, bar=True)] for name, x in rises.items()]
+    note = (
+        "The loss rises by this much when a column is shuffled. Columns that say the same share the credit."
+    )
+    return [Section(title, [note, Table(["column", "rise in loss", "of the highest"], rows)], narrow=True)]
+
+
 def _samples(found: Findings, rows: Array) -> Samples:
     schema, origins = found.pipeline.schema, found.samples.origins and found.samples.origins.take(rows)
     names = origins.names() if origins else [f"{found.name}[{row}]" for row in found.rows[rows]]
-    inputs = {name: np.asarray(each[rows]) for name, each in found.samples.inputs.items()}
+    inputs = {name: np.asarray(each[rows]) for name, each in found.samples.inputs.items() if name != FOLD}
     pictures = {name: each for name, each in inputs.items() if is_picture(each.shape[1:])}
     if schema.dialect and origins:
         return Samples(names, pictures, {x: origins.cells(x) for x in schema.features if x not in pictures})
@@ -97,14 +114,18 @@ def _page(run: Run, top: Sequence[str], details: Sequence[Section], look_up: Loo
 
 
 def _scores(run: Run, found: Findings) -> list[str]:
-    trivial, cards = (
-        score_baseline(found.pipeline, found.splits.get("train", found.samples), found.samples),
-        [],
+    given = (
+        found.pipeline,
+        found.splits.get("train", found.samples),
+        found.samples,
+        1,
+        found.splits[found.name],
     )
+    trivial, linear, cards = score_baseline(*given), score_linear(*given), []
     objective = found.pipeline.objective
     beaten = objective.beaten(found.metrics, trivial.metrics, len(found.samples))
     for name in sorted(found.metrics, key=lambda name: name.endswith("loss")):
-        value, other = found.metrics[name], trivial.metrics.get(name, math.nan)
+        value, other = found.metrics[name], (linear or trivial).metrics.get(name, math.nan)
         lead = (value - other) * (1 if run.maximises(name) else -1)
         is_sure = any(
             beaten[output]
@@ -118,7 +139,10 @@ def _scores(run: Run, found: Findings) -> list[str]:
     note = (
         f"These are the scores of {run.checkpoint.name}{f', from {when},' * bool(when)} on {found.scope()}."
     )
-    note += f" The baseline {trivial.name}." * bool(trivial.metrics)
+    note += " Each sample is scored by a copy that did not train on it." * (FOLD in found.samples.inputs)
+    note += f" The baseline {(linear or trivial).name}." * bool(trivial.metrics)
+    figures = ", ".join(f"{name} {value:,.4f}" for name, value in trivial.metrics.items())
+    note += f" A constant, which {trivial.name}, has {figures}." * bool(linear)
     seen = macros().notice("The model trained on these samples, so it will do worse on new ones.")
     return [macros().scores(cards), macros().note(note), seen if found.name == "train" else ""]
 

@@ -15,6 +15,7 @@ from cltrain.nn.building.tree import COLUMNS
 from cltrain.scaffold import fine_tuning
 from cltrain.scaffold.base import scalar
 from cltrain.scaffold.networks import CONV_BLOCK, head, model
+from cltrain.scaffold.table_recipe import Recipe
 from cltrain.tasks import Task
 
 _SMALLEST_PRETRAINED = 96 * 96
@@ -32,6 +33,20 @@ def photo_feature(paths: Array) -> Image:
     return Image.parse(
         {"size": usual_size(headers, 128 if pretrains else 64), "channels": usual_channels(headers)}
     )
+
+
+def plain_model(schema: Schema, tasks: Mapping[str, Task], recipe: Recipe) -> str:
+    """For a table without photos and texts."""
+    shared = next(name for n in count() if (name := f"shared{n or ''}") not in (*schema.features, *tasks))
+    return _with_heads(recipe.layers(schema), tasks, shared, "ensemble_head") + recipe.training()
+
+
+def _with_heads(layers: list[str], tasks: Mapping[str, Task], shared: str, kind: str = "dense") -> str:
+    if len(tasks) == 1:
+        return model([*layers, *(head(task, layer=kind) for task in tasks.values())])
+    heads = [head(task, f"input: {shared}, target: {scalar(name)}", kind) for name, task in tasks.items()]
+    outputs = "".join(f"  {scalar(name)}: {{task: {task.type_name}}}\n" for name, task in tasks.items())
+    return model([*layers, f"identity: {{name: {shared}}}", *heads]) + f"outputs:\n{outputs}"
 
 
 def table_model(schema: Schema, tasks: Mapping[str, Task], rows: int) -> str:
@@ -74,15 +89,6 @@ def table_model(schema: Schema, tasks: Mapping[str, Task], rows: int) -> str:
             "dense: {units: 64, activation: relu}",
         ]
         layers.append("global_max_pool    # over the tokens, without the padding")
-    outputs = ""
-    if len(tasks) == 1:
-        layers += map(head, tasks.values())
-    else:
-        layers.append(f"identity: {{name: {(shared := new_name('shared'))}}}")
-        layers += [head(task, f"input: {shared}, target: {scalar(name)}") for name, task in tasks.items()]
-        outputs = "outputs:\n" + "".join(
-            f"  {scalar(k)}: {{task: {x.type_name}}}\n" for k, x in tasks.items()
-        )
     steps, fewest, most = (
         (600, 4, 30)
         if not first
@@ -96,8 +102,7 @@ def table_model(schema: Schema, tasks: Mapping[str, Task], rows: int) -> str:
     slower = f", groups: {{{', '.join(f'{name}: {{lr: 2e-4}}' for name in groups)}}}" if groups else ""
     return (
         CONV_BLOCK * (len(pretrained) < len(schema.images))
-        + model(layers)
-        + outputs
+        + _with_heads(layers, tasks, new_name("shared"))
         + f"optimizer:\n  adamw: {{lr: 5e-3, weight_decay: 0.01{slower}}}\n"
         + "scheduler:\n  cosine: {warmup_epochs: 1}\n"
         + f"train:\n  epochs: {epochs}    # the best of them is kept\n"

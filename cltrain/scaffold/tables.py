@@ -8,9 +8,11 @@ import numpy as np
 
 from cltrain.data import features
 from cltrain.data.features import Feature
+from cltrain.data.features.base import one_hot
 from cltrain.data.images.files import is_image_name
 from cltrain.data.sources import base as sources
 from cltrain.data.sources.table import Table, audit_table
+from cltrain.data.splits import Holdout
 from cltrain.data.tables.cells import Cells
 from cltrain.data.tables.reader import TABLE_SUFFIXES, read_table
 from cltrain.data.tables.values import ValueReader
@@ -19,11 +21,13 @@ from cltrain.errors import InputError
 from cltrain.nn.building.tree import OUTPUT
 from cltrain.scaffold.base import Proposal, Request, scalar
 from cltrain.scaffold.networks import task_lines
-from cltrain.scaffold.table_models import batch_size, photo_feature, table_model
+from cltrain.scaffold.table_models import batch_size, photo_feature, plain_model, table_model
+from cltrain.scaffold.table_recipe import choose_recipe
+from cltrain.scaffold.trends import find_trend
 from cltrain.spec.problems import listed
 
 _TARGET_NAMES = ("target", "label", "class", "y")
-_SAMPLE = 2000
+_SAMPLE, _MOST_CLASSES_TRACKED = 2000, 20
 _REMEDIES = {"ignore": ", so it is ignored", "category": ", so it is a category", None: ""}
 
 
@@ -117,7 +121,9 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
             schema=replace(raw.schema, features={**raw.schema.features, **codes}),
             splits={**raw.splits, "train": train},
         )
-    inputs, samples = {k: v for k, v in raw.schema.features.items() if k not in ignored}, raw.splits["train"]
+    types |= {k: x for k, x in _dates_with_trends(raw, holdout).items() if k not in (*ignored, *types)}
+    inputs = {k: types.get(k, x) for k, x in raw.schema.features.items() if k not in ignored}
+    samples = raw.splits["train"]
     if not inputs:
         raise InputError("\n".join([f"{request.data}: it has no column to learn from.", *notes]))
     if needs_more_than_photos and has_one_head and len(inputs) == 1:
@@ -142,19 +148,20 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
         f"      {x}\n" for x in lines
     )
     config += task_lines(tasks[OUTPUT]) if has_one_head else ""
-    config += f"  batch_size: {batch_size(len(samples))}\n"
-    share = 0.2 if len(samples) < 2000 else 0.1
-    if holdout:
-        column = _list(holdout.columns) if holdout.columns[1:] else scalar(holdout.columns[0])
-        config += f"  validation: {{share: {share}, {'group' if holdout.group else 'time'}: {column}}}\n"
-        together = f"Rows with the same {column} stay on one side of the validation split."
-        notes.append(
-            together if holdout.group else f"The rows follow each other by {column}, so the latest validate."
-        )
-    elif "validation" not in raw.splits:
-        config += (
-            f"  validation: {share}    # or {{share: 0.1, group: COLUMN}}, or {{share: 0.1, time: COLUMN}}\n"
-        )
+    # An embedding is no prediction, so several cannot be averaged.
+    is_plain = all(x.joins_columns for x in inputs.values()) and all(
+        task.propose().units == "$outputs" for task in tasks.values()
+    )
+    refits = is_plain and bool(holdout and holdout.time)
+    can_fold = not refits and "validation" not in raw.splits
+    recipe = choose_recipe(schema, len(samples), 1 + refits, can_fold) if is_plain else None
+    config += f"  batch_size: {recipe.batch_size if recipe else batch_size(len(samples))}\n"
+    if "validation" not in raw.splits:
+        config += _validation_line(holdout, len(samples), recipe and recipe.folds, refits)
+    if holdout and holdout.group:
+        notes.append(f"Rows with the same {holdout.group} stay on one side of the validation split.")
+    elif holdout:
+        notes.append(f"The rows follow each other by {', '.join(holdout.columns)}, so the latest validate.")
     counts = ", ".join(
         f"{len(part):,} {name if len(raw.splits) > 1 else ''}" for name, part in raw.splits.items()
     )
@@ -167,7 +174,38 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
         )
     if not request.task:
         found.append("If that is not the task, remove the config and run init again with --task.")
-    return Proposal(config + table_model(schema, tasks, len(samples)), [*found, *notes])
+    config += plain_model(schema, tasks, recipe) if recipe else table_model(schema, tasks, len(samples))
+    return Proposal(config, [*found, *notes])
+
+
+def _validation_line(holdout: Holdout | None, rows: int, folds: int | None, refits: bool) -> str:
+    share = 0.2 if rows < 2000 or refits else 0.1
+    options = [f"folds: {folds}" if folds else f"share: {share}"]
+    if holdout:
+        column = _list(holdout.columns) if holdout.columns[1:] else scalar(holdout.columns[0])
+        options += [f"{'group' if holdout.group else 'time'}: {column}", *["refit: true"] * refits]
+    elif not folds:
+        return (
+            f"  validation: {share}    # or {{share: 0.1, group: COLUMN}}, or {{share: 0.1, time: COLUMN}}\n"
+        )
+    comment = (
+        "    # the model is the folds' average" * bool(folds)
+        + "    # the model learns from all rows" * refits
+    )
+    return f"  validation: {{{', '.join(options)}}}{comment}\n"
+
+
+def _dates_with_trends(raw: sources.RawData, holdout: Holdout | None) -> dict[str, Feature]:
+    """Given the elapsed time, a network memorises each day. So it gets it only if the target drifts."""
+    samples, (output, target) = raw.splits["train"], next(iter(raw.schema.targets.items()))
+    values = np.asarray(samples.known_targets(output))
+    if target.target_kind == "classes":
+        values = one_hot(values, min(target.outputs, _MOST_CLASSES_TRACKED))
+    return {
+        name: features.Date(trend=find_trend(samples.inputs[name][samples.labelled(output)], values))
+        for name in (holdout.time or () if holdout else ())
+        if isinstance(raw.schema.features.get(name), features.Date)
+    }
 
 
 def _column_lines(types: Mapping[str, Feature]) -> list[str]:

@@ -29,6 +29,7 @@ from cltrain.tasks.class_scores import ClassCounts
 from cltrain.tasks.sections import Section
 
 Columns = Mapping[str, Sequence[Any]]
+LINEAR = "is a regularised linear model"
 
 
 class Probability(float):
@@ -179,6 +180,10 @@ class Task(Component, kind="task"):
     def baseline(self, train: Array, inputs: Arrays) -> Baseline:
         """From targets of the training split. `inputs` are those of the samples that it is scored on."""
         return Baseline("always predicts the mean target", train.mean(0, dtype=np.float64))
+
+    def linear_baseline(self, terms: Array, train: Array) -> Callable[[Array], Baseline] | None:
+        """Fits a linear model to a table's `terms` and their targets. The result is given other terms."""
+        return None
 
     def beats(self, scores: Mapping[str, float], baseline: Mapping[str, float], samples: int) -> bool:
         """Whether the loss or the first metric is better than the baseline's by more than chance gives."""

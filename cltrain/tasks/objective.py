@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from cltrain.data.feeding.ranks import Shard
+from cltrain.data.samples import Samples
 from cltrain.engine import Tensor, where
 from cltrain.engine.graph.dtypes import Array, DType, as_array
 from cltrain.engine.graph.tensor import placeholder
@@ -17,6 +18,7 @@ from cltrain.nn import Batch, Loss
 from cltrain.nn.constants import LITERALS, Constants
 from cltrain.nn.losses.embedding import PairLoss
 from cltrain.tasks.base import Baseline, Task
+from cltrain.tasks.heads import by_member
 
 Batches = Mapping[str, Sequence[Batch]]
 """By output, the head's result with its raw targets: once, or after mixup once for each part."""
@@ -54,7 +56,8 @@ class Objective:
         terms = []
         for output, task in self.tasks.items():
             for loss in task.losses:
-                sums = _added(self._loss_sums(task, loss, batch) for batch in batches[output])
+                parts = batches[output] if isinstance(loss, PairLoss) else map(by_member, batches[output])
+                sums = _added(self._loss_sums(task, loss, batch) for batch in parts)
                 count, weight = sums["count"], loss.loss_weight * self.weights.get(output, 1.0)
                 if self.shard and not isinstance(loss, PairLoss):
                     count = self.shard.counted(count)
@@ -125,26 +128,27 @@ class Objective:
         return batches
 
     def score_baselines(
-        self, baselines: Mapping[str, Baseline], targets: Mapping[str, Array]
+        self, baselines: Mapping[str, Baseline], samples: Mapping[str, Samples[Array]]
     ) -> dict[str, float]:
-        """The same figures as `results` gives for a model. It runs on NumPy."""
+        """The same figures as `results` gives for a model, on each output's samples. It runs on NumPy."""
         parts: dict[str, list[Array]] = {}
         totals: dict[str, Array] = {}
         for output, task, prefix in self._outputs():
             task, baseline = task.model_copy(update={"final_activation": None}), baselines[output]
-            size, count = max(1, _CHUNK_VALUES // math.prod(task.shape)), len(targets[output])
+            size, count = max(1, _CHUNK_VALUES // math.prod(task.shape)), len(samples[output])
             given = {"scores": baseline.scores, "output": baseline.output}
             whole = {k: _for_each_sample(x, count, task) for k, x in given.items() if x is not None}
+            whole["target"] = samples[output].targets[output]
+            whole["weight"] = samples[output].present.get(output, np.ones(count, np.float32))
             for start in range(0, count, size):
-                chunk = {
-                    k: as_array(x[start : start + size])
-                    for k, x in (whole | {"target": targets[output]}).items()
-                }
+                chunk = {k: as_array(x[start : start + size]) for k, x in whole.items()}
                 held = {key: placeholder(key, array.shape, dtype) for key, (array, dtype) in chunk.items()}
-                batch = _prepared(task, Batch(held["scores"], held["target"]))
+                batch = _prepared(task, Batch(held["scores"], held["target"], held["weight"]))
                 sums, rows = (_metric_sums(task, prefix, batch, keeps_rows) for keeps_rows in (False, True))
                 if "output" in held and not task.compares_samples:  # Such a loss depends on the batches.
-                    sums |= self._all_loss_sums(task, prefix, Batch(held["output"], held["target"]))
+                    sums |= self._all_loss_sums(
+                        task, prefix, Batch(held["output"], held["target"], held["weight"])
+                    )
                 for key, value in evaluate(sums | rows, {k: x for k, (x, _) in chunk.items()}).items():
                     if key in rows:
                         parts.setdefault(key, []).append(value)

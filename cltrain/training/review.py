@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from cltrain.data.augment.mixing import Mixing
+from cltrain.data.features import Date
 from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.dataset import Dataset
+from cltrain.experiment.folds import weight_of
 from cltrain.experiment.pipeline import Pipeline
 from cltrain.interop.onnx.layer import stored_graphs
 from cltrain.nn.losses.embedding import PairLoss
@@ -33,7 +35,13 @@ def review_training(experiment: Experiment, dataset: Dataset, pipeline: Pipeline
     if (floor := getattr(scheduler, "min_lr", 0)) > peak:
         raise scheduler.error(f"expected at most the optimizer's lr, {peak:g}, found {floor:g}.", "min_lr")
 
-    batches = max(1, len(dataset.splits["train"]) // experiment.data.batch_size)
+    for name in (name for name in network.single.weights if name in rules and dataset.holdout.copies > 1):
+        if rules[name] != rules[weight_of(1, name)]:
+            advice = f"Write its pattern as '{name.replace('/', '*/')}'."
+            raise experiment.optimizer.error(f"each fold has its own {name}. {advice}", "groups")
+
+    share = 1 - 1 / dataset.holdout.folds if dataset.holdout.folds else 1
+    batches = max(1, int(len(dataset.splits["train"]) * share) // experiment.data.batch_size)
     ends, warnings = f"the run ends with epoch {train.epochs}", []
     if train.accumulate > batches:
         message = f"an epoch has only {batches} batches, so a step takes that many."
@@ -51,12 +59,28 @@ def review_training(experiment: Experiment, dataset: Dataset, pipeline: Pipeline
         warnings.append(train.error(message, "epochs"))
     if any(dataset.schema.transforms.values()) and not transforms_of_onnx(experiment):
         warnings += _review_onnx_inputs(experiment.data, network)
-    return [*network.warnings, *map(str, warnings)]
+    return [*network.warnings, *map(str, warnings), *_review_drift(experiment.data, dataset)]
+
+
+def _review_drift(data: DataSection, dataset: Dataset) -> Iterator[str]:
+    """A config that gives the date of its split a `trend` says that the target drifts."""
+    for name in set(dataset.holdout.columns) & set(getattr(data.source, "columns", ())):
+        if isinstance(date := dataset.schema.features.get(name), Date) and date.scale and date.extremes:
+            days, share = (date.extremes[1] - date.extremes[0]) / 86_400, dataset.holdout.share
+            reach = f"hold for about {days * share / (1 - share):,.0f} days after the last row"
+            if "month" not in date.cycles:
+                reach = (
+                    "say little of later rows: the data spans less than a year, and later ones may be far off"
+                )
+            yield f"the target drifts with '{name}', so the scores {reach}."
 
 
 def _check_batches(data: DataSection, pipeline: Pipeline) -> None:
     schema, losses = pipeline.schema, [loss for task in pipeline.tasks.values() for loss in task.losses]
     pairing = [loss.type_name for loss in losses if isinstance(loss, PairLoss)]
+    if pairing and data.holdout.copies > 1:
+        message = f"{pairing[0]} compares embeddings, and each copy of the model has its own. Give a share."
+        raise data.error(message, "validation")
     if data.sampler and not data.shuffle:
         raise data.error(
             f"{data.sampler.type_name} draws samples at random. Remove one of the two.", "shuffle"
@@ -75,6 +99,8 @@ def _check_batches(data: DataSection, pipeline: Pipeline) -> None:
             continue
         if len(schema.inputs) > 1 or len(schema.targets) > 1:
             raise each.error("it mixes one input with one target, and this model has several. Remove it.")
+        if data.holdout.copies > 1:
+            raise each.error("it would mix held-out samples into the folds. Remove it, or hold out a share.")
         if pairing:
             raise each.error(f"{pairing[0]} needs one class for each sample, and a mix has two. Remove it.")
         if data.batch_size == 1:

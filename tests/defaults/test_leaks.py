@@ -14,8 +14,10 @@ MEMORISE = "train.epochs=25 train.monitor=loss optimizer.lr=0.02"
 
 
 def names_by_split(*overrides):
-    splits = load_dataset(load_experiment("c.yaml", overrides)).splits
-    return [splits[name].origins.names() for name in ("train", "validation")]
+    data = load_dataset(load_experiment("c.yaml", overrides))
+    return [
+        x.origins.names() for x in (data.division.to_fit(data.splits["train"]), data.splits["validation"])
+    ]
 
 
 def lines_by_split(*overrides):
@@ -178,8 +180,10 @@ def test_a_later_date_or_a_huge_value_does_not_extrapolate_wildly(user):
     user.init()
     user.fit()
     user.write("new.csv", when=["2020-01-17 10:00", "2090-01-17 10:00", "2020-01-17 10:00"], x=[0, 0, 1e4])
-    near, late, huge = (float(row["y"]) for row in user.rows("predict run new.csv"))
-    assert abs(late - near) < 1 and abs(huge) < 30
+    rows = user.rows("predict run new.csv")
+    near, late, huge = (float(row["y"]) for row in rows)
+    assert abs(late - near) < 4 and abs(huge) < 30  # The trend goes on for as long again, and then stops.
+    assert ["later than" in row["note"] for row in rows] == [False, True, False]
 
 
 @pytest.mark.parametrize(

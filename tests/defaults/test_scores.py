@@ -41,8 +41,9 @@ def test_fit_ends_with_the_saved_scores_the_baseline_and_a_verdict(user, kind, s
     result, metric = user.fit(), "r2" if kind == "number" else "auc"
     assert ("does not beat the baseline" in user.err) == (strength == 0)
     assert f"{result['best'][f'val_{metric}']:.4f}" in user.err.rpartition("Its report")[2]
-    assert result["baseline"]["metrics"][f"val_{metric}"] == pytest.approx(0.5 * (kind == "class"), abs=0.06)
-    assert result["baseline"]["name"].startswith("always predicts") and result["warnings"] == []
+    assert result["constant"]["metrics"][f"val_{metric}"] == pytest.approx(0.5 * (kind == "class"), abs=0.06)
+    assert (result["baseline"]["metrics"][f"val_{metric}"] > 0.85) == (strength > 0)
+    assert result["constant"]["name"].startswith("always predicts") and result["warnings"] == []
     assert user.json("eval run")["metrics"][metric] == pytest.approx(result["best"][f"val_{metric}"])
 
 

@@ -91,7 +91,9 @@ def test_rows_are_quoted_from_their_table():
     for price, _, size, remark, place in rows:
         assert lines[int(place.removeprefix("t.csv:")) - 1].startswith(f"{size},{remark},")
         assert float(price) == pytest.approx(float(remark[3:]), rel=1e-3)
-    assert cards(page)["rmse"][1] == number(np.sqrt(np.mean((y - trained.mean()) ** 2)))
+    constant = np.sqrt(np.mean((y - trained.mean()) ** 2))
+    assert float(cards(page)["rmse"][1]) < constant / 4  # The linear model's.
+    assert f"rmse {constant:.4f}" in (run / "report.html").read_text(encoding="utf-8")
 
 
 def test_each_of_several_outputs_has_its_sections_without_the_rows_that_lack_its_target():

@@ -9,6 +9,8 @@ import numpy as np
 from cltrain.data.features.base import CellType, Feature, export_one_hot, one_hot
 from cltrain.data.tables.numbers import find_sentinels
 from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.building.tree import Input
+from cltrain.nn.layers.tabular import MOST_BINS
 from cltrain.spec.options import Fitted
 
 if TYPE_CHECKING:
@@ -41,6 +43,8 @@ class Number(Feature):
     extremes: Fitted[tuple[float, float] | None] = None
     typical: Fitted[float] = 0.0
     """The median size of the values that are not 0; or 0 if they count up or down, as a year does."""
+    quantiles: Fitted[tuple[float, ...]] = ()
+    """Distinct and standardised, for the layer `piecewise_linear`. None for fewer than three values."""
 
     def fit(self, values: Array) -> Self:
         sentinels = find_sentinels(values) if self.cell_type == "number" else ()
@@ -63,7 +67,12 @@ class Number(Feature):
             "extremes": (float(known.min()), float(known.max())),
             "typical": float(np.median(abs(known[known != 0]))) if known.any() and not counts else 0.0,
         }
-        return self.model_copy(update=learned)
+        fitted = self.model_copy(update=learned)
+        edges = _quantiles((core - fitted.mean) * fitted.scale) if self.cell_type == "number" else ()
+        return fitted.model_copy(update={"quantiles": edges})
+
+    def as_input(self) -> Input:
+        return Input(self.shape, quantiles={0: self.quantiles} if self.quantiles else {})
 
     def encode(self, values: Array) -> Array:
         gaps = np.isnan(values) | np.isin(values, self.sentinels)
@@ -151,14 +160,14 @@ class Number(Feature):
 
 
 class Date(Number):
-    """A date or a time: the elapsed time, standardised, and its month, weekday and hour, one-hot.
-
-    The elapsed time stops at the ends of the training range.
-    """
+    """A date or a time: the elapsed time, standardised, and its month, weekday and hour, one-hot."""
 
     cell_type = "date"
     known_as = ("datetime", "timestamp")
 
+    trend: Literal["hold", "extend", "none"] = "hold"
+    """With `hold`, the elapsed time stops at the ends of the training range. With `extend`, it goes on for
+    as long again. With `none`, it is left out."""
     cycles: Fitted[tuple[Literal["month", "weekday", "hour"], ...]] = ("month", "weekday")
     """Those that the training rows vary in and go all the way round, so that no later value is new."""
 
@@ -167,7 +176,14 @@ class Date(Number):
         days, places = np.ptp(known) / _DAY if len(known) else 0, _places_in_cycles(known)
         needed = {"month": 334, "weekday": 13, "hour": 1}
         cycles = tuple(name for name in _CYCLES if days >= needed[name] and np.ptp(places[name]))
-        return super().fit(values).model_copy(update={"cycles": cycles})
+        fitted = super().fit(values)
+        first, last = fitted.usual or (0, 0)
+        changes = {
+            "none": {"scale": 0.0},
+            "extend": {"usual": (2 * first - last, 2 * last - first)},
+            "hold": {},
+        }
+        return fitted.model_copy(update={"cycles": cycles, **changes[self.trend]})
 
     def encode(self, values: Array) -> Array:
         known, places = ~np.isnan(values), _places_in_cycles(np.nan_to_num(values))
@@ -179,13 +195,18 @@ class Date(Number):
         return 0.0
 
     def remarks(self, values: Array) -> dict[int, str]:
-        return {row: text for row, text in super().remarks(values).items() if np.isnan(values[row])}
+        first, last = self._extremes
+        # A fifth of the rows validates, and then trains in a refit. Other seasons may be unlike those seen.
+        reach = 0.5 if "month" in self.cycles else 0.26
+        late = np.flatnonzero((values > last + reach * (last - first)) & (self.scale > 0)).tolist()
+        gaps = {row: text for row, text in super().remarks(values).items() if np.isnan(values[row])}
+        return dict.fromkeys(late, "is later than the model's scores hold for") | gaps
 
     def misfit(self, values: Array) -> None:
         return None
 
     def summary(self) -> str:
-        return f"date: {', '.join(['elapsed time', *self.cycles])}"
+        return f"date: {', '.join([*['elapsed time'] * (self.trend != 'none'), *self.cycles]) or 'unused'}"
 
     @property
     def onnx_type(self) -> str:
@@ -215,6 +236,18 @@ class Date(Number):
             for name in self.cycles
         ]
         return writer.op("Concat", super().export(writer, values), *calendar, axis=1)
+
+
+def _quantiles(values: Array) -> tuple[float, ...]:
+    """A common value counts as one bin at most, so that it leaves the others theirs."""
+    distinct, counts = np.unique(values.round(5), return_counts=True)
+    if len(distinct) > MOST_BINS + 1:
+        weights = counts.astype(np.float64)
+        for _ in range(8):
+            weights = np.minimum(weights, weights.sum() / MOST_BINS)
+        totals = np.cumsum(weights)
+        distinct = np.unique(distinct[np.searchsorted(totals, np.linspace(0, totals[-1], MOST_BINS + 1))])
+    return tuple(distinct.tolist()) if len(distinct) > 2 else ()
 
 
 def _places_in_cycles(seconds: Array) -> dict[str, Array]:

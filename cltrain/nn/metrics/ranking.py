@@ -22,10 +22,10 @@ def _log_odds(logits: Tensor) -> Tensor:
     return shifted - log(where(is_top, rest, rest - shares + 1))
 
 
-def _area_under_curve(scores: Array, positive: Array) -> float:
+def _area_under_curve(scores: Array, positive: Array, weights: Array) -> float:
     """The chance that a positive outscores a negative. A tie counts half."""
     _, level = np.unique(scores, return_inverse=True)
-    positives, negatives = np.bincount(level, positive), np.bincount(level, ~positive)
+    positives, negatives = np.bincount(level, positive * weights), np.bincount(level, ~positive * weights)
     return float(positives @ (np.cumsum(negatives) - negatives / 2) / (positives.sum() * negatives.sum()))
 
 
@@ -53,7 +53,8 @@ class Auc(ScoreMetric):
     def result(self, sums: Mapping[str, Array]) -> float:
         scores, truth = (sums[name][sums["weight"] > 0].T for name in ("scores", "truth"))
         mixed = truth.any(axis=1) & ~truth.all(axis=1)
-        areas = list(map(_area_under_curve, scores[mixed], truth[mixed]))
+        weights = sums["weight"][sums["weight"] > 0]
+        areas = [_area_under_curve(*each, weights) for each in zip(scores[mixed], truth[mixed], strict=True)]
         return float(np.mean(areas)) if areas and not np.isnan(scores).any() else math.nan
 
 

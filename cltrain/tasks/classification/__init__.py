@@ -1,12 +1,13 @@
 """One class for each sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 
 from cltrain.data.description import Reading, Target
+from cltrain.data.features.base import one_hot
 from cltrain.data.samples import Arrays
 from cltrain.engine import Tensor, concat, equal, exp, sigmoid, softmax, where
 from cltrain.engine.graph.dtypes import Array
@@ -19,9 +20,10 @@ from cltrain.nn.metrics.classification import Accuracy
 from cltrain.nn.metrics.ranking import Auc
 from cltrain.spec.options import Fitted
 from cltrain.spec.problems import suggest
-from cltrain.tasks.base import Baseline, Columns, Probability, Proposal, Task, logits, on_host
+from cltrain.tasks.base import LINEAR, Baseline, Columns, Probability, Proposal, Task, logits, on_host
 from cltrain.tasks.class_scores import IGNORED, ClassCounts
 from cltrain.tasks.classification.report import report
+from cltrain.tasks.linear import logistic
 from cltrain.tasks.sections import Section
 
 _RAREST = 1e-7
@@ -216,6 +218,16 @@ class Classification(Task):
         shares = self._shares(train)
         name = f"always predicts the commonest class, '{self.about.classes[shares.argmax()][:60]}'"
         return Baseline(name, self._logits_of(shares), self._logits_of(shares))
+
+    def linear_baseline(self, terms: Array, train: Array) -> Callable[[Array], Baseline] | None:
+        if self.about.kind == "classes":
+            labels = self.answers(train)
+            terms, train = (
+                terms[labels != IGNORED],
+                one_hot(labels[labels != IGNORED], len(self.about.classes)),
+            )
+        weights = logistic(terms, train[:, -self.shape[-1] :], "sigmoid" if self.has_sigmoids else "softmax")
+        return lambda new: Baseline(LINEAR, new @ weights, new @ weights)
 
     def propose(self) -> Proposal:
         return Proposal(

@@ -10,6 +10,7 @@ from cltrain.tasks import sections as s
 from cltrain.tasks.class_scores import IGNORED, ClassCounts, predicted_classes, weakest
 
 MOST_CLASSES, _MOST_FOLDED, _MOST_CONFUSED = 20, 1000, 14
+_FEWEST_BINS, _MOST_BINS, _FEWEST_IN_BIN = 3, 10, 25
 ALL_CORRECT = s.Section("Worst mistakes", ["Every prediction is correct."])
 
 
@@ -20,10 +21,17 @@ def report(
     predicted = predicted_classes(logits)
     overview = [class_scores(classes, logits, true), confusion(classes, predicted, true)]
     wrong, scores = (predicted != true) & (true != IGNORED), logits.astype(np.float64)
-    if not wrong.any():
-        return [*overview, ALL_CORRECT]
     if scores.shape[-1] == 1:
         scores, activation = np.hstack([np.zeros_like(scores), scores]), activation and "softmax"
+    if activation and (true != IGNORED).sum() >= _FEWEST_BINS * _FEWEST_IN_BIN:
+        norms = (
+            np.logaddexp.reduce(scores, 1, keepdims=True)
+            if activation == "softmax"
+            else np.logaddexp(scores, 0)
+        )
+        overview.append(calibration(classes, np.exp(scores - norms)[true != IGNORED], true[true != IGNORED]))
+    if not wrong.any():
+        return [*overview, ALL_CORRECT]
     each, examples = np.arange(len(true)), []
     top = scores[each, predicted]
     for row in s.worst_rows(top - scores[each, true], wrong):
@@ -38,6 +46,21 @@ def report(
         " and most confidently on these. Check whether their labels are correct."
     )
     return [*overview, s.Section("Worst mistakes", [note, s.Examples(examples)])]
+
+
+def calibration(classes: Sequence[str], shares: Array, true: Array) -> s.Section:
+    """Of two classes it follows the second, and of more the predicted one."""
+    chosen = np.ones_like(true) if len(classes) == 2 else shares.argmax(1)
+    said, happened = shares[np.arange(len(true)), chosen], true == chosen
+    bins = np.array_split(np.argsort(said), min(len(true) // _FEWEST_IN_BIN, _MOST_BINS))
+    expected, found = (np.array([each[rows].mean() for rows in bins]) for each in (said, happened))
+    what = f"'{classes[1][:40]}'" if len(classes) == 2 else "the predicted class"
+    note = (
+        f"Each point is a group of about {len(bins[0]):,} samples. Probabilities can be trusted if the"
+        f" points lie near the diagonal. On average they are {abs(found - expected).mean():.1%} off it."
+    )
+    plot = s.Plot(f"share that is {what}", f"probability of {what}", [s.Series("", expected, found)], slope=1)
+    return s.Section("Calibration", [note, plot], narrow=True)
 
 
 def class_scores(classes: Sequence[str], logits: Array, true: Array, multi_label: bool = False) -> s.Section:

@@ -1,6 +1,6 @@
 """Numbers for each sample, or for each of its positions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -17,8 +17,9 @@ from cltrain.nn.losses.classification import ScoreLoss
 from cltrain.nn.losses.regression import MeanSquaredError
 from cltrain.nn.metrics.regression import R2, Mae, Rmse
 from cltrain.spec.options import Fitted
-from cltrain.tasks.base import Baseline, Task, logits
+from cltrain.tasks.base import LINEAR, Baseline, Task, logits
 from cltrain.tasks.classification import log_odds
+from cltrain.tasks.linear import ridge
 from cltrain.tasks.regression.report import report
 from cltrain.tasks.regression.units import Units, choose_units, output_range
 from cltrain.tasks.sections import Section
@@ -82,10 +83,17 @@ class Regression(Task):
         return self.units.to_target(self._activated(output))
 
     def baseline(self, train: Array, inputs: Arrays) -> Baseline:
-        mean = train.mean(0, dtype=np.float64)
-        output = (mean - self.units.offset) / self.units.scale
         name = f"always predicts the mean {'sample' if self.target.target_is_input else 'target'}"
-        return Baseline(name, mean, log_odds(output) if self._squashing_loss else output)
+        return self._predicting(name, train.mean(0, dtype=np.float64))
+
+    def linear_baseline(self, terms: Array, train: Array) -> Callable[[Array], Baseline] | None:
+        mean = train.mean(0, dtype=np.float64)
+        weights = ridge(terms, train - mean)
+        return lambda new: self._predicting(LINEAR, mean + new @ weights)
+
+    def _predicting(self, name: str, values: Array) -> Baseline:
+        output = (values - self.units.offset) / self.units.scale
+        return Baseline(name, values, log_odds(output) if self._squashing_loss else output)
 
     def beats(self, scores: Mapping[str, float], baseline: Mapping[str, float], samples: int) -> bool:
         """With an R² of 0 it is no better than a constant, even where the training mean is a poor one."""

@@ -1,6 +1,6 @@
 """Numbers with prediction intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -14,7 +14,8 @@ from cltrain.nn import Batch, Loss, Metric
 from cltrain.nn.losses.regression import Quantile
 from cltrain.nn.metrics.regression import Coverage
 from cltrain.tasks import sections as s
-from cltrain.tasks.base import Baseline, Columns, Proposal, shortest
+from cltrain.tasks.base import LINEAR, Baseline, Columns, Proposal, shortest
+from cltrain.tasks.linear import ridge
 from cltrain.tasks.regression import Regression
 from cltrain.tasks.regression.units import Units
 
@@ -101,7 +102,14 @@ class QuantileRegression(Regression):
     def baseline(self, train: Array, inputs: Arrays) -> Baseline:
         values = np.concatenate(np.quantile(train, self.quantiles, axis=0), -1)
         name = "always predicts the same quantiles, those of the training targets"
-        return Baseline(name, values, (values - self.units.offset) / self.units.scale)
+        return self._predicting(name, values)
+
+    def linear_baseline(self, terms: Array, train: Array) -> Callable[[Array], Baseline] | None:
+        """Its intervals all have one width, that of the training residuals."""
+        centred = train - (mean := train.mean(0, dtype=np.float64))
+        weights = ridge(terms, centred)
+        offsets = mean + np.quantile(centred - terms @ weights, self.quantiles, axis=0)
+        return lambda new: self._predicting(LINEAR, np.hstack([new @ weights + each for each in offsets]))
 
     def propose(self) -> Proposal:
         return Proposal("the 10%, 50% and 90% quantiles of each target")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -29,11 +29,11 @@ class Explanation:
 
 
 def has_columns(schema: Schema) -> bool:
-    return schema.dialect is not None and len(schema.features) > 1
+    return bool(schema.dialect) and all(each.cell_type for each in schema.features.values())
 
 
 def explain(model: LoadedModel, split: str | None = None, data: Path | None = None) -> Explanation:
-    if model.schema.dialect is None:
+    if not has_columns(model.schema):
         raise InputError(f"{model.path}: explain ranks the columns of a table, and this model reads none.")
     model, name, samples = samples_to_measure(model, split, data)
     samples = samples.take(some_rows(len(samples), min(MOST_SAMPLES, most_on_host(model.pipeline))))
@@ -50,10 +50,10 @@ def importance(schema: Schema, samples: Samples[Array], measure: Evaluator, loss
         for order in orders:
             shuffled = values.copy()
             shuffled[..., place] = values[..., place][order]
-            measure.refill(replace(samples, inputs={**samples.inputs, name: shuffled}))
+            measure.refill(name, shuffled)
             losses.append(measure()["loss"])
         rises[column] = float(np.mean(losses)) - loss
-    measure.refill(samples)
+        measure.refill(name, values)
     return dict(sorted(rises.items(), key=lambda item: -item[1]))
 
 

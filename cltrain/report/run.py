@@ -123,6 +123,8 @@ def measure(
             scores[output][taken] = values
 
     metrics, schema = (compiled := evaluator(samples))(watch=keep), pipeline.schema
-    is_explained = has_columns(schema) and len(schema.features) <= _MOST_EXPLAINED
+    # A pretrained body is slow, or is not run at all where training has kept its outputs.
+    is_explained = has_columns(schema) and 1 < len(schema.features) <= _MOST_EXPLAINED
+    is_explained &= not pipeline.network.backbones
     rises = importance(schema, samples, compiled, metrics["loss"]) if is_explained else {}
     return Findings(pipeline, splits, name, samples, rows, scores, metrics, rises)

@@ -66,8 +66,9 @@ def _output_sections(found: Findings, output: str) -> Iterator[Section]:
 def _importance(found: Findings) -> list[Section]:
     title, rises = "Importance of the columns", found.importance
     if not rises:
-        advice = "There are too many to measure here. `cltrain explain` does that."
-        return [Section(title, [advice], narrow=True)] * has_columns(found.pipeline.schema)
+        advice = "For this model it takes a while to measure, so run `cltrain explain`."
+        schema = found.pipeline.schema
+        return [Section(title, [advice], narrow=True)] * (has_columns(schema) and len(schema.features) > 1)
     most = max(*rises.values(), 1e-9)
     rows: list[list[Cell]] = [[name, x, Share(max(x, 0) / most, bar=True)] for name, x in rises.items()]
     note = (

@@ -157,7 +157,7 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
     recipe = choose_recipe(schema, len(samples), 1 + refits, can_fold) if is_plain else None
     config += f"  batch_size: {recipe.batch_size if recipe else batch_size(len(samples))}\n"
     if "validation" not in raw.splits:
-        config += _validation_line(holdout, len(samples), recipe and recipe.folds, refits)
+        config += _validation_line(holdout, len(samples), recipe.folds if recipe else None, refits)
     if holdout and holdout.group:
         notes.append(f"Rows with the same {holdout.group} stay on one side of the validation split.")
     elif holdout:

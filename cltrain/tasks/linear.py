@@ -48,7 +48,7 @@ def _lbfgs(cost: Callable[[Array], tuple[float, Array]], point: Array, inverse: 
             direction *= np.vdot(step, change) / np.vdot(change, inverse @ change)
         for (step, change), factor in zip(pairs, reversed(factors), strict=True):
             direction += (factor - np.vdot(change, direction) / np.vdot(step, change)) * step
-        if not -np.vdot(gradient, direction) > _TOLERANCE * abs(value):
+        if not -float(np.vdot(gradient, direction)) > _TOLERANCE * abs(value):
             break
         while (reached := cost(point + direction))[0] > value:
             direction /= 2

@@ -29,7 +29,7 @@ def test_junk_and_outliers_in_a_column_of_numbers_cost_only_their_rows(user, cel
     user.write(x=written, z=user.random.normal(size=400), y=x + user.random.normal(0, 1, 400))
     user.init()
     assert kinds(user)["x"] == "number" and (cell == "1e7" or cell in user.err)
-    user.fit("train.epochs=24")
+    user.fit("train.epochs=8 'data.validation={folds: 5}'")  # As `init` proposes where there is a device.
     assert np.quantile(abs(x - [float(row["y"]) for row in user.rows("predict run t.csv")]), 0.9) < 1.5
 
 

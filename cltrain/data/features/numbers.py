@@ -178,7 +178,7 @@ class Date(Number):
         cycles = tuple(name for name in _CYCLES if days >= needed[name] and np.ptp(places[name]))
         fitted = super().fit(values)
         first, last = fitted.usual or (0, 0)
-        changes = {
+        changes: dict[str, dict[str, object]] = {
             "none": {"scale": 0.0},
             "extend": {"usual": (2 * first - last, 2 * last - first)},
             "hold": {},

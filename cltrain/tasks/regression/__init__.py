@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -30,7 +30,7 @@ _NO_CLASSES = "regression targets have no class to ignore. Remove 'ignore'."
 class Regression(Task):
     """Predicts numbers. The loss sees them standardised; metrics and predictions keep the target's units."""
 
-    known_as = ("regress",)
+    known_as: ClassVar[tuple[str, ...]] = ("regress",)
 
     units: Fitted[Units] = Units()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class QuantileRegression(Regression):
     The last axis holds all targets at the lowest quantile, then all at the next. Metrics see the median.
     """
 
-    known_as = ("quantile", "quantiles", "intervals", "prediction_intervals")
+    known_as: ClassVar[tuple[str, ...]] = ("quantile", "quantiles", "intervals", "prediction_intervals")
 
     @classmethod
     def suits(cls, target: Target, losses: Sequence[Loss]) -> bool:
@@ -116,7 +116,9 @@ class QuantileRegression(Regression):
 
     def report(self, scores: Array, targets: Array) -> list[s.Section]:
         parts = zip(self.quantiles, np.split(scores, len(self.quantiles), -1), strict=True)
-        rows = [[f"p{100 * q:g}", s.Share(q), s.Share(float((targets <= x).mean()))] for q, x in parts]
+        rows: list[list[s.Cell]] = [
+            [f"p{100 * q:g}", s.Share(q), s.Share(float((targets <= x).mean()))] for q, x in parts
+        ]
         table = s.Table(["quantile", "expected below it", "found below it"], rows)
         note = "The intervals can be trusted if about as many true values lie below each quantile as it says."
         calibration = s.Section("Calibration", [note, table], narrow=True)

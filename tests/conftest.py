@@ -88,6 +88,14 @@ def cli(tmp_path, monkeypatch, capsys, image_cache):
     return Cli(capsys)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def tables_get_the_smallest_recipe():
+    """Most tests train on NumPy, so `init` is to propose what it does on a machine without a device."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cltrain.scaffold.table_recipe.list_devices", tuple)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def small_graphs_are_planned_afresh(monkeypatch):
     """Tests patch the compiler, which a plan's key in the cache knows nothing of."""

@@ -50,7 +50,13 @@ class Lines(Reporter):
         sizes = ", ".join(f"{len(split):,} {name}" for name, split in plan.dataset.splits.items())
         weights = sum(w.size for w in plan.pipeline.network.weights.values() if w.trainable)
         precision = "float32" if run.record.amp == "off" else run.record.amp
-        batches = f"batches of {plan.epochs.batch_size}" + (
+        holdout = plan.dataset.holdout
+        if holdout.folds:
+            sizes = (
+                f"{len(plan.dataset.splits['train']):,} in {holdout.folds} folds, which train side by side"
+            )
+        sizes += " (held out from a second copy of the model)" * holdout.refit
+        batches = f"batches of {plan.epochs.batch_size // holdout.copies}" + (
             f", {plan.accumulate} a step" * (plan.accumulate > 1)
         )
         batches += ", streamed" * run.streams
@@ -116,13 +122,18 @@ class Lines(Reporter):
         return None
 
     def _compare(self, verdict: Verdict) -> None:
+        columns = {"model": verdict.scores, "baseline": verdict.baseline.metrics}
+        columns |= {"constant": verdict.constant.metrics} if verdict.linear else {}
         rows = [
-            [name, *("" if x is None else format_score(x) for x in pair)]
-            for name, pair in verdict.rows.items()
+            [name, *(format_score(x[name]) if name in x else "" for x in columns.values())]
+            for name in verdict.scores
         ]
         with suppress(OSError):
-            self._screen.table(["", "model", "baseline"], rows)
-        self._say(f"The baseline {verdict.baseline.name}.")
+            self._screen.table(["", *columns], rows)
+        constant = f" The constant {verdict.constant.name}." * bool(verdict.linear)
+        self._say(f"The baseline {verdict.baseline.name}.{constant}")
+        if verdict.linear_is_better and not verdict.unbeaten:
+            self._say("The linear model has the lower loss, so the network adds nothing on these columns.")
         if "validation" not in self._plan.dataset.splits:
             self._say("These scores are on the training samples, so expect worse ones on new data.")
         if verdict.unbeaten:

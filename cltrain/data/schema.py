@@ -76,9 +76,11 @@ class Schema:
         """The arrays of a sample, before any transform."""
         inputs = {name: self.features[first].as_input() for name, (first, *_) in self.columns_of.items()}
         if self.is_joined(COLUMNS):
-            inputs[COLUMNS] = Input(
-                (sum(math.prod(self.features[x].shape) for x in self.columns_of[COLUMNS]),)
-            )
+            width, quantiles = 0, dict[int, tuple[float, ...]]()
+            for part in (self.features[x].as_input() for x in self.columns_of[COLUMNS]):
+                quantiles |= {width + place: each for place, each in (part.quantiles or {}).items()}
+                width += math.prod(part.shape)
+            inputs[COLUMNS] = Input((width,), quantiles=quantiles)
         return inputs
 
     def is_joined(self, name: str) -> bool:

@@ -22,6 +22,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
+from cltrain.experiment.row_weights import with_row_weights
 from cltrain.experiment.splitting import Division, Earlier, divide
 from cltrain.processes import sharing_workers
 
@@ -66,7 +67,7 @@ def load_dataset(
         own = [Digests(raw.splits["validation"], raw.schema)] if "validation" in raw.splits else []
         files = np.array([each.checksum for each in (digests, *own)], np.uint64)
         division = replace(division, digests={**division.digests, "files": files})
-    train, findings = splits["train"], [*section.source.review(raw)]
+    train, findings = division.to_fit(splits["train"]), [*section.source.review(raw)]
     if len(raw.splits) > 1 and not digests.repeat_by_chance:
         findings += duplicates(splits, "images" if schema.images else "samples", "validation" in raw.splits)
     is_noise = isinstance(section.source, Random)  # A benchmark may have more classes than samples.
@@ -102,7 +103,8 @@ def _choose_holdout(section: DataSection, raw: RawData, earlier: Earlier | None)
         _log.info("Since %s, the validation split goes by it.", reason)
         return found
     written = f"[{written}]" if found.columns[1:] else written
-    advice = f"Write 'validation: {{share: {holdout.share}, {key}: {written}}}'."
+    size = f"folds: {holdout.folds}" if holdout.folds and found.group else f"share: {holdout.share}"
+    advice = f"Write 'validation: {{{size}, {key}: {written}}}'."
     _log.warning(
         "%s", section.error(f"{reason}, so a random split flatters the model. {advice}", "validation")
     )
@@ -120,11 +122,9 @@ def read_data(experiment: Experiment, earlier: Earlier | None = None) -> RawData
     if section.target == "input" and set(tasks.values()) - {None, "regression"}:
         raise section.error("'target: input' is always regression. Remove one of the two.", "task")
     try:
-        return section.source.read(
-            Request(
-                tasks, experiment.seed, section.target == "input", classified, stored, section.holdout.share
-            )
-        )
+        is_input, share = section.target == "input", section.holdout.share
+        raw = section.source.read(Request(tasks, experiment.seed, is_input, classified, stored, share))
+        return with_row_weights(section, raw)
     except UnfitTargets as failure:
         task = outputs.get(failure.output, next(iter(outputs.values()))).task
         if task and not section.target:
@@ -153,8 +153,7 @@ def encode_splits(
         for name, x in raw.schema.targets.items()
     }
     schema = replace(raw.schema, features=features, targets=targets)
-    splits = {name: schema.encode_samples(each) for name, each in raw.splits.items()}
-    splits |= {name: splits[source].take(rows) for name, (source, rows) in division.rows.items()}
+    splits = division.split({name: schema.encode_samples(each) for name, each in raw.splits.items()})
     wanted = ("train", "validation", "test") if section.holdout.share else ("train", "test")
     return schema, {name: splits[name] for name in wanted if len(splits.get(name, ()))}
 

@@ -6,6 +6,7 @@ from cltrain.data.schema import Schema
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.errors import ShapeError
 from cltrain.experiment.config import Experiment, ModelConfig, OutputSection
+from cltrain.experiment.folds import Folds
 from cltrain.experiment.pipeline import Pipeline
 from cltrain.nn.building.tree import Assets
 from cltrain.nn.network import Network
@@ -42,6 +43,7 @@ def build_pipeline(config: ModelConfig, schema: Schema, assets: Assets | None = 
         # Options such as class weights are checked where they are used.
         objective.sums(objective.placeholders(2))
         objective.rows(objective.placeholders(2))
+        network = Folds(network, config.data.holdout) if config.data.holdout.copies > 1 else network
     return Pipeline(schema, network, objective)
 
 

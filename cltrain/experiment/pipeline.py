@@ -10,6 +10,7 @@ import numpy as np
 from cltrain.data.feeding.epochs import Lengths
 from cltrain.data.samples import Arrays
 from cltrain.data.schema import Schema
+from cltrain.data.splits import FOLD
 from cltrain.engine import State, Tensor
 from cltrain.engine.graph.dtypes import as_array
 from cltrain.engine.graph.tensor import origin, placeholder
@@ -37,7 +38,7 @@ class Pipeline:
 
     def forward(self, weights: Tensors | None, raw: Tensors, mode: Mode = INFERENCE) -> Forward:
         with origin("transforms"):
-            inputs = self.schema.transformed(raw)
+            inputs = self.schema.transformed(raw) | ({FOLD: raw[FOLD]} if FOLD in raw else {})
         return self.network.forward(weights, inputs, mode)
 
     def predict(self, weights: Tensors | None, raw: Tensors) -> dict[str, Tensor]:
@@ -69,7 +70,8 @@ class Pipeline:
         """What the layers use as indices and may be out of range, as expressions of the inputs alone."""
         if not self.network.reads_ids:
             return []
-        return [each for each in self.forward(None, raw, Mode(training=True)).lookups if not each.is_safe]
+        forward = replace(self, network=self.network.single).forward(None, raw, Mode(training=True))
+        return [each for each in forward.lookups if not each.is_safe]
 
     def check_ids(self, inputs: Arrays, label: str) -> None:
         """Raises at the line of an embedding that would get anything but its ids. `label` names the samples.

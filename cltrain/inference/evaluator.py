@@ -132,6 +132,10 @@ class Evaluator:
         by_rank = self._ranks.to_lead((self._totals.sums(), rows))
         return self._ranks.from_lead(self._results(by_rank) if by_rank else {})
 
+    def refill(self, name: str, values: Array) -> None:
+        """In later calls, the samples have these values as that input."""
+        self._feed.refill(name, values)
+
     def _results(self, by_rank: list[tuple[dict[str, Array], dict[str, list[Array]]]]) -> dict[str, float]:
         sums = {name: np.sum([each[name] for each, _ in by_rank], axis=0) for name in by_rank[0][0]}
         self._warn_of_idle_losses(sums)

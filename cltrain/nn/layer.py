@@ -3,7 +3,7 @@
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, Self
 
 from pydantic import Field, PlainValidator, PositiveInt, field_validator, model_validator
@@ -126,6 +126,9 @@ class Scope(Protocol):
 
     def history(self, x: Tensor) -> History | None:
         """What x holds, if it is the input of a forecast."""
+
+    def quantiles(self, x: Tensor) -> Mapping[int, tuple[float, ...]] | None:
+        """If x is a table's `columns`: by the place of each number, its quantiles in the training rows."""
 
     def fix_length(self) -> None:
         """Says that the result depends on how much padding there is, so texts must keep their full length."""

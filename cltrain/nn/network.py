@@ -72,6 +72,11 @@ class Network:
         self._refuse_unread_parts(trace)
 
     @property
+    def single(self) -> "Network":
+        """One copy, where there are several for cross-validation."""
+        return self
+
+    @property
     def unfreezing_epochs(self) -> list[int]:
         """The epochs after the first in which more weights begin to train."""
         return sorted({weight.from_epoch for weight in self.weights.values()} - {1})

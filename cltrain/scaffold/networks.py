@@ -97,11 +97,10 @@ def dense_recipe(shape: tuple[int, ...], samples: int, task: Task, target_shape:
     return batches(task, samples, 128) + model(layers) + _schedule("3e-3", _epochs(samples, 100_000, 20))
 
 
-def head(task: Task, options: str = "") -> str:
+def head(task: Task, options: str = "", layer: str = "dense") -> str:
     advice = task.propose()
-    return (
-        f"dense: {f'{{units: {advice.units}, {options}}}' if options else advice.units}    # {advice.meaning}"
-    )
+    written = f"{{units: {advice.units}, {options}}}" if options else advice.units
+    return f"{layer}: {written}    # {advice.meaning}"
 
 
 def task_lines(task: Task) -> str:

@@ -33,7 +33,7 @@ def check_experiment(experiment: Experiment) -> Plan:
     _ = plan.epochs  # A sampler may be unable to fill its batches.
     for backbone in plan.unread_backbones():
         if is_local(backbone):
-            read_weights(backbone, plan.pipeline.network.shapes)
+            read_weights(backbone, plan.pipeline.network.single.shapes)
         else:
             _log.info("%s has not been checked: `fit` downloads it.", backbone.source)
     return plan

@@ -1,6 +1,7 @@
 """`train.init_from`: which weights of an earlier model a new one starts from."""
 
 import logging
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -72,7 +73,9 @@ def carried_weights(train: TrainSection, origin: Checkpoint, pipeline: Pipeline)
 
     _log.info("Starting from %s: %s of %s weights.", train.init_from, len(carried), len(new))
     pretrained = tuple(each.prefix for each in network.backbones)
-    fresh = [name for name in new if name not in carried and not name.startswith(pretrained)]
+    fresh = [
+        name for name in network.single.weights if name not in carried and not name.startswith(pretrained)
+    ]
     new_head = [name for output in network.heads for name in _head(network, output) if set_aside]
     if origin.schema.dialect and pipeline.schema.dialect:
         _tell_of_columns(train, origin.schema, pipeline.schema)
@@ -111,7 +114,7 @@ def _old_heads(origin: Checkpoint, new: Pipeline) -> list[str]:
         is_unnamed = not isinstance(origin.config, Experiment) and all(map(str.isdigit, task.target.classes))
         repurposed = meanings.get(tuple(head), meaning) != meaning and not (embeds or is_unnamed)
         if repurposed or any(shapes.get(name) != origin.weights[name].shape for name in head):
-            set_aside += head
+            set_aside += [x for x in origin.weights if re.sub(r"/fold\d+/", "/", x) in head]
     return set_aside
 
 

@@ -18,6 +18,7 @@ from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.dataset import Dataset, FitTransforms, load_dataset, measured_transforms
 from cltrain.experiment.factory import build_pipeline, with_defaults_written_out
+from cltrain.experiment.folds import side_by_side
 from cltrain.experiment.pipeline import Pipeline
 from cltrain.experiment.splitting import Earlier
 from cltrain.experiment.train_section import Monitor
@@ -49,10 +50,16 @@ class Plan:
 
     @cached_property
     def _batches(self) -> Epochs:
-        data, seed, train = self.experiment.data, self.experiment.seed, self.dataset.splits["train"]
+        if (folds := self.dataset.division.folds) is not None:
+            return side_by_side(folds, self.dataset.holdout.copies, self._batches_of)
+        return self._batches_of(np.arange(len(self.dataset.splits["train"])), 0)
+
+    def _batches_of(self, rows: Array, copy: int) -> Epochs:
+        data, seed = self.experiment.data, self.experiment.seed + copy
         if data.sampler is None:
-            return shuffled_epochs(len(train), data.batch_size, seed, data.shuffle)
-        return sampled_epochs(data.sampler, strata(self.dataset.schema.targets, train), data.batch_size, seed)
+            return shuffled_epochs(len(rows), data.batch_size, seed, data.shuffle)
+        labels = strata(self.dataset.schema.targets, self.dataset.splits["train"])[rows]
+        return sampled_epochs(data.sampler, labels, data.batch_size, seed)
 
     @property
     def accumulate(self) -> int:
@@ -76,7 +83,7 @@ class Plan:
     def epochs(self) -> Epochs:
         data, inputs = self.experiment.data, self.dataset.splits["train"].inputs
         whole_steps = replace(self._batches, batches=self.steps_per_epoch * self.accumulate)
-        regroup = data.shuffle and data.sampler is None
+        regroup = data.shuffle and data.sampler is None and data.holdout.copies == 1
         return bucketed(whole_steps, inputs, self.pipeline.buckets, self.experiment.seed, regroup)
 
     @property
@@ -105,7 +112,7 @@ class Plan:
     def first_weights(self) -> dict[str, Array]:
         network, pretrained = self.pipeline.network, dict[str, Array]()
         for backbone in self.unread_backbones():
-            pretrained |= read_weights(backbone, network.shapes)
+            pretrained |= read_weights(backbone, network.single.shapes)
         learned = pretrained | dict(self.carried)
         heads = zero_heads(self.pipeline) if learned or network.assets.contents else {}  # Assets: ONNX files.
         return network.initial_weights(self.experiment.seed, heads | learned)

@@ -88,3 +88,20 @@ def masked_batch_norm(t, x, w):
     vectors, real = w["embeddings"][x.long()], x > 0
     normalised = t.nn.functional.batch_norm(vectors[real], None, None, w["gamma"], w["beta"], True)
     return t.stack([sample.amax(0) for sample in normalised.split(real.sum(1).tolist())])
+
+
+def piecewise_linear(places):
+    def twin(t, x, w):
+        parts = [x]
+        for place, edges, table in zip(places, w["edges"], w["embeddings"], strict=True):
+            lengths = edges.diff()
+            filled = ((x[:, place, None].detach() - edges[:-1]) / lengths).clamp(0, 1)
+            parts.append((filled - 0.5)[:, lengths > 0] @ table[lengths > 0])
+        return t.cat(parts, 1)
+
+    return twin
+
+
+def ensemble_head(t, x, w):
+    members = zip(x.unbind(1), w["kernel"], w["bias"], strict=True)
+    return t.stack([t.nn.functional.linear(*each) for each in members]).mean(0)

@@ -35,6 +35,7 @@ class Case(NamedTuple):
     draw: Callable = samples
     before: str = ""
     """Layers that the model starts with."""
+    quantiles: dict | None = None
 
 
 def activation(twin):
@@ -47,6 +48,11 @@ def dropped(rate):
 
 
 CASES = {
+    "piecewise_linear: {bins: 3, width: 2}": Case(
+        twins.piecewise_linear([1, 4]), VECTOR, quantiles={1: (-1, 0, 1), 4: (-2, -1, 0, 1, 2)}
+    ),
+    "ensemble: 3": Case(lambda t, x, w: t.einsum("bf,mf->bmf", x, w["scales"]), VECTOR),
+    "ensemble_head: 2": Case(twins.ensemble_head, SEQUENCE),
     "relu": activation(functional("relu")),
     "relu: {max_value: 5, negative_slope: 0.1, threshold: 0.7}": activation(
         lambda t, x, w: t.where(x > 0.7, x.clamp(max=5), 0.1 * (x - 0.7))
@@ -184,6 +190,7 @@ VARIANTS = {
         channels_first(lambda F, x, w: F.interpolate(F.max_pool2d(x.abs(), 2), (7, 5))),
         before="abs: {name: a}, max_pool",
     ),
+    "ensemble_head: 5": Case(twins.ensemble_head, SEQUENCE),
     "pad: [1, 2]": Case(spatial("pad", (1, 2)), SEQUENCE),
     "prelu": Case(lambda t, x, w: t.where(x > 0, x, x * w["alpha"])),
     "reduce: {method: max, axis: -1}": Case(lambda t, x, w: x.amax(-1)),
@@ -214,7 +221,9 @@ EVERY_CASE = CASES | VARIANTS
 
 def network_for(text):
     case = EVERY_CASE[text]
-    return network_of(f"model: [{', '.join(filter(None, [case.before, text]))}]", case.shape)
+    return network_of(
+        f"model: [{', '.join(filter(None, [case.before, text]))}]", case.shape, quantiles=case.quantiles
+    )
 
 
 def compare(torch, device, text):

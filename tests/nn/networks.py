@@ -14,12 +14,14 @@ def experiment_of(text):
     return parse_experiment(text + "\ndata: {source: fashion_mnist_sample}", "net.yaml")
 
 
-def build_network(experiment, shape, outputs):
-    return Network(experiment.model, experiment.blocks, {"input": Input(tuple(shape))}, {"output": outputs})
+def build_network(experiment, shape, outputs, **about):
+    return Network(
+        experiment.model, experiment.blocks, {"input": Input(tuple(shape), **about)}, {"output": outputs}
+    )
 
 
-def network_of(text, shape=(8, 8, 3), outputs=4):
-    return build_network(experiment_of(text), shape, outputs)
+def network_of(text, shape=(8, 8, 3), outputs=4, **about):
+    return build_network(experiment_of(text), shape, outputs, **about)
 
 
 def random_weights(network):

@@ -54,6 +54,10 @@ class Stream:
         self._coming[number + _STAGINGS] = self._worker.submit(self._upload, staging, number + _STAGINGS)
         self._held = number
 
+    def refill(self, arrays: Mapping[str, Array]) -> None:
+        """What was read ahead is read again."""
+        self._arrays, self._held = {**self._arrays, **arrays}, None
+
     def _upload(self, staging: Staging, number: int) -> Staging:
         (epoch, place), size = divmod(number, self._windows_per_epoch), self._epochs.batch_size
         rows = self._order(epoch)[: self._epochs.batches * size][place * self._window * size :]
@@ -111,6 +115,14 @@ class Feed:
         else:
             self._upload(whole)
             self.use_order(self.order(0))
+
+    def refill(self, name: str, values: Array) -> None:
+        """Replaces one input of all samples, between two passes."""
+        arrays = {self._keys.inputs[name]: values}
+        if self._stream:
+            self._stream.refill(arrays)
+        else:
+            self._upload(arrays)
 
     def order(self, epoch: int) -> Array:
         """Touches no device, so it may be worked out ahead in another thread."""

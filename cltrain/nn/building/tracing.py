@@ -70,6 +70,7 @@ class Trace:
     values: dict[str, Tensor] = field(default_factory=dict)
     vocabularies: dict[Tensor, int] = field(default_factory=dict)
     histories: dict[Tensor, History | None] = field(default_factory=dict)
+    quantiles: dict[Tensor, Mapping[int, tuple[float, ...]]] = field(default_factory=dict)
     masks: dict[Tensor, Tensor] = field(default_factory=dict)
     lookups: list[Lookup] = field(default_factory=list)
     weights: dict[str, Weight] = field(default_factory=dict)
@@ -83,6 +84,8 @@ class Trace:
         for name, about in inputs.items():
             self.values[input_key(name)] = tensors[name]
             self.histories[tensors[name]] = about.history
+            if about.quantiles is not None:
+                self.quantiles[tensors[name]] = about.quantiles
             if about.vocabulary:
                 self.vocabularies[tensors[name]] = about.vocabulary
 
@@ -172,6 +175,12 @@ class LayerScope(Scope):
 
     def history(self, x: Tensor) -> History | None:
         return self._trace.histories.get(x)
+
+    def quantiles(self, x: Tensor) -> Mapping[int, tuple[float, ...]] | None:
+        known = self._trace.quantiles
+        if any(y is x and row.type_name == "category_embedding" for row, y in self._trace.layers):
+            return next(iter(known.values()), {})  # The vectors follow the numbers.
+        return known.get(x)
 
     def fix_length(self) -> None:
         self._trace.needs_full_length = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from cltrain.engine.graph.dtypes import DType, Shape
@@ -28,6 +28,8 @@ class Input:
     """For the ids of a category, how many there are. Their learned vectors join the input `columns`."""
     history: History | None = None
     """For the windows that a forecast is made from."""
+    quantiles: Mapping[int, tuple[float, ...]] | None = field(default=None, compare=False)
+    """For a table's `columns`: by the place of each number, its quantiles in the training rows."""
 
 
 @dataclass

@@ -13,4 +13,5 @@ from cltrain.nn.layers import (  # noqa: F401
     recurrent,
     reductions,
     shapes,
+    tabular,
 )

@@ -53,7 +53,10 @@ def check_shards(experiment: Experiment, network: Network, batch_size: int, rank
     if batch_size < ranks:
         message = f"it is the batch of all ranks together, and {ranks} ranks cannot share {batch_size}."
         raise data.error(f"{message} {advice}", "batch_size")
-    share = -(-batch_size // ranks)
+    if data.holdout.copies > 1 and (own := batch_size // data.holdout.copies) % ranks:
+        message = f"with folds or a refit, the {ranks} ranks need equal shares of it, and it is {own}."
+        raise data.error(message, "batch_size")
+    share = -(-batch_size // data.holdout.copies // ranks)
     training = {each.layer for each in network.weights.values() if each.trainable}
     norms = [x for x in network.layers if x.name in training and f"{x.name}/moving_mean" in network.weights]
     if norms and share < min(FEWEST_FOR_BATCH_NORM, batch_size):

@@ -38,7 +38,7 @@ train: {epochs: 1}
 }
 
 
-def write_table(work, rows, numbers=27, categories=3):
+def write_table(work, rows, numbers=17, categories=3):
     draw = np.random.default_rng(0)
     with (work / "data.csv").open("wb") as file:
         for start in range(0, rows, 100_000):

@@ -1,17 +1,22 @@
-"""An imported ONNX graph: its nodes, inputs, constants and weights, in the engine's types."""
+"""An imported ONNX graph: its nodes, inputs, constants and weights, in the engine's types.
+
+`onnx` is imported only where a file is read, because the bridge from PyTorch uses the rules without one.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from cltrain.engine.graph.dtypes import Array, DType
+
+if TYPE_CHECKING:
+    from onnx import NodeProto, TensorProto
 
 _TYPES: dict[DType, tuple[str, ...]] = {
     "float32": ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16"),
@@ -27,6 +32,8 @@ _REARRANGING = ("Transpose", "Reshape", "Flatten", "Unsqueeze", "Squeeze", "MatM
 
 def engine_type(element_type: int) -> DType:
     """Raises a ValueError for a type that the engine cannot compute in."""
+    from onnx import TensorProto
+
     names = {number: name for name, number in TensorProto.DataType.items()}
     name = names.get(element_type, str(element_type))
     for dtype, members in _TYPES.items():
@@ -42,6 +49,8 @@ def host_type(dtype: DType) -> str:
 
 def array_of(tensor: TensorProto) -> Array:
     """Raises a ValueError unless the tensor holds all the values that it declares."""
+    from onnx import TensorProto, numpy_helper
+
     dtype = engine_type(tensor.data_type)
     if tensor.data_location == TensorProto.EXTERNAL:
         raise ValueError(f"'{tensor.name}' keeps its values in another file")
@@ -59,12 +68,22 @@ def array_of(tensor: TensorProto) -> Array:
 
 
 @dataclass(frozen=True)
-class Node:
+class Operation:
+    """What a rule may know of its node."""
+
     kind: str
     name: str
     inputs: tuple[str, ...]
     """An omitted optional input has the name '', and so does an output that nothing reads."""
     outputs: tuple[str, ...]
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {}
+
+
+@dataclass(frozen=True)
+class Node(Operation):
     proto: NodeProto
 
     @classmethod
@@ -78,11 +97,15 @@ class Node:
 
     @property
     def attributes(self) -> dict[str, Any]:
+        from onnx import helper
+
         given = (each for each in self.proto.attribute if each.name not in WITHOUT_EFFECT)
         return {each.name: _attribute_value(helper.get_attribute_value(each)) for each in given}
 
 
 def _attribute_value(value: Any) -> Any:
+    from onnx import TensorProto
+
     if isinstance(value, TensorProto):
         return array_of(value)
     return value.decode() if isinstance(value, bytes) else value

@@ -6,9 +6,10 @@ that a rule does not name is refused instead of being ignored.
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from cltrain.engine.graph.traversal import topological
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.errors import ShapeError
 from cltrain.interop.onnx.importer.dynamic_batch import DynamicBatch
-from cltrain.interop.onnx.importer.graph import WITHOUT_EFFECT, ImportedGraph, Node, host_type
+from cltrain.interop.onnx.importer.graph import WITHOUT_EFFECT, ImportedGraph, Operation, host_type
 from cltrain.interop.onnx.importer.values import Permuted, Value, as_permuted, tensor_of
 
 Rule = Callable[..., Value | list[Value]]
@@ -69,7 +70,7 @@ class Budget:
 
 @dataclass(frozen=True)
 class Call:
-    node: Node
+    node: Operation
     opset: int
     budget: Budget
     host: Host = field(default_factory=Host)
@@ -80,6 +81,18 @@ class Call:
         """Checks that the operator does not mix samples when it combines its first input along `axes`."""
         if self.dynamic_batch:
             self.dynamic_batch.check_unmixed(self.node.inputs[0], x, axes)
+
+
+def lower(kind: str, *inputs: Value | None, host: Host | None = None, **attributes: Any) -> Value:
+    """An operator's first result, as opset 23 defines it, for a graph that comes from no ONNX file.
+
+    `host.update` knows an input by its position: "3" for the fourth.
+    """
+    names = tuple(map(str, range(len(inputs))))
+    operation, budget = Operation(kind, kind, names, ("result",)), Budget(sys.maxsize)
+    call = Call(operation, 23, budget, host or Host(), {name: name for name in names})
+    result = RULES[kind](call, *inputs, **attributes)
+    return result[0] if isinstance(result, list) else result
 
 
 MAX_SAMPLE_SIZE = 2**31 - 1

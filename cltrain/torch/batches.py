@@ -1,0 +1,86 @@
+"""The arguments of a call: their signature, and their way to the device."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from cltrain.engine import State
+from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.tensor import Tensor, placeholder
+from cltrain.engine.graph.traversal import Graph, topological
+from cltrain.errors import InputError
+from cltrain.interop.onnx import Order, in_order
+from cltrain.interop.onnx.importer.values import Permuted, channels_last
+from cltrain.torch.operators.rules import engine_type
+from cltrain.torch.tracing import SEED, Tracer
+
+
+def _order(tensor: torch.Tensor) -> Order:
+    """That of its memory, so that the host only has to copy it."""
+    is_last = not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
+    return channels_last(4) if is_last else in_order(tensor.ndim)
+
+
+def signature(arguments: Sequence[Any]) -> tuple[Hashable, ...]:
+    """Arguments that are not tensors are part of the program."""
+    for each in arguments:
+        if not isinstance(each, torch.Tensor | bool | int | float | str | None):
+            raise InputError(
+                f"expected tensors, numbers and strings in the batch, found a {type(each).__name__}."
+            )
+    return tuple(
+        (x.shape, x.dtype, _order(x)) if isinstance(x, torch.Tensor) else (type(x), x) for x in arguments
+    )
+
+
+class Inputs:
+    """The arrays that a program gets anew for each run. They are uploaded while the run before goes on."""
+
+    def __init__(self, state: State, arguments: Sequence[Any]):
+        self._state = state
+        self._values: dict[int, Permuted] = {}
+        self._arrays: list[Tensor] = []
+        for place, each in enumerate(arguments):
+            if isinstance(each, torch.Tensor) and each.numel():
+                order, dtype = _order(each), engine_type(each.dtype)
+                self._arrays.append(
+                    placeholder(f"inputs/{place}/{dtype}/{each.numel()}", (each.numel(),), dtype)
+                )
+                self._values[place] = Permuted(
+                    self._arrays[-1].reshape(*(each.shape[a] for a in order)), order
+                )
+
+    def traced(self, tracer: Tracer, arguments: Sequence[Any]) -> list[Any]:
+        values = self._values
+        return [tracer.input(values[n], x.dtype) if n in values else x for n, x in enumerate(arguments)]
+
+    def prepare(self, more: Sequence[Tensor], graph: Graph) -> None:
+        """`more` are further vectors for each run. A graph that draws random numbers gets a seed too."""
+        seeds = (x for x in topological(graph.values()) if x.op == "input" and x.attrs["name"] == SEED)
+        arrays = [*self._arrays, *more, *islice(seeds, 1)]
+        for each in arrays:
+            self._state.declare(each.attrs["name"], each.shape, each.dtype)
+        self._staging = self._state.staging([each.attrs["name"] for each in arrays])
+        self._host: dict[str, Array] = {
+            x.attrs["name"]: self._staging.host_array(x.attrs["name"]) for x in arrays
+        }
+        self._targets = {
+            place: torch.from_numpy(host).view(value.tensor.shape).permute(np.argsort(value.order).tolist())
+            for (place, value), host in zip(self._values.items(), self._host.values(), strict=False)
+        }
+
+    def upload(self, arguments: Sequence[Any], more: Mapping[str, Sequence[float]]) -> None:
+        for place, target in self._targets.items():
+            given = arguments[place].detach()
+            if given.dtype == torch.int64 and max(abs(int(end)) for end in given.aminmax()) >= 2**31:
+                raise InputError("the batch holds integers that do not fit in 32 bits.")
+            target.copy_(given)  # On all cores, unlike NumPy's copy.
+        for name, numbers in more.items():
+            self._host[name][:] = numbers
+        if SEED in self._host:
+            self._host[SEED][:] = torch.randint(2**31, (2,), device="cpu").numpy()
+        self._staging.upload(self._host)
+        self._staging.commit()

@@ -7,6 +7,6 @@ fast = torch.compile(model.eval(), backend="cltrain")
 
 from cltrain.torch.inference import backend
 from cltrain.torch.step import Step, compile_step
-from cltrain.torch.tracing import Unsupported
+from cltrain.torch.trace import Unsupported
 
 __all__ = ["Step", "Unsupported", "backend", "compile_step"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,10 +71,14 @@ class Alias:
         whole = placeholder("whole", old.tensor.shape, old.tensor.dtype)
         part = as_permuted(self.view(old.like(whole)))
         # A view's gradient puts its values back in their places, with zeros between them.
-        node, new, mask = part.tensor, tensor_of(value, part.order), full(part.tensor.shape, True, "bool")
+        node = part.tensor
+        spread: list[Any] = [tensor_of(value, part.order), full(node.shape, True, "bool")]
         while node is not whole:
             if node.op not in ("reshape", "permute", "slice"):
                 raise ShapeError("a view with repeated values cannot be changed in place")
-            [new], [mask] = (GRADIENTS[node.op](each, node, *node.inputs) for each in (new, mask))  # type: ignore[list-item]
-            node = node.inputs[0]
+            spread, node = (
+                [GRADIENTS[node.op](each, node, *node.inputs)[0] for each in spread],
+                node.inputs[0],
+            )
+        new, mask = spread
         self.parent.write(old.like(new if part.tensor.size == whole.size else where(mask, new, old.tensor)))

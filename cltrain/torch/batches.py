@@ -1,6 +1,6 @@
 """The arguments of a call: their signature, and their way to the device."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -15,7 +15,7 @@ from cltrain.errors import InputError
 from cltrain.interop.onnx import Order, in_order
 from cltrain.interop.onnx.importer.values import Permuted, channels_last
 from cltrain.torch.operators.rules import engine_type
-from cltrain.torch.tracing import SEED, Tracer
+from cltrain.torch.trace import SEED, Trace
 
 
 def _order(tensor: torch.Tensor) -> Order:
@@ -24,7 +24,7 @@ def _order(tensor: torch.Tensor) -> Order:
     return channels_last(4) if is_last else in_order(tensor.ndim)
 
 
-def signature(arguments: Sequence[Any]) -> tuple[Hashable, ...]:
+def signature(arguments: Sequence[Any]) -> tuple[Any, ...]:
     """Arguments that are not tensors are part of the program."""
     for each in arguments:
         if not isinstance(each, torch.Tensor | bool | int | float | str | None):
@@ -53,9 +53,9 @@ class Inputs:
                     self._arrays[-1].reshape(*(each.shape[a] for a in order)), order
                 )
 
-    def traced(self, tracer: Tracer, arguments: Sequence[Any]) -> list[Any]:
+    def traced(self, trace: Trace, arguments: Sequence[Any]) -> list[Any]:
         values = self._values
-        return [tracer.input(values[n], x.dtype) if n in values else x for n, x in enumerate(arguments)]
+        return [trace.input(values[n], x.dtype) if n in values else x for n, x in enumerate(arguments)]
 
     def prepare(self, more: Sequence[Tensor], graph: Graph) -> None:
         """`more` are further vectors for each run. A graph that draws random numbers gets a seed too."""

@@ -5,7 +5,6 @@ Such a tensor has another class until then. Unlike hooks on modules, that also c
 """
 
 import copy
-import functools
 import inspect
 import weakref
 from collections.abc import Callable, Iterator
@@ -97,17 +96,17 @@ class Deferral:
     """The tensors that one function brings up to date. They keep it alive, and with it their values."""
 
     def __init__(self, function: Callable[[torch.Tensor], None]):
-        self._class_for = functools.cache(
-            lambda base: type(base)(base.__name__, (_Deferred, base), {"_fetch": staticmethod(function)})
-        )
-        self._classes: set[type] = set()
+        self._members = {"_fetch": staticmethod(function)}
+        self._classes: dict[type, type] = {}
+        """By the class that a tensor had."""
 
     def __contains__(self, tensor: torch.Tensor) -> bool:
-        return type(tensor) in self._classes
+        return type(tensor) in self._classes.values()
 
     def add(self, tensor: torch.Tensor) -> None:
-        tensor.__class__ = self._class_for(type(tensor))
-        self._classes.add(type(tensor))
+        if (base := type(tensor)) not in self._classes:
+            self._classes[base] = type(base.__name__, (_Deferred, base), self._members)
+        tensor.__class__ = self._classes[base]
         _waiting[id(tensor)] = tensor
         if _before_compiling not in callback_handler.start_callbacks:  # `torch.compiler.reset` removes it.
             callback_handler.register_start_callback(_before_compiling)

@@ -20,7 +20,8 @@ from cltrain.torch.deferred import fetch
 from cltrain.torch.operators.rules import converted, engine_type
 from cltrain.torch.residents import Resident, Residents
 from cltrain.torch.step import chosen_amp
-from cltrain.torch.tracing import Tracer, Unsupported
+from cltrain.torch.trace import Trace
+from cltrain.torch.tracing import tracing
 
 _SAMPLES = 64
 _FAULT = "fault"
@@ -43,14 +44,14 @@ class _WithoutGradient(torch.autograd.Function):
 class _Naming(torch.fx.Interpreter):
     """Tells the tracer from which module each node came."""
 
-    def __init__(self, graph: torch.fx.GraphModule, tracer: Tracer):
+    def __init__(self, graph: torch.fx.GraphModule, trace: Trace):
         super().__init__(graph)
-        self.extra_traceback, self._tracer = False, tracer
+        self.extra_traceback, self._trace = False, trace
 
     def run_node(self, node: torch.fx.Node) -> Any:
-        *_, (path, kind) = [("model", None), *node.meta.get("nn_module_stack", {}).values()]
+        path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))
         inner = "".join(f".{name}" for name in re.findall(r"\w+", path)[2:] if name != "_modules")
-        self._tracer.module = f"model{inner}: {kind.__name__}" if kind else "model"
+        self._trace.place = f"model{inner}: {kind.__name__}" if kind else "model"
         return super().run_node(node)
 
 
@@ -84,8 +85,12 @@ class _Graph:
         self._residents, self._uploads = Residents(self._state), dict[str, _Upload]()
         self._programs: dict[Hashable, Callable[[Sequence[Any]], Any]] = {}
         self._lock = threading.Lock()
+        inputs = enumerate(module.graph.find_nodes(op="placeholder"))
+        self._floats = {n for n, x in inputs if getattr(x.meta.get("grapharg"), "pass_arg_as_tensor", False)}
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *given: Any) -> Any:
+        # PyTorch passes a Python float that may change as a tensor.
+        arguments = [each.item() if place in self._floats else each for place, each in enumerate(given)]
         key = signature([each for place, each in enumerate(arguments) if place not in self._weights])
         with self._lock:
             if key not in self._programs:
@@ -95,46 +100,36 @@ class _Graph:
             return self._programs[key](arguments)
 
     def _compile(self, arguments: Sequence[Any]) -> Callable[[Sequence[Any]], Any]:
-        state, tracer = self._state, Tracer(self._residents, {})
+        state, trace = self._state, Trace(self._residents, {})
         inputs = Inputs(state, [None if place in self._weights else x for place, x in enumerate(arguments)])
-        given = inputs.traced(tracer, arguments)
-        with tracer.tracing():
-            outputs, tree = tree_flatten(_Naming(self._module, tracer).run(*given))
-        written = [
-            place for place, x in enumerate(given) if torch.is_tensor(x) and tracer.alias(x).is_written
-        ]
-        results = [*outputs, *(given[place] for place in written)]
-        names = {
-            n: f"outputs/{len(self._programs)}/{n}"
+        given = inputs.traced(trace, arguments)
+        with tracing(trace):
+            for place in self._floats:
+                given[place] = torch.tensor(given[place], dtype=torch.float64)
+            outputs, tree = tree_flatten(_Naming(self._module, trace).run(*given))
+        written = [place for place, x in enumerate(given) if torch.is_tensor(x) and trace[x].is_written]
+        results, prefix = [*outputs, *(given[place] for place in written)], f"outputs/{len(self._programs)}/"
+        graph = {
+            f"{prefix}{n}": tensor_of(converted(trace[x].read(), engine_type(x.dtype)))
             for n, x in enumerate(results)
             if torch.is_tensor(x) and x.numel()
         }
-        graph = {
-            name: tensor_of(converted(tracer.read(results[n]), engine_type(results[n].dtype)))
-            for n, name in names.items()
-        }
-        graph[_FAULT], faults = tracer.fault()
+        graph[_FAULT], faults = trace.fault()
+        trace.raise_problems()
         places = {id(each): place for place, each in enumerate(arguments)}
-        uploads = [
-            (self._uploads.setdefault(x.name, _Upload(x)), places.get(id(x.tensor)))
-            for x in tracer.residents()
-        ]
-        if tracer.problems:
-            raise Unsupported(tracer.problems)
+        uploads = {
+            self._uploads.setdefault(x.name, _Upload(x)): places.get(id(x.tensor)) for x in trace.used()
+        }
         inputs.prepare([], graph)
         program = jit(lambda _: graph, state, self._amp)
 
         def result(n: int, like: Any) -> Any:
-            if not torch.is_tensor(like):
-                return like
-            return (
-                torch.from_numpy(state[names[n]]).to(like.dtype)
-                if n in names
-                else torch.empty(like.shape, dtype=like.dtype)
-            )
+            if f"{prefix}{n}" in graph:
+                return torch.from_numpy(state[f"{prefix}{n}"]).to(like.dtype)
+            return torch.empty(like.shape, dtype=like.dtype) if torch.is_tensor(like) else like
 
         def run(arguments: Sequence[Any]) -> Any:
-            for upload, place in uploads:
+            for upload, place in uploads.items():
                 upload.refresh(state, upload.resident.tensor if place is None else arguments[place])
             inputs.upload(arguments, {})
             program()

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from cltrain.torch.operators.rules import converted, engine_type
-from cltrain.torch.tracing import Tracer
+from cltrain.torch.trace import Trace
 
 _NUMBERS = (bool, int, float)
 _TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
@@ -30,9 +30,12 @@ def _variables(function: Any) -> dict[str, Any]:
     if isinstance(function, functools.partial):
         return {**_variables(function.func), **function.keywords}
     if isinstance(function, MethodType):
-        return {**_variables(function.__func__), "self": function.__self__, **_variables(function.__self__)}
+        owner, names = function.__self__, function.__code__.co_names
+        attributes = {name: value for name, value in getattr(owner, "__dict__", {}).items() if name in names}
+        return {**_variables(function.__func__), "self": owner, **attributes}
     if not isinstance(function, FunctionType):
-        return {} if isinstance(function, nn.Module) else getattr(function, "__dict__", {})
+        is_object = isinstance(function.__call__, MethodType) and not isinstance(function, nn.Module)
+        return _variables(function.__call__) if is_object else {}
     found = {
         name: function.__globals__[name]
         for name in _globals_of(function.__code__)
@@ -96,28 +99,24 @@ class Modules:
         return [*chain.from_iterable(map(dict.values, self._tables)), *_variables(self._loss_fn).values()]
 
     @contextmanager
-    def restored(self, tracer: Tracer) -> Iterator[None]:
+    def restored(self, trace: Trace) -> Iterator[None]:
         """Undoes what the traced code assigns to attributes. A new value for a buffer becomes an update."""
         tables = [
             (x, table, dict(table)) for x in self._named for table in (vars(x), x._buffers, x._parameters)
         ]
         try:
             yield
-            captured = {id(alias.tensor) for alias in tracer.captured}
+            captured = {id(alias.tensor) for alias in trace.captured}
             for module, table, before in tables:
                 for name, old in before.items():
-                    new, where = table.get(name), self.names[id(module)] if table.get(name) is not old else ""
-                    is_state = isinstance(old, torch.Tensor) and (
-                        table is module._buffers or id(old) in captured
-                    )
-                    if new is old:
+                    if (new := table.get(name)) is old:
                         continue
+                    is_state = torch.is_tensor(old) and (table is module._buffers or id(old) in captured)
                     if is_state and isinstance(new, torch.Tensor) and new.shape == old.shape:
-                        tracer.alias(old).write(converted(tracer.read(new), engine_type(old.dtype)))
+                        trace[old].write(converted(trace[new].read(), engine_type(old.dtype)))
                     elif is_state or (isinstance(old, _NUMBERS) and new != old):
-                        tracer.refuse(
-                            f"an assignment to self.{name}, which later steps would not repeat", where
-                        )
+                        problem = f"an assignment to self.{name}, which later steps would not repeat"
+                        trace.refuse(problem, self.names[id(module)])
         finally:
             for _, table, before in tables:
                 table.clear()

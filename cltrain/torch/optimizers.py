@@ -77,7 +77,8 @@ class Updates:
         cohorts, states = [], self._optimizer.state
         for group in self._optimizer.param_groups:
             kind = AdamW if group.get("decoupled_weight_decay") else _RULES[type(self._optimizer)]
-            rule, by_count = _rule(kind, tuple(_plain(group[name]) for name in _options(kind))), {}
+            rule = _rule(kind, tuple(_plain(group[name]) for name in _options(kind)))
+            by_count: dict[float, list[torch.Tensor]] = {}
             for parameter in group["params"]:
                 if id(parameter) in reached:
                     state = states.get(parameter, {})

@@ -21,10 +21,13 @@ from cltrain.torch.losses import Losses
 from cltrain.torch.modules import Modules
 from cltrain.torch.optimizers import Cohort, Updates, problems_of
 from cltrain.torch.residents import Resident, Residents
-from cltrain.torch.tracing import Tracer, Unsupported
+from cltrain.torch.trace import Trace
+from cltrain.torch.tracing import tracing
 
 _MANY_PROGRAMS = 10
 _COMMITTED = "committed"
+_Compiled = tuple[Program, frozenset[str]]
+"""With the names of the residents that the program changes."""
 
 
 def chosen_amp(amp: Any, device: Device) -> Amp:
@@ -46,10 +49,10 @@ class _Forward:
     residents: Sequence[Resident]
     reached: set[int]
     keeps_alive: Any
+    """The objects whose `id`s are in its key."""
     form: Hashable = None
     """What the update was like when it was compiled."""
-    compiled: tuple[Program, frozenset[str]] | None = None
-    """With the names of the residents that it changes."""
+    compiled: _Compiled | None = None
 
 
 class Step:
@@ -100,12 +103,9 @@ class Step:
         ]
         slots, form = self._updates.slots(cohorts), tuple(cohort.key for cohort in cohorts)
         self._residents.hand_over([*forward.residents, *slots])
-        name = f"numbers/{len(numbers)}"
+        vector = placeholder(name := f"numbers/{len(numbers)}", (len(numbers),))
         if not forward.compiled or form != forward.form:
-            forward.compiled, forward.form = (
-                self._compile(forward, cohorts, placeholder(name, (len(numbers),))),
-                form,
-            )
+            forward.compiled, forward.form = self._compile(forward, cohorts, vector), form
         self.program, changes = forward.compiled
         forward.inputs.upload(leaves, {name: numbers})
         self.program()
@@ -130,63 +130,54 @@ class Step:
         return False
 
     def _trace(self, leaves: Sequence[Any], tree: Any) -> _Forward:
-        tracer, inputs = Tracer(self._residents, self._modules.names), Inputs(self._state, leaves)
+        trace, inputs = Trace(self._residents, self._modules.names), Inputs(self._state, leaves)
         for problem in problems_of(self._optimizer):
-            tracer.refuse(problem, "")
-        with torch.inference_mode(False), torch.enable_grad(), self._modules.restored(tracer):
-            x, y = tree_unflatten(inputs.traced(tracer, leaves), tree)
-            with tracer.tracing():
-                args, kwargs = (
-                    ((), x) if isinstance(x, dict) else (x if type(x) in (tuple, list) else (x,), {})
-                )
-                output = self._model(*args, **kwargs)
-                tracer.module = "loss_fn"
+            trace.refuse(problem)
+        with torch.inference_mode(False), torch.enable_grad(), self._modules.restored(trace):
+            x, y = tree_unflatten(inputs.traced(trace, leaves), tree)
+            arguments = () if isinstance(x, dict) else x if type(x) in (tuple, list) else (x,)
+            with tracing(trace):
+                trace.place = "model"
+                output = self._model(*arguments, **x if isinstance(x, dict) else {})
+                trace.place = "loss_fn"
                 loss = self._loss_fn(output, y)
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
-            found = (
-                f"the shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss).__name__
-            )
+        if not torch.is_tensor(loss) or loss.numel() != 1 or not loss.is_floating_point():
+            found = f"the shape {tuple(loss.shape)}" if torch.is_tensor(loss) else type(loss).__name__
             raise InputError(f"expected loss_fn to return a tensor with one real number, found {found}.")
-        value, reached = tensor_of(tracer.read(loss)).reshape(), tracer.reached_by_gradients(loss)
-        buffers, (fault, faults) = tracer.changes(), tracer.fault()
-        if tracer.problems:
-            raise Unsupported(tracer.problems)
-        return _Forward(
-            inputs, value, fault, faults, buffers, tracer.residents(), reached, self._modules.values
-        )
+        value, reached = tensor_of(trace[loss].read()).reshape(), trace.reached_by_gradients(loss)
+        buffers = trace.changes()
+        trace.raise_problems()
+        return _Forward(inputs, value, *trace.fault(), buffers, trace.used(), reached, self._modules.values)
 
-    def _compile(
-        self, forward: _Forward, cohorts: Sequence[Cohort], numbers: Tensor
-    ) -> tuple[Program, frozenset[str]]:
+    def _compile(self, forward: _Forward, cohorts: Sequence[Cohort], numbers: Tensor) -> _Compiled:
         self._make_room()
-        tensors = self._state.tensors
-        weights = [self._residents[each] for cohort in cohorts for each in cohort.parameters]
-        with origin("loss"):
-            scale = tensors[loss_scale.SCALE] if self.amp == "fp16" else None
-            found = grad(
-                forward.loss if scale is None else forward.loss * scale, [x.value.tensor for x in weights]
-            )
-            gradients = {
-                x.name: g if scale is None else g * (1 / scale) for x, g in zip(weights, found, strict=True)
-            }
+        tensors, gradients = self._state.tensors, self._gradients(forward.loss, cohorts)
         with origin("update"):
-            commit, more = (
-                equal(forward.fault, 0),
-                self._losses.written(numbers[-1], forward.loss, forward.fault),
-            )
-            if scale is not None:
+            commit = equal(forward.fault, 0)
+            notes = self._losses.written(numbers[-1], forward.loss, forward.fault)
+            if self.amp == "fp16":
                 is_sound = is_finite(forward.loss) & loss_scale.all_finite(gradients.values())
                 commit = commit & is_sound
-                more |= {_COMMITTED: commit, **loss_scale.adjusted(tensors, is_sound)}
+                notes |= {_COMMITTED: commit, **loss_scale.adjusted(tensors, is_sound)}
             if self._clip_value is not None:
                 gradients = clip_by_value(gradients, constant(float(self._clip_value)))
             if self._clip_norm is not None:
                 gradients, _ = clip_by_norm(gradients, constant(float(self._clip_norm)))
             changes = {**forward.buffers, **self._updates.updated(cohorts, numbers, gradients)}
-            if forward.faults or scale is not None:
+            if forward.faults or self.amp == "fp16":
                 changes = {key: where(commit, value, tensors[key]) for key, value in changes.items()}
-        forward.inputs.prepare([numbers], changes | more)
-        return jit(lambda _: changes | more, self._state, self.amp), frozenset(changes)
+        forward.inputs.prepare([numbers], changes | notes)
+        return jit(lambda _: changes | notes, self._state, self.amp), frozenset(changes)
+
+    def _gradients(self, loss: Tensor, cohorts: Sequence[Cohort]) -> dict[str, Tensor]:
+        residents = [self._residents[each] for cohort in cohorts for each in cohort.parameters]
+        weights = {each.name: each.value.tensor for each in residents}
+        with origin("loss"):
+            if self.amp != "fp16":
+                return dict(zip(weights, grad(loss, list(weights.values())), strict=True))
+            scale = self._state.tensors[loss_scale.SCALE]
+            scaled = grad(loss * scale, list(weights.values()))
+            return {name: each * (1 / scale) for name, each in zip(weights, scaled, strict=True)}
 
     def _make_room(self) -> None:
         """Drops the programs that have gone unused for longest, if the next might not fit beside them."""
@@ -195,7 +186,7 @@ class Step:
             warnings.warn(
                 f"this step has been compiled {_MANY_PROGRAMS} times, once for each shape of batch and each "
                 "value of a Python number that it reads. Pad batches to a few lengths, and pass numbers that "
-                "change as tensors.",
+                "change as tensors in x or y.",
                 stacklevel=4,
             )
         needed, self.program = 2 * self.program.scratch_bytes if self.program else 0, None

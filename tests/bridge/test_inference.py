@@ -27,6 +27,13 @@ def test_several_batch_sizes(model, mode):
             torch.testing.assert_close(fast(x), model(x))
 
 
+def test_dynamic_shapes_and_numbers(model):
+    scaled = Lambda(lambda self, x, factor: self.inner(x) * factor, inner=model)
+    fast = torch.compile(scaled, backend="cltrain", dynamic=True, options={"device": "numpy"})
+    for size, factor in ((2, 0.5), (3, 1.5)):
+        torch.testing.assert_close(fast(x := torch.randn(size, 3, 4, 4), factor), scaled(x, factor))
+
+
 def test_changes_to_weights_are_followed(model):
     fast, x = compiled(model), torch.randn(2, 3, 4, 4)
     with torch.no_grad():

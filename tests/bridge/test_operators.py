@@ -113,6 +113,12 @@ CASES = {
     "norms": lambda x, ids: (
         sum(x.relu().norm(p, 1) for p in (1, 2, 3)) + x.norm(torch.inf, 1) + F.normalize(x)[:, 0]
     ),
+    "top": lambda x, ids: (best := x.topk(3, 1))[0] * best[1] + x.topk(1, 1, largest=False)[0],
+    "cumprod": lambda x, ids: x.cumprod(2) + x.sinh() + x.cosh() + x.sigmoid().tan() + (x / 9).atanh(),
+    "cdist": lambda x, ids: torch.cdist(x, x) + torch.cdist(x, x.sin(), 1),
+    "distributions": lambda x, ids: torch.distributions.Normal(x, x.exp()).log_prob(x.sin()),
+    "safe_softmax": lambda x, ids: torch._safe_softmax(x.masked_fill(x < 0.5, -torch.inf), 1),
+    "asserted": lambda x, ids: torch._assert_async(ids.max() < 3) or x,
     "softmax": lambda x, ids: x.softmax(1) + x.log_softmax(-1),
     "products": lambda x, ids: x @ x.mT + torch.einsum("abcd,abed->abec", x, x) + (x @ x[0, 0, 0])[..., None],
     "matrices": lambda x, ids: (

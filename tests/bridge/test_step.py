@@ -6,6 +6,7 @@ import io
 import subprocess
 import sys
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -113,6 +114,18 @@ def test_python_numbers_that_change_are_followed():
     pair.check((x, 2.5))
 
 
+def test_numbers_that_the_loss_does_not_read_compile_nothing():
+    class Trainer:
+        def __call__(self, output, y):
+            return weighted(output) * self.factor
+
+    trainer, x = Trainer(), batch()[0]
+    pair, programs = Pair(mlp(), trainer), []
+    for trainer.steps, trainer.factor in enumerate([1, 1, 2]):
+        programs.append(pair.check(x).step.program)
+    assert programs[0] is programs[1] is not programs[2]
+
+
 def test_buffers_that_the_forward_pass_changes():
     def forward(self, x):
         self.mean = 0.5 * self.mean + x.mean(0)
@@ -163,6 +176,15 @@ def test_weights_stay_on_the_device_until_they_are_used(monkeypatch):
         assert model.train()[0].weight.device.type == "cpu" and float(step(x, y)) > 0
     step.sync()
     assert {type(each) for each in model.state_dict(keep_vars=True).values()} == {nn.Parameter, torch.Tensor}
+
+
+def test_the_devices_memory_goes_with_the_model():
+    pair = Pair(mlp(), F.cross_entropy)
+    pair(*batch())
+    state = weakref.ref(pair.step._state)
+    del pair
+    gc.collect()
+    assert state() is None
 
 
 def test_loading_and_editing_between_steps():
@@ -304,6 +326,9 @@ def test_all_that_is_unsupported_is_named_at_once():
         (lambda model: model[2].register_full_backward_hook(lambda *_: None), "backward hook"),
         (lambda model: setattr(model[2].bias, "data", model[0].bias.data[:3]), "share memory"),
         (lambda model: model[0].register_forward_hook(lambda m, x, y: y * m.bias.data.mul_(2)), "parameter"),
+        (lambda model: model[1].register_forward_hook(lambda m, x, y: setattr(y, "data", y.sign())), ".data"),
+        (lambda model: model[0].register_forward_hook(lambda m, x, y: y * m.bias.tolist()[0]), "tolist"),
+        (lambda model: model[0].register_forward_hook(lambda m, x, y: y.sum().backward()), "penalty"),
     ],
 )
 def test_models_that_would_train_wrongly_are_refused(change, message):

@@ -43,7 +43,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(y: Tensor) -> Tensor:
-        options = *projections, mask, False, False, mask_type
+        options: tuple[Any, ...] = *projections, mask, False, False, mask_type
         return _multi_head_attention(y, y, y, width, heads, *options)[0]
 
     def feed(y: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from cltrain.engine import (
     log,
     log1p,
     maximum,
+    sin,
     sqrt,
     stop_gradient,
     tanh,
@@ -99,6 +100,10 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "rsqrt": lambda x: 1 / sqrt(x),
     "log1p": log1p,
     "expm1": _expm1,
+    "tan": lambda x: sin(x) / cos(x),
+    "sinh": lambda x: (_expm1(x) - _expm1(-x)) * 0.5,
+    "cosh": lambda x: (exp(x) + exp(-x)) * 0.5,
+    "atanh": lambda x: (log1p(x) - log1p(-x)) * 0.5,
     "exp2": lambda x: 2.0**x,
     "log2": lambda x: log(x) * (1 / math.log(2)),
     "log10": lambda x: log(x) * (1 / math.log(10)),
@@ -161,6 +166,12 @@ def elu(call: Call, x: Value, alpha: float, scale: float, input_scale: float) ->
 @rule("celu")
 def celu(call: Call, x: Value, alpha: float) -> Value:
     return lower("Celu", x, alpha=alpha)
+
+
+@rule("_assert_async")
+def assertion(call: Call, holds: Value, message: str = "") -> list[Value]:
+    call.check(equal(as_permuted(holds).tensor, 0), f"a batch that fails its assertion {message!r}")
+    return []
 
 
 def _drawn(call: Call, like: Any = None) -> Permuted:

@@ -64,15 +64,13 @@ def index(call: Call, x: Value, indices: Indices) -> Value:
 
 
 def _written(table: Tensor, rows: Tensor, values: Tensor, adds: bool) -> Tensor:
-    """Of several values for one row, PyTorch keeps any. This keeps their mean."""
+    """Of several values for one row, PyTorch keeps any and gives each the gradient. This keeps their mean."""
     sums = scatter_add(values, rows, table.shape[0])
     if adds:
         return table + sums
     counts = scatter_add(full(rows.shape, 1), rows, table.shape[0]).reshape(-1, *(1,) * (table.ndim - 1))
-    several = maximum(counts, 1)
-    return where(
-        counts > 0, sums / several if sums.dtype == "float32" else sums // several.astype("int32"), table
-    )
+    mean = (sums / maximum(counts, 1)).astype(sums.dtype)
+    return where(counts > 1, sums + stop_gradient(mean - sums), where(counts > 0, sums, table))
 
 
 @rule("index_put", "_unsafe_index_put")

@@ -112,7 +112,7 @@ def upsample(call: Call, x: Value, size: Sizes, *options: Any) -> Value:
     mode = next(each for each in ("nearest", "linear", "cubic") if each in call.name)
     corners, factors = (False, options) if mode == "nearest" else (options[0], options[1:])
     by_corner = mode == "nearest" and "exact" not in call.name
-    method = {
+    method: dict[str, Any] = {
         "mode": mode,
         "coordinate_transformation_mode": (
             "align_corners" if corners else "asymmetric" if by_corner else "half_pixel"
@@ -181,7 +181,7 @@ def _simplest(given: Value) -> tuple[Value | None, bool]:
         return mask, False
     fixed, is_whole = _fixed_part(tensor_of(mask))
     visible = evaluate({"mask": fixed}, {})["mask"]
-    earlier = np.tri(*visible.shape[-2:], dtype=bool)
+    earlier = np.tri(*visible.shape[-2:], dtype=np.bool_)
     is_causal = earlier.shape[0] == earlier.shape[1] > 1 and not (visible & ~earlier).any()
     return None if is_whole and (visible == (earlier if is_causal else True)).all() else mask, is_causal
 

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from cltrain.engine import (
     Tensor,
+    argmax,
+    concat,
     equal,
+    full,
     gather,
     log,
     log1p,
@@ -17,6 +21,7 @@ from cltrain.engine import (
     where,
 )
 from cltrain.engine.graph.ops import positions
+from cltrain.errors import ShapeError
 from cltrain.interop.onnx.importer.running import lower
 from cltrain.interop.onnx.importer.values import (
     Permuted,
@@ -29,6 +34,7 @@ from cltrain.interop.onnx.importer.values import (
 from cltrain.torch.operators.rules import Call, axes_of, converted, mapped, rule
 
 Dims = int | Sequence[int] | None
+_MOST_TAKEN = 32
 _KINDS = {
     **{name: f"Reduce{name.title()}" for name in ("sum", "mean", "prod")},
     **dict.fromkeys(("amax", "any"), "ReduceMax"),
@@ -97,20 +103,52 @@ def spread(
     return [reshaped(x.like(each), call.shape) for each in results]
 
 
-@rule("cumsum")
-def cumulative_sum(call: Call, value: Value, dim: int) -> Value:
-    """Adds shifted copies, with a shift that doubles."""
-    x = converted(value, call.dtype)
+@rule("_cdist_forward")
+def distances(call: Call, a: Value, b: Value, order: float, mode: int | None) -> Value:
+    differences = Permuted.plain(tensor_of(a)[..., None, :] - tensor_of(b)[..., None, :, :])
+    return norm(call, differences, order, -1, False)
+
+
+@rule("cumsum", "cumprod")
+def cumulative(call: Call, value: Value, dim: int) -> Value:
+    """Joins shifted copies, with a shift that doubles."""
+    x, is_sum = converted(value, call.dtype), call.name == "cumsum"
     axis, total = x.tensor_axis(dim), x.tensor
     for shift in (2**n for n in range((x.shape[dim] - 1).bit_length())):
-        earlier = total[(*[slice(None)] * axis, slice(-shift))]
-        total = total + pad(earlier, [(shift * (each == axis), 0) for each in range(x.ndim)])
+        widths = [(shift * (each == axis), 0) for each in range(x.ndim)]
+        earlier = pad(total[(*[slice(None)] * axis, slice(-shift))], widths, int(not is_sum))
+        total = total + earlier if is_sum else total * earlier
     return x.like(total)
+
+
+@rule("topk")
+def top(call: Call, x: Value, k: int, dim: int, largest: bool, is_sorted: bool) -> list[Value]:
+    """Takes one value after the other, so it serves only a few."""
+    if k > _MOST_TAKEN:
+        raise ShapeError(f"k may be at most {_MOST_TAKEN}")
+    held = as_permuted(x)
+    axis, values, places = held.tensor_axis(dim), [], []
+    scores, is_left = stop_gradient(held.tensor if largest else -held.tensor), full((), True, "bool")
+    lowest = scores.min(axis, keepdims=True)
+    for _ in range(k):
+        best = where(is_left, scores, lowest).max(axis, keepdims=True)
+        places.append(argmax(is_left & equal(scores, best), axis, keepdims=True))
+        chosen = equal(places[-1], positions(scores.shape, axis))
+        values.append(where(chosen, held.tensor, 0).sum(axis, keepdims=True))
+        is_left = is_left & ~chosen
+    return [held.like(concat(each, axis)) for each in (values, places)]
 
 
 @rule("_softmax", "_log_softmax")
 def softmax(call: Call, x: Value, dim: int, half_to_float: bool) -> Value:
     return lower("Softmax" if call.name == "_softmax" else "LogSoftmax", x, axis=dim)
+
+
+@rule("_safe_softmax")
+def safe_softmax(call: Call, x: Value, dim: int, dtype: Any) -> Value:
+    """Where all scores are minus infinity, it gives zeros."""
+    sees = mapped(lambda peak: peak > -math.inf, lower("ReduceMax", x, axes=[dim]))
+    return mapped(where, sees, lower("Softmax", mapped(where, sees, x, 0.0), axis=dim), 0.0)
 
 
 @rule("matmul", "mm", "bmm", "mv", "dot")

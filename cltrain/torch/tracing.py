@@ -5,6 +5,7 @@ such as a causal mask, PyTorch computes at once. Autograd records as usual, and 
 """
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -49,8 +50,8 @@ def tracing(trace: Trace) -> Iterator[None]:
     tracer = _Tracer(trace)
     with ExitStack() as stack:
         library = stack.enter_context(torch.library._scoped_library("aten", "IMPL"))
-        for packet in _KEPT_WHOLE:
-            library.impl(packet.default, partial(tracer.whole, packet.default), "AutogradCPU")
+        for op in (packet.default for packet in _KEPT_WHOLE):  # PyTorch never lets go of these functions.
+            library.impl(op, partial(_Tracer.whole, weakref.proxy(tracer), op), "AutogradCPU")
         # Libraries then avoid reading values, and PyTorch avoids its fused operators for the CPU.
         for change, before, during in (
             (partial(setattr, torch.compiler, "_is_compiling_flag"), torch.compiler.is_compiling(), True),

@@ -183,7 +183,8 @@ def test_the_devices_memory_goes_with_the_model():
     pair(*batch())
     state = weakref.ref(pair.step._state)
     del pair
-    gc.collect()
+    for _ in range(2):  # The first frees the trace, whose autograd nodes hold the parameters.
+        gc.collect()
     assert state() is None
 
 

@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from cltrain.engine.graph.dtypes import Array, DType, Shape, as_array
 from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor, placeholder
@@ -60,6 +62,10 @@ class Staging:
     def __init__(self, state: State):
         self._state = state
         self._waiting: dict[str, Array] = {}
+
+    def host_array(self, name: str) -> Array:
+        """Memory for all of an array's rows, which `upload` takes without copying it on the host."""
+        return np.empty(self._state.tensors[name].shape, self._state.tensors[name].dtype)
 
     def upload(self, arrays: Mapping[str, Any]) -> None:
         """Returns when the rows are on the device. The state is as it was."""

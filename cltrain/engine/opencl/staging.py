@@ -35,8 +35,12 @@ class OpenCLStaging(Staging):
         self._sizes: dict[str, int] = {}
         self._last_copy: Any = None
 
+    def host_array(self, name: str) -> Array:
+        held = self._state.tensors[name]
+        return self._pinned[name][: held.nbytes].view(held.dtype).reshape(held.shape)
+
     def _upload(self, arrays: dict[str, Array]) -> None:
-        for name, array in arrays.items():
+        for name, array in arrays.items():  # NumPy passes over a copy of memory to itself.
             self._pinned[name][: array.nbytes] = array.reshape(-1).view(np.uint8)
         # Both waits release the GIL, which the event of a copy that does not block would hold.
         with driver_errors(self._device.name):

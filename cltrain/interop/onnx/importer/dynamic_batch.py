@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.errors import ShapeError
-from cltrain.interop.onnx.importer.graph import Node
+from cltrain.interop.onnx.importer.graph import Operation
 from cltrain.interop.onnx.importer.values import Permuted, Value
 
 _MIXING = "the file is written for a batch of {}, and this would mix samples. Export it with a dynamic batch"
@@ -34,7 +34,7 @@ class DynamicBatch:
         if set(axes).intersection(self.axes(name, value)):
             raise ShapeError(_MIXING.format(self.written))
 
-    def output_shape(self, node: Node, x: Value) -> Shape | None:
+    def output_shape(self, node: Operation, x: Value) -> Shape | None:
         """The shape of the node's result; None if x is the same for all samples."""
         (source, *_), (result,) = node.inputs, node.outputs
         old, new, axes = self.shapes[source], self.shapes[result], self.axes(source, x)
@@ -52,7 +52,9 @@ class DynamicBatch:
             self._innermost.add(result)
         return (*new[:axis], new[axis] * self.batch // self.written, *new[axis + 1 :])
 
-    def check_outputs(self, node: Node, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
+    def check_outputs(
+        self, node: Operation, inputs: Mapping[str, Value], outputs: Mapping[str, Value]
+    ) -> None:
         """Checks that what came from each sample still has a part for each."""
         if not any(self.axes(name, inputs[name]) for name in node.inputs if name):
             return

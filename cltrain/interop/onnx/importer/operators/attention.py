@@ -62,8 +62,10 @@ def attend(
     left_window_size: int = -1,
     right_window_size: int = -1,
     qk_matmul_output_mode: int = 0,
+    dropout: float = 0.0,
     **_: int,
 ) -> list[Value]:
+    """`dropout` is the rate for the weights, which PyTorch's graphs have and ONNX's lack."""
     q, new_keys = _heads(queries, q_num_heads), _heads(keys, kv_num_heads)
     k, v = _after(past_key, new_keys), _after(past_value, _heads(values, kv_num_heads))
     presents: list[Value] = [Permuted(k, _BY_POSITION), Permuted(v, _BY_POSITION)]
@@ -89,13 +91,16 @@ def attend(
     mask = functools.reduce(python.and_, conditions) if conditions else full((1,), True, "bool")
 
     scale = width**-0.5 if scale is None else scale
+    factors = full((1,), 1)
+    if dropout and call.host.uniform:
+        factors = where(call.host.uniform((batch, heads, steps, count)) >= dropout, 1 / (1 - dropout), 0.0)
     if bias is None and softcap <= 0 and not any(call.node.outputs[3:]) and v.shape[3] == width:
         is_usual = math.isclose(scale, width**-0.5, rel_tol=1e-6)
         scaled = q if is_usual else q * (scale * width**0.5)
-        y, scores = attention(scaled, k, v, mask if conditions else None, causal=skips_later), []
+        y, scores = attention(scaled, k, v, mask if conditions else None, factors, skips_later), []
     else:
         stages = _stages(q * scale, k, softcap, bias, mask)
-        y = (stages[3] @ v.permute(*_BY_POSITION)).permute(*_BY_POSITION)
+        y = (stages[3] * factors @ v.permute(*_BY_POSITION)).permute(*_BY_POSITION)
         scores = [Permuted.plain(stages[qk_matmul_output_mode])]
     result = Permuted(y, _BY_POSITION) if queries.ndim == 4 else Permuted.plain(y.reshape(batch, steps, -1))
     return [result, *presents, *scores]

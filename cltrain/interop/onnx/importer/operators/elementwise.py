@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from cltrain import engine
 from cltrain.engine import Tensor, clip, equal, erf, exp, floor, log1p, maximum, minimum, sigmoid, tanh, where
@@ -143,6 +142,8 @@ def _converted(x: Value, dtype: DType) -> Value:
 @operator("Cast")
 def cast(call: Call, x: Value, to: int) -> Value:
     """Integers that are narrower than the engine's drop their high bits."""
+    from onnx import helper
+
     dtype, exact = engine_type(to), np.dtype(helper.tensor_dtype_to_np_dtype(to))
     if exact.kind not in "iu":
         return _converted(x, dtype)

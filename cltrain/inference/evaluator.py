@@ -117,18 +117,20 @@ class Evaluator:
         """`before_batch` may raise, to leave early. `watch` is for a process that is alone."""
         self._state[_POSITION] = 0
         self._feed.rewind()
-        rows: dict[str, list[Array]] = {name: [] for name in self._state if name.startswith(_ROWS)}
+        rows: dict[str, list[Array]] = {x.removeprefix(_ROWS): [] for x in self._state if x.startswith(_ROWS)}
+        objective = self._pipeline.objective
         for start in range(0, self._samples, self._batch_size):
             self._ranks.meet()  # For word of a signal or a failure.
             before_batch()
             self._program()
             if watch:
                 taken = self._order[start : start + self._batch_size]
-                watch(
-                    taken, {name: self._state[_SCORES + name][: len(taken)] for name in self._pipeline.tasks}
-                )
-            for name, parts in rows.items():
-                parts.append(self._state[name])
+                tasks = objective.tasks.items()
+                watch(taken, {name: x.finish(self._state[_SCORES + name][: len(taken)]) for name, x in tasks})
+            for name, values in objective.finished(
+                {name: self._state[_ROWS + name] for name in rows}
+            ).items():
+                rows[name].append(values)
         by_rank = self._ranks.to_lead((self._totals.sums(), rows))
         return self._ranks.from_lead(self._results(by_rank) if by_rank else {})
 
@@ -140,7 +142,7 @@ class Evaluator:
         sums = {name: np.sum([each[name] for each, _ in by_rank], axis=0) for name in by_rank[0][0]}
         self._warn_of_idle_losses(sums)
         joined = {
-            name.removeprefix(_ROWS): np.concatenate([part for _, each in by_rank for part in each[name]])
+            name: np.concatenate([part for _, each in by_rank for part in each[name]])
             for name in by_rank[0][1]
         }
         return self._pipeline.objective.results(sums | joined)

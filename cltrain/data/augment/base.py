@@ -113,6 +113,8 @@ class Augmentation(Component, kind="augmentation"):
     needs_images: ClassVar[bool] = True
     moves_pixels: ClassVar[bool] = False
     """If so, a target for each pixel moves too."""
+    partners: ClassVar[int] = 0
+    """How many of the samples before it in the batch each one is mixed with."""
     aliases: ClassVar = {"probability": "p"}
 
     p: Probability = 1.0

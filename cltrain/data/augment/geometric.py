@@ -1,4 +1,4 @@
-"""Augmentations that move pixels. Masks, and an autoencoder's target, move with them.
+"""Augmentations that move pixels. Masks, boxes and an autoencoder's target move with them.
 
 Positions are given for each pixel or for each value, and 0 is the centre of the first pixel.
 """
@@ -19,6 +19,7 @@ from cltrain.data.augment.base import (
     WeightedTarget,
     leading,
 )
+from cltrain.data.augment.boxes import follow
 from cltrain.data.description import DataDescription
 from cltrain.engine import (
     Tensor,
@@ -65,26 +66,33 @@ def _inside(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return inside.broadcast_to(images.shape[: rows.ndim])
 
 
-def _pixels(images: Tensor, rows: Tensor, columns: Tensor, fill: float | None = None) -> Tensor:
-    """One gather, which fuses with the batch's own. Outside lies `fill`, or else the nearest edge."""
+def _pixels(
+    images: Tensor, rows: Tensor, columns: Tensor, fill: float | None = None, sources: Tensor | None = None
+) -> Tensor:
+    """One gather, which fuses with the batch's own. Outside lies `fill`, or else the nearest edge.
+
+    `sources` give the sample that each pixel is taken from, by default its own.
+    """
     batch, height, width = images.shape[:3]
     row, column = minimum(maximum(rows, 0), height - 1), minimum(maximum(columns, 0), width - 1)
-    index = (leading(iota(batch), row) * height + row) * width + column
+    index = (leading(iota(batch) if sources is None else sources, row) * height + row) * width + column
     if index.ndim == 4:
         index = index * images.shape[3] + iota(images.shape[3])
     taken = gather(images.reshape(-1, *images.shape[index.ndim :]), index)
     return taken if fill is None else where(leading(_inside(images, rows, columns), taken), taken, fill)
 
 
-def _read(images: Tensor, rows: Tensor, columns: Tensor, fill: float | None) -> Tensor:
+def read_at(
+    images: Tensor, rows: Tensor, columns: Tensor, fill: float | None, sources: Tensor | None = None
+) -> Tensor:
     """Bilinear, unless the positions are integers."""
     if rows.dtype == "int32":
-        return _pixels(images, rows, columns, fill)
+        return _pixels(images, rows, columns, fill, sources)
     top, left = floor(rows).astype("int32"), floor(columns).astype("int32")
     down, right = (rows - top)[..., None], (columns - left)[..., None]
 
     def along(row: Tensor) -> Tensor:
-        first, second = (_pixels(images, row, left + step, fill) for step in (0, 1))
+        first, second = (_pixels(images, row, left + step, fill, sources) for step in (0, 1))
         return first * (1 - right) + second * right
 
     return along(top) * (1 - down) + along(top + 1) * down
@@ -106,14 +114,17 @@ def resampled(samples: Augmented, rows: Tensor, columns: Tensor, fill: float | s
 
     def moved(answer: WeightedTarget) -> WeightedTarget:
         if description.target_is_input:
-            return WeightedTarget(_read(answer.target, rows, columns, value), answer.weight)
+            return WeightedTarget(read_at(answer.target, rows, columns, value), answer.weight)
+        if description.target_kind == "boxes":
+            return WeightedTarget(follow(answer.target, rows, columns, *images.shape[1:3]), answer.weight)
         at, weight = (_nearest(rows), _nearest(columns)), answer.weight
         if value is not None or (weight is not None and weight.ndim > 1):
             weight = _pixels(pixel_weights(answer, images), *at, None if value is None else 0.0)
         return WeightedTarget(_pixels(answer.target, *at), weight)
 
-    answers = tuple(map(moved, samples.answers)) if description.positions else samples.answers
-    return replace(samples, inputs=_read(images, rows, columns, value), answers=answers)
+    has_places = description.positions or description.target_kind == "boxes"
+    answers = tuple(map(moved, samples.answers)) if has_places else samples.answers
+    return replace(samples, inputs=read_at(images, rows, columns, value), answers=answers)
 
 
 def box(images: Tensor, top: Tensor, left: Tensor, height: Tensor | int, width: Tensor | int) -> Tensor:
@@ -163,6 +174,8 @@ class RandomCrop(Geometric):
         if self.padding >= (side := min(description.input_shape[:2])):
             message = f"expected less than the image's shorter side, {side}, found {self.padding}."
             raise self.error(f"{message} An eighth of the side is usual.", "padding")
+        if self.fill == "reflect" and description.target_kind == "boxes":
+            raise self.error("the mirrored objects would have no boxes. Give a number, or edge.", "fill")
         return self
 
     def build(self, samples: Augmented, draws: Draws) -> Augmented:

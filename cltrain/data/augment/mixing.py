@@ -1,15 +1,19 @@
-"""Augmentations that mix each sample with the one before it in its batch."""
+"""Augmentations that mix each sample with those before it in its batch."""
 
+import math
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
 
-from cltrain.data.augment.base import Augmentation, Augmented, Draws, WeightedTarget, leading
-from cltrain.data.augment.geometric import box, pixel_weights
-from cltrain.engine import Tensor, constant, gather, iota, sqrt, where
+from cltrain.data.augment.base import Augmentation, Augmented, Draws, Range, WeightedTarget, leading
+from cltrain.data.augment.boxes import cropped
+from cltrain.data.augment.geometric import box, grid, pixel_weights, read_at
+from cltrain.data.description import DataDescription
+from cltrain.engine import Tensor, constant, exp, floor, gather, iota, sqrt, where
 from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.boxes import corners
 
 Alpha = Annotated[float, Field(ge=0.01, le=100)]
 _QUANTILES = 1024
@@ -61,6 +65,14 @@ def _mixed_answers(samples: Augmented, own: Tensor) -> tuple[WeightedTarget, ...
 class Mixing(Augmentation, abstract=True):
     """Changes the targets too."""
 
+    partners = 1
+
+    def fit(self, description: DataDescription, inputs: Array) -> Self:
+        if (description.target_kind == "boxes") != isinstance(self, Mosaic):
+            advice = "cutmix" if isinstance(self, Mosaic) else "mosaic"
+            raise self.error(f"it cannot mix the targets, which are {description.summary()}. Use {advice}.")
+        return super().fit(description, inputs)
+
 
 class Mixup(Mixing):
     """Blends two samples, of images or any other array, and their targets by the same shares."""
@@ -103,3 +115,42 @@ class Cutmix(Mixing):
         else:
             answers = _mixed_answers(samples, 1 - pasted.mean((1, 2)))
         return replace(samples, inputs=paste(images), answers=answers)
+
+
+class Mosaic(Mixing):
+    """For boxes. Joins four scaled images at a random point, as YOLOv4 does (Bochkovskiy et al., 2020)."""
+
+    partners = 3
+
+    scale: Range = (0.5, 1.5)
+    """The least and the greatest enlargement."""
+    fill: float = 0.0
+    """The raw value where the images do not reach."""
+
+    def build(self, samples: Augmented, draws: Draws) -> Augmented:
+        # The sample itself lies below and right of the joint, so a joint at the origin changes nothing.
+        images = samples.inputs
+        batch, height, width = images.shape[:3]
+        zoom = draws.if_chosen(exp(draws.between("scale", *map(math.log, self.scale))), 1.0)
+        row, column = (
+            draws.if_chosen(floor(draws.between(name, 0.25, 0.75) * side), 0.0)
+            for name, side in (("row", height), ("column", width))
+        )
+
+        def source(positions: Tensor, joint: Tensor) -> Tensor:
+            return (positions + 0.5 - joint) * (1 / zoom) + where(
+                positions < joint, positions.size - 0.5, -0.5
+            )
+
+        def joined(answer: WeightedTarget) -> WeightedTarget:
+            tile = iota(4).reshape(1, 4, 1)
+            boxes = gather(answer.target, (iota(batch)[:, None] + (4 * batch) - iota(4)) % batch)
+            starts = [column / width - tile % 2 * zoom, row / height - tile // 2 * zoom] * 2
+            moved = [side * zoom + start for side, start in zip(corners(boxes), starts, strict=True)]
+            return WeightedTarget(cropped(boxes, moved).reshape(batch, -1, boxes.shape[-1]), answer.weight)
+
+        rows, columns = grid(images)
+        back = (rows < row) * 2 + (columns < column)
+        sources = (iota(batch).reshape(-1, 1, 1) + 4 * batch - back) % batch
+        pixels = read_at(images, source(rows, row), source(columns, column), self.fill, sources)
+        return replace(samples, inputs=pixels, answers=tuple(map(joined, samples.answers)))

@@ -7,7 +7,7 @@ import logging
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -72,10 +72,18 @@ def warn_left_out(names: Sequence[str], what: str) -> None:
         _log.warning("%s (%s, left out): %s", what, f"{len(names):,}", listed(names, _NAMES_SHOWN))
 
 
+def walk_files(root: Path, is_wanted: Callable[[str], object]) -> Iterator[ImageFile]:
+    """By their names, in the order of their paths. Links are followed, but not in circles."""
+    return (file for file in _walk(str(root), (), ()) if is_wanted(file.name))
+
+
 def walk_images(root: Path, quietly: bool = False) -> Iterator[ImageFile]:
-    """All the images under `root`, in the order of their paths. Links are followed, but not in circles."""
     others: list[str] = []
-    yield from _walk(str(root), (), (), others)
+    for file in _walk(str(root), (), ()):
+        if is_image_name(file.name):
+            yield file
+        elif not file.name.lower().endswith(_COMPANIONS):
+            others.append(file.path)
     warn_left_out([] if quietly else others, "files that are not named like images")
 
 
@@ -96,9 +104,7 @@ def list_images(root: Path) -> list[ImageFile]:
     return list(find_images(root))
 
 
-def _walk(
-    folder: str, folders: tuple[str, ...], above: tuple[str, ...], others: list[str]
-) -> Iterator[ImageFile]:
+def _walk(folder: str, folders: tuple[str, ...], above: tuple[str, ...]) -> Iterator[ImageFile]:
     real = os.path.realpath(folder)
     if real in above:
         return
@@ -111,11 +117,9 @@ def _walk(
         if is_litter(name):
             continue
         if is_folder:
-            yield from _walk(path, (*folders, name), (*above, real), others)
-        elif is_image_name(name):
+            yield from _walk(path, (*folders, name), (*above, real))
+        else:
             yield ImageFile(path, folders, name)
-        elif not name.lower().endswith(_COMPANIONS):
-            others.append(path)
 
 
 def _other_data(root: Path) -> str:

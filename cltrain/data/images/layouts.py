@@ -291,18 +291,9 @@ def _distinctive_parts(files: Sequence[ImageFile]) -> list[str]:
     return [" ".join(each[start : len(each) - end]) for each in words]
 
 
-def box_format(root: Path) -> str | None:
-    """The format of an object detection set, by the annotation files in it."""
-    for suffix in ("xml", "json", "txt", "csv"):
-        for path in islice(filter(Path.is_file, root.rglob(f"*.{suffix}")), _FILES_JUDGED):
-            with path.open("rb") as file:
-                start = file.read(2**16)
-            if b"<bndbox>" in start:
-                return "Pascal VOC"
-            if re.search(rb'"(bbox|category_id|supercategory|file_name)"', start):
-                return "COCO"
-            if re.match(rb"\d+( [01](\.\d+)?){4,}\s*$", start.partition(b"\n")[0]):
-                return "YOLO"
-            if re.search(rb"xmin.ymin.xmax.ymax", start):
-                return "CSV"
-    return None
+def has_table_of_boxes(root: Path) -> bool:
+    for path in islice(filter(Path.is_file, root.rglob("*.csv")), _FILES_JUDGED):
+        with path.open("rb") as file:
+            if re.search(rb"xmin.ymin.xmax.ymax", file.read(2**16)):
+                return True
+    return False

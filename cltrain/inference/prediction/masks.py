@@ -1,4 +1,4 @@
-"""A class for each pixel, as PNG files."""
+"""Predictions as PNG files: masks, or the photos with masks or boxes drawn on them."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,24 +11,22 @@ from cltrain.data.arrays import Chunk
 from cltrain.data.description import DataDescription
 from cltrain.data.images.decode import read_image
 from cltrain.data.samples import Arrays
-from cltrain.data.sources import ImageMasks
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError, RunError
 from cltrain.files import replacing
 from cltrain.inference.loading import LoadedModel
 from cltrain.tasks import Task
-from cltrain.tasks.segmentation import Segmentation
 
 
 def check_mask_folder(model: LoadedModel, inputs: Sequence[Path], folder: Path) -> None:
     """Masks are named as their images, so among those they could take their place."""
-    source, place = model.reader, folder.resolve()
-    trained_on = [source.images, source.masks or source.images] if isinstance(source, ImageMasks) else []
+    place, source = folder.resolve(), model.located.data.source if model.located else ()
+    trained_on = [value for _, value in source if isinstance(value, Path)]
     for path in (*inputs, *trained_on):
         is_png_there = path.suffix.lower() == ".png" and path.resolve().parent == place
         if is_png_there or (path.is_dir() and place.is_relative_to(path.resolve())):
             raise InputError(
-                f"{folder}: the masks would be mixed with {path}, or replace it. Choose another folder."
+                f"{folder}: the pictures would be mixed with {path}, or replace it. Choose another folder."
             )
     stems = Counter(path.stem for path in inputs if not path.is_dir())
     if repeated := [stem for stem, count in stems.items() if count > 1]:
@@ -52,14 +50,16 @@ def write_masks(
             if stem in written:
                 raise _same_name(stem)
             if path.exists() and chunk.sizes and path.samefile(chunk.names[row]):
-                raise InputError(f"{path} is an input, and its mask would replace it. Choose another folder.")
+                raise InputError(f"{path} is an input, and would be replaced. Choose another folder.")
             written.add(stem)
             if not overlay:
                 pixels = task.draw(prediction, chunk.sizes[row] if chunk.sizes else prediction.shape[:2])
-            elif chunk.sizes and isinstance(task, Segmentation):
+            elif chunk.sizes and task.draws_on_photos:
                 pixels = task.overlay(prediction, _photo(chunk.names[row], chunk.sizes[row], overlay))
             else:
-                raise InputError("--overlay needs a segmentation model, and image files. Leave it out.")
+                raise InputError(
+                    "only image files can be drawn on. Leave out --overlay, or write a .npy file."
+                )
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
@@ -77,4 +77,4 @@ def _photo(path: str, size: tuple[int, int], about: DataDescription) -> Array:
 
 
 def _same_name(stem: str) -> InputError:
-    return InputError(f"two inputs are named {stem}, and so would their masks be. Rename one.")
+    return InputError(f"two inputs are named {stem}, and so would their pictures be. Rename one.")

@@ -72,11 +72,14 @@ def _write_parquet(tables: Iterable[Table], file: BinaryIO) -> None:
     def valid(value: Any) -> Any:
         return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
-    parts = (
-        pyarrow.table([[*map(valid, column)] for column in zip(*rows, strict=True)], header)
-        for header, rows in tables
-    )
-    with parquet.ParquetWriter(file, (first := next(parts)).schema) as writer:
+    def converted(table: Table) -> Any:
+        columns = [*zip(*table.rows, strict=True)] or [()] * len(table.header)
+        return pyarrow.table([[*map(valid, column)] for column in columns], table.header)
+
+    # A detector may find nothing in a whole part, whose columns then have no types.
+    empty = next(everything := map(converted, tables))
+    parts = (part for part in chain([empty], everything) if part.num_rows)
+    with parquet.ParquetWriter(file, (first := next(parts, empty)).schema) as writer:
         for part in chain([first], parts):
             writer.write_table(part)
 

@@ -1,0 +1,84 @@
+"""The config for photos with boxes."""
+
+from pathlib import Path
+
+from cltrain.data.boxes.annotations import start_of
+from cltrain.data.boxes.coco import looks_like_coco
+from cltrain.data.boxes.reader import COCO, box_format, read_boxes
+from cltrain.data.boxes.yolo import settings_in
+from cltrain.data.images.files import walk_images
+from cltrain.data.images.layouts import by_split, find_masks
+from cltrain.data.images.loading import survey, usual_channels
+from cltrain.data.sources.boxes import classes_of, count_objects, suitable_size, training_photos
+from cltrain.errors import InputError
+from cltrain.scaffold import fine_tuning
+from cltrain.scaffold.base import Proposal, Request
+from cltrain.scaffold.images import quietly, shape_finding, shape_options, source_section
+from cltrain.scaffold.networks import CONV_BLOCK, batches, model
+from cltrain.spec.problems import listed
+from cltrain.tasks.detection import Detection
+
+_PHOTOS_SEEN, _FEWEST_EPOCHS, _MOST_EPOCHS = 12_000, 20, 150
+"""At the usual size, two CPU cores train on that many photos in under half an hour."""
+_AUGMENT = """\
+  augment:
+    - mosaic: {scale: [0.7, 1.4], p: 0.5}    # joins four photos, and scales them
+    - random_flip    # remove it if a mirrored image means something else
+    - color_jitter: {brightness: 0.2, contrast: 0.2, saturation: 0.2}
+"""
+_FROM_SCRATCH = [
+    "conv: {filters: 16, strides: 2}",
+    "conv: {filters: 32, strides: 2}",
+    "conv: {filters: 64, strides: 2}",
+    "residual: {layers: [conv: 64, conv: 64], name: fine}",
+    "conv: {filters: 128, strides: 2}",
+    "residual: {layers: [conv: 128, conv: 128], name: middle}",
+    "conv: {filters: 256, strides: 2}",
+    "residual: [conv: 256, conv: 256]",
+    "detector_head: {fine: fine, middle: middle}",
+]
+
+
+def propose_for_boxes(request: Request) -> Proposal | None:
+    if not isinstance(request.task, Detection) and (
+        request.task or request.targets or not _is_meant(request.data)
+    ):
+        return None
+    if request.targets:
+        raise InputError("--target names a table's column, and detection learns from boxes. Leave it out.")
+    parts = read_boxes(request.data)
+    train, classes = training_photos(request.data, parts), classes_of(parts)
+    shape = (*suitable_size(train), usual_channels(survey([photo.file for photo in train])))
+    counts = count_objects(train)
+    findings = [
+        f"Images with boxes in {box_format(request.data)} format: "
+        + ", ".join(f"{len(part):,} {name}" for name, part in parts.items()),
+        f"Objects to train on: {listed([f'{counts[name]:,} {name}' for name in classes])}",
+        shape_finding(shape),
+    ]
+    options = shape_options(shape, "each image is stretched to this; larger finds smaller objects")
+    text = source_section("boxes", [f"path: {request.path()}", *options])
+    text += batches(Detection(), len(train), 32, 8) + _AUGMENT
+    advice = fine_tuning.obstacle() if shape[2] in (1, 3) else "Pretrained networks take only grey or colour."
+    if advice:
+        text += f"# {advice}\n{CONV_BLOCK}{model(_FROM_SCRATCH)}"
+    else:
+        text += model(
+            [f"detector: {{backbone: {fine_tuning.WEIGHTS}}}    # from ImageNet; downloaded once, 47 MB"]
+        )
+    epochs = min(max(round(_PHOTOS_SEEN / len(train)), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    text += "optimizer:\n  adamw: {lr: 1e-3, weight_decay: 0.05}\nscheduler:\n  cosine: {warmup_epochs: 2}\n"
+    text += f"train:\n  epochs: {epochs}\n  clip_norm: 10\n"
+    return Proposal(text, [*findings, advice or f"It starts from the pretrained {fine_tuning.WEIGHTS}."])
+
+
+def _is_meant(path: Path) -> bool:
+    """Some sets have boxes beside their masks or their folders of classes, which then come first."""
+    if not (kind := box_format(path)):
+        return False
+    if not path.is_dir():
+        return kind != COCO or looks_like_coco(start_of(path))
+    with quietly():
+        files = list(walk_images(path))
+        folders = {file.folders[0] for file in by_split(files).get("train", ()) if file.folders}
+        return bool(files and len(folders) < 2 and not find_masks(files)) or bool(settings_in(path))

@@ -34,8 +34,8 @@ class Assignment(NamedTuple):
     """The true box that it answers for."""
     quality: Tensor
     """The score that it should give that box's class; 0 if it answers for none."""
-    excused: Tensor
-    """The class of an ignored box that it lies in, or -1."""
+    is_ignored: Tensor
+    """Whether it lies in an ignored box."""
 
 
 def assign(output: Tensor, target: Tensor, top_k: int) -> Assignment:
@@ -67,7 +67,7 @@ def assign(output: Tensor, target: Tensor, top_k: int) -> Assignment:
     return Assignment(
         gather(target.reshape(batch * boxes, -1), first * boxes + owner),
         (alignment * scale).max(1),
-        where(inside & (true[..., STATE] < 0), true[..., CLASS], -1.0).max(1),
+        (inside & (true[..., STATE] < 0)).max(1),
     )
 
 
@@ -88,15 +88,13 @@ class TaskAligned(Loss):
 
     def build(self, batch: Batch) -> dict[str, Tensor]:
         logits = batch.output[..., LOGITS:]
-        box, quality, excused = assign(stop_gradient(batch.output), batch.target, self.top_k)
-        is_class, is_excused = (
-            one_hot(x.astype("int32"), logits.shape[-1]) for x in (box[..., CLASS], excused)
-        )
+        box, quality, is_ignored = assign(stop_gradient(batch.output), batch.target, self.top_k)
+        is_class = one_hot(box[..., CLASS].astype("int32"), logits.shape[-1])
         wanted = where(is_class, quality[..., None], 0.0)
         entropy = softplus(logits) - logits * wanted
         if self.focal:
             entropy = entropy * (sigmoid(logits) - wanted) ** 2
-        scores = where(is_excused & (wanted <= 0), 0.0, entropy).sum(2)
+        scores = where(is_ignored & (quality <= 0), 0.0, entropy.sum(2))
         boxes = quality * (1 - iou(batch.output, box, generalized=True))
         return {
             "total": batch.total(scores + boxes * batch.constant(self.box_weight)),

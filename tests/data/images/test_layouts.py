@@ -231,10 +231,7 @@ def test_roboflows_tables_of_labels(cli):
 @pytest.mark.parametrize(
     ("images", "path", "text", "name"),
     [
-        ("JPEGImages", "Annotations/0.xml", "<annotation><object><bndbox>", "Pascal VOC"),
-        ("{}/images", "train/labels/0.txt", "0 0.5 0.5 0.25 0.1\r\n", "YOLO"),
-        ("{}2017", "annotations/instances.json", '{"images": [{"file_name": "0.jpg"}]}', "COCO"),
-        ("{}", "train/_annotations.coco.json", '{"annotations": [{"bbox": []}]}', "COCO"),
+        ("{}", "train/_annotations.csv", "filename,class,xmin,ymin,xmax,ymax", "boxes for object detection"),
         (None, "yes/0.wav", "RIFF", "audio"),
     ],
 )

@@ -103,10 +103,13 @@ def test_each_point_has_its_cell_and_a_box_around_it():
     ]
     assert found.shape == (2, len(cells), 10)
     for point, (stride, row, column) in zip(found[1], cells, strict=True):
-        raw = x[1, row : row + stride, column : column + stride].max((0, 1)) @ kernel + bias
+        raw = (
+            x[1, row : row + stride, column : column + stride].max((0, 1)) @ kernel[int(stride == 4)]
+            + bias[int(stride == 4)]
+        )
         centre, reach = np.array([column, row]) + stride / 2, (2 * np.exp(raw[:4]) - 0.5) * stride
         pixels = np.concatenate([centre - reach[:2], centre + reach[2:], centre, [stride, stride]])
-        assert_close(point, [*pixels / np.tile([16, 12], 4), *raw[4:] + np.log(1 / 99)])
+        assert_close(point, [*pixels / np.tile([16, 12], 4), *raw[4:] + np.log(0.1)])
 
 
 def loss_by_loops(torch, output, target, top_k):

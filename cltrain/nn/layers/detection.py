@@ -11,9 +11,9 @@ from cltrain.errors import ShapeError
 from cltrain.nn.initializers import Initializer
 from cltrain.nn.layer import Layer, Scope, expect_axes, show_shape
 
-_FIRST_SCORE = 0.01
-"""Nearly all points show no object, and would drown the first steps if they started undecided."""
-_FIRST_REACH, _LONGEST_REACH = math.log(2), math.log(1000)
+_FIRST_SCORES = 3
+"""The sum of a map's scores before training. With more, the points without an object drown a rare class."""
+_LONGEST_REACH = math.log(1000)
 
 
 class PredictBoxes(Layer):
@@ -29,7 +29,7 @@ class PredictBoxes(Layer):
     classes: PositiveInt
     """How many there are: `$outputs`."""
     levels: list[str] = Field(default_factory=list)
-    """The names of further feature maps with as many channels. All share one kernel."""
+    """The names of further feature maps with as many channels."""
     image: str = "input"
     """The name of the image, from whose size the maps' strides follow."""
 
@@ -43,18 +43,22 @@ class PredictBoxes(Layer):
                 raise ShapeError(
                     f"expected '{name}' to have {channels} channels, found {show_shape(each.shape)}"
                 )
-        points = concat([each.reshape(batch, -1, channels) for each in maps], 1)
-        kernel = scope.weight(
-            "kernel", (channels, 4 + self.classes), Initializer.parse({"normal": {"stddev": 0.01}})
-        )
-        raw = points @ kernel + scope.weight("bias", (4 + self.classes,), "zeros")
+        # One weight for all maps, so that `init_from` can leave the whole of an old head behind.
+        shape = (len(maps), channels, 4 + self.classes)
+        kernel = scope.weight("kernel", shape, Initializer.parse({"normal": {"stddev": 0.01}}))
+        bias = scope.weight("bias", (len(maps), 4 + self.classes), "zeros")
+        parts = []
+        for level, each in enumerate(maps):
+            points = each.reshape(batch, -1, channels)
+            odds = min(_FIRST_SCORES / (points.shape[1] * self.classes), 0.1)
+            parts.append(points @ kernel[level] + (bias[level] + np.log([*[2] * 4, *[odds] * self.classes])))
+        raw = concat(parts, 1)
         cells = np.concatenate([_cells(each.shape[1:3], image.shape[1:3]) for each in maps])
         # Each edge is measured from the cell's opposite one, so a tiny box may miss the cell's centre.
         outwards = np.tile(cells[:, 2:], 2) * [-1, -1, 1, 1]
-        reach = exp(minimum(raw[..., :4] + _FIRST_REACH, _LONGEST_REACH))
+        reach = exp(minimum(raw[..., :4], _LONGEST_REACH))
         boxes = reach * outwards + (np.tile(cells[:, :2], 2) - outwards / 2)
-        logits = raw[..., 4:] + math.log(_FIRST_SCORE / (1 - _FIRST_SCORE))
-        return concat([boxes, constant(cells).broadcast_to(boxes.shape), logits], 2)
+        return concat([boxes, constant(cells).broadcast_to(boxes.shape), raw[..., 4:]], 2)
 
 
 def _cells(shape: Shape, image: Shape) -> Array:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from cltrain.data.arrays import Chunk
 from cltrain.data.description import Target
 from cltrain.data.samples import Arrays
 from cltrain.engine import Tensor, clip, concat, maximum, sigmoid
@@ -81,11 +82,14 @@ class Detection(Task):
     def with_threshold(self, threshold: float) -> Self:
         return self.model_copy(update={"threshold": threshold})
 
-    def items(self, predictions: Array, sizes: Sequence[tuple[int, int]]) -> tuple[Array, Columns]:
+    def table(self, chunk: Chunk[Arrays], predictions: Array) -> Columns:
+        """An array's pixels are those of the model's input."""
+        sizes = chunk.sizes or [next(iter(chunk.inputs.values())).shape[1:3]] * len(predictions)
         shown = self._shown(predictions)
         photos, boxes = np.nonzero(shown)[0], predictions[shown].astype(np.float64)
         pixels = (boxes[:, :4] * np.tile(np.array(sizes)[photos, ::-1], 2)).round(2)
-        return photos, {
+        return {
+            "input": [chunk.names[photo] for photo in photos],
             "class": [self.target.classes[int(number)] for number in boxes[:, CLASS]],
             "score": [Probability(round(score, 6)) for score in boxes[:, SCORE].tolist()],
             **dict(zip(_SIDES, pixels.T.tolist(), strict=True)),

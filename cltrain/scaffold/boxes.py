@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cltrain.data.boxes.annotations import start_of
 from cltrain.data.boxes.coco import looks_like_coco
-from cltrain.data.boxes.reader import COCO, box_format, read_boxes
+from cltrain.data.boxes.reader import COCO, YOLO, box_format, read_boxes
 from cltrain.data.boxes.yolo import settings_in
 from cltrain.data.images.files import walk_images
 from cltrain.data.images.layouts import by_split, find_masks
@@ -14,7 +14,7 @@ from cltrain.errors import InputError
 from cltrain.scaffold import fine_tuning
 from cltrain.scaffold.base import Proposal, Request
 from cltrain.scaffold.images import quietly, shape_finding, shape_options, source_section
-from cltrain.scaffold.networks import CONV_BLOCK, batches, model
+from cltrain.scaffold.networks import batches, model
 from cltrain.spec.problems import listed
 from cltrain.tasks.detection import Detection
 
@@ -26,17 +26,6 @@ _AUGMENT = """\
     - random_flip    # remove it if a mirrored image means something else
     - color_jitter: {brightness: 0.2, contrast: 0.2, saturation: 0.2}
 """
-_FROM_SCRATCH = [
-    "conv: {filters: 16, strides: 2}",
-    "conv: {filters: 32, strides: 2}",
-    "conv: {filters: 64, strides: 2}",
-    "residual: {layers: [conv: 64, conv: 64], name: fine}",
-    "conv: {filters: 128, strides: 2}",
-    "residual: {layers: [conv: 128, conv: 128], name: middle}",
-    "conv: {filters: 256, strides: 2}",
-    "residual: [conv: 256, conv: 256]",
-    "detector_head: {fine: fine, middle: middle}",
-]
 
 
 def propose_for_boxes(request: Request) -> Proposal | None:
@@ -61,7 +50,7 @@ def propose_for_boxes(request: Request) -> Proposal | None:
     text += batches(Detection(), len(train), 32, 8) + _AUGMENT
     advice = fine_tuning.obstacle() if shape[2] in (1, 3) else "Pretrained networks take only grey or colour."
     if advice:
-        text += f"# {advice}\n{CONV_BLOCK}{model(_FROM_SCRATCH)}"
+        text += f"# {advice}\n" + model(["detector"])
     else:
         text += model(
             [f"detector: {{backbone: {fine_tuning.WEIGHTS}}}    # from ImageNet; downloaded once, 47 MB"]
@@ -81,4 +70,6 @@ def _is_meant(path: Path) -> bool:
     with quietly():
         files = list(walk_images(path))
         folders = {file.folders[0] for file in by_split(files).get("train", ()) if file.folders}
-        return bool(files and len(folders) < 2 and not find_masks(files)) or bool(settings_in(path))
+        return bool(kind == YOLO and settings_in(path)) or bool(
+            files and len(folders) < 2 and not find_masks(files)
+        )

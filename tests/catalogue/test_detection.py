@@ -207,6 +207,22 @@ def test_a_mosaic_is_the_same_on_the_device(device):
         assert_close(found, expected, tolerance=1e-4)
 
 
+def test_a_rank_makes_its_part_of_the_whole_batchs_mosaics():
+    generator, steps = np.random.default_rng(0), [Augmentation.parse("mosaic")]
+    batch = {"x": generator.random((6, 8, 8, 3), np.float32), "y": random_targets(generator, 6, 2)}
+
+    def mosaics(rows, *shard):
+        def function(tensors):
+            changed = apply_augmentations(steps, ABOUT, (tensors["x"], tensors["y"]), [1], *shard)
+            return {"x": changed.inputs, "y": changed.answers[0].target}
+
+        return run(open_device("numpy"), function, {name: each[rows] for name, each in batch.items()})
+
+    partners = [each % 6 for each in range(2 - steps[0].partners, 2)]
+    for name, own in mosaics([*partners, 2, 3], 2, partners).items():
+        np.testing.assert_array_equal(own, mosaics(slice(None))[name][2:4])
+
+
 def test_an_object_that_is_mostly_cut_off_is_ignored():
     from cltrain.data.augment.boxes import cropped
     from cltrain.nn.boxes import corners

@@ -9,6 +9,7 @@ from PIL import Image
 
 import cltrain
 from tests.boxes import coco_scores, export, scenes, write
+from tests.hub_models import write_model
 from tests.photos import save
 
 PARTS = scenes((24, 6, 6))
@@ -138,3 +139,20 @@ def test_a_full_list_of_boxes_is_told(cli, run):
     )
     assert len(cli.rows("predict", "r", run.parent / "d/test/te.0.png", "--threshold", 0)) == 2
     assert "limit of 2 boxes" in cli.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["resnet", None])
+def test_the_stock_detector_trains_and_moves_to_other_classes(cli, run, family):
+    if family:
+        write_model(family, "weights")
+    backbone = f"backbone: {Path('weights').resolve()}, " * bool(family)
+    options = f"model=[detector: {{{backbone}filters: 8}}]", "data.source.size=[32, 64]", "train.max_steps=1"
+    cli("fit", run.parent / "tiny.yaml", *options, "--out", "first")
+    assert cltrain.load("first", device="numpy").predict(np.zeros((32, 64, 3), np.uint8)).shape == (1, 42, 6)
+    part = [
+        each._replace(boxes=[("one", *box) for _, *box in each.boxes]) for each in scenes((40,))["train"][24:]
+    ]
+    other = f"data.source.path={export('other', {'train': part}, '', '*.xml').resolve()}"
+    cli("fit", run.parent / "tiny.yaml", *options, other, f"train.init_from={Path('first').resolve()}")
+    assert "head.boxes, is left behind" in cli.err

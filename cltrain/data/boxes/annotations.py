@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,17 +86,22 @@ class PhotoIndex:
 
     def __init__(self, files: Iterable[ImageFile]):
         self._named: dict[str, list[ImageFile]] = defaultdict(list)
+        self._splits = set[str]()
         for file in files:
             self._named[plain_name(file.stem).casefold()].append(file)
+            self._splits |= _splits(file.folders)
 
     def find(self, name: str, near: Sequence[str] = ()) -> ImageFile | None:
         """Of several with that stem, the one whose folders are most like those in `name` and `near`."""
         *folders, last = steps_of(plain_name(name)) or [""]
         stem = last.rpartition(".")[0] if is_image_name(last) else last
         candidates = self._named.get(stem.casefold(), [])
+        # Where a split has its own folder, a photo that is missing there is not its namesake in another.
+        if wanted := (_splits(tuple(folders)) or _splits(tuple(near))) & self._splits:
+            candidates = [file for file in candidates if (_splits(file.folders) or wanted) & wanted]
         if len(candidates) < 2:
             return next(iter(candidates), None)
-        words = _words([*near, *folders])
+        words = _words((*near, *folders))
 
         def likeness(file: ImageFile) -> tuple[int, bool, bool, bool, int]:
             own, is_among_images = _words(file.folders), any(map(is_image_folder, file.folders))
@@ -107,8 +113,13 @@ class PhotoIndex:
         return first
 
 
-def _words(folders: Sequence[str]) -> set[str]:
-    return {word for name in folders for word in (split_named(name)[0], name.casefold()) if word}
+@lru_cache(4096)
+def _splits(folders: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(split for name in folders if (split := split_named(name)[0]))
+
+
+def _words(folders: tuple[str, ...]) -> set[str]:
+    return {*_splits(folders), *map(str.casefold, folders)}
 
 
 def split_lists(folder: Path) -> dict[str, Path]:

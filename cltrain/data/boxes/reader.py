@@ -10,7 +10,7 @@ import numpy as np
 from cltrain.data.boxes.annotations import Box, Parts, Photo, kept_apart, start_of
 from cltrain.data.boxes.coco import looks_like_coco, read_coco
 from cltrain.data.boxes.voc import read_voc
-from cltrain.data.boxes.yolo import YAML_SUFFIXES, looks_like_yolo, read_yolo, settings_in
+from cltrain.data.boxes.yolo import YAML_SUFFIXES, looks_like_yolo, read_yolo
 from cltrain.data.images.cache import RowCache, stamp
 from cltrain.data.images.decode import read_header
 from cltrain.data.images.files import walk_files, warn_left_out
@@ -38,8 +38,6 @@ def box_format(path: Path) -> str | None:
         return (
             YOLO if path.suffix.lower() in YAML_SUFFIXES else COCO if path.suffix.lower() == ".json" else None
         )
-    if settings_in(path):
-        return YOLO
     files = list(walk_files(path, lambda name: name.lower().endswith((".xml", ".json", ".txt"))))
     for name, (suffix, is_sign) in _SIGNS.items():
         for file in islice((each for each in files if each.name.lower().endswith(suffix)), _FILES_JUDGED):

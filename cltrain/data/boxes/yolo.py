@@ -20,6 +20,7 @@ from cltrain.data.boxes.annotations import (
     read_lines,
     read_text,
     split_lists,
+    start_of,
     steps_of,
 )
 from cltrain.data.images.files import (
@@ -146,7 +147,7 @@ def _labelled(files: Iterable[ImageFile], names: Mapping[int, str], has_points: 
     folders, photos = defaultdict(list), []
     for file in files:
         folders[Path(file.path).parent].append(file)
-    bare, unlabelled = [], []
+    bare, unlabelled, present, used = [], [], set[Path](), set[Path | None]()
     for folder, own in folders.items():
         stems = [plain_name(file.stem) for file in own]
         found = (
@@ -155,11 +156,15 @@ def _labelled(files: Iterable[ImageFile], names: Mapping[int, str], has_points: 
         if not (labels := next((each for each in found if not each.keys().isdisjoint(stems)), None)):
             unlabelled += [file.path for file in own]
             continue
+        present.update(labels.values())
+        used.update(map(labels.get, stems))
         for file, stem in zip(own, stems, strict=True):
             bare += [file.path] * (stem not in labels)
             photos.append(
                 Photo(file, _boxes(labels[stem], names, has_points) if stem in labels else [], None)
             )
+    orphans = [str(path) for path in sorted(present - used) if looks_like_yolo(start_of(path))]
+    warn_left_out(orphans, "label files of no photo that is used")
     warn_left_out(unlabelled if photos else [], "photos in folders without labels")
     if bare:
         _log.warning(

@@ -1,14 +1,28 @@
 detector:
   about: >-
-    An anchor-free object detector on a pretrained convolutional network. It is a whole model for the source
-    `boxes`: the backbone, and then `detector_head`.
+    An anchor-free object detector. It is a whole model for the source `boxes`: a backbone, and then
+    `detector_head`.
   meanings:
-    backbone: The weights of any convolutional network that the layer `pretrained` takes.
+    backbone: >-
+      A pretrained convolutional network: a name on the Hugging Face Hub, or a folder. Its layers are named
+      `body`. Without it, a small residual network is trained from scratch.
     filters: &filters The channels of the feature pyramid.
   params: {backbone: null, filters: 96}
   layers:
-    - pretrained: {weights: $backbone, name: body}
-    - detector_head: {fine: body.stage2, middle: body.stage3, filters: $filters, input: body.stage4, name: head}
+    - detector.conv: {filters: 16, strides: 2, name: stem}
+    - detector.stage: {name: stage1}
+    - detector.stage: {name: stage2}
+    - detector.stage: {name: stage3}
+    - detector.stage: {name: stage4}
+    - detector_head: {fine: stage2, middle: stage3, filters: $filters, name: head}
+  cases:
+    backbone:
+      - pretrained: {weights: $backbone, name: body}
+      - detector_head: {fine: body.stage2, middle: body.stage3, filters: $filters, input: body.stage4, name: head}
+
+detector.stage:
+  - detector.conv: {filters: 2 * $channels, strides: 2, name: halve}
+  - residual: [detector.conv: {repeat: 2, name: conv}]
 
 detector_head:
   about: >-

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
@@ -31,6 +32,11 @@ _log = logging.getLogger(__name__)
 _USUAL_MOST = 300
 _SIDES = ("left", "top", "right", "bottom")
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+@cache
+def _warn_once(message: str, *values: object) -> None:
+    _log.warning(message, *values)
 
 
 class Detection(Task):
@@ -102,7 +108,7 @@ class Detection(Task):
     def _shown(self, predictions: Array) -> Array:
         shown = (predictions[..., SCORE] >= self.threshold) & (predictions[..., SCORE] > 0)
         if shown[..., -1].any() and shown.shape[-1] < self.shape[0]:
-            _log.warning(
+            _warn_once(
                 "a photo has reached the limit of %s boxes, so those with lower scores are left out. Raise "
                 "--threshold, or train with 'data.task: {detection: {max_boxes: N}}'.",
                 f"{shown.shape[-1]:,}",

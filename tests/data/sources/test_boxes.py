@@ -131,6 +131,15 @@ def test_the_splits_may_use_the_same_names(labels):
     np.testing.assert_array_equal(splits["test"].inputs[:], [each.pixels for each in PARTS["test"]])
 
 
+def test_a_missing_photo_is_not_taken_from_another_split(caplog):
+    parts = {k: [x._replace(stem=str(n)) for n, x in enumerate(PARTS[k])] for k in ("train", "validation")}
+    export("d", parts, "{split}", "{split}.json")
+    Path("d/valid/1.png").unlink()
+    description, splits = load()
+    assert found(description, splits["train"]) == expected(parts["train"])
+    assert [*found(description, splits["validation"])] == ["0", "2"] and "cannot be found (1," in caplog.text
+
+
 def test_no_photo_is_in_two_splits():
     export("d", PARTS, "JPEGImages", "Annotations/*.xml", "ImageSets/Main/{split}.txt")
     Path("d/ImageSets/Main/train.txt").unlink()
@@ -219,8 +228,9 @@ def test_what_cannot_be_paired_is_named(caplog):
 def test_yolo_takes_polygons_scores_and_photos_without_a_file(caplog):
     one([], "a.txt", "\ufeff0 0.25 0.25 0.5 0.25 0.5 0.75\r\n\r\n1.0\t0,5 0,5 0,5 0,5 0.9\r\n")
     save(Path("d/b.png"), PARTS["train"][1].pixels)
+    write("d/c.txt", "0 0.5 0.5 0.5 0.5")
     assert only() == {"a": [("0", 8, 6, 16, 18, 1), ("1", 8, 6, 24, 18, 1)], "b": []}
-    assert "(1, taken to show no object)" in caplog.text and "b.png" in caplog.text
+    assert "(1, taken to show no object)" in caplog.text and "b.png" in caplog.text and "c.txt" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -257,6 +257,7 @@ def test_yolo_takes_polygons_scores_and_photos_without_a_file(caplog):
 def test_a_fault_is_named(label, text, message):
     one([], label, text)
     write("d/classes.txt", "a\nb")
+    write("d/b.txt", "0 .5 .5 .5 .5" * (label == "data.yaml"))
     with pytest.raises(InputError, match=message):
         load()
 

@@ -34,7 +34,7 @@ def check(config: Config, overrides: Overrides = None, json: Json = False, debug
     out.print(f"samples:    {', '.join(f'{len(split):,} {name}' for name, split in splits.items())}")
     out.print(*_data_lines(plan.pipeline), sep="\n")
     for name in filter(counts.get, counts):
-        what = "pixels" if schema.targets[name].positions else "samples"
+        what = "pixels" if schema.targets[name].positions else plan.pipeline.tasks[name].lists or "samples"
         ignored = schema.targets[name].ignored
         out.print()
         out.table([f"{what} by {'class' if is_alone else name}", *splits], _count_rows(counts[name], ignored))

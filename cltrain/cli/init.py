@@ -39,7 +39,7 @@ def init(
         Option(
             "--task",
             metavar="TASK",
-            help="classification, multi_label, regression, segmentation, embedding or forecast.",
+            help="classification, multi_label, regression, segmentation, detection, embedding or forecast.",
         ),
     ] = None,
     horizon: Annotated[

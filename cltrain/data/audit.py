@@ -9,6 +9,7 @@ from cltrain.data.description import Target
 from cltrain.data.rows import chunks_of
 from cltrain.data.samples import Samples
 from cltrain.engine.graph.dtypes import Array
+from cltrain.nn.boxes import objects_by_class
 from cltrain.spec.problems import listed
 
 Splits = Mapping[str, Samples[Array]]
@@ -17,7 +18,7 @@ _NAMES_SHOWN = 10
 
 
 def class_counts(output: str, target: Target, splits: Splits) -> dict[str, dict[str, int]]:
-    """By class and split, the samples, or the pixels of masks. Empty for regression."""
+    """By class and split, the samples, the objects, or the pixels of masks. Empty for regression."""
     counts = {name: np.zeros(len(target.classes), int) for name in splits}
     for name, split in splits.items():
         if target.classes and len(known := split.known_targets(output)):
@@ -29,6 +30,8 @@ def class_counts(output: str, target: Target, splits: Splits) -> dict[str, dict[
 
 
 def _counted(target: Target, values: Array) -> Array:
+    if target.target_kind == "boxes":
+        return objects_by_class(values, target.outputs)
     if target.task == "multi_label":
         return (values > 0.5).reshape(-1, target.outputs).sum(0)
     return np.bincount((values.argmax(-1) if target.soft else values).ravel(), minlength=target.outputs)

@@ -11,8 +11,8 @@ from cltrain.engine.graph.dtypes import Array
 if TYPE_CHECKING:  # The processes that decode images import this module, and need no layers.
     from cltrain.nn.batch import TargetKind
 
-Reading = Literal["classification", "multi_label", "regression"]
-"""The ways to read a target's values: as a class, as labels, or as numbers. Each task uses one."""
+Reading = Literal["classification", "multi_label", "regression", "detection"]
+"""The ways to read a target's values: as a class, as labels, as numbers or as boxes. Each task uses one."""
 Resize = Literal["stretch", "pad", "crop"]
 
 
@@ -107,12 +107,15 @@ class Target(Record):
     def target_kind(self) -> "TargetKind":
         if self.task == "classification":
             return "soft" if self.soft else "classes"
+        if self.task == "detection":
+            return "boxes"
         return "values" if self.task == "regression" else "multi_label"
 
     @property
     def positions(self) -> tuple[int, ...]:
         """The axes of a model's output between the batch and the last."""
-        return self.target_shape if self.target_kind == "classes" else self.target_shape[:-1]
+        own_axes = {"classes": 0, "boxes": 2}.get(self.target_kind, 1)
+        return self.target_shape[: max(len(self.target_shape) - own_axes, 0)]
 
     @property
     def outputs(self) -> int:
@@ -142,6 +145,8 @@ class Target(Record):
         """The targets in a few words."""
         if self.target_is_input:
             return "the input itself"
+        if self.target_kind == "boxes":
+            return f"boxes of {self.outputs} class{'es' * (self.outputs > 1)}"
         noun = {"classes": "classes", "soft": "class probabilities", "multi_label": "labels"}
         what = noun.get(self.target_kind, "numbers").removesuffix("s" if self.outputs == 1 else "")
         where = f" at each of {' x '.join(map(str, self.positions))} positions" if self.positions else ""

@@ -75,7 +75,7 @@ class LoadedModel:
     @property
     def output_shapes(self) -> dict[str, Shape]:
         """As users get them."""
-        return {name: task.target.file_shape or task.shape for name, task in self.pipeline.tasks.items()}
+        return {name: x.target.file_shape or x.prediction_shape for name, x in self.pipeline.tasks.items()}
 
     @cached_property
     def device(self) -> Device:

@@ -17,6 +17,8 @@ from cltrain.experiment.config import AmpChoice
 from cltrain.experiment.pipeline import WEIGHTS, Pipeline
 from cltrain.progress import stage
 
+_NOT_FINITE = "the outputs are not finite in fp16, whose range ends at 65,504. Use --amp bf16."
+
 
 class Predictor:
     """By default it runs in float32, as exported models do."""
@@ -38,7 +40,9 @@ class Predictor:
     def __call__(self, inputs: Arrays) -> dict[str, Array]:
         """Each text runs in the shortest bucket that holds it, whatever it comes with."""
         places, tasks = bucket_of(inputs, self._pipeline.buckets), self._pipeline.tasks
-        outputs = {name: np.empty((len(places), *task.shape), np.float32) for name, task in tasks.items()}
+        outputs = {
+            name: np.empty((len(places), *x.prediction_shape), np.float32) for name, x in tasks.items()
+        }
         for bucket in np.unique(places).tolist():
             rows = np.flatnonzero(places == bucket)
             # Powers of two, so that calls of many lengths share a few programs.
@@ -49,9 +53,10 @@ class Predictor:
                 batch = slice(taken[0], taken[-1] + 1) if is_run else np.resize(taken, size)
                 self.loaded_with({name: each[batch] for name, each in inputs.items()}, bucket)()
                 for name, whole in outputs.items():
-                    whole[taken] = self.state[f"{self._prefix(bucket, size)}outputs/{name}"][: len(taken)]
-        if self.amp == "fp16" and not all(np.isfinite(each).all() for each in outputs.values()):
-            raise RunError("the outputs are not finite in fp16, whose range ends at 65,504. Use --amp bf16.")
+                    found = self.state[f"{self._prefix(bucket, size)}outputs/{name}"][: len(taken)]
+                    if self.amp == "fp16" and not np.isfinite(found).all():
+                        raise RunError(_NOT_FINITE)
+                    whole[taken] = tasks[name].finish(found)
         return {name: tasks[name].target.from_stored(each) for name, each in outputs.items()}
 
     def loaded_with(self, batch: Arrays, bucket: int = -1) -> Program:

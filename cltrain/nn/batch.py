@@ -11,8 +11,9 @@ from cltrain.errors import ShapeError
 from cltrain.nn.constants import LITERALS, Constants
 from cltrain.nn.layer import show_shape
 
-TargetKind = Literal["classes", "soft", "multi_label", "values"]
-"""Class numbers; or, in the output's shape, class probabilities, a 0 or 1 for each label, or any numbers."""
+TargetKind = Literal["classes", "soft", "multi_label", "values", "boxes"]
+"""Class numbers; or, in the output's shape, class probabilities, a 0 or 1 for each label, or any numbers; or
+boxes, as `nn.boxes` lays them out."""
 
 CLASSIFYING: tuple[TargetKind, ...] = ("classes", "soft", "multi_label")
 KIND_NAMES: dict[TargetKind, str] = {
@@ -20,6 +21,7 @@ KIND_NAMES: dict[TargetKind, str] = {
     "soft": "class probabilities",
     "multi_label": "multi-label targets",
     "values": "regression targets",
+    "boxes": "boxes",
 }
 
 

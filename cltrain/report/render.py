@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 from markupsafe import Markup
-from PIL import Image
+from PIL import Image, ImageOps
 
 from cltrain.engine.graph.dtypes import Array
 from cltrain.report.charts import chart, histogram
 from cltrain.report.page import macros, shortened
 from cltrain.tasks import sections as s
 from cltrain.tasks.class_scores import IGNORED
-from cltrain.tasks.sections import Cell, Example, Mask, Picture, class_colours, picture_scale
+from cltrain.tasks.detection.drawing import draw_boxes
+from cltrain.tasks.sections import Boxes, Cell, Example, Mask, Picture, class_colours, picture_scale
 
 _MOST_TILES, _MOST_STRIPS, _MOST_ROWS, _MOST_COLUMNS, _MOST_KEYS = 24, 6, 15, 30, 30
-_LONGEST_SIDE, _LOSSLESS_SIDE = 160, 64
+_LONGEST_SIDE, _SIDE_WITH_BOXES, _LOSSLESS_SIDE = 160, 256, 64
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,14 @@ LookUp = Callable[[Array], Samples]
 
 
 class Thumbnail:
-    def __init__(self, part: Picture | Mask, under: Picture | None = None):
-        image = Image.fromarray(_pixels(part) if isinstance(part, Picture) else _overlay(part, under))
-        image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    def __init__(self, part: Picture | Mask | Boxes, under: Picture | None = None):
+        if isinstance(part, Boxes):
+            assert under
+            photo = ImageOps.contain(Image.fromarray(_pixels(under)), (_SIDE_WITH_BOXES,) * 2)
+            image = Image.fromarray(draw_boxes(np.asarray(photo), part))
+        else:
+            image = Image.fromarray(_pixels(part) if isinstance(part, Picture) else _overlay(part, under))
+            image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
         self.coarse = max(image.size) <= _LOSSLESS_SIDE
         file, kind = io.BytesIO(), "png" if self.coarse else "jpeg"
         image.save(file, kind, quality=82)
@@ -62,7 +68,7 @@ def _overlay(mask: Mask, under: Picture | None) -> Array:
 
 
 def _legend(items: Sequence[Example]) -> str:
-    masks = [x for item in items for x in item.pictures.values() if isinstance(x, Mask)]
+    masks = [x for item in items for x in item.pictures.values() if not isinstance(x, Picture)]
     if not masks:
         return ""
     seen, classes = np.unique(np.concatenate([x.labels.ravel() for x in masks])), masks[0].classes

@@ -116,7 +116,7 @@ def measure(
     whole = splits[name]
     rows = baseline.some_rows(len(whole), min(baseline.MOST_SAMPLES, baseline.most_on_host(pipeline)))
     samples = whole if len(rows) == len(whole) else whole.take(rows)
-    scores = {x: np.empty((len(rows), *task.shape), np.float32) for x, task in pipeline.tasks.items()}
+    scores = {k: np.empty((len(rows), *x.prediction_shape), np.float32) for k, x in pipeline.tasks.items()}
 
     def keep(taken: Array, batch: Arrays) -> None:
         for output, values in batch.items():

@@ -14,10 +14,10 @@ from cltrain.data.images.decode import BrokenImage, decode_all, read_image
 from cltrain.data.images.files import ImageFile, is_image_name, list_images, walk_images
 from cltrain.data.images.label_table import ROBOFLOW_CLASSES, LabelTable, file_column, names_images, tables_in
 from cltrain.data.images.layouts import (
-    box_format,
     by_class,
     by_split,
     find_masks,
+    has_table_of_boxes,
     in_order,
     is_image_folder,
     pair,
@@ -58,12 +58,12 @@ def propose_for_images(request: Request) -> Proposal | None:
     if may_segment and (found := find_masks(files)):
         refuse_rival_masks(files, *found)
         return _for_masks(request, pair(*found))
-    with _quietly():
+    with quietly():
         has_classes = len({file.folders[0] for file in by_split(files).get("train", ()) if file.folders}) > 1
-    if not has_classes and not request.targets and (boxes := box_format(request.data)):
+    if not has_classes and not request.targets and has_table_of_boxes(request.data):
         raise InputError(
-            f"{request.data} holds boxes for object detection, in {boxes} format, which cltrain does not "
-            "train on. It takes a folder for each class, a table of labels, or masks."
+            f"{request.data} holds boxes for object detection in a CSV file, which cltrain does not read. "
+            "Export them as Pascal VOC, YOLO or COCO."
         )
     # Beside folders of classes, a table counts only if `--target` asks for it.
     if (request.targets or not has_classes) and (table := _table_of(request, files)):
@@ -99,7 +99,7 @@ def _for_table_beside_images(request: Request) -> Proposal | None:
     root = request.data.parent
     # Any other folder beside a table may be huge, and have nothing to do with it.
     likely = [each for each in root.glob("*/") if is_image_folder(each.name) or split_named(each.name)[0]]
-    with _quietly():
+    with quietly():
         nearby = [file for folder in likely if folder.is_dir() for file in walk_images(folder)]
         if not names_images(start, nearby) or not next(walk_images(root), None):
             return None
@@ -129,13 +129,13 @@ def _table_of(request: Request, files: Sequence[ImageFile]) -> Path | None:
 
 def _start_of(table: Path, request: Request) -> Cells | None:
     """A first look. Whoever then reads the table tells of its faults."""
-    with _quietly(), suppress(InputError):
+    with quietly(), suppress(InputError):
         return next(table_chunks(table, request.layout, request.targets))
     return None
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     logger = logging.getLogger("cltrain.data")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -187,7 +187,7 @@ def _for_labels(
     source = [
         f"path: {request.path(root)}",
         *options,
-        *_shape_options(shape, "each image is stretched to this; see the option resize"),
+        *shape_options(shape, "each image is stretched to this; see the option resize"),
     ]
     if broken := _broken(files, shape):
         source.append("# skip_broken: true    # goes on without the images that cannot be read")
@@ -196,7 +196,9 @@ def _for_labels(
             "or take the # off the config's line 'skip_broken':",
             *(f"  {line}" for line in broken),
         ]
-    return Proposal(_source("image_folder", source) + recipe, [*findings, _shape_finding(shape), *remarks])
+    return Proposal(
+        source_section("image_folder", source) + recipe, [*findings, shape_finding(shape), *remarks]
+    )
 
 
 def _broken(files: Sequence[ImageFile], shape: tuple[int, ...]) -> list[str]:
@@ -222,10 +224,10 @@ def _for_masks(request: Request, partners: dict[ImageFile, ImageFile]) -> Propos
     source = [f"images: {request.path(images)}", f"masks: {request.path(masks)}"]
     if images.is_relative_to(masks) or masks.is_relative_to(images):
         source = [f"images: {request.path(root)}    # with their masks"]
-    source += _shape_options(shape, "each image is stretched to this; keep it a multiple of 8")
+    source += shape_options(shape, "each image is stretched to this; keep it a multiple of 8")
     counts = ", ".join(f"{len(part):,} {name}" for name, part in parts.items())
     example = " with ".join(os.path.relpath(each.path, root) for each in next(iter(partners.items())))
-    findings = [f"Images with masks: {counts}, such as {example}", _shape_finding(shape)]
+    findings = [f"Images with masks: {counts}, such as {example}", shape_finding(shape)]
     findings.append(f"Values in the masks: {listed([*map(value_name, values)])}")
     if (table := Path(files[0].path).with_name(ROBOFLOW_CLASSES)).is_file():
         cells = read_table(table)
@@ -239,18 +241,18 @@ def _for_masks(request: Request, partners: dict[ImageFile, ImageFile]) -> Propos
         )
         findings.append(f"The value {_USUAL_IGNORED} is taken for unlabelled pixels, and ignored.")
     task = request.task_for(Target(target_shape=shape[:2]))
-    return Proposal(_source("image_masks", source) + mask_recipe(shape, len(files), task), findings)
+    return Proposal(source_section("image_masks", source) + mask_recipe(shape, len(files), task), findings)
 
 
-def _source(name: str, options: Sequence[str]) -> str:
+def source_section(name: str, options: Sequence[str]) -> str:
     return f"data:\n  source:\n    {name}:\n" + "".join(f"      {option}\n" for option in options)
 
 
-def _shape_options(shape: tuple[int, int, int], comment: str) -> list[str]:
+def shape_options(shape: tuple[int, int, int], comment: str) -> list[str]:
     size = shape[0] if shape[0] == shape[1] else list(shape[:2])
     return [f"size: {size}    # {comment}", f"channels: {shape[2]}"]
 
 
-def _shape_finding(shape: tuple[int, int, int]) -> str:
+def shape_finding(shape: tuple[int, int, int]) -> str:
     bands = {1: "grey", 3: "in colour"}.get(shape[2], f"in {shape[2]} bands")
     return f"Input: {shape[0]} by {shape[1]}, {bands}"

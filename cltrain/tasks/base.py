@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from cltrain.spec.options import Fitted
 from cltrain.spec.problems import ConfigError
 from cltrain.tasks.class_scores import ClassCounts
 from cltrain.tasks.sections import Section
+
+if TYPE_CHECKING:
+    from cltrain.interop.onnx.exporter.writer import Writer
 
 Columns = Mapping[str, Sequence[Any]]
 LINEAR = "is a regularised linear model"
@@ -73,6 +76,8 @@ class Task(Component, kind="task"):
     """How the target's values are read: as a class, as labels, or as numbers."""
     draws_masks: ClassVar[bool] = False
     """Whether `draw` is offered."""
+    draws_on_photos: ClassVar[bool] = False
+    """Whether `overlay` is offered."""
     lists: ClassVar[str] = ""
     """What a sample has several rows of in `predict`'s table, if it has."""
     evaluates_baseline: ClassVar[bool] = False
@@ -135,6 +140,22 @@ class Task(Component, kind="task"):
         """What users get for the head's output: from `predict`, in `.npy` files and from exported models."""
         return output
 
+    def finish(self, predictions: Array) -> Array:
+        """A last step on the host, for what a graph of fixed shapes does badly, such as sorting.
+
+        It follows both `predict` and `scores`. With it, a task needs `export` and `prediction_shape`.
+        """
+        return predictions
+
+    def export(self, writer: Writer, predictions: str) -> str:
+        """Writes `finish` as ONNX operators on the named values, and names the result."""
+        return predictions
+
+    @property
+    def prediction_shape(self) -> Shape:
+        """Of what `finish` gives for one sample."""
+        return self.shape
+
     def scores(self, output: Tensor) -> Tensor:
         """What metrics and the report see of the head's output."""
         return self.predict(output)
@@ -167,6 +188,10 @@ class Task(Component, kind="task"):
 
     def draw(self, prediction: Array, size: tuple[int, int]) -> Array:
         """One sample's prediction as the pixels of a PNG file of this height and width."""
+        raise NotImplementedError
+
+    def overlay(self, prediction: Array, photo: Array) -> Array:
+        """One sample's prediction, drawn on bytes of the shape (height, width, 3)."""
         raise NotImplementedError
 
     def metadata(self) -> dict[str, Sequence[str]]:

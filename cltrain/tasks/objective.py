@@ -17,6 +17,7 @@ from cltrain.engine.reference.interpreter import evaluate
 from cltrain.nn import Batch, Loss
 from cltrain.nn.constants import LITERALS, Constants
 from cltrain.nn.losses.embedding import PairLoss
+from cltrain.nn.metrics.base import PREDICTIONS
 from cltrain.tasks.base import Baseline, Task
 from cltrain.tasks.heads import by_member
 
@@ -81,6 +82,14 @@ class Objective:
         for output, task, prefix in self._outputs():
             rows |= _metric_sums(task, prefix, _scored(task, batches[output][0]), True)
         return rows
+
+    def finished(self, rows: Mapping[str, Array]) -> dict[str, Array]:
+        """A batch's `rows` after each task's last step, which its metrics share."""
+        finished = dict(rows)
+        for _, task, prefix in self._outputs():
+            if names := [name for x in task.metrics if (name := f"{prefix}{x.label}.{PREDICTIONS}") in rows]:
+                finished |= dict.fromkeys(names, task.finish(rows[names[0]]))
+        return finished
 
     def results(self, totals: Mapping[str, Array]) -> dict[str, float]:
         """The losses and the metrics whose sums or rows are among the totals."""

@@ -76,10 +76,18 @@ class Mask:
 
 
 @dataclass(frozen=True)
+class Boxes:
+    corners: Array  # Each box's left, top, right and bottom, as shares of the picture.
+    labels: Array  # Each box's place in `classes`.
+    classes: Sequence[str]
+    scores: Array | None = None  # With them, each box is captioned.
+
+
+@dataclass(frozen=True)
 class Example:
     row: int  # In the outputs that the task was given.
     facts: Mapping[str, Cell]
-    pictures: Mapping[str, Picture | Mask] = field(default_factory=dict)  # Shown beside the input.
+    pictures: Mapping[str, Picture | Mask | Boxes] = field(default_factory=dict)  # Shown beside the input.
     neighbours: Mapping[int, Cell] = field(default_factory=dict)  # Rows with labels, the nearest first.
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from cltrain.data.augment import apply_augmentations
 from cltrain.data.augment.base import WeightedTarget, leading
-from cltrain.data.augment.mixing import Mixing
 from cltrain.data.feeding.epochs import Lengths
 from cltrain.data.feeding.feed import Feed
 from cltrain.data.feeding.ranks import ALONE, Ranks, Shard
@@ -60,7 +59,7 @@ class TrainingStep:
         self._shard, self._partners = None, 0
         if ranks.count > 1:
             self._shard = Shard(self.state, "train", epochs.batch_size, ranks.rank, ranks.count)
-            self._partners = sum(isinstance(each, Mixing) for each in experiment.data.augment)
+            self._partners = sum(each.partners for each in experiment.data.augment)
             epochs = self._shard.of(epochs, self._partners)
         constants = Constants(self.state if shares_kernels else None)
         self._objective = replace(plan.objective, shard=self._shard, constants=constants)

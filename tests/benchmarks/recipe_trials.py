@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,11 @@ class Files:
         scenes = made_once(self._work / "scenes", lambda folder: write_scenes(folder, self._fashion))
         return [f"data.source.{kind}={scenes / kind}" for kind in ("images", "masks")]
 
+    def cells(self):
+        cells = made_once(self._work / "bccd", partial(self._unpack, "bccd.tar.xz"))
+        weights = self._data / "resnet18"
+        return [f"data.source.path={cells}", *[f"model.0.backbone={weights}"] * weights.exists()]
+
     def housing(self):
         return [f"data.source.path={self._data / 'california-housing.csv'}"]
 
@@ -61,11 +67,11 @@ class Files:
         return [f"data.source.path={self._data / 'sms-spam.tsv'}"]
 
     def _cifar(self):
-        def unpack(folder):  # Several times as fast as the module tarfile.
-            command = ["tar", "xf", self._data / "cifar10-jpeg.tar.xz", "--strip-components=1", "-C", folder]
-            subprocess.run(command, check=True)
+        return made_once(self._work / "cifar10-jpeg", partial(self._unpack, "cifar10-jpeg.tar.xz"))
 
-        return made_once(self._work / "cifar10-jpeg", unpack)
+    def _unpack(self, name, folder):
+        """Several times as fast as the module tarfile."""
+        subprocess.run(["tar", "xf", self._data / name, "--strip-components=1", "-C", folder], check=True)
 
 
 def held_out(model):
@@ -125,6 +131,7 @@ TRIALS = {
         Files.scenes,
         scores("mean IoU {iou:.1%}, pixel accuracy {accuracy:.1%}"),
     ),
+    "detection": Trial("BCCD's blood smears", Files.cells, scores("map50 {map50:.3f}, map {map:.3f}")),
     "table_regression": Trial("California housing", Files.housing, scores("RMSE {rmse:,.0f}, R2 {r2:.2f}")),
     "text_classification": Trial(
         "the SMS Spam Collection", Files.messages, scores("accuracy {accuracy:.1%}, F1 of spam {f1:.1%}")

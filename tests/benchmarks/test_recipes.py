@@ -13,7 +13,9 @@ from cltrain.data.splits import Split
 from tests.benchmarks import recipes, time_to_accuracy
 from tests.benchmarks.recipe_trials import TRIALS, recall_at_1
 from tests.benchmarks.scenes import scene
+from tests.boxes import export, scenes
 from tests.data.sources.test_fashion_mnist import idx
+from tests.hub_models import write_model
 from tests.photos import save
 
 SHORT = ["--device", "numpy", "--set", "data.batch_size=4", "train.max_steps=2"]
@@ -41,6 +43,9 @@ def data(tmp_path_factory, torch):
     with tarfile.open(folder / "cifar10-jpeg.tar.xz", "w:xz") as archive:
         archive.add(folder / "photos", "cifar10-jpeg")
     save_file(resnet("resnet18").state_dict(), folder / "resnet18.safetensors")
+    with tarfile.open(folder / "bccd.tar.xz", "w:xz") as archive:
+        archive.add(export(folder / "boxes", scenes(), "{split}", "{split}/*.xml"), "bccd")
+    write_model("resnet", folder / "resnet18")
     houses = (f"{n % 7 or ''},{'AB'[n % 2]},{1000.5 * generator.random()}\n" for n in range(40))
     (folder / "california-housing.csv").write_text("rooms,place,median_house_value\n" + "".join(houses))
     messages = (f"ham\tsee you at {n}, then\nspam\tcall {n} to win a prize\n" for n in range(20))

@@ -2,6 +2,7 @@
 
 from cltrain.data.sources.arrays import Arrays
 from cltrain.data.sources.base import BaseSource, Source
+from cltrain.data.sources.boxes import Boxes
 from cltrain.data.sources.cifar import Cifar10, Cifar100
 from cltrain.data.sources.image_folder import ImageFolder
 from cltrain.data.sources.image_masks import ImageMasks
@@ -13,6 +14,7 @@ from cltrain.data.sources.table import Penguins, Table, Text
 __all__ = [
     "Arrays",
     "BaseSource",
+    "Boxes",
     "Cifar10",
     "Cifar100",
     "FashionMnist",

@@ -12,6 +12,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
 from cltrain.engine.reference.interpreter import evaluate
+from cltrain.inference.export.finishing import without_finish
 from cltrain.inference.export.onnx_file import input_names, output_names
 from cltrain.inference.export.raw_images import check_and_remove_resizing
 from cltrain.inference.export.tokens import as_tokens
@@ -32,7 +33,7 @@ def check_onnx(model: LoadedModel, file: Path) -> None:
     onnx.checker.check_model(proto, full_check=True)
     check_and_remove_resizing(proto, model)
     given, samples = _examples(model)
-    found, weights = run_onnx(proto, given), model.checkpoint.weights
+    found, weights = run_onnx(without_finish(proto), given), model.checkpoint.weights
     predictions = _predict(model, weights, samples)
     for output, (name, shares) in output_names(model).items():
         task, expected = model.pipeline.tasks[output], predictions[output]

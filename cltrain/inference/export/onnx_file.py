@@ -10,6 +10,7 @@ from cltrain.data.description import Target
 from cltrain.data.schema import Schema
 from cltrain.engine import Tensor
 from cltrain.errors import InputError
+from cltrain.inference.export.finishing import add_finish
 from cltrain.inference.export.tokens import take_tokens
 from cltrain.inference.imported.onnx_file import FACTS, facts_of
 from cltrain.inference.loading import LoadedModel
@@ -61,6 +62,7 @@ def onnx_model(model: LoadedModel) -> onnx.ModelProto:
     proto = to_onnx(infer, saved.weights, inputs, saved.config.name)
     for output, (name, _) in output_names(model).items():
         _widen(proto.graph, name, pipeline.tasks[output].target)
+        add_finish(proto.graph, name, pipeline.tasks[output])
     notes: dict[str, object] = {FACTS: facts_of(saved)}
     for key in ("classes", "columns"):
         by_output = {name: own for name, task in pipeline.tasks.items() if (own := task.metadata().get(key))}

@@ -62,7 +62,7 @@ class Request:
             return "folder"
         if path.suffix.lower() not in (".npy", ".npz"):
             forms = (
-                "a .csv, .xlsx or .parquet file, a .npy or .npz file for raw outputs, or a folder for masks"
+                "a .csv, .xlsx or .parquet file, a .npy or .npz file for raw outputs, or a folder for PNGs"
             )
             raise InputError(f"{path}: expected {forms}.")
         return path.suffix.lower()
@@ -92,7 +92,7 @@ class Predictions:
         given = {
             "keep": request.keep,
             "probabilities": request.probabilities,
-            "threshold": request.threshold is not None,
+            "threshold": request.threshold is not None and not (self._task.lists and self._form == "folder"),
         }
         for flag in (flag for flag in given if given[flag] and (self._form != "table" or request.gallery)):
             raise InputError(
@@ -116,16 +116,18 @@ class Predictions:
             raise InputError(
                 f"--gallery needs an embedder, but {model.path} was not trained with such a loss."
             )
-        shape, forms = self._task.shape, dict[str, str]()
+        shape, forms = self._task.prediction_shape, dict[str, str]()
         if all(len(task.shape) == 1 or task.lists for task in tasks.values()):
-            forms["table"] = f"a .csv file, for {'the neighbours' if request.gallery else 'a row a sample'}"
+            rows = "the neighbours" if request.gallery else self._task.lists or "a row a sample"
+            forms["table"] = f"a .csv file, for {rows}"
         if len(tasks) == 1 and not request.gallery:
             forms[".npy"] = (
                 f"a .npy file, for {f'outputs of the shape {shape}' if shape[1:] else 'raw outputs'}"
             )
-            forms |= (
-                {"folder": "a folder, for PNG masks"} if self._task.draws_masks and len(shape) == 3 else {}
-            )
+            if self._task.draws_masks and len(shape) == 3:
+                forms["folder"] = "a folder, for PNG masks"
+            elif self._task.draws_on_photos and self._task.lists:
+                forms["folder"] = f"a folder, for the photos with their {self._task.lists} drawn"
         if not request.gallery and (len(tasks) > 1 or self._form == ".npz"):
             forms[".npz"] = "an .npz file, for the raw outputs by name"
         if self._form not in forms:
@@ -169,11 +171,13 @@ class Predictions:
 
     def write(self, path: Path) -> None:
         if self._form == "folder":
+            task, threshold = self._task, self._request.threshold
+            on_photos = self._request.overlay or not task.draws_masks
             write_masks(
-                self._task,
+                task if threshold is None else task.with_threshold(threshold),
                 self._counted(),
                 path,
-                self._model.schema.describe() if self._request.overlay else None,
+                self._model.schema.describe() if on_photos else None,
             )
             return
         with replacing(path) as file:

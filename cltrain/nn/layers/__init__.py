@@ -5,6 +5,7 @@ from cltrain.nn.layers import (  # noqa: F401
     attention,
     convolution,
     core,
+    detection,
     embedding,
     forecasting,
     joins,

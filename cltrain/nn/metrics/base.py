@@ -9,6 +9,9 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.batch import KIND_NAMES, Batch, TargetKind, mean_of
 from cltrain.spec.component import Component
 
+PREDICTIONS = "predictions"
+"""Rows that a metric keeps under this name pass through the task's `finish`."""
+
 
 class Metric(Component, kind="metric"):
     """Sums of any shape, added up on the device over all batches, and a last step on the host.

@@ -20,7 +20,7 @@ from cltrain.tasks.segmentation.report import report
 class Segmentation(Classification):
     """Predicts a class at each pixel of an image, or at each step of a sequence."""
 
-    draws_masks = True
+    draws_masks = draws_on_photos = True
     monitor = "iou"
     known_as = ("segment", "semantic_segmentation", "token_classification")
 

@@ -139,6 +139,8 @@ class Published(Layer, abstract=True):
 
     weights: Annotated[str | Path, PlainValidator(lambda written: source_of(written))]
     """A name on the Hugging Face Hub, NAME@REVISION, or a folder."""
+    frozen: tuple[str, ...] = ()
+    """Inner layers that never train, by the names that `check` lists after this layer's: `[embeddings]`."""
 
     @abstractmethod
     def architecture(self) -> Architecture:

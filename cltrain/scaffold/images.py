@@ -37,6 +37,7 @@ from cltrain.data.targets.tables import table_targets
 from cltrain.errors import InputError
 from cltrain.scaffold import fine_tuning
 from cltrain.scaffold.base import Proposal, Request, scalar
+from cltrain.scaffold.fine_tuning import Recipe
 from cltrain.scaffold.networks import image_recipe, mask_recipe
 from cltrain.scaffold.tables import propose_for_photo_table
 from cltrain.spec.problems import listed
@@ -175,15 +176,9 @@ def _for_labels(
     headers = survey(files)
     # Few images cannot teach fine detail, and their owner may have only a CPU.
     size = usual_size(headers, 64 if len(files) < 2000 else 96 if len(files) < 10_000 else 128)
+    scratch = Recipe(size, image_recipe((*size, usual_channels(headers)), len(files), task), [])
+    size, recipe, remarks = _chosen(fine_tuning.for_labels(headers, len(files), task), scratch)
     shape = (*size, usual_channels(headers))
-    recipe, remarks = image_recipe(shape, len(files), task), []
-    if fine_tuning.suits(headers, len(files)):
-        if advice := fine_tuning.obstacle():
-            recipe, remarks = f"{recipe}# {advice}\n", [advice]
-        else:
-            shape = (*fine_tuning.size(headers, len(files)), shape[2])
-            recipe = fine_tuning.recipe(len(files), task)
-            remarks = [f"Few images, so it starts from the pretrained {fine_tuning.WEIGHTS}."]
     source = [
         f"path: {request.path(root)}",
         *options,
@@ -201,6 +196,12 @@ def _for_labels(
     )
 
 
+def _chosen(pretrained: Recipe | str | None, scratch: Recipe) -> Recipe:
+    if isinstance(pretrained, str):
+        return Recipe(scratch.size, f"{scratch.config}# {pretrained}\n", [pretrained])
+    return pretrained or scratch
+
+
 def _broken(files: Sequence[ImageFile], shape: tuple[int, ...]) -> list[str]:
     """Only decoding finds them, so a large folder's are left for `fit` to name."""
     if len(files) > _MOST_DECODED:
@@ -215,7 +216,10 @@ def _for_masks(request: Request, partners: dict[ImageFile, ImageFile]) -> Propos
     files = training_files(root, parts)
     headers = survey(files)
     height, width = (max(8, side // 8 * 8) for side in usual_size(headers, 96 if len(files) < 2000 else 128))
-    shape = (height, width, usual_channels(headers))
+    task, channels = request.task_for(Target(target_shape=(height, width))), usual_channels(headers)
+    scratch = Recipe((height, width), mask_recipe((height, width, channels), len(files), task), [])
+    size, recipe, remarks = _chosen(fine_tuning.for_masks(headers, len(files), task), scratch)
+    shape = (*size, channels)
     values = list(MaskClasses.find(root, list(partners.values())).values)
     images, masks = (
         Path(os.path.commonpath([Path(file.path).parent for file in each]))
@@ -224,7 +228,10 @@ def _for_masks(request: Request, partners: dict[ImageFile, ImageFile]) -> Propos
     source = [f"images: {request.path(images)}", f"masks: {request.path(masks)}"]
     if images.is_relative_to(masks) or masks.is_relative_to(images):
         source = [f"images: {request.path(root)}    # with their masks"]
-    source += shape_options(shape, "each image is stretched to this; keep it a multiple of 8")
+    source += shape_options(
+        shape,
+        "each image is stretched to this" + "; keep it a multiple of 8" * recipe.startswith(scratch.config),
+    )
     counts = ", ".join(f"{len(part):,} {name}" for name, part in parts.items())
     example = " with ".join(os.path.relpath(each.path, root) for each in next(iter(partners.items())))
     findings = [f"Images with masks: {counts}, such as {example}", shape_finding(shape)]
@@ -240,8 +247,7 @@ def _for_masks(request: Request, partners: dict[ImageFile, ImageFile]) -> Propos
             f"ignore: {_USUAL_IGNORED}    # usually unlabelled pixels; remove this line if it is a class"
         )
         findings.append(f"The value {_USUAL_IGNORED} is taken for unlabelled pixels, and ignored.")
-    task = request.task_for(Target(target_shape=shape[:2]))
-    return Proposal(source_section("image_masks", source) + mask_recipe(shape, len(files), task), findings)
+    return Proposal(source_section("image_masks", source) + recipe, [*findings, *remarks])
 
 
 def source_section(name: str, options: Sequence[str]) -> str:

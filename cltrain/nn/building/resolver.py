@@ -7,6 +7,7 @@ one pass finds every mistake.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -254,12 +255,18 @@ class Resolver:
             return None
         outer, reading = self._blocks, self._latest_input
         self._blocks = {fold(key): (key, Block.parse(part)) for key, part in found.parts.items()}
+        inside = site.but(is_published=True, frozen=tuple(f"{owner.name}.{each}" for each in layer.frozen))
         try:
-            return self._enter(
-                kind, Block.parse(found.block), Map(), name, owner, x, site.but(is_published=True)
-            )
+            y = self._enter(kind, Block.parse(found.block), Map(), name, owner, x, inside)
         finally:
             self._blocks, self._latest_input = outer, reading
+        inner = [each.layer.removeprefix(f"{owner.name}.") for each in self.trace.weights.values()]
+        for each in layer.frozen if y else ():
+            if not any(f"{known}.".startswith(f"{each}.") for known in inner):
+                raise layer.error(
+                    f"it has no layer '{each}'. {suggest(each, dict.fromkeys(inner), 'layers')}", "frozen"
+                )
+        return y
 
     def _note_file(self, written: Any, meant: Any) -> None:
         if isinstance(written, Text) and isinstance(meant, Path):
@@ -363,6 +370,8 @@ class Resolver:
             own = own or names.number(kind)
             if not site.blocks and (name or placement.repeat == 1):
                 self.addresses[name or own] = site.address
+            if names.owner_prefix + own in site.frozen:
+                site = site.but(from_epoch=math.inf)
             owner = shared or Owner(kind, names.owner_prefix + own, site.from_epoch)
             x = names.outputs[own] = once(own, owner, x, site)
             names.owners[own] = owner

@@ -93,6 +93,8 @@ class Site:
     blocks: tuple[str, ...] = ()
     address: tuple[str, ...] = ()
     is_published: bool = False
+    frozen: tuple[str, ...] = ()
+    """The full names of layers that never train."""
 
     def but(self, **changes: Any) -> Site:
         """As `dataclasses.replace`, which would take a third of a walk's time."""

@@ -1,24 +1,19 @@
-# Segments images with a U-Net, from a folder of images and a folder of masks.
-#   cltrain fit recipes/segmentation.yaml data.source.images=FOLDER data.source.masks=FOLDER && cltrain eval
-# Measured on generated scenes of Fashion-MNIST's items: test mean IoU 70.6%, pixel accuracy 95.2%.
-# Training took 6.7 s on NVIDIA H200, in bf16.
+# Segments images with a U-Net on a pretrained ResNet-18, from a folder of images and their masks.
+#   cltrain fit recipes/segmentation.yaml data.source.images=FOLDER && cltrain eval
 data:
   source:
     image_masks:
-      images: ../data/scenes/images
-      masks: ../data/scenes/masks   # add `ignore: 255` if that value marks pixels without a label
-  batch_size: 32
-  augment:
-    - random_flip                   # flips the mask too
-    - random_crop: {padding: 4, fill: reflect}
+      images: ../data/camvid        # add `masks: FOLDER` if they lie elsewhere, and `ignore: 255` for unlabelled pixels
+  batch_size: 8
+  augment: [random_flip]            # flips the mask too
 model:
-  - unet: {filters: 32}
+  - unet: {encoder: timm/resnet18.a1_in1k, name: unet}    # the encoder is downloaded once, 47 MB
   - conv2d: {filters: $outputs, kernel_size: 1}
-loss: cross_entropy
+loss: [cross_entropy, dice]
 optimizer:
-  adamw: {lr: 2e-3, weight_decay: 0.05}
+  adamw: {lr: 5e-3, weight_decay: 0.05, groups: {unet.encoder: {lr: 1e-3}}}
 scheduler:
   cosine: {warmup_epochs: 1}
 train:
-  epochs: 20
+  epochs: 40
   monitor: val_iou

@@ -67,13 +67,12 @@ def save_tiny(kind, folder, head=False, **options):
 
 
 def write_model(kind, folder):
-    """A `bert` or a `resnet` without PyTorch, whose start-up takes longer than most tests."""
+    """A `bert`, `dinov2` or `resnet` without PyTorch, whose start-up takes longer than most tests."""
     from safetensors.numpy import save_file
 
     is_text, folder = kind == "bert", Path(folder)
-    config = (
-        _BERT | {"num_hidden_layers": 1, "hidden_dropout_prob": 0.1} if is_text else CONFIGS["resnet basic"]
-    )
+    config = CONFIGS["resnet basic" if kind == "resnet" else kind] | {"layer_norm_eps": 1e-6}
+    config |= {"num_hidden_layers": 1, "hidden_dropout_prob": 0.1}
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(config | {"model_type": kind}))
     _write_preprocessing(folder, is_text)
@@ -85,7 +84,9 @@ def write_model(kind, folder):
     )
     tensors = {}
     for name, key in family_of(Repository(folder)).match(list(shapes))[0].items():
-        shape = (8, 8) if len(shapes[name]) == 3 else shapes[name][::-1] if "kernel" in name else shapes[name]
+        shape = shapes[name]
+        if "kernel" in name:
+            shape = (8, 8) if len(shape) == 3 else (shape[-1], shape[-2], *shape[:-2])
         tensors[key] = (generator.normal(size=shape) * 0.2 + name.endswith(("gamma", "variance"))).astype(
             "f4"
         )

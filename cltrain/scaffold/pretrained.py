@@ -77,7 +77,8 @@ class Schedule:
             f"\n  cosine: {{warmup_epochs: {self.head_epochs + 1}}}" if self.body_epochs else " cosine"
         )
         return (
-            f"optimizer:\n  adamw: {{lr: {self.head_rate}, weight_decay: 0.01{slower}}}\nscheduler:{scheduler}\n"
+            f"optimizer:\n  adamw: {{lr: {self.head_rate}, weight_decay: 0.01{slower}}}\n"
+            f"scheduler:{scheduler}\n"
             f"train:\n  epochs: {self.head_epochs + self.body_epochs}    # the best of them is kept\n"
         )
 

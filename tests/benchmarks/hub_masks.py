@@ -174,7 +174,7 @@ def main():
             for seed in range(options.seeds):
                 scores.append(train(config, seed, options.set))
                 print(
-                    f"{side}, seed {seed}: test IoU {scores[-1]:.4f}, after {time.perf_counter() - started:.0f} s",
+                    f"{side} {seed}: test IoU {scores[-1]:.4f} at {time.perf_counter() - started:.0f} s",
                     flush=True,
                 )
             print(f"{side}: mean test IoU {np.mean(scores):.4f}", flush=True)

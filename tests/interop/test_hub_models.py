@@ -138,6 +138,25 @@ def test_the_stages(photos):
     ] == (37, 50, 2)
 
 
+def test_inner_layers_may_stay_frozen(cli):
+    whole = cli.json("check", "net.yaml")["trainable_parameters"]
+    assert (
+        cli.json("check", "net.yaml", "model.body.frozen=[embeddings.words]")["trainable_parameters"]
+        == whole - 20 * 8
+    )
+    assert (
+        "Did you mean 'embeddings.words'"
+        in cli("check", "net.yaml", "model.body.frozen=[embeddings.word]", status=2).err
+    )
+
+
+def test_photos_are_resized_and_cropped_as_transformers_does(photos):
+    model, path = cltrain.load("hf:resnet").loaded, Path("photos/a/0.png")
+    expected = Image.open(path).resize((43, 36), Image.Resampling.BICUBIC).crop((5, 2, 37, 34))
+    found = next(model.reader.read_chunks([path], model.schema)).inputs["input"][0]
+    assert abs(found.astype(int) - np.asarray(expected)).max() <= 1
+
+
 def test_the_run_records_the_commit_and_the_cache_serves_offline(cli, monkeypatch, tmp_path):
     with serving({x.name: x.read_bytes() for x in Path("bert").iterdir()}, monkeypatch, tmp_path) as asked:
         cli("check", "net.yaml", "model.body.weights=us/small")
@@ -222,5 +241,6 @@ def test_a_saved_gallery_of_photos(cli, photos):
     [row] = cli.rows("predict", "hf:resnet", "photos/b/3.png", "--gallery", "gallery.npz", "--top", 1)
     assert Path(row["neighbour"]) == Path("photos/b/3.png")
     assert cli.json("eval", "hf:resnet", "--data", "photos")["samples"] == 10
+    cli("export", "hf:resnet", "--raw-images")  # Which checks its resizing against predict's.
     cli("export", "hf:resnet", "--format", "h5")
     assert cli.rows("predict", "resnet.h5", "photos/b/3.png", "--gallery", "gallery.npz", "--top", 1) == [row]

@@ -66,10 +66,17 @@ def _for_classes(choice: Choice, size: tuple[int, int], samples: int, forward: f
     wanted = max(2, min(8, 20_000 // samples)) if samples >= _FEWEST_TO_FINE_TUNE else 0
     body_epochs = affordable_epochs(wanted, forward)
     head_epochs = max(2, min(30, 20_000 // samples)) if body_epochs else 30
-    schedule = Schedule(head_epochs, body_epochs, *(("1e-3", "1e-5") if choice is DINO else ("3e-3", "2e-4")))
-    pooling = "take: 0    # the class token" if choice is DINO else "global_avg_pool"
-    layers = [schedule.body(choice.name), pooling, head(task)]
-    config = batches(task, samples, 32) + model(layers) + schedule.training()
+    schedule = Schedule(head_epochs, body_epochs, *(("3e-4", "1e-5") if choice is DINO else ("3e-3", "2e-4")))
+    pooling = ["global_avg_pool"]
+    if choice is DINO:
+        pooling = [
+            "global_avg_pool: {name: mean}",
+            "take: {index: 0, input: body}    # the class token",
+            "concat: mean",
+        ]
+    layers = [schedule.body(choice.name), *pooling, head(task)]
+    # A head alone has little to choose between epochs, and needs the samples more.
+    config = batches(task, samples, 32, few=_FEW) + model(layers) + schedule.training()
     return Recipe(size, config, choice.findings(schedule.passes * forward))
 
 

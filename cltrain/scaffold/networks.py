@@ -109,9 +109,10 @@ def task_lines(task: Task) -> str:
     return f"  task: {task.type_name}\n" + (f"  sampler: {sampler}\n" if sampler else "")
 
 
-def batches(task: Task, samples: int, most: int, least: int = 16) -> str:
+def batches(task: Task, samples: int, most: int, least: int = 16, few: int = 1000) -> str:
+    """Of `few` samples, a larger share is held out."""
     size = min(most, least if samples < 500 else 2 * least if samples < MANY else most)
-    share = 0.2 if samples < 1000 else 0.1
+    share = 0.2 if samples < few else 0.1
     held_out = f"  validation: {share}    # held out, unless the data has its own\n"
     return f"{task_lines(task)}  batch_size: {size}\n{held_out}"
 

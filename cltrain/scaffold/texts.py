@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cltrain.data.features.text import tokenize
+from cltrain.engine.graph.dtypes import Array
 from cltrain.scaffold.pretrained import MOST_SECONDS, Choice, Schedule, affordable_epochs, seconds_for
 
 ENGLISH = Choice("sentence-transformers/all-MiniLM-L6-v2", 91, 22e6)
 MULTILINGUAL = Choice("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 480, 44e6)
-BATCH_SIZE = 32
+_BATCH_SIZE = 32
 _SAMPLE, _LONGEST, _FEWEST_TO_FINE_TUNE = 2000, 256, 100
 _HEAD_STEPS, _BODY_STEPS = 800, 1200
 # Words such as "a", "in" and "was" are left out, since other languages have them too.
@@ -29,6 +30,7 @@ class TextModel:
     """Those before the head. They end in a vector for each text."""
     training: str
     findings: list[str]
+    batch_size: int = _BATCH_SIZE
 
 
 def is_english(texts: Sequence[str]) -> bool:
@@ -41,9 +43,9 @@ def is_english(texts: Sequence[str]) -> bool:
     )
 
 
-def choose_text_model(texts: Sequence[str]) -> TextModel | str:
+def choose_text_model(texts: Array) -> TextModel | str:
     """Or else why the model must train from scratch."""
-    rows, sample = len(texts), texts[:: len(texts) // _SAMPLE + 1]
+    rows, sample = len(texts), list(texts[:: len(texts) // _SAMPLE + 1])
     choice = ENGLISH if is_english(sample) else MULTILINGUAL
     if obstacle := choice.obstacle():
         return obstacle
@@ -52,7 +54,7 @@ def choose_text_model(texts: Sequence[str]) -> TextModel | str:
     forward = float(rows * tokens * choice.operations)
     if seconds_for(forward) > MOST_SECONDS:
         return "A pretrained model would take too long on this device, so this one trains from scratch."
-    batches = max(rows // BATCH_SIZE, 1)
+    batches = max(rows // _BATCH_SIZE, 1)
     wanted = int(np.clip(round(_BODY_STEPS / batches), 2, 8)) if rows >= _FEWEST_TO_FINE_TUNE else 0
     body_epochs = affordable_epochs(wanted, forward)
     head_epochs = int(np.clip(round(_HEAD_STEPS / batches), 2 if body_epochs else 8, 40))

@@ -111,6 +111,26 @@ def test_the_classifier_follows_transformers_and_exports(torch, transformers, tm
     assert_close(session.run(["output"], feed)[0], expected, "ONNX", 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("options", "row"),
+    [
+        ({"id2label": {0: "sad", 1: "glad"}}, {"prediction", "probability"}),
+        ({"num_labels": 1}, {"score"}),
+        ({"num_labels": 3, "problem_type": "multi_label_classification"}, {"labels"}),
+    ],
+)
+def test_a_heads_kind_and_labels_come_with_it(transformers, cli, options, row):
+    save_tiny("bert", "model", head=True, **options)
+    Path("new.csv").write_text("id,review,mood\n1,very good film,1\n2,a bad film,0\n3,a bad film,1\n")
+    found = cli.rows("predict", "hf:model", "new.csv")
+    assert len(found) == 3 and set(found[0]) >= row
+    if "id2label" in options:
+        said = [each["prediction"] for each in found]
+        Path("new.csv").write_text("review,mood\nvery good film,1\na bad film,0\na bad film,1\n")
+        accuracy = cli.json("eval", "hf:model", "--data", "new.csv")["metrics"]["accuracy"]
+        assert accuracy == pytest.approx(np.mean(np.array(said) == ["glad", "sad", "glad"]))
+
+
 @pytest.mark.parametrize("name", TIMM)
 def test_it_follows_timm(torch, tmp_path, name):
     timm = pytest.importorskip("timm")
@@ -118,13 +138,12 @@ def test_it_follows_timm(torch, tmp_path, name):
     model = timm.create_model(name, num_classes=3, **TIMM[name])
     for each in model.modules():  # Without statistics that fit, a deep random network gives constants.
         each.momentum = 1.0
-    x = torch.tensor(IMAGES).permute(0, 3, 1, 2)
+    about = model.pretrained_cfg = model.pretrained_cfg | {"input_size": (3, 64, 96)}
+    raw = RANDOM.integers(0, 256, IMAGES.shape, np.uint8)
+    x = torch.tensor((raw / 255 - about["mean"]) / about["std"]).float().permute(0, 3, 1, 2)
     shaken(model).train()(x)
-    model.eval()
     timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
-
-    raw, about = RANDOM.integers(0, 256, (1, 224, 224, 3), np.uint8), model.pretrained_cfg
-    expected = model(torch.tensor((raw / 255 - about["mean"]) / about["std"]).float().permute(0, 3, 1, 2))
+    expected = model.eval()(x)
     assert_close(cltrain.load(f"hf:{tmp_path}", device="numpy").predict(raw), expected, "head", 1e-4)
     shapes = {row.name: row.shape for row in body_of(tmp_path, (64, 96, 3), False)[0].layers}
     stages = timm.create_model(name, features_only=True, **TIMM[name])(x)[-4:]
@@ -132,7 +151,12 @@ def test_it_follows_timm(torch, tmp_path, name):
         last = [shape for key, shape in shapes.items() if key.startswith(f"body.{layer}.")][-1]
         assert last == (*stage.shape[2:], stage.shape[1])
     assert_same_step(
-        torch, tmp_path, model, lambda: model.forward_features(x).permute(0, 2, 3, 1), IMAGES, 2e-3
+        torch,
+        tmp_path,
+        model,
+        lambda: model.forward_features(x).permute(0, 2, 3, 1),
+        x.permute(0, 2, 3, 1).numpy(),
+        2e-3,
     )
 
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -54,15 +53,6 @@ def take_tokens(model: onnx.ModelProto, schema: Schema, names: Mapping[str, str]
         graph.node.insert(0, node)
     graph.initializer.extend(writer.initializers)
     return replaced
-
-
-def stated_tokens(schema: Schema, column: str) -> dict[str, Any]:
-    """For the file's metadata: what a caller gives the two inputs, if this column has them."""
-    if not (text := _texts(schema).get(column)):
-        return {}
-    steps = {"before": [{"tokenize": {"column": column, "max_length": text.shape[0]}}], "inside": []}
-    values = "the ids from the tokenizer beside this file", "1 for each token, and then 0 for any padding"
-    return {name: {"values": x, **steps} for name, x in zip(_inputs_of(schema, column), values, strict=True)}
 
 
 def as_tokens(given: Arrays, schema: Schema, names: Mapping[str, str]) -> Arrays:

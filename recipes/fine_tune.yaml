@@ -11,7 +11,7 @@ data:
     - random_flip
 model:
   - resnet18:
-      weights: timm/resnet18.a1_in1k    # needs the `hub` extra, and is downloaded once
+      weights: timm/resnet18.a1_in1k    # downloaded once
       trainable: {from_epoch: 3}        # the backbone is frozen until then
   - global_avg_pool
   - dense: $outputs

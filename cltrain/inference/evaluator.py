@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cltrain.data.feeding.epochs import evaluation_epochs
+from cltrain.data.feeding.epochs import bucket_of, evaluation_epochs
 from cltrain.data.feeding.feed import Feed, Streaming
 from cltrain.data.feeding.ranks import ALONE, Ranks, Shard
 from cltrain.data.samples import Arrays, Samples
@@ -104,6 +104,7 @@ class Evaluator:
         if ranks.count > 1:
             self._shard = Shard(state, "evaluation", epochs.batch_size, ranks.rank, ranks.count)
             epochs = self._shard.of(epochs)
+        self._lengths = pipeline.buckets[bucket_of(split.inputs, pipeline.buckets).max()]
         self._feed = Feed(state, "evaluation", split, epochs, stream)
         self._totals = Totals(state, "evaluation/totals/", pipeline.objective, len(split))
         state.declare(_POSITION, (), "int32")
@@ -161,7 +162,7 @@ class Evaluator:
         objective = replace(self._pipeline.objective, shard=shard)
         with origin("batch"):
             rows = position * self._batch_size + (shard.places() if shard else iota(self._batch_size))
-            raw = self._feed.batch(tensors, position, {})
+            raw = self._feed.batch(tensors, position, self._lengths)
             # The last batch is padded with samples that weigh nothing.
             counts = rows < self._samples
             weight = (counts & shard.is_own() if shard else counts).astype("float32")

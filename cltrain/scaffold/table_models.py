@@ -16,6 +16,7 @@ from cltrain.scaffold import fine_tuning
 from cltrain.scaffold.base import scalar
 from cltrain.scaffold.networks import CONV_BLOCK, head, model
 from cltrain.scaffold.table_recipe import Recipe
+from cltrain.scaffold.texts import TextModel
 from cltrain.tasks import Task
 
 _SMALLEST_PRETRAINED = 96 * 96
@@ -37,8 +38,18 @@ def photo_feature(paths: Array) -> Image:
 
 def plain_model(schema: Schema, tasks: Mapping[str, Task], recipe: Recipe) -> str:
     """For a table without photos and texts."""
-    shared = next(name for n in count() if (name := f"shared{n or ''}") not in (*schema.features, *tasks))
-    return _with_heads(recipe.layers(schema), tasks, shared, "ensemble_head") + recipe.training()
+    return (
+        _with_heads(recipe.layers(schema), tasks, _shared(schema, tasks), "ensemble_head") + recipe.training()
+    )
+
+
+def text_model(schema: Schema, tasks: Mapping[str, Task], pretrained: TextModel) -> str:
+    """For a table whose only input is a text."""
+    return _with_heads(pretrained.layers, tasks, _shared(schema, tasks)) + pretrained.training
+
+
+def _shared(schema: Schema, tasks: Mapping[str, Task]) -> str:
+    return next(name for n in count() if (name := f"shared{n or ''}") not in (*schema.features, *tasks))
 
 
 def _with_heads(layers: list[str], tasks: Mapping[str, Task], shared: str, kind: str = "dense") -> str:

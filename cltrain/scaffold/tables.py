@@ -21,8 +21,9 @@ from cltrain.errors import InputError
 from cltrain.nn.building.tree import OUTPUT
 from cltrain.scaffold.base import Proposal, Request, scalar
 from cltrain.scaffold.networks import task_lines
-from cltrain.scaffold.table_models import batch_size, photo_feature, plain_model, table_model
+from cltrain.scaffold.table_models import batch_size, photo_feature, plain_model, table_model, text_model
 from cltrain.scaffold.table_recipe import choose_recipe
+from cltrain.scaffold.texts import choose_text_model
 from cltrain.scaffold.trends import find_trend
 from cltrain.spec.problems import listed
 
@@ -155,7 +156,11 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
     refits = is_plain and bool(holdout and holdout.time)
     can_fold = not refits and "validation" not in raw.splits
     recipe = choose_recipe(schema, len(samples), 1 + refits, can_fold) if is_plain else None
-    config += f"  batch_size: {recipe.batch_size if recipe else batch_size(len(samples))}\n"
+    pretrained = choose_text_model(samples.inputs[next(iter(inputs))]) if is_text else None
+    if isinstance(pretrained, str):
+        pretrained, notes = None, [*notes, pretrained]
+    chosen = recipe or pretrained
+    config += f"  batch_size: {chosen.batch_size if chosen else batch_size(len(samples))}\n"
     if "validation" not in raw.splits:
         config += _validation_line(holdout, len(samples), recipe.folds if recipe else None, refits)
     if holdout and holdout.group:
@@ -165,7 +170,8 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
     counts = ", ".join(
         f"{len(part):,} {name if len(raw.splits) > 1 else ''}" for name, part in raw.splits.items()
     )
-    found = [f"{request.data}: {counts.strip()} rows, with the inputs", *schema.summary()]
+    described = [f"  {name}  text" for name in inputs] if pretrained else schema.summary()
+    found = [f"{request.data}: {counts.strip()} rows, with the inputs", *described]
     for task in tasks.values():
         about = task.target
         shown = f" ({listed(about.classes, 8)})" if about.classes else ""
@@ -174,6 +180,10 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
         )
     if not request.task:
         found.append("If that is not the task, remove the config and run init again with --task.")
+    if pretrained:
+        return Proposal(
+            config + text_model(schema, tasks, pretrained), [*found, *notes, *pretrained.findings]
+        )
     config += plain_model(schema, tasks, recipe) if recipe else table_model(schema, tasks, len(samples))
     return Proposal(config, [*found, *notes])
 

@@ -3,14 +3,12 @@
 import shutil
 import subprocess
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cltrain.experiment.dataset import load_dataset
 from cltrain.inference.evaluation import evaluate
-from tests.benchmarks.scenes import write_scenes
 
 PHOTOS_PER_CLASS = 100
 
@@ -51,12 +49,13 @@ class Files:
         own_weights = [f"model.0.weights={weights}"] if weights.exists() else []
         return [f"data.source.path={made_once(self._work / 'photos', copy_the_first)}", *own_weights]
 
-    def scenes(self):
-        scenes = made_once(self._work / "scenes", lambda folder: write_scenes(folder, self._fashion))
-        return [f"data.source.{kind}={scenes / kind}" for kind in ("images", "masks")]
+    def camvid(self):
+        encoder = self._data / "resnet18"
+        own_weights = [f"model.0.encoder={encoder}"] if encoder.exists() else []
+        return [f"data.source.images={self.unpacked('camvid')}", "data.source.ignore=11", *own_weights]
 
     def cells(self):
-        cells = made_once(self._work / "bccd", partial(self._unpack, "bccd.tar.xz"))
+        cells = self.unpacked("bccd")
         weights = self._data / "resnet18"
         return [f"data.source.path={cells}", *[f"model.0.backbone={weights}"] * weights.exists()]
 
@@ -67,11 +66,14 @@ class Files:
         return [f"data.source.path={self._data / 'sms-spam.tsv'}"]
 
     def _cifar(self):
-        return made_once(self._work / "cifar10-jpeg", partial(self._unpack, "cifar10-jpeg.tar.xz"))
+        return self.unpacked("cifar10-jpeg")
 
-    def _unpack(self, name, folder):
-        """Several times as fast as the module tarfile."""
-        subprocess.run(["tar", "xf", self._data / name, "--strip-components=1", "-C", folder], check=True)
+    def unpacked(self, name):
+        def unpack(folder):  # Several times as fast as the module tarfile.
+            command = ["tar", "xf", self._data / f"{name}.tar.xz", "--strip-components=1", "-C", folder]
+            subprocess.run(command, check=True)
+
+        return made_once(self._work / name, unpack)
 
 
 def held_out(model):
@@ -127,8 +129,8 @@ TRIALS = {
     "metric_learning": Trial("Fashion-MNIST", Files.fashion, recall_beside_pixels),
     "denoising": Trial("Fashion-MNIST", Files.fashion, psnr_of_noisy_images),
     "segmentation": Trial(
-        "generated scenes of Fashion-MNIST's items",
-        Files.scenes,
+        "CamVid at half size, without its unlabelled pixels",
+        Files.camvid,
         scores("mean IoU {iou:.1%}, pixel accuracy {accuracy:.1%}"),
     ),
     "detection": Trial("BCCD's blood smears", Files.cells, scores("map50 {map50:.3f}, map {map:.3f}")),

@@ -12,11 +12,10 @@ from cltrain.data.sources.mnist import FASHION_CHECKSUMS, FashionMnistSample
 from cltrain.data.splits import Split
 from tests.benchmarks import recipes, time_to_accuracy
 from tests.benchmarks.recipe_trials import TRIALS, recall_at_1
-from tests.benchmarks.scenes import scene
 from tests.boxes import export, scenes
 from tests.data.sources.test_fashion_mnist import idx
 from tests.hub_models import write_model
-from tests.photos import save
+from tests.photos import save, scene
 
 SHORT = ["--device", "numpy", "--set", "data.batch_size=4", "train.max_steps=2"]
 
@@ -42,6 +41,11 @@ def data(tmp_path_factory, torch):
             save(folder / "photos" / split / f"class{number % 2}" / f"{number}.jpg", pixels)
     with tarfile.open(folder / "cifar10-jpeg.tar.xz", "w:xz") as archive:
         archive.add(folder / "photos", "cifar10-jpeg")
+    for split in ("train", "test"):
+        for number in range(8):
+            scene(folder / "roads" / split, f"{split}{number}", (32, 32), (number % 2, 11))
+    with tarfile.open(folder / "camvid.tar.xz", "w:xz") as archive:
+        archive.add(folder / "roads", "camvid")
     save_file(resnet("resnet18").state_dict(), folder / "resnet18.safetensors")
     with tarfile.open(folder / "bccd.tar.xz", "w:xz") as archive:
         archive.add(export(folder / "boxes", scenes(), "{split}", "{split}/*.xml"), "bccd")
@@ -72,14 +76,6 @@ def test_a_recorded_result_replaces_the_earlier_one(tmp_path, monkeypatch):
 
 def test_no_point_is_its_own_neighbour():
     assert recall_at_1(np.array([[0], [1], [5], [7]]), np.array([0, 0, 1, 2])) == 0.5
-
-
-def test_a_scenes_mask_marks_its_items():
-    image, mask = scene(
-        Split(np.full((1, 28, 28, 1), 200, np.uint8), np.array([6])), np.random.default_rng(0)
-    )
-    assert mask.any()
-    np.testing.assert_array_equal(mask, np.where(image == 200, 7, 0))
 
 
 @pytest.mark.slow

@@ -1,12 +1,15 @@
-import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
 import pytest
 
 from cltrain.interop.huggingface import hub
+from cltrain.scaffold import fine_tuning, pretrained
 from cltrain.scaffold.networks import MANY
+from cltrain.tasks.classification import Classification
+from tests.hub_models import write_model
 from tests.photos import class_folders, photo, save, scene
 from tests.sales import sales
 
@@ -80,50 +83,94 @@ def few_photos(size, grey=False):
         save(Path(f"photos/{number % 2}/{number}.png"), pixels)
 
 
+@pytest.fixture
+def online(monkeypatch):
+    """The Hub answers, and the device is a CPU of two cores."""
+    monkeypatch.setattr(hub, "can_fetch", lambda name: True)
+    monkeypatch.setattr(hub.Repository, "has_weights", False)
+    monkeypatch.setattr(pretrained, "list_devices", lambda: [SimpleNamespace(kind="cpu")])
+    monkeypatch.setattr(pretrained, "thread_count", lambda: 2)
+
+
+def with_stand_in(config, name, kind):
+    write_model(kind, kind)
+    text = Path(config).read_text()
+    assert name in text
+    Path(config).write_text(text.replace(name, kind))
+
+
 @pytest.mark.parametrize(
     ("size", "grey", "expected"),
     [
-        ((300, 400), False, [192, 256, 3]),
-        ((32, 32), False, [128, 128, 3]),
-        ((150, 140), True, [150, 140, 1]),
+        ((300, 400), False, [196, 252, 3]),
+        ((32, 32), False, [224, 224, 3]),
+        ((150, 140), True, [224, 224, 1]),
         ((48, 48), True, None),
         ((16, 16), False, None),
     ],
 )
-def test_few_photos_are_fine_tuned(cli, monkeypatch, size, grey, expected):
-    monkeypatch.setattr(hub, "can_fetch", lambda name: True)
-    monkeypatch.setattr(hub, "cached", lambda name: None)
+def test_few_photos_are_fine_tuned(cli, online, size, grey, expected):
     few_photos(size, grey)
-    cli("init", "photos")
-    assert ("weights: timm/resnet18.a1_in1k" in Path("photos.yaml").read_text()) == bool(expected)
+    assert ("downloads once (88 MB)" in cli("init", "photos").out) == bool(expected)
+    if expected:
+        with_stand_in("photos.yaml", "facebook/dinov2-small", "dinov2")
     assert cli.json("check", "photos.yaml")["data"]["input_shape"] == (expected or [*size, 1 if grey else 3])
 
 
-def test_photo_regression_is_fine_tuned(cli, monkeypatch):
-    monkeypatch.setattr(hub, "can_fetch", lambda name: True)
+def test_photo_regression_is_fine_tuned(cli, online):
     rows = [f"{photo(Path(f'photos/{n}.png'), size=(32, 32)).name},{n}.5\n" for n in range(6)]
     Path("photos/ages.csv").write_text("file,age\n" + "".join(rows))
     cli("init", "photos")
-    config = Path("photos.yaml").read_text()
-    assert "weights: timm" in config and "flip" not in config
-    monkeypatch.setattr(hub, "cached", lambda name: None)
-    assert cli.json("check", "photos.yaml")["layers"][-2]["shape"] == [512 + 8 * 8 * 32]
+    assert "flip" not in Path("photos.yaml").read_text()
+    with_stand_in("photos.yaml", "timm/resnet18.a1_in1k", "resnet")
+    assert cli.json("check", "photos.yaml")["layers"][-2]["shape"] == [16 + 8 * 8 * 32]
 
 
-def test_many_photos_are_learned_from_scratch(cli, monkeypatch):
-    monkeypatch.setattr(hub, "can_fetch", lambda name: True)
+def test_masks_get_a_pretrained_encoder(cli, online):
+    for number in range(4):
+        scene(Path("roads"), number, (64, 70), (number % 2, 255))
+    assert "Training takes about" in cli("init", "roads").out
+    with_stand_in("roads.yaml", "timm/resnet18.a1_in1k", "resnet")
+    assert cli.json("check", "roads.yaml")["data"]["input_shape"] == [64, 70, 3]
+
+
+@pytest.mark.parametrize(
+    ("samples", "side", "kind", "expected"),
+    [
+        (300, 500, "cpu", "dinov2-small\n      trainable: false"),
+        (3000, 500, "gpu", "dinov2-small\n      trainable: {from_epoch"),
+        (100_000, 500, "cpu", "resnet18.a1_in1k\n      trainable: false"),
+        (10**7, 500, "cpu", "too long on this device"),
+        (MANY, 32, "gpu", "None"),
+    ],
+)
+def test_the_choice_follows_the_photos_and_the_device(online, monkeypatch, samples, side, kind, expected):
+    monkeypatch.setattr(pretrained, "list_devices", lambda: [SimpleNamespace(kind=kind)])
+    monkeypatch.setattr(fine_tuning, "usual_channels", lambda headers: 3)
+    monkeypatch.setattr(fine_tuning, "usual_size", lambda headers, size=side, *least: (size, size))
+    found = fine_tuning.for_labels([], samples, Classification())
+    assert expected in getattr(found, "config", str(found))
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("why has the card number {} not come yet", "all-MiniLM-L6-v2"),
+        ("warum ist die Karte Nummer {} noch nicht da", "paraphrase-multilingual-MiniLM-L12-v2"),
+        ("为什么我的第{}张卡到现在还没有寄到我家里", "paraphrase-multilingual-MiniLM-L12-v2"),
+    ],
+)
+def test_texts_get_a_model_for_their_language(cli, online, text, name):
+    rows = "".join(f"{text.format(n)},{'ab'[n % 2]}\n" for n in range(120))
+    Path("asks.csv").write_text(f"question,label\n{rows}", encoding="utf-8")
+    assert name in cli("init", "asks.csv").out
+    with_stand_in("asks.yaml", f"sentence-transformers/{name}", "bert")
+    assert "warning" not in cli("check", "asks.yaml").err
+
+
+def test_without_the_weights_the_config_still_trains(cli):
     few_photos((32, 32))
-    for number in range(6, MANY):
-        shutil.copy(f"photos/{number % 2}/{number % 2}.png", f"photos/{number % 2}/{number}.png")
-    assert "Few images" not in cli("init", "photos").out
-    assert "weights:" not in Path("photos.yaml").read_text()
-
-
-@pytest.mark.parametrize(("installed", "advice"), [(False, "cltrain[hub]"), (True, "cannot be downloaded")])
-def test_without_the_weights_the_config_still_trains(cli, monkeypatch, installed, advice):
-    monkeypatch.setattr(hub, "is_installed", lambda: installed)
-    few_photos((32, 32))
-    assert advice in cli("init", "photos").out
+    assert "cannot be downloaded" in cli("init", "photos").out
     assert cli.json("fit", "photos.yaml", "train.max_steps=1")["steps"] == 1
 
 

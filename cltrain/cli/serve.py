@@ -44,7 +44,7 @@ def serve(
     service = Service(loaded.taking_columns_as_they_are() if as_is else loaded)
     server = Server(service, key, allow_host or ())
     with listen(host, port) as listener:
-        url, name = url_of(listener), service.model.device.name
+        url, name = url_of(listener), service.batcher.device.name
 
         def announce() -> None:
             console(json).print(f"Ready. Open {url} to try the model, or POST to {url}/predict.")

@@ -1,19 +1,26 @@
 """One thread runs the model, on batches of whatever samples are waiting. It never waits for more."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 import numpy as np
 
-from cltrain.data.feeding.epochs import bucket_of
+from cltrain.data.feeding.epochs import Lengths, bucket_of
 from cltrain.data.samples import Arrays
+from cltrain.engine.graph.dtypes import Array
 from cltrain.inference.loading import LoadedModel
 
 _SIZES = (1, 4, 16, 64)
 """Few, since each is a program to compile, for each bucket of text lengths."""
 _FULL_ENOUGH = 0.75
+_MOST_VALUES, _MOST_CPU_TOKENS = 2**22, 1024
+"""A larger batch would be no faster for each sample."""
+_SHORT_TEXTS = (16, 32, 48)
+"""Queries are far shorter than what a pretrained model takes, and padding costs as much as text."""
 
 
 @dataclass(eq=False)
@@ -28,10 +35,11 @@ class _Part:
 
 class Batcher:
     def __init__(self, model: LoadedModel):
-        self._model, self._buckets = model, model.pipeline.buckets
+        self._model = model = _with_short_buckets(model)
+        self.device, self._buckets = model.device, model.pipeline.buckets
         # Pixels become floats, since bytes and floats would need a set of programs each.
         self._types = {name: each.dtype for name, each in model.pipeline.network.inputs.items()}
-        self.sizes = [size for size in _SIZES if size <= model.batch_size]
+        self._sizes = [_sizes_for(model, lengths) for lengths in self._buckets]
         self._waiting, self._changed, self._is_closed = list[_Part](), threading.Condition(), False
         self.ready: Future[None] = Future()
         """Done once every program is compiled."""
@@ -51,7 +59,7 @@ class Batcher:
         """As the model's predictor, from any thread. A long request queues anew for each batch."""
         places, order, results = bucket_of(inputs, self._buckets), [], []
         for bucket in sorted(set(places.tolist())):
-            for rows in self._cut(np.flatnonzero(places == bucket)):
+            for rows in _cut(np.flatnonzero(places == bucket), self._sizes[bucket]):
                 taken = {name: np.asarray(x[rows], self._types[name]) for name, x in inputs.items()}
                 part = _Part(bucket, taken, len(rows))
                 with self._changed:
@@ -61,15 +69,6 @@ class Batcher:
                 results.append(part.outputs.result())
         back = np.argsort(np.concatenate(order))
         return {name: values[back] for name, values in _joined(results).items()}
-
-    def _fills_a_program(self, samples: int) -> bool:
-        return any(_FULL_ENOUGH * size <= samples <= size for size in self.sizes)
-
-    def _cut(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        while len(rows):
-            count = next(filter(self._fills_a_program, range(min(len(rows), self.sizes[-1]), 0, -1)))
-            yield rows[:count]
-            rows = rows[count:]
 
     def _work(self) -> None:
         try:
@@ -89,12 +88,15 @@ class Batcher:
         def zeros(size: int) -> Arrays:
             return {name: np.zeros((size, *x.shape), self._types[name]) for name, x in inputs.items()}
 
-        for bucket in range(len(self._buckets)):
-            for size in self.sizes:
-                if self._is_closed:
-                    return
-                predictor.loaded_with(zeros(size), bucket)()
-        predictor(zeros(1))  # Reading a result waits for them all.
+        shapes = [(bucket, size) for bucket, sizes in enumerate(self._sizes) for size in sizes]
+        with predictor.state.compiling():
+            programs = [
+                predictor.loaded_with(zeros(n), bucket) for bucket, n in shapes if not self._is_closed
+            ]
+        for program in programs:
+            program()
+        if programs:
+            predictor(zeros(1))  # Reading a result waits for them all.
 
     def _next_batch(self) -> list[_Part]:
         """The oldest part, and as many others of its bucket as fill a program. The rest gain company."""
@@ -102,10 +104,11 @@ class Batcher:
             self._changed.wait_for(lambda: self._waiting or self._is_closed)
             batch, samples, length = [], 0, 0
             for part in self._waiting:
-                if part.bucket == self._waiting[0].bucket and samples + part.samples <= self.sizes[-1]:
+                sizes = self._sizes[part.bucket]
+                if part.bucket == self._waiting[0].bucket and samples + part.samples <= sizes[-1]:
                     batch.append(part)
                     samples += part.samples
-                    length = len(batch) if self._fills_a_program(samples) else length
+                    length = len(batch) if _fills_a_program(samples, sizes) else length
             for part in batch[:length]:
                 self._waiting.remove(part)
             return batch[:length]
@@ -123,6 +126,33 @@ class Batcher:
         for part in batch:
             part.outputs.set_result({name: x[start : start + part.samples] for name, x in outputs.items()})
             start += part.samples
+
+
+def _with_short_buckets(model: LoadedModel) -> LoadedModel:
+    pipeline = model.pipeline
+    longest = max((each.shape[0] for each in pipeline.network.inputs.values() if each.vocabulary), default=0)
+    parts = {*pipeline.bucket_parts, *(Fraction(longest, n) for n in _SHORT_TEXTS if 4 * n < longest)}
+    return replace(model, pipeline=replace(pipeline, bucket_parts=tuple(sorted(parts, reverse=True))))
+
+
+def _sizes_for(model: LoadedModel, lengths: Lengths) -> list[int]:
+    inputs = model.pipeline.network.inputs
+    most = min(model.batch_size, _MOST_VALUES // sum(math.prod(each.shape) for each in inputs.values()))
+    tokens = sum(lengths.get(name, each.shape[0]) for name, each in inputs.items() if each.vocabulary)
+    if tokens and model.device.kind == "cpu":
+        most = min(most, _MOST_CPU_TOKENS // tokens)
+    return [size for size in _SIZES if size <= max(most, 1)]
+
+
+def _fills_a_program(samples: int, sizes: Sequence[int]) -> bool:
+    return any(_FULL_ENOUGH * size <= samples <= size for size in sizes)
+
+
+def _cut(rows: Array, sizes: Sequence[int]) -> Iterator[Array]:
+    while len(rows):
+        count = next(n for n in range(min(len(rows), sizes[-1]), 0, -1) if _fills_a_program(n, sizes))
+        yield rows[:count]
+        rows = rows[count:]
 
 
 def _joined(parts: Sequence[Arrays]) -> Arrays:

@@ -15,6 +15,7 @@ from cltrain.inference.loading import load_model
 from cltrain.serve.batching import Batcher
 from cltrain.serve.running import Server, listen
 from cltrain.serve.service import Service
+from tests.sales import reviews, write_table
 from tests.serve import kinds
 from tests.serve.servers import Client, serving, started
 from tests.serve.test_guards import ROW, answer, begun
@@ -43,6 +44,17 @@ def test_all_is_compiled_before_it_is_ready(monkeypatch, kind):
             assert client.predict(*files * count)
         if kind is kinds.photos:
             assert client.predict(arrays=np.full((2, 8, 8, 3), 9.5).tolist())
+
+
+def test_short_texts_are_padded_little(cli):
+    write_table("a.csv", reviews())
+    model = kinds.save("{text: {path: a.csv, target: label, length: 256}}", model=kinds.WORDS)
+    texts = ["so " * n + "great" for n in (0, 15, 16, 47, 48, 300)]
+    with serving(model) as client:
+        assert [x.get("review") for x in client.service.batcher._buckets] == [16, 32, 48, 64, 128, None]
+        found = [row["probability"] for row in client.predict(texts=texts)]
+    expected = cli.json("predict", model, write_table("new.csv", [{"review": x} for x in texts]))
+    assert found == pytest.approx([row["probability"] for row in expected["predictions"]])
 
 
 def test_a_model_that_cannot_be_compiled_ends_the_server(monkeypatch, prices):

@@ -1,7 +1,8 @@
 """All that lies between a raw batch and its loss, for training, evaluation and prediction alike."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Self
 
@@ -31,6 +32,8 @@ class Pipeline:
     schema: Schema
     network: Network
     objective: Objective
+    bucket_parts: tuple[int | Fraction, ...] = field(default=(8, 4, 2), kw_only=True)
+    """What a text's length is divided by, for each shorter bucket."""
 
     @property
     def tasks(self) -> Mapping[str, Task]:
@@ -57,10 +60,10 @@ class Pipeline:
 
     @cached_property
     def buckets(self) -> list[Lengths]:
-        """The lengths at which it takes texts, the shortest first: an eighth, a quarter, a half and all."""
+        """The lengths at which it takes texts, the shortest first. The last is the whole length."""
         full = {name: each.shape[0] for name, each in self.network.inputs.items() if each.vocabulary}
         buckets: list[Lengths] = []
-        for parts in (8, 4, 2):
+        for parts in self.bucket_parts:
             lengths = {name: cut for name, n in full.items() if (cut := -(-n // (8 * parts)) * 8) < n}
             if lengths and lengths not in buckets and self.network.takes_lengths(lengths):
                 buckets.append(lengths)

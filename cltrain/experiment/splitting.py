@@ -72,27 +72,38 @@ def divide(
         )
     recorded = earlier.digests if earlier else {}
     trained = recorded.get("train", np.zeros(0, np.uint64))
-    folds = np.full(len(whole.keys), -1, np.int32)
-    if is_stored := bool(earlier and earlier.is_same_run and "folds" in recorded):
-        for n in range(holdout.copies):
-            folds[whole.among(recorded.get(f"fold{n}", trained[:0]))] = n
-        if 2 * whole.among(trained).mean() < 1 and np.array_equal(recorded["order"], whole.order):
-            folds = recorded["folds"]  # As in `_hold_out`: a whole column was edited.
-    if is_new := folds.max() < 0:
-        earlier = None if is_stored else earlier
+    seen, folds = whole.among(trained), np.full(len(whole.keys), -1, np.int32)
+    # Each copy starts from the earlier model's of the same number, so it keeps that one's fold.
+    numbers = range(holdout.refit, holdout.copies)
+    if has_folds := {f"fold{n}" for n in numbers} == {name for name in recorded if name[4:].isdigit()}:
+        for n in numbers:
+            folds[whole.among(recorded[f"fold{n}"])] = n
+        if 2 * seen.mean() < 1 and np.array_equal(recorded["order"], whole.order):
+            seen, folds = np.ones_like(seen), recorded["folds"].copy()  # A whole column was edited.
+    is_same_run = bool(earlier and earlier.is_same_run and has_folds)
+    is_lost = is_same_run and folds.max() < 0
+    if is_lost or not is_same_run:
+        seen &= not is_lost
         if holdout.folds:
-            folds = _dealt(experiment, holdout, raw, whole, whole.among(trained) & (not is_stored))
+            folds = _dealt(experiment, holdout, raw, whole, seen, folds)
         else:
-            folds[_hold_out(experiment, holdout, raw, whole, earlier).rows["validation"][1]] = 1
+            before = Earlier(raw.schema, {"train": whole.keys[seen & (folds < 0)]}, is_same_run=False)
+            held_out = _hold_out(experiment, holdout, raw, whole, before).rows["validation"][1]
+            folds = np.where(np.isin(np.arange(len(folds)), held_out), 1, -1).astype(np.int32)
     rows = {"validation": ("train", np.flatnonzero(folds >= 0))}
     rows |= {"train": ("train", np.flatnonzero(folds < 0))} if holdout.refit else {}
     digests = {f"fold{n}": np.unique(whole.keys[folds == n]) for n in np.unique(folds[folds >= 0])}
     digests |= {"train": np.union1d(trained, whole.keys), "order": whole.order, "folds": folds}
-    return Division(rows, digests, is_lost=is_stored and is_new, folds=folds)
+    return Division(rows, digests, is_lost=is_lost, folds=folds)
 
 
-def _dealt(experiment: Experiment, holdout: Holdout, raw: RawData, whole: Digests, seen: Array) -> Array:
-    """Copies of a row share its fold, as its group does. What an earlier model has `seen` is in none."""
+def _dealt(
+    experiment: Experiment, holdout: Holdout, raw: RawData, whole: Digests, seen: Array, known: Array
+) -> Array:
+    """Copies of a row share its fold, as its group does.
+
+    What an earlier model has `seen` keeps its `known` fold, which may be none.
+    """
     assert holdout.folds
     links = [whole.groups()]
     if holdout.group and raw.table is None:
@@ -104,15 +115,19 @@ def _dealt(experiment: Experiment, holdout: Holdout, raw: RawData, whole: Digest
         for link in links:
             np.minimum.at(lowest := np.full(len(seen), len(seen)), link, units)
             units = lowest[link]
-    free, folds = ~np.isin(units, units[seen]), np.full(len(seen), -1, np.int32)
-    if (count := len(np.unique(units[free]))) < holdout.folds:
+    lowest, highest = np.full(len(seen), holdout.folds), np.full(len(seen), -1)
+    np.minimum.at(lowest, units[seen], known[seen])
+    np.maximum.at(highest, units[seen], known[seen])
+    folds = np.where(lowest == highest, highest, -1).astype(np.int32)[units]
+    free, levels = ~np.isin(units, units[seen]), strata(raw.schema.targets, whole.samples)
+    folds[free] = deal_folds(units[free], levels[free] * (not holdout.group), holdout.folds, experiment.seed)
+    if (count := len(np.unique(folds[folds >= 0]))) < holdout.folds:
         what = f"values of '{holdout.group}'" if holdout.group else "distinct samples"
         what += " that the earlier model did not train on" * bool(seen.any())
+        advice = "Add samples, or use fewer folds."
         raise experiment.data.error(
-            f"{holdout.folds} folds need as many {what}, and there are {count}. Use fewer.", "validation"
+            f"{holdout.folds} folds need as many {what}, and there are {count}. {advice}", "validation"
         )
-    levels = strata(raw.schema.targets, whole.samples) * (not holdout.group)
-    folds[free] = deal_folds(units[free], levels[free], holdout.folds, experiment.seed)
     return folds
 
 

@@ -53,7 +53,7 @@ def peers(config, train, test, target):
         cells = whole[name := column["name"]]
         if column["kind"] == "date":
             times = pd.to_datetime(cells).dt
-            columns |= {f"{name} {x}": getattr(times, x) for x in ("year", "month", "weekday", "hour")}
+            columns |= {f"{name} {x}": getattr(times, x) for x in ("year", "month", "day_of_week", "hour")}
         else:
             is_number = column["kind"] == "number"
             columns[name] = (

@@ -150,6 +150,14 @@ def test_rows_that_an_earlier_model_trained_on_are_in_no_fold(cli, table):
     assert len(planned("train.init_from=earlier").dataset.splits["validation"]) == 15
 
 
+@pytest.mark.parametrize("overrides", [[], [REFIT]])
+def test_training_on_from_a_run_with_folds_keeps_them(cli, table, overrides):
+    cli("fit", "c.yaml", *overrides, "--out", "earlier")
+    before, after = (planned(*overrides, *more) for more in ([], ["train.init_from=earlier", "seed=1"]))
+    assert np.array_equal(after.dataset.division.folds, before.dataset.division.folds)
+    assert np.array_equal(after.first_weights()["dense_1/fold2/kernel"], weights("earlier", 2, "best.h5")[0])
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [

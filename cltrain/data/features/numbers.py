@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _FLOAT32_ERROR = 1e-5  # In standard deviations: above it, an exported model takes the column as float64.
 _OUTLIER = 10  # Times the range of the middle 90%.
 _REACH = 3.0  # In standard deviations: the most that a value counts beyond the usual range.
+_MOST_RANKED = 200_000
 _CYCLES = {"month": 12, "weekday": 7, "hour": 24}
 _DAY, _DAYS_FROM_MARCH_OF_YEAR_0, _DAYS_IN_400_YEARS = 86_400, 719_468, 146_097
 
@@ -68,7 +69,8 @@ class Number(Feature):
             "typical": float(np.median(abs(known[known != 0]))) if known.any() and not counts else 0.0,
         }
         fitted = self.model_copy(update=learned)
-        edges = _quantiles((core - fitted.mean) * fitted.scale) if self.cell_type == "number" else ()
+        some = core[:: 1 + len(core) // _MOST_RANKED]
+        edges = _quantiles((some - fitted.mean) * fitted.scale) if self.cell_type == "number" else ()
         return fitted.model_copy(update={"quantiles": edges})
 
     def as_input(self) -> Input:

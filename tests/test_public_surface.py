@@ -17,6 +17,7 @@ COMMANDS = {
     "examples": "NAME --output -o --json --debug",
     "fit": "CONFIG OVERRIDES --out --resume --devices --device --json --debug",
     "eval": "MODEL --split --data --as-is --device --json --debug",
+    "explain": "MODEL --split --data --device --json --debug",
     "report": "RUNS --output -o --split --data --device --json --debug",
     "export": "MODEL --format --output -o --raw-images --json --debug",
     "predict": "MODEL INPUTS --output -o --keep --probabilities --threshold --gallery --top --skip-broken "

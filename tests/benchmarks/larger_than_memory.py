@@ -32,7 +32,7 @@ train: {epochs: 1}
 """,
     "photos": """
 data: {source: {image_folder: {path: data, size: 224}}, batch_size: 64}
-model: [avg_pool2d: 28, flatten, dense: $outputs]
+model: [avg_pool: 28, flatten, dense: $outputs]
 train: {epochs: 1}
 """,
 }

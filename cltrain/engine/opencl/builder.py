@@ -56,6 +56,7 @@ class Builder:
     def __init__(self, context: Any, device: Any, cache: DeviceCache):
         self._context, self._device, self._cache = context, device, cache
         self._programs: dict[str, tuple[Future[Any], str]] = {}
+        self._slots: dict[int, Any] = {}
         self._lock = threading.RLock()
         self._pool: ThreadPoolExecutor | None = None
         self._workers: Workers | None = None
@@ -88,6 +89,8 @@ class Builder:
                 pool.shutdown(wait=False, cancel_futures=True)
                 if workers:
                     workers.close()
+                while self._slots:
+                    self._slots.popitem()[1].release()
                 pool.shutdown()
                 for text, (program, _) in [*islice(self._programs.items(), known, None)]:
                     if program.cancelled() or program.exception():
@@ -95,10 +98,21 @@ class Builder:
 
     def start_processes(self, count: int) -> None:
         """NVIDIA's driver compiles one program at a time in each process, so others fill its cache."""
-        count = min(count, self._threads, self._device.global_mem_size // _MEMORY_PER_PROCESS)
-        if self._compiles_serially and self._pool and count >= _FEWEST_PROCESSES:
+        most = min(self._threads, self._device.global_mem_size // _MEMORY_PER_PROCESS)
+        if not (self._compiles_serially and self._pool and min(count, most) >= _FEWEST_PROCESSES):
+            return
+        from filelock import FileLock
+
+        # Each holds memory of the GPU, so all runs on it together start only so many.
+        for slot in range(most):
+            if len(self._slots) < count and slot not in self._slots:
+                with suppress(OSError):
+                    lock = FileLock(self._cache.folder / f"compiler-{slot}.lock", 0, thread_local=False)
+                    lock.acquire()
+                    self._slots[slot] = lock
+        if len(self._slots) >= _FEWEST_PROCESSES:
             self._workers = self._workers or Workers()
-            self._workers.start(count, partial(_builder_of, index_of(self._device)))
+            self._workers.start(len(self._slots), partial(_builder_of, index_of(self._device)))
 
     def start(self, sources: Iterable[str]) -> None:
         """Inside `building`, begins to build them and returns."""

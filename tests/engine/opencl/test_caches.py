@@ -110,3 +110,18 @@ def test_a_cached_plan_is_used_for_the_same_graph_alone(reopen, monkeypatch):
         table[1000] = middle
         check(reopen(), lambda t, scale=scale: {"y": t["x"] * scale + table}, arrays)
         assert len(planned) == plans
+
+
+def test_runs_on_one_gpu_share_a_limit_on_the_processes_that_compile(reopen, monkeypatch):
+    started = []
+    monkeypatch.setattr(Workers, "start", lambda self, count, prepare: started.append(count))
+    monkeypatch.setattr("cltrain.engine.opencl.builder._MEMORY_PER_PROCESS", 1)
+    first, second, third = builders = [reopen().builder for _ in range(3)]
+    for each in builders:
+        each._compiles_serially, each._threads = True, 8
+    with first.building(), second.building(), third.building():
+        for each in builders:
+            each.start_processes(5)
+    with third.building():
+        third.start_processes(99)
+    assert started == [5, 3, 8]

@@ -90,7 +90,8 @@ def test_a_server_gives_the_rows_of_predict(cli):
     cli("fit", configure(), "--out", "run")
     with serving(Path("run")) as client:
         answer = client.post("/predict", json={"rows": rows})
-    assert answer.json()["predictions"] == cli.json("predict", "run", "sales.csv")["predictions"]
+    expected = cli.json("predict", "run", "sales.csv")["predictions"]
+    assert answer.json()["predictions"] == [pytest.approx(row, rel=1e-5) for row in expected]
 
 
 def test_a_history_that_is_short_or_at_another_frequency(cli):

@@ -70,6 +70,7 @@ class Forecasting(Record):
     scale: tuple[float, ...]
     """Both by column. Windows hold (value - offset) / scale, and the network gives the same."""
     never_negative: tuple[bool, ...]
+    time_columns: tuple[str, ...] = ("step",)
     widening: float = 1.0
     """A factor on the intervals, since a model errs less on its training rows than on later ones."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cltrain.data.schema import INPUT
+from cltrain.data.series.periods import as_one_column, calendar_columns
 from cltrain.data.sources import base as sources
 from cltrain.data.sources.new_series import layout_of
 from cltrain.data.sources.series import Series
@@ -26,7 +27,7 @@ OPTIONS = ("time", "id", "known", "window", "season", "gaps")
 _COUNTER = re.compile(
     r"(time ?)?(step|idx|index)|t|period|year|month|week|day|hour|frame|sample|cycle", re.IGNORECASE
 )
-_MOST_ID_CANDIDATES = 8
+_MOST_ID_CANDIDATES, _SHARE = 8, 0.15
 
 
 def propose_for_series(request: Request) -> Proposal | None:
@@ -37,12 +38,12 @@ def propose_for_series(request: Request) -> Proposal | None:
     if request.data.is_dir() or request.data.suffix.lower() not in TABLE_SUFFIXES:
         raise InputError(f"{request.data}: expected a table, with a row for each step of the series.")
     given: dict[str, Any] = {
-        k: x.split(",") if k in ("id", "known") else x for k, x in request.series.items()
+        k: x.split(",") if k in ("time", "id", "known") else x for k, x in request.series.items()
     }
     cells = read_table(request.data, request.layout, [*request.targets, *given.get("id", ())])
     kinds = {name: infer_type(cells, name) for name in cells.names}
     types = {cells.name_of(name): feature.type_name for name, feature in request.columns.items()}
-    options, notes = _options(cells, kinds | types, request, given)  # type: ignore[operator]
+    options, notes = _options(cells, kinds | types, request, given)
     options |= {"columns": types} if types else {}
     layout = request.layout.model_dump(exclude_none=True)
     raw = Series.parse({"path": request.data, **options, **layout}).from_cells(
@@ -82,9 +83,6 @@ def propose_for_series(request: Request) -> Proposal | None:
     return Proposal(config, [f"{found[0]}.", *found[1:], *notes])
 
 
-_SHARE = 0.15
-
-
 def _options(
     cells: Cells, kinds: dict[str, str], request: Request, given: dict[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
@@ -92,8 +90,8 @@ def _options(
     targets, notes = [cells.name_of(name) for name in request.targets], []
     named = [cells.name_of(name) for key in ("id", "known") for name in given.get(key, ())]
     free = [name for name in cells.names if name not in (*targets, *named)]
-    time = cells.name_of(given["time"]) if "time" in given else _time_column(free, kinds)
-    free = [name for name in free if name != time]
+    time = [*map(cells.name_of, given.get("time", ()))] or _time_columns(cells, free, kinds)
+    free = [name for name in free if name not in time]
     if not targets:
         if len(targets := [name for name in free if kinds[name] == "number"]) != 1:
             raise InputError(
@@ -130,26 +128,29 @@ def _options(
     return options | {k: int(x) if x.isdecimal() else x for k, x in given.items() if k not in options}, notes
 
 
-def _time_column(names: Sequence[str], kinds: dict[str, str]) -> str | None:
+def _time_columns(cells: Cells, names: Sequence[str], kinds: dict[str, str]) -> list[str]:
+    kinds = kinds | {x: infer_type(as_one_column(cells, [x]), x) for x in names if kinds[x] == "category"}
     dates = sorted((name for name in names if kinds[name] == "date"), key=lambda name: not is_time_name(name))
     counters = (
         x
         for x in names
         if kinds[x] == "number" and (is_time_name(x) or _COUNTER.fullmatch(x.replace("_", " ")))
     )
-    return next(chain(dates, counters), None)
+    parts = calendar_columns(names)
+    return dates[:1] or (parts if parts[1:] else [*counters][:1])
 
 
-def _id_columns(cells: Cells, time: str, names: Sequence[str]) -> list[str]:
+def _id_columns(cells: Cells, time: Sequence[str], names: Sequence[str]) -> list[str]:
     """The fewest that leave each series hardly a repeated time. Such columns have few values."""
-    codes = {name: ranks([np.array(cells.column(name))]) for name in (time, *names)}
-    rows, most = len(cells), 4 * np.bincount(codes[time]).max()
+    codes = {name: ranks([np.array(cells.column(name))]) for name in (*time, *names)}
+    times = ranks([codes[name] for name in time])
+    rows, most = len(cells), 4 * np.bincount(times).max()
     fitting = [name for name in names if 0 < codes[name].max() < most]
     fitting = sorted(fitting, key=lambda name: (not is_code_name(name), codes[name].max()))[
         :_MOST_ID_CANDIDATES
     ]
     for chosen in chain.from_iterable(combinations(fitting, size) for size in range(4)):
-        if ranks([codes[name] for name in (time, *chosen)]).max() + 1 >= 0.95 * rows:
+        if ranks([times, *(codes[name] for name in chosen)]).max() + 1 >= 0.95 * rows:
             return sorted(chosen, key=cells.names.index)
     return []
 

@@ -96,7 +96,8 @@ def main():
                 print(
                     f"{name:16} {result['samples']:5} forecasts: {errors}, coverage {own['coverage']:.1%} "
                     f"(validation {run['best']['val_coverage']:.1%}); "
-                    f"validation loss {run['best']['val_loss']:.4f} in epoch {run['best_epoch']} of {run['epochs']}",
+                    f"validation loss {run['best']['val_loss']:.4f} "
+                    f"in epoch {run['best_epoch']} of {run['epochs']}",
                     flush=True,
                 )
 

@@ -1,5 +1,6 @@
 """Forecasts and labelled sequences, from `init` to `predict`."""
 
+from calendar import month_name
 from pathlib import Path
 
 import numpy as np
@@ -94,12 +95,33 @@ def test_a_server_gives_the_rows_of_predict(cli):
     assert answer.json()["predictions"] == [pytest.approx(row, rel=1e-5) for row in expected]
 
 
+@pytest.mark.parametrize(
+    ("time", "following"),
+    [
+        (lambda n: {"period": f"Q{n % 4 + 1} {2010 + n // 4}"}, {"period": "2020-Q1"}),
+        (lambda n: {"period": f"2021-W{n + 13:02}"}, {"period": "2022-W01"}),
+        (lambda n: {"Month": month_name[n % 12 + 1], "Year": 2010 + n // 12}, {"Year": "2013", "Month": "5"}),
+        (lambda n: {"year": 1980 + n}, {"year": "2020"}),
+    ],
+)
+def test_other_ways_to_write_the_time_with_the_latest_row_first(cli, time, following):
+    write([time(n) | {"sales": 100 + n} for n in range(40)][::-1])
+    cli("init", "sales.csv", "--target", "sales", "--horizon", 1)
+    cli("fit", "sales.yaml", "train.epochs=1", "--out", "run")
+    [row] = cli.rows("predict", "run", "sales.csv")
+    assert {name: row[name] for name in list(row)[:-3]} == following
+    assert 120 < float(row["sales"]) < 145
+
+
 def test_a_history_that_is_short_or_at_another_frequency(cli):
     rows = sales(60, ["one"])
     write(rows)
     cli("fit", configure(SALES.replace(", known: promo", "")), "--out", "run")
     assert len(cli.rows("predict", "run", write(rows[:4], "short.csv"))) == 5
     assert "looks back 14 steps, and the history of store 'one' has 4" in cli.err
+    cli("predict", "run", write([row | {"weather": "hail", "heat": ""} for row in rows], "odd.csv"))
+    assert "'weather' is unlike" in cli.err
+    assert "'heat' is unlike" in cli.err
     cli("predict", "run", write(rows[::7], "weeks.csv"), status=2)
     assert "learned from a step every day, and this file has a step every week" in cli.err
 

@@ -1,5 +1,6 @@
 """A window of successive steps of a series."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from cltrain.data.features.base import CellType, Feature
 from cltrain.data.features.categories import MOST_ONE_HOT
 from cltrain.data.features.numbers import Number
-from cltrain.data.series.layout import SeriesLayout
+from cltrain.data.series.layout import EMPTY, SeriesLayout
 from cltrain.data.tables.dates import DAY
 from cltrain.data.windows import Windows, by_step
 from cltrain.engine.graph.dtypes import Array
@@ -17,6 +18,7 @@ from cltrain.nn.layer import History
 from cltrain.spec.options import Fitted
 
 _CYCLES = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
+_FEWEST_TO_JUDGE = 20
 _HARMONICS = np.array([1, 2])
 
 
@@ -94,6 +96,18 @@ class Window(Feature):
         if name in self.numbers:
             return self._numbers[name].encode(values)
         return values[:, None] == np.array(self.categories[name])
+
+    def oddities(self, columns: Array) -> Iterator[tuple[str, str]]:
+        """Of new rows, by column, why the model may misread it."""
+        for name, values in zip(self.layout.columns, columns.T, strict=True):
+            if name in self.categories:
+                unseen = (~np.isin(values, [*self.categories[name], EMPTY])).sum()
+                if unseen and len(self.categories[name]) < MOST_ONE_HOT:
+                    yield name, f"{unseen:,} of its cells hold values that training did not"
+            elif np.isnan(values).all():
+                yield name, "it is empty"
+            elif len(values) >= _FEWEST_TO_JUDGE and (reason := self._numbers[name].misfit(values)):
+                yield name, reason
 
     def as_input(self) -> Input:
         if not (forecast := self.layout.forecast):

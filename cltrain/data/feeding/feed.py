@@ -106,7 +106,7 @@ class Feed:
                 key, (window * self.batch_size if self.streams else len(whole[key]), *row.shape), row.dtype
             )
         self._lengths = {
-            k: x.length for k, x in arrays.items() if isinstance(x, Windows) and not self.streams
+            k: x.shape[1] for k, x in arrays.items() if isinstance(x, Windows) and not self.streams
         }
         self._stream = Stream(state, arrays, epochs, window) if self.streams else None
         self.staged_bytes = _STAGINGS * window * self.batch_size * row_bytes if self.streams else 0

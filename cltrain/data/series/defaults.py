@@ -71,5 +71,6 @@ def measure(train: Timeline, horizon: int, season: int) -> Forecasting:
         offset=offset.tolist(),
         scale=np.where(std > 0, std, np.maximum(abs(mean), 1)).tolist(),
         never_negative=np.ma.filled(are_counts & (targets >= 0).all(0), False).tolist(),
+        time_columns=train.layout.time or ("step",),
         widening=1 + _WIDENING * (horizon / len(np.unique(train.times))) ** 0.5,
     )

@@ -7,12 +7,15 @@ from pydantic import PositiveInt
 from cltrain.data.description import Forecasting, Record
 from cltrain.data.series.clock import Clock
 
+EMPTY = 0
+"""The code of a category's empty cell."""
+
 
 class SeriesLayout(Record):
     """A raw step holds the targets, the other columns and its time; then the known columns and the time of
     the step that lies `horizon` ahead; and last 1 if it lacks a target or is padding."""
 
-    time: str | None = None
+    time: tuple[str, ...] = ()
     has_dates: bool = False
     ids: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()

@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from cltrain.data.series.clock import ZONE, Clock, find_clock
-from cltrain.data.series.layout import SeriesLayout
+from cltrain.data.series.layout import EMPTY, SeriesLayout
+from cltrain.data.series.periods import as_one_column
 from cltrain.data.tables.cells import GAPS, TRUTH_VALUES, Cells, fold_name
 from cltrain.data.tables.dates import DAY
 from cltrain.data.tables.numbers import find_sentinels
@@ -47,7 +48,7 @@ class Timeline:
 
     @cached_property
     def has_target(self) -> Array:
-        return ~np.isnan(self.values[:, : len(self.layout.targets)]).all(1)
+        return np.asarray(~np.isnan(self.values[:, : len(self.layout.targets)]).all(1))
 
     def texts(self, column: str, places: Array | Sequence[int]) -> list[str]:
         whole = self.cells.column(column)
@@ -59,7 +60,8 @@ class Timeline:
         return f" of {', '.join(names)}" if names else ""
 
     def time_at(self, place: int) -> str:
-        return f"'{self.texts(self.layout.time, [place])[0][:40]}'" if self.layout.time else str(place + 1)
+        texts = [self.texts(name, [place])[0][:40] for name in self.layout.time]
+        return f"'{' '.join(texts)}'" if texts else str(place + 1)
 
     def error(self, place: int, message: str) -> InputError:
         return InputError(f"{self.cells.place(self.rows[place])}: {message}")
@@ -152,11 +154,9 @@ def read_timeline(cells: Cells, layout: SeriesLayout, reader: ValueReader) -> Ti
     series = np.unique(keys, return_index=True)[1][keys]
     times = _times(cells, layout, reader) if layout.time else rows * 1.0
     if np.isnan(times).all():
-        raise InputError(f"{cells.path}: no row has a time in '{layout.time}'.")
+        raise InputError(f"{cells.path}: no row has a time in '{layout.time[0]}'.")
     if len(lines := cells.lines[np.isnan(times) & ~np.isnan(values).all(1)]):
-        _log.warning(
-            "%s: skipped rows with no '%s': line %s.", cells.path, layout.time, listed([*map(str, lines)], 8)
-        )
+        _log.warning("%s: skipped rows with no time: line %s.", cells.path, listed([*map(str, lines)], 8))
     order = np.lexsort((times, series))
     timeline = Timeline(cells, layout, rows, series, times, values).take(order[~np.isnan(times[order])])
     if layout.time:
@@ -166,7 +166,7 @@ def read_timeline(cells: Cells, layout: SeriesLayout, reader: ValueReader) -> Ti
 
 def _times(cells: Cells, layout: SeriesLayout, reader: ValueReader) -> Array:
     """Steps of a day or more follow the local calendar, and shorter ones UTC."""
-    name = cells.name_of(str(layout.time))
+    [name] = (cells := as_one_column(cells, layout.time)).names
     times = reader.read(cells, name, "date" if layout.has_dates else "number")
     if layout.has_dates and any(map(ZONE.search, (texts := cells.column(name))[:100])):
         bare = Cells.of(cells.path, {name: [ZONE.sub("", text) for text in texts]})
@@ -179,7 +179,7 @@ def _times(cells: Cells, layout: SeriesLayout, reader: ValueReader) -> Array:
 def _code(text: str) -> float:
     """The same for the ways in which programs save one value, such as 1, 1.0 and TRUE."""
     if text.lower() in GAPS:
-        return zlib.crc32(b"")
+        return EMPTY
     return zlib.crc32(
         fold_name(TRUTH_VALUES.get(text.lower(), text)).removesuffix(".0").encode(errors="replace")
     )

@@ -7,6 +7,9 @@ import numpy as np
 from cltrain.data.series.timeline import Timeline
 from cltrain.data.windows import windows
 from cltrain.engine.graph.dtypes import Array
+from cltrain.errors import InputError
+
+_MOST_VALUES = 2**28
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Grid:
 
     @property
     def is_observed(self) -> Array:
-        return ~np.isnan(self.given[:, : len(self.timeline.layout.targets)]).all(1)
+        return np.asarray(~np.isnan(self.given[:, : len(self.timeline.layout.targets)]).all(1))
 
     def history(self, origins: Array) -> Array:
         length = self.timeline.layout.window
@@ -69,6 +72,11 @@ def on_grid(timeline: Timeline) -> Grid:
         last = np.maximum.reduceat(np.where(timeline.has_target, timeline.times, -np.inf), opens)
         observed += layout.clock.between(last, np.full(len(last), last.max())).round().astype(int)
     sizes = layout.window + np.maximum(observed + layout.horizon, np.maximum.reduceat(step + 1, opens))
+    if sizes.sum() * (timeline.values.shape[1] + 3) > _MOST_VALUES:
+        raise InputError(
+            f"{timeline.cells.path}: with their gaps and padding the series have {sizes.sum():,} steps, "
+            f"and so over {_MOST_VALUES:,} values. Use fewer series or columns, or longer steps."
+        )
     starts = sizes.cumsum() - sizes
     firsts, every = starts + layout.window, np.arange(sizes.sum())
     places = firsts[timeline.opens.cumsum() - 1] + step

@@ -14,6 +14,7 @@ from cltrain.data.features.window import Window
 from cltrain.data.samples import Arrays, Samples
 from cltrain.data.schema import INPUT, Schema
 from cltrain.data.series.layout import SeriesLayout
+from cltrain.data.series.periods import written
 from cltrain.data.series.timeline import Timeline, read_timeline
 from cltrain.data.series.windowing import Grid, on_grid, whole_sequences
 from cltrain.data.sources.new_tables import NewTable
@@ -38,7 +39,7 @@ def layout_of(schema: Schema) -> SeriesLayout:
 class NewSeries(NewTable):
     def __init__(self, schema: Schema, layout: TableLayout, declared: frozenset[str]):
         self.layout, self._model = (own := layout_of(schema)), schema
-        self.needed = [*own.ids, *filter(None, [own.time]), *own.targets, *own.columns]
+        self.needed = [*own.ids, *own.time, *own.targets, *own.columns]
         super().__init__(replace(schema, features=dict.fromkeys(self.needed, Number())), layout, declared)
 
     def chunks(self, path: Path, labelled: bool = False) -> Iterator[Cells]:
@@ -55,11 +56,9 @@ class NewSeries(NewTable):
             grid = on_grid(timeline)
             self._check(grid)
             times = grid.times[grid.ends[:, None] + np.arange(layout.horizon)].ravel()
-            example = timeline.texts(layout.time, [-1])[0] if layout.time else ""
+            example = timeline.texts(layout.time[0], [-1])[0] if layout.time else ""
             columns = {name: np.repeat(each, layout.horizon).tolist() for name, each in ids.items()}
-            keys = Cells.of(
-                cells.path, columns | {layout.time or "step": layout.clock.written(times, example)}
-            )
+            keys = Cells.of(cells.path, columns | written(layout.time, layout.clock, times, example))
             raw, each = grid.history(grid.ends), layout.horizon
         else:
             raw, keys, each = whole_sequences(timeline), cells.take(timeline.rows[opens]), 1
@@ -84,6 +83,10 @@ class NewSeries(NewTable):
 
     def _timeline(self, cells: Cells) -> Timeline:
         timeline = read_timeline(cells, self.layout, self.reader)
+        feature = self._model.features[INPUT]
+        assert isinstance(feature, Window)
+        for name, oddity in feature.oddities(timeline.values[:, len(self.layout.targets) :]):
+            _log.warning("%s: the column '%s' is unlike that of training: %s.", cells.path, name, oddity)
         if not self.layout.forecast:
             return timeline
         timeline = timeline.without_repeats().from_first_target()

@@ -16,6 +16,7 @@ from cltrain.data.samples import Samples
 from cltrain.data.schema import INPUT, Dialect, Schema
 from cltrain.data.series import defaults
 from cltrain.data.series.layout import SeriesLayout
+from cltrain.data.series.periods import as_one_column, calendar_columns
 from cltrain.data.series.timeline import Timeline, read_timeline
 from cltrain.data.series.windowing import on_grid, until
 from cltrain.data.sources.base import RawData, Request
@@ -49,8 +50,9 @@ class Series(TableFile):
 
     path: Path
     """A table's file, in any order of rows."""
-    time: str | None = None
-    """The column of dates or numbers that orders the rows. Without it, each row is the next step."""
+    time: Annotated[Names, Field(max_length=5)] = ()
+    """The column of dates or numbers that orders the rows, or a list such as [year, month, day]. Without it,
+    each row is the next step."""
     id: Names = ()
     """For many series in one file, the column that tells them apart, or a list of columns."""
     horizon: Steps | None = None
@@ -86,7 +88,7 @@ class Series(TableFile):
         return self
 
     def named_columns(self) -> list[str]:
-        return [*filter(None, [self.time]), *self.id, *self.known, *self.ignore, *self.columns]
+        return [*self.time, *self.id, *self.known, *self.ignore, *self.columns]
 
     def input_names(self) -> list[str]:
         return [INPUT]
@@ -123,7 +125,7 @@ class Series(TableFile):
         return RawData(Schema({INPUT: feature}, {OUTPUT: target}, {}, dialect), splits)
 
     def _roles(self, cells: Cells, stored: SeriesLayout | None) -> SeriesLayout:
-        given = {"time": [self.time] if self.time else [], "id": self.id, "target": self.target}
+        given = {"time": self.time, "id": self.id, "target": self.target}
         given |= {"known": self.known, "ignore": self.ignore}
         named = {option: self.resolve(cells, names, option) for option, names in given.items()}
         roles: dict[str, str] = {}
@@ -133,19 +135,22 @@ class Series(TableFile):
         types: dict[str, Any] = dict(stored.columns if stored else {})
         types |= zip(self.resolve(cells, [*self.columns], "columns"), self.columns.values(), strict=True)
         inputs = [name for name in cells.names if roles.get(name, "known") == "known"]
-        columns = {name: types.get(name) or infer_type(cells, name) for name in inputs}
+        columns: dict[str, Any] = {name: types.get(name) or infer_type(cells, name) for name in inputs}
         for name in (name for name, kind in columns.items() if kind == "date"):
             raise self.error(
                 f"the column '{name}' holds dates. Name it as 'time', or list it under 'ignore'."
             )
-        time = next(iter(named["time"]), None)
-        if time and (kind := infer_type(cells, time)) == "category":
-            found = next(filter(None, cells.column(time)), "")[:40]
-            raise self.error(f"expected dates or numbers in the column '{time}', found '{found}'.", "time")
+        if (time := named["time"])[1:] and time != calendar_columns(time):
+            raise self.error(
+                "expected columns named year, month or quarter, day, hour and minute, in this order.", "time"
+            )
+        if time and (kind := infer_type(as_one_column(cells, time), time[0])) == "category":
+            found = next(filter(None, cells.column(time[0])), "")[:40]
+            raise self.error(f"expected dates or numbers in the column '{time[0]}', found '{found}'.", "time")
         if not self.horizon and not columns:
             raise self.error(f"{self.path.name} has no column left to learn from.")
         return SeriesLayout(
-            time=time,
+            time=tuple(time),
             has_dates=bool(time and kind == "date"),
             ids=tuple(named["id"]),
             targets=tuple(named["target"] if self.horizon else ()),

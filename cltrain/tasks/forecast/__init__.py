@@ -109,9 +109,8 @@ class Forecast(QuantileRegression):
         """A row for each step of each series."""
         assert chunk.cells is not None
         keys: dict[str, Sequence[Any]] = {name: chunk.cells.column(name) for name in chunk.cells.names}
-        time = chunk.cells.names[-1]
-        if all(text.isdecimal() for text in keys[time]):
-            keys[time] = [*map(int, keys[time])]
+        for name in self._about.time_columns:
+            keys[name] = [*map(int, keys[name])] if all(map(str.isdecimal, keys[name])) else keys[name]
         return keys | dict(self.columns(predictions.reshape(-1, self.shape[-1])))
 
     def baseline(self, train: Array, inputs: Arrays) -> Baseline:

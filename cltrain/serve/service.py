@@ -47,7 +47,7 @@ class Service:
         self.model, self.batcher, self.forms = model, Batcher(model), forms_of(model.schema)
         self.name = model.checkpoint.config.name
         pipeline = model.pipeline
-        outputs = sum(math.prod(task.shape) for task in pipeline.tasks.values())
+        outputs = sum(math.prod(task.prediction_shape) for task in pipeline.tasks.values())
         self.most_samples = max(_FEWEST_ALLOWED, min(limits.MOST_ROWS, limits.MOST_OUTPUTS // outputs))
         self.embedding = embedding_output(model)
         """The output that holds embeddings, if any does."""

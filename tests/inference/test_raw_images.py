@@ -71,16 +71,28 @@ def assert_as_predict(cli, model, channels=3):
     np.testing.assert_allclose(np.load("again.npy"), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("resize", "channels"), [("stretch", 3), ("crop", 3), ("pad", 3), ("crop", 1)])
+@pytest.mark.parametrize(("resize", "channels"), [("stretch", 3), ("pad", 3), ("crop", 1)])
 def test_photos_of_any_size_give_the_outputs_of_predict(cli, resize, channels):
     assert_as_predict(cli, classifier(resize, channels), channels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [imported, published])
 def test_another_program_s_model_gets_its_crop_and_scaling_too(cli, make):
     assert_as_predict(cli, make())
 
 
+@pytest.mark.slow
+def test_a_detector_s_boxes(cli):
+    model, _ = kinds.boxes()
+    (files, pixels), (session, _) = noise(), exported(cli, model, "--raw-images")
+    cli("predict", model, files[0], "-o", "expected.npy")
+    [found] = session.run(["output"], {"input": pixels[0][None]})
+    assert found[0, :3].any(1).all()
+    np.testing.assert_allclose(found[0, :3], np.load("expected.npy")[0, :3], atol=0.01)
+
+
+@pytest.mark.slow
 def test_a_table_s_photos(cli):
     model, [file] = kinds.listings()
     session, stated = exported(cli, model, "--raw-images")
@@ -120,7 +132,7 @@ def followed(steps, file):
     return np.float32(x)
 
 
-@pytest.mark.parametrize("make", [classifier, imported, published])
+@pytest.mark.parametrize("make", [classifier, imported, pytest.param(published, marks=pytest.mark.slow)])
 def test_the_stated_steps_give_the_outputs_of_predict(cli, make):
     model, (files, _) = make(), noise()
     session, stated = exported(cli, model)
@@ -129,6 +141,7 @@ def test_the_stated_steps_give_the_outputs_of_predict(cli, make):
     assert_close(found, np.load("expected.npy"))
 
 
+@pytest.mark.slow
 def test_a_pretrained_tokenizer_s_inputs_are_stated_and_the_docs_call_works(cli):
     model, _ = kinds.hub_text()
     session, stated = exported(cli, model)

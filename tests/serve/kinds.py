@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+import cltrain
 from cltrain.experiment.config import load_experiment
+from tests.boxes import export, scenes
 from tests.exports import lively_model
 from tests.hub_models import WORDS as HUB_WORDS
 from tests.hub_models import write_model
 from tests.interop.onnx_import.files import backbone
-from tests.photos import class_folders, photo, scene
+from tests.photos import TINY, class_folders, photo, scene
 from tests.sales import config, reviews, sales, write_table
 from tests.series import tables as series
 
@@ -124,3 +126,17 @@ def hub_text():
 def hub_photos():
     write_model("resnet", "resnet")
     return "hf:resnet", new_photos()
+
+
+def folds():
+    write_table("a.csv", sales(60))
+    source = "{table: {path: a.csv, target: price}}"
+    Path("a.yaml").write_text(TINY.format(source=source, model="[dense: 4, dense: $outputs]"))
+    fitted = cltrain.fit("a.yaml", ["data.validation={folds: 3}", "train.epochs=1"], out="run")
+    return fitted.run, [write_table("new.csv", sales(7, seed=1))]
+
+
+def boxes():
+    export(Path("d"), scenes(), "{split}", "{split}/*.xml")
+    model = "[conv2d: {filters: 4, kernel_size: 8, strides: 8}, predict_boxes: $outputs]"
+    return save("{boxes: {path: d, size: [24, 32]}}", model=model), new_photos()

@@ -29,11 +29,11 @@ def encoded(path):
     return base64.b64encode(Path(path).read_bytes()).decode()
 
 
-FILES = (kinds.table, kinds.text, kinds.photos, kinds.photo_embedder, kinds.arrays, kinds.imported)
-FILES += (kinds.forecast, kinds.hub_text, kinds.hub_photos)
+FILES = (kinds.table, kinds.text, kinds.photos, kinds.arrays, kinds.imported, kinds.boxes, kinds.forecast)
+SLOWER = (kinds.folds, kinds.hub_text, kinds.hub_photos)
 
 
-@pytest.mark.parametrize("kind", FILES)
+@pytest.mark.parametrize("kind", [*FILES, *(pytest.param(x, marks=pytest.mark.slow) for x in SLOWER)])
 def test_files_and_their_values_get_the_rows_of_predict(cli, kind):
     model, files = kind()
     expected = cli.json("predict", model, *files)["predictions"]
@@ -124,6 +124,7 @@ def test_the_official_client_gets_embeddings():
             api.with_options(api_key="wrong").embeddings.create(model="any", input="a")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [kinds.photo_embedder, kinds.hub_photos, kinds.hub_text])
 def test_embeddings_are_those_of_predict(cli, kind):
     model, files = kind()

@@ -97,6 +97,17 @@ def test_a_forecast_from_a_file(page):
         page.assert_shows(client.predict(file))
 
 
+def test_boxes_are_drawn_on_their_photo(page):
+    model, [*_, file] = kinds.boxes()
+    with serving(model) as client:
+        page.open(client)
+        drawn, found = page.submit(str(file.absolute()), then="figure span"), client.predict(file)
+        page.assert_shows(found)
+    photo = page.all("figure img")[0].rect
+    lefts = [(each.rect["x"] - photo["x"]) / photo["width"] * 31 for each in drawn]
+    assert lefts == pytest.approx([row["left"] for row in found], abs=0.5)
+
+
 def test_a_mask(page):
     model, [file] = kinds.masks()
     with serving(model) as client:

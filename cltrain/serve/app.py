@@ -77,7 +77,7 @@ def application(service: Service, pool: Executor, key: str | None, hosts: Collec
         Route("/", home),
     ]
     handlers = dict.fromkeys((InputError, HTTPException, ClientDisconnect), _refused)
-    return Guarded(Starlette(routes=routes, exception_handlers=handlers), key, hosts)  # type: ignore[arg-type]
+    return Guarded(Starlette(routes=routes, exception_handlers=handlers), key, hosts)
 
 
 async def _form(request: Request) -> tuple[bytes, tuple[Upload, ...]]:

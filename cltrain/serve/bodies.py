@@ -19,8 +19,8 @@ class Samples(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    rows: list[dict[str, Any]] | None = Field(None, min_length=1, fail_fast=True)
-    texts: list[str] | None = Field(None, min_length=1, fail_fast=True)
+    rows: list[dict[str, Any]] | None = Field(default=None, min_length=1, fail_fast=True)
+    texts: list[str] | None = Field(default=None, min_length=1, fail_fast=True)
     arrays: Any = None
 
 
@@ -31,7 +31,7 @@ class Options(BaseModel):
 
     keep: list[str] = []
     probabilities: bool = False
-    threshold: float | None = Field(None, ge=0, le=1)
+    threshold: float | None = Field(default=None, ge=0, le=1)
 
 
 class Embeddings(BaseModel):

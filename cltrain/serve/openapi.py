@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from cltrain import __version__
 from cltrain.data.features import Feature
 from cltrain.data.sources.table import TableSource
 from cltrain.serve import limits
@@ -89,7 +88,7 @@ def describe(service: Service, needs_key: bool) -> Json:
         )
     return {
         "openapi": "3.1.0",
-        "info": {"title": service.name, "version": __version__},
+        "info": {"title": service.name, "version": "1"},
         "paths": paths,
         "components": {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
         "security": [{"key": []}] * needs_key,

@@ -26,7 +26,10 @@ from cltrain.interop.onnx.exporter.evaluator import run_onnx
 from cltrain.interop.onnx.exporter.writer import Writer
 
 _LABEL, _READY = "photo:", "prepared:"
-_FILTERS = {"bilinear": [(1, (-1, 1))], "bicubic": [(2, (-0.5, 2.5, -4, 2)), (1, (1.5, -2.5, 0, 1))]}
+_FILTERS: dict[str, list[tuple[int, tuple[float, ...]]]] = {
+    "bilinear": [(1, (-1, 1))],
+    "bicubic": [(2, (-0.5, 2.5, -4, 2)), (1, (1.5, -2.5, 0, 1))],
+}
 """Each is polynomials of the distance, with how far they reach, the widest first."""
 
 
@@ -55,7 +58,12 @@ def take_raw_images(proto: onnx.ModelProto, model: LoadedModel) -> None:
         graph.initializer.extend(writer.initializers)
         # Sizes of one name must be equal, and two columns' photos need not be.
         prefix = f"{name}_" * (len(graph.input) > 1)
-        shape = ["batch", f"{prefix}height", f"{prefix}width", photos.resized.input_shape[-1]]
+        shape: list[str | int] = [
+            "batch",
+            f"{prefix}height",
+            f"{prefix}width",
+            photos.resized.input_shape[-1],
+        ]
         declared = helper.make_tensor_value_info(name, onnx.TensorProto.UINT8, shape)
         next(each for each in graph.input if each.name == name).CopyFrom(declared)
         for entry in (entry for entry in proto.metadata_props if entry.key == FACTS):

@@ -29,7 +29,7 @@ class Losses:
 
     def promise(self, faults: Sequence[str]) -> torch.Tensor:
         """The loss of the step that was just queued. `faults` describes that step's checks."""
-        loss = torch.empty((), dtype=torch.float32, device="cpu")
+        loss = torch.full((), torch.nan, dtype=torch.float32, device="cpu")
         self._deferral.add(loss)
         self._waiting.append((loss, faults))
         return loss

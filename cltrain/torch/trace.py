@@ -125,7 +125,8 @@ class Trace:
         for alias in self._aliases.values():
             if alias.tensor._backward_hooks or alias.tensor._post_accumulate_grad_hooks:
                 self.refuse("a hook on a tensor's gradient", alias.module)
-        return {id(node.variable) for node in seen if hasattr(node, "variable")}
+        reached = {id(node.variable) for node in seen if hasattr(node, "variable")}
+        return reached & {id(each.tensor) for each in self.used()}
 
     def used(self) -> list[Resident]:
         """Those that the code has read or written."""

@@ -48,10 +48,11 @@ _NEEDS_VALUES = "a branch, a number or a shape would depend on a tensor's values
 def tracing(trace: Trace) -> Iterator[None]:
     """If the code fails after a problem, that may be the cause, so the problems are raised instead."""
     tracer = _Tracer(trace)
+    weak: Any = weakref.proxy(tracer)  # PyTorch never lets go of a library's functions.
     with ExitStack() as stack:
         library = stack.enter_context(torch.library._scoped_library("aten", "IMPL"))
-        for op in (packet.default for packet in _KEPT_WHOLE):  # PyTorch never lets go of these functions.
-            library.impl(op, partial(_Tracer.whole, weakref.proxy(tracer), op), "AutogradCPU")
+        for op in (packet.default for packet in _KEPT_WHOLE):
+            library.impl(op, partial(_Tracer.whole, weak, op), "AutogradCPU")
         # Libraries then avoid reading values, and PyTorch avoids its fused operators for the CPU.
         for change, before, during in (
             (partial(setattr, torch.compiler, "_is_compiling_flag"), torch.compiler.is_compiling(), True),

@@ -1,5 +1,10 @@
 """`torch.compile(model, backend="cltrain")` beside eager PyTorch."""
 
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from tests.bridge.eager import Lambda, Pair, nn, torch
@@ -95,3 +100,18 @@ def test_what_does_not_run_on_the_device_is_named(model):
         compiled(Lambda(lambda self, x: x + 1 if x.sum() > 0 else x - 1))(x)
     with pytest.raises(Exception, match="device and amp, found speed"):
         compiled(model, speed=2)(x)
+
+
+@pytest.mark.slow
+def test_the_entry_point_needs_no_import_and_imports_little(tmp_path):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
+    (installed := tmp_path / "cltrain-0.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: cltrain")
+    target = project["entry-points"]["torch_dynamo_backends"]["cltrain"]
+    (installed / "entry_points.txt").write_text(f"[torch_dynamo_backends]\ncltrain = {target}")
+    code = f"""import sys, torch
+sys.path.insert(0, {str(tmp_path)!r})
+model, x = torch.nn.Linear(2, 2), torch.ones(2)
+assert torch.compile(model, backend="cltrain", options={{"device": "numpy"}})(x).allclose(model(x))
+assert not {{"onnx", "h5py", "PIL", "pyopencl", "cltrain.nn"}} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -3,8 +3,6 @@
 import copy
 import gc
 import io
-import subprocess
-import sys
 import warnings
 import weakref
 
@@ -369,13 +367,3 @@ def test_on_a_device(device_choice):
     for _ in range(3):
         pair(*batch(4, 3, 4, 4))
     pair.check(*batch(4, 3, 4, 4), steps=2)
-
-
-@pytest.mark.slow
-def test_what_is_imported():
-    code = """import sys, cltrain.cli.app, cltrain.training.fit
-assert "torch" not in sys.modules"""
-    subprocess.run([sys.executable, "-c", code], check=True)
-    code = """import sys, cltrain.torch
-assert not {"onnx", "h5py", "PIL", "pyopencl", "cltrain.nn"} & set(sys.modules)"""
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,6 +1,7 @@
 """Operators in terms of others. PyTorch has most, but none for its transformers' path for inference."""
 
 from collections import ChainMap
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -58,7 +59,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     return x
 
 
-DECOMPOSITIONS = ChainMap(
+DECOMPOSITIONS: Mapping[Any, Any] = ChainMap(
     {
         torch.ops.aten._native_multi_head_attention.default: _multi_head_attention,
         torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,

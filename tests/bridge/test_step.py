@@ -100,6 +100,18 @@ def test_batch_norm_through_changes_of_shape_layout_and_mode():
     pair.check(x, y)
 
 
+def test_many_shapes_warn_and_old_programs_make_room(monkeypatch):
+    pair = Pair(mlp(), F.cross_entropy)
+    programs = [pair.check(*batch(size)).step.program for size in range(1, 10)]
+    assert pair.check(*batch(1)).step.program is programs[0]
+    monkeypatch.setattr(pair.step.program, "scratch_bytes", 2**20)
+    monkeypatch.setattr(pair.step.device, "capacity_bytes", 2**20)
+    with pytest.warns(UserWarning, match="compiled 10 times") as caught:
+        pair.check(*batch(10))
+    assert caught[0].filename.endswith("eager.py")
+    assert pair.check(*batch(1)).step.program is not programs[0]
+
+
 def test_python_numbers_that_change_are_followed():
     factor, model = 1, Lambda(lambda self, x, shift: self.net(x + shift) * self.gain, net=mlp(), gain=1.0)
     pair = Pair(model, lambda output, y: weighted(output) * factor)

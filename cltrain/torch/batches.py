@@ -1,6 +1,7 @@
 """The arguments of a call: their signature, and their way to the device."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
@@ -14,8 +15,20 @@ from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.errors import InputError
 from cltrain.interop.onnx import Order, in_order
 from cltrain.interop.onnx.importer.values import Permuted, channels_last
+from cltrain.threads import thread_count
 from cltrain.torch.operators.rules import engine_type
 from cltrain.torch.trace import SEED, Trace
+
+# One core copies a large batch more slowly than a GPU trains on it. PyTorch's own threads would all wait for
+# any that shares its core with a data loader.
+_THREADS, _BYTES_PER_THREAD = min(thread_count(), 8), 2**21
+_copiers = ThreadPoolExecutor(_THREADS, "cltrain-worker")
+
+
+def _copy(target: Array, source: Array) -> None:
+    if source.dtype == np.int64 and not -(2**31) <= source.min() <= source.max() < 2**31:
+        raise InputError("the batch holds integers that do not fit in 32 bits.")
+    target[:] = source
 
 
 def _order(tensor: torch.Tensor) -> Order:
@@ -46,12 +59,9 @@ class Inputs:
         for place, each in enumerate(arguments):
             if isinstance(each, torch.Tensor) and each.numel():
                 order, dtype = _order(each), engine_type(each.dtype)
-                self._arrays.append(
-                    placeholder(f"inputs/{place}/{dtype}/{each.numel()}", (each.numel(),), dtype)
-                )
-                self._values[place] = Permuted(
-                    self._arrays[-1].reshape(*(each.shape[a] for a in order)), order
-                )
+                flat = placeholder(f"inputs/{place}/{dtype}/{each.numel()}", (each.numel(),), dtype)
+                self._arrays.append(flat)
+                self._values[place] = Permuted(flat.reshape(*(each.shape[axis] for axis in order)), order)
 
     def traced(self, trace: Trace, arguments: Sequence[Any]) -> list[Any]:
         values = self._values
@@ -67,17 +77,22 @@ class Inputs:
         self._host: dict[str, Array] = {
             x.attrs["name"]: self._staging.host_array(x.attrs["name"]) for x in arrays
         }
-        self._targets = {
-            place: torch.from_numpy(host).view(value.tensor.shape).permute(np.argsort(value.order).tolist())
-            for (place, value), host in zip(self._values.items(), self._host.values(), strict=False)
-        }
+        self._targets = dict(zip(self._values, self._host.values(), strict=False))
 
     def upload(self, arguments: Sequence[Any], more: Mapping[str, Sequence[float]]) -> None:
         for place, target in self._targets.items():
-            given = arguments[place].detach()
-            if given.dtype == torch.int64 and max(abs(int(end)) for end in given.aminmax()) >= 2**31:
-                raise InputError("the batch holds integers that do not fit in 32 bits.")
-            target.copy_(given)  # On all cores, unlike NumPy's copy.
+            given = arguments[place].float() if arguments[place].dtype == torch.bfloat16 else arguments[place]
+            source = given.numpy(force=True).transpose(self._values[place].order).reshape(-1)
+            count = min(target.nbytes // _BYTES_PER_THREAD, _THREADS) or 1
+            first, *rest = (
+                slice(n * len(source) // count, (n + 1) * len(source) // count) for n in range(count)
+            )
+            others = [_copiers.submit(_copy, target[part], source[part]) for part in rest]
+            try:
+                _copy(target[first], source[first])
+            finally:
+                for each in others:
+                    each.result()
         for name, numbers in more.items():
             self._host[name][:] = numbers
         if SEED in self._host:

@@ -100,6 +100,14 @@ def test_batch_norm_through_changes_of_shape_layout_and_mode():
     pair.check(x, y)
 
 
+def test_batches_of_any_layout_and_type_arrive_whole(monkeypatch):
+    monkeypatch.setattr("cltrain.torch.batches._BYTES_PER_THREAD", 8)
+    monkeypatch.setattr("cltrain.torch.batches._THREADS", 3)
+    pair, x = Pair(Lambda(lambda self, x: self.net(x.float()), net=mlp())), torch.randn(5, 4)
+    for each in (x, x.T.contiguous().T, x[:1].expand(5, 4), x.bfloat16(), x.double(), (9 * x).long(), x > 0):
+        pair.check(each)
+
+
 def test_many_shapes_warn_and_old_programs_make_room(monkeypatch):
     pair = Pair(mlp(), F.cross_entropy)
     programs = [pair.check(*batch(size)).step.program for size in range(1, 10)]

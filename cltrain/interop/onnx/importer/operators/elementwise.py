@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from cltrain import engine
-from cltrain.engine import Tensor, clip, equal, erf, exp, floor, log1p, maximum, minimum, sigmoid, tanh, where
+from cltrain.engine import Tensor, clip, equal, exp, floor, log1p, maximum, minimum, sigmoid, tanh, where
+from cltrain.engine.graph.composites import gelu
 from cltrain.engine.graph.dtypes import DType, as_array
 from cltrain.errors import ShapeError
 from cltrain.interop.onnx.importer.graph import engine_type, host_type
@@ -47,11 +48,8 @@ def _elu(x: Tensor, alpha: float, stretch: float = 1) -> Tensor:
 
 
 def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    curve = {
-        "none": erf(x * math.sqrt(0.5)),
-        "tanh": tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)),
-    }[approximate]
-    return x * 0.5 * (1 + curve)
+    curve = tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+    return {"none": gelu(x), "tanh": x * 0.5 * (1 + curve)}[approximate]
 
 
 def _remainder(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:

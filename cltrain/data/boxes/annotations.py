@@ -41,7 +41,8 @@ def read_text(path: Path) -> str:
     with reading(path):
         content = path.read_bytes()
         is_plain = content.isascii() and b"\0" not in content
-        return content.decode("ascii" if is_plain else encoding_of(content)).lstrip("\ufeff")
+        text = content.decode("ascii" if is_plain else encoding_of(content))
+    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
 
 
 def start_of(path: Path) -> bytes:

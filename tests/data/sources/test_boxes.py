@@ -22,7 +22,11 @@ LAYOUTS = {
     "voc": (("JPEGImages", "Annotations/*.xml", "ImageSets/Main/{split}.txt"), {}, ""),
     "voc, unpacked": (("a/JPEGImages", "a/Annotations/*.xml", "a/ImageSets/Main/{Split}.txt"), {}, ""),
     "roboflow voc": (("{split}", "{split}/*.xml"), {"README.roboflow.txt": "2 classes"}, ""),
-    "roboflow yolo": (("{split}/images", "{split}/labels/*.txt"), {"data.yaml": ROBOFLOW}, ""),
+    "roboflow yolo": (
+        ("{split}/images", "{split}/labels/*.txt"),
+        {"data.yaml": ROBOFLOW.replace("\n", "\r")},
+        "",
+    ),
     "ultralytics": (("images/{split}", "labels/{split}/*.txt"), {"set.yaml": ULTRALYTICS}, "set.yaml"),
     "cvat ultralytics": (
         ("images/{Split}", "labels/{Split}/*.txt", "{Split}.txt", "data/images/{Split}/{stem}.png"),

@@ -156,3 +156,10 @@ def test_the_stock_detector_trains_and_moves_to_other_classes(cli, run, family):
     other = f"data.source.path={export('other', {'train': part}, '', '*.xml').resolve()}"
     cli("fit", run.parent / "tiny.yaml", *options, other, f"train.init_from={Path('first').resolve()}")
     assert "head.boxes, is left behind" in cli.err
+
+
+@pytest.mark.slow
+def test_folds_are_scored_beside_the_baseline(cli, run):
+    source = f"data.source.path={run.parent / 'd/train'}"
+    options = source, "data.validation={folds: 2}", "data.augment=[]", "train.epochs=1"
+    assert cli.json("fit", run.parent / "tiny.yaml", *options)["baseline"]["metrics"]["val_map"] == 0

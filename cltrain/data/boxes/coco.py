@@ -108,9 +108,9 @@ def _photos(label: ImageFile, index: PhotoIndex) -> list[Photo]:
     if not content.get("annotations") and _split_of(label)[0] == "test":
         warn_left_out([label.path], "test files without any box")
         return []
-    found = [(index.find(name, [*label.folders, label.stem]), name, *rest) for name, *rest in entries]
-    warn_left_out([name for file, name, *_ in found if not file], f"photos of {path} that cannot be found")
-    return [Photo(file, own, frame) for file, _, own, frame in found if file]
+    found = {name: index.find(name, [*label.folders, label.stem]) for name, _, _ in entries}
+    warn_left_out([name for name in found if not found[name]], f"photos of {path} that cannot be found")
+    return [Photo(file, own, frame) for name, own, frame in entries if (file := found[name])]
 
 
 def _boxes(content: Any) -> dict[str, list[Box]]:

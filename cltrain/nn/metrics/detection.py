@@ -84,7 +84,7 @@ class MeanAveragePrecision(Metric, name="map"):
 
     def result(self, sums: Mapping[str, Array]) -> float:
         photos = zip(*(sums[name][sums["weight"] > 0] for name in (PREDICTIONS, "boxes")), strict=True)
-        matches = Matches.joined(match(*each, self.thresholds, self.max_detections) for each in photos)
+        matches = Matches.joined(match(x, y, self.thresholds, self.max_detections) for x, y in photos)
         curves = [matches.precisions(number) for number in np.unique(matches.objects[:, CLASS])]
         return float(np.mean(np.array(curves))) if curves else math.nan
 

@@ -95,7 +95,7 @@ class Detection(Task):
         photos, boxes = np.nonzero(shown)[0], predictions[shown].astype(np.float64)
         pixels = (boxes[:, :4] * np.tile(np.array(sizes)[photos, ::-1], 2)).round(2)
         return {
-            "input": [chunk.names[photo] for photo in photos],
+            "input": [chunk.names[photo] for photo in photos.tolist()],
             "class": [self.target.classes[int(number)] for number in boxes[:, CLASS]],
             "score": [Probability(round(score, 6)) for score in boxes[:, SCORE].tolist()],
             **dict(zip(_SIDES, pixels.T.tolist(), strict=True)),

@@ -6,12 +6,12 @@ data:
   batch_size: 8
   augment:
     - mosaic: {scale: [0.7, 1.4], p: 0.5}
-    - random_flip
+    - random_flip                  # with `: horizontal_and_vertical` if the photos have no top
     - color_jitter: {brightness: 0.2, contrast: 0.2, saturation: 0.2}
 model:
   - detector: {backbone: timm/resnet18.a1_in1k}    # downloaded once; any convolutional network will do
 optimizer:
-  adamw: {lr: 1e-3, weight_decay: 0.05}
+  adamw: {lr: 3e-3, weight_decay: 0.05}
 scheduler:
   cosine: {warmup_epochs: 2}
 train:

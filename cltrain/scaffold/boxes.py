@@ -24,6 +24,7 @@ _AUGMENT = """\
   augment:
     - mosaic: {scale: [0.7, 1.4], p: 0.5}    # joins four photos, and scales them
     - random_flip    # remove it if a mirrored image means something else
+    # - random_flip: vertical    # helps where photos have no top, as under a microscope or from the air
     - color_jitter: {brightness: 0.2, contrast: 0.2, saturation: 0.2}
 """
 
@@ -56,7 +57,7 @@ def propose_for_boxes(request: Request) -> Proposal | None:
             [f"detector: {{backbone: {fine_tuning.WEIGHTS}}}    # from ImageNet; downloaded once, 47 MB"]
         )
     epochs = min(max(round(_PHOTOS_SEEN / len(train)), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    text += "optimizer:\n  adamw: {lr: 1e-3, weight_decay: 0.05}\nscheduler:\n  cosine: {warmup_epochs: 2}\n"
+    text += "optimizer:\n  adamw: {lr: 3e-3, weight_decay: 0.05}\nscheduler:\n  cosine: {warmup_epochs: 2}\n"
     text += f"train:\n  epochs: {epochs}\n  clip_norm: 10\n"
     return Proposal(text, [*findings, advice or f"It starts from the pretrained {fine_tuning.WEIGHTS}."])
 

@@ -84,7 +84,6 @@ class TaskAligned(Loss):
     """The factor of the boxes' loss beside that of the scores."""
     top_k: PositiveInt = 10
     """How many points each object trains."""
-    focal: bool = False
 
     def build(self, batch: Batch) -> dict[str, Tensor]:
         logits = batch.output[..., LOGITS:]
@@ -92,8 +91,6 @@ class TaskAligned(Loss):
         is_class = one_hot(box[..., CLASS].astype("int32"), logits.shape[-1])
         wanted = where(is_class, quality[..., None], 0.0)
         entropy = softplus(logits) - logits * wanted
-        if self.focal:
-            entropy = entropy * (sigmoid(logits) - wanted) ** 2
         scores = where(is_ignored & (quality <= 0), 0.0, entropy.sum(2))
         boxes = quality * (1 - iou(batch.output, box, generalized=True))
         return {

@@ -11,8 +11,8 @@ from cltrain.data.images.layouts import by_split, find_masks
 from cltrain.data.images.loading import survey, usual_channels
 from cltrain.data.sources.boxes import classes_of, count_objects, suitable_size, training_photos
 from cltrain.errors import InputError
-from cltrain.scaffold import fine_tuning
 from cltrain.scaffold.base import Proposal, Request
+from cltrain.scaffold.fine_tuning import RESNET
 from cltrain.scaffold.images import quietly, shape_finding, shape_options, source_section
 from cltrain.scaffold.networks import batches, model
 from cltrain.spec.problems import listed
@@ -49,17 +49,15 @@ def propose_for_boxes(request: Request) -> Proposal | None:
     options = shape_options(shape, "each image is stretched to this; larger finds smaller objects")
     text = source_section("boxes", [f"path: {request.path()}", *options])
     text += batches(Detection(), len(train), 32, 8) + _AUGMENT
-    advice = fine_tuning.obstacle() if shape[2] in (1, 3) else "Pretrained networks take only grey or colour."
+    advice = RESNET.obstacle() if shape[2] in (1, 3) else "Pretrained networks take only grey or colour."
     if advice:
         text += f"# {advice}\n" + model(["detector"])
     else:
-        text += model(
-            [f"detector: {{backbone: {fine_tuning.WEIGHTS}}}    # from ImageNet; downloaded once, 47 MB"]
-        )
+        text += model([f"detector: {{backbone: {RESNET.name}}}    # downloaded once, {RESNET.megabytes} MB"])
     epochs = min(max(round(_PHOTOS_SEEN / len(train)), _FEWEST_EPOCHS), _MOST_EPOCHS)
     text += "optimizer:\n  adamw: {lr: 3e-3, weight_decay: 0.05}\nscheduler:\n  cosine: {warmup_epochs: 2}\n"
     text += f"train:\n  epochs: {epochs}\n  clip_norm: 10\n"
-    return Proposal(text, [*findings, advice or f"It starts from the pretrained {fine_tuning.WEIGHTS}."])
+    return Proposal(text, [*findings, advice or f"It starts from the pretrained {RESNET.name}."])
 
 
 def _is_meant(path: Path) -> bool:

@@ -30,7 +30,7 @@ from tests.boxes import coco_scores
 
 def init(options, folder):
     """With `--backbone`, the same weights come from a folder, so no network is needed."""
-    with mock.patch("cltrain.scaffold.fine_tuning.obstacle", return_value=None):
+    with mock.patch("cltrain.interop.huggingface.hub.can_fetch", return_value=True):
         (config := folder / "boxes.yaml").write_text(propose(Request(options.data, home=folder)).config)
     backbone = [f"model.0.backbone={options.backbone}"] * bool(options.backbone)
     return config, [f"device={options.device}", *backbone, *options.set]

@@ -12,6 +12,8 @@ from tests.boxes import coco_scores, export, scenes, write
 from tests.hub_models import write_model
 from tests.photos import save
 
+pytestmark = pytest.mark.slow
+
 PARTS = scenes((24, 6, 6))
 CONFIG = """\
 device: numpy
@@ -141,7 +143,6 @@ def test_a_full_list_of_boxes_is_told(cli, run):
     assert "limit of 2 boxes" in cli.err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("family", ["resnet", None])
 def test_the_stock_detector_trains_and_moves_to_other_classes(cli, run, family):
     if family:
@@ -158,7 +159,6 @@ def test_the_stock_detector_trains_and_moves_to_other_classes(cli, run, family):
     assert "head.boxes, is left behind" in cli.err
 
 
-@pytest.mark.slow
 def test_folds_are_scored_beside_the_baseline(cli, run):
     source = f"data.source.path={run.parent / 'd/train'}"
     options = source, "data.validation={folds: 2}", "data.augment=[]", "train.epochs=1"

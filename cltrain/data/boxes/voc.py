@@ -56,12 +56,11 @@ def read_voc(root: Path) -> Parts:
         "photos without an XML file",
     )
     lists: dict[str, set[str]] = {}
-    for top in {
-        label.folders[:depth] for label, _ in labelled.values() for depth in range(len(label.folders))
-    } | {()}:
+    places = {label.folders for label, _ in labelled.values()}
+    for top in sorted({place[:depth] for place in places for depth in range(len(place) + 1)}):
         folder = root.joinpath(*top, "ImageSets")
         if named := split_lists(folder / "Main") or split_lists(folder):
-            own = PhotoIndex(x.file for x in photos if x.file.folders[: len(top)] == top)
+            own = PhotoIndex(x.file for label, x in labelled.values() if label.folders[: len(top)] == top)
             for split, path in named.items():
                 lists.setdefault(split, set()).update(file.path for file in listed_photos(path, own))
     return by_list(photos, lists) if lists else by_folder(photos)

@@ -13,6 +13,7 @@ from cltrain.data.splits import FOLD
 from cltrain.engine.graph.dtypes import Array
 from cltrain.experiment.pipeline import Pipeline
 from cltrain.tasks.base import LINEAR, Baseline, Task
+from cltrain.tasks.objective import for_each_sample
 
 MOST_SAMPLES, MOST_EMBEDDINGS, FEWEST_SAMPLES = 10_000, 2_000, 8
 MOST_OUTPUT_VALUES, MOST_INPUT_VALUES = 2**25, 2**28
@@ -139,7 +140,7 @@ def _joined(parts: list[Baseline], places: list[Array], task: Task) -> Baseline:
 
     def whole(arrays: list[Array]) -> Array:
         each = zip(arrays, places, strict=True)
-        return np.concatenate([np.broadcast_to(x, (len(rows), *task.shape)) for x, rows in each])[order]
+        return np.concatenate([for_each_sample(x, len(rows), task) for x, rows in each])[order]
 
     outputs = [each.output for each in parts if each.output is not None]
     return replace(

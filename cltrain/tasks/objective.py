@@ -146,7 +146,7 @@ class Objective:
             task, baseline = task.model_copy(update={"final_activation": None}), baselines[output]
             size, count = max(1, _CHUNK_VALUES // math.prod(task.shape)), len(samples[output])
             given = {"scores": baseline.scores, "output": baseline.output}
-            whole = {k: _for_each_sample(x, count, task) for k, x in given.items() if x is not None}
+            whole = {k: for_each_sample(x, count, task) for k, x in given.items() if x is not None}
             whole["target"] = samples[output].targets[output]
             whole["weight"] = samples[output].present.get(output, np.ones(count, np.float32))
             for start in range(0, count, size):
@@ -187,7 +187,7 @@ class Objective:
         return loss.build(batch)
 
 
-def _for_each_sample(values: Array, samples: int, task: Task) -> Array:
+def for_each_sample(values: Array, samples: int, task: Task) -> Array:
     shape = values.shape[1:] if values.ndim > len(task.shape) else task.shape
     return np.broadcast_to(values.astype(np.float32), (samples, *shape))
 

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, PositiveFloat
 
 from cltrain.engine import Tensor
 from cltrain.errors import InputError
-from cltrain.nn.building.tree import Assets
 from cltrain.nn.layer import Layer, Layers, Placement, Scope
 from cltrain.spec.expressions import VARIABLE
 from cltrain.spec.options import Options
@@ -174,11 +173,11 @@ class Backbone:
     def problem(self, message: str) -> Problem:
         return Problem(message, self.place, f"{self.path}.weights")
 
-    def described(self, assets: Assets) -> Self:
-        """A published model with its architecture: the one among the assets, or else its files'."""
+    def described(self, asset: Callable[[str, Callable[[], bytes]], bytes]) -> Self:
+        """A published model with its architecture: the one that `asset` has kept, or else its files'."""
         if not (layer := self.layer):
             return self
-        stored = assets.get(self.asset, lambda: layer.architecture().model_dump_json().encode())
+        stored = asset(self.asset, lambda: layer.architecture().model_dump_json().encode())
         try:
             found = Architecture.model_validate_json(stored)
         except ValueError:

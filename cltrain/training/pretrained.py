@@ -56,7 +56,7 @@ class Pretraining:
         """With the normalisation of whichever weights it will get: an earlier model's, or else its file's."""
         if backbone.layer:
             with files_of(backbone) if backbone.asset not in self._kept else nullcontext():
-                backbone = backbone.described(self.assets)
+                backbone = backbone.described(self.assets.get)
         if (earlier := self._earlier) and any(name.startswith(backbone.prefix) for name in earlier.weights):
             transforms = earlier.schema.transforms
             statistics = _pixel_statistics(

@@ -51,7 +51,7 @@ class Text(Feature):
     """In lower case, the commonest first. Their ids follow those of padding and of unknown words."""
     spellings: Fitted[tuple[str, ...]] = ()
     """Mixed cases of those words that the training rows have, such as iPhone."""
-    tokenizer: Fitted[str] = Field("", exclude=True, repr=False)
+    tokenizer: Fitted[str] = Field(default="", exclude=True, repr=False)
     """That of the pretrained model which reads the text, in place of the words. Each of its ids is raised by
     one, so that 0 is padding whatever the model."""
     most_tokens: Fitted[Length | None] = None

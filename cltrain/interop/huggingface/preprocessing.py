@@ -84,7 +84,12 @@ class _Processor(_Settings):
         elif size and self.crop_pct:
             stretch = size[0] >= _WARPED_FROM
             crop = crop if stretch else (self.crop_pct, self.crop_pct)
-        layout = {"size": size, "crop": crop, "stretch": stretch, "bgr": self.do_flip_channel_order}
+        layout: dict[str, Any] = {
+            "size": size,
+            "crop": crop,
+            "stretch": stretch,
+            "bgr": self.do_flip_channel_order,
+        }
         layout["interpolation"] = "bicubic" if self.resample == 3 else "bilinear"
         return _scaling(np.add(mean, offset), np.multiply(std, again), factor, **layout)
 
@@ -101,7 +106,7 @@ class _Timm(_Settings):
         if self.mean is None or self.std is None:
             return None
         size, stretch = self.input_size and self.input_size[1:], self.crop_mode == "squash"
-        layout = {"size": size, "crop": (self.crop_pct,) * 2, "stretch": stretch}
+        layout: dict[str, Any] = {"size": size, "crop": (self.crop_pct,) * 2, "stretch": stretch}
         layout["interpolation"] = "bilinear" if self.interpolation == "bilinear" else "bicubic"
         return _scaling(self.mean, self.std, 1 / 255, **layout)
 

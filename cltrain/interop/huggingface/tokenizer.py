@@ -29,8 +29,8 @@ def read_tokenizer(files: Repository) -> str:
         elif merges:
             tokenizer = implementations.ByteLevelBPETokenizer(str(path), str(merges))
             tokenizer.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", "<mask>"])
-            ends = [(token, tokenizer.token_to_id(token)) for token in ("</s>", "<s>")]
-            tokenizer.post_processor = processors.RobertaProcessing(*ends, add_prefix_space=False)
+            last, first = [(token, tokenizer.token_to_id(token)) for token in ("</s>", "<s>")]
+            tokenizer.post_processor = processors.RobertaProcessing(last, first, add_prefix_space=False)
         else:
             tokenizer = implementations.BertWordPieceTokenizer(
                 str(path),

@@ -242,7 +242,7 @@ class Resolver:
         backbone = Backbone(
             kind, f"{owner.name}.", layer.weights, None, site.path, place, self._latest_input, layer
         )
-        self.backbones.append(backbone if x is None else backbone.described(self.trace.assets))
+        self.backbones.append(backbone if x is None else backbone.described(self.trace.assets.get))
         if x is None or (found := self.backbones[-1].architecture) is None:
             return None
         if found.most_tokens and x.tensor not in self.trace.vocabularies:

@@ -64,8 +64,8 @@ class TimmConvNext(ConvNext):
     title, kinds = "timm's ConvNeXt", "timm/convnext_(atto|femto|pico|nano|tiny|small|base|x?large)"
     wrapper, spare = "", r"head\."
     names: ClassVar = {
-        r"stem\.conv|downsample\.norm": lambda found: f"{found[0].partition('.')[0]}.0",
-        r"stem\.norm|downsample\.conv": lambda found: f"{found[0].partition('.')[0]}.1",
+        r"(stem)\.conv|(downsample)\.norm": r"\1\2.0",
+        r"(stem)\.norm|(downsample)\.conv": r"\1\2.1",
         r"fc(\d)": r"mlp.fc\1",
         r"scale\.factors\.value": "gamma",
         r"^layernorm": "head.norm",

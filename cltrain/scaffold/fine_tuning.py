@@ -31,6 +31,8 @@ class Recipe(NamedTuple):
     config: str
     """What follows the source."""
     findings: list[str]
+    source: tuple[str, ...] = ()
+    """Further options of the source."""
 
 
 def suits(headers: Sequence[Header], samples: int) -> bool:
@@ -77,7 +79,8 @@ def _for_classes(choice: Choice, size: tuple[int, int], samples: int, forward: f
     layers = [schedule.body(choice.name), *pooling, head(task)]
     # A head alone has little to choose between epochs, and needs the samples more.
     config = batches(task, samples, 32, few=_FEW) + model(layers) + schedule.training()
-    return Recipe(size, config, choice.findings(schedule.passes * forward))
+    source = ("interpolation: bicubic    # as the pretrained model learned",)
+    return Recipe(size, config, choice.findings(schedule.passes * forward), source)
 
 
 def _for_numbers(headers: Sequence[Header], samples: int, task: Task) -> Recipe:

@@ -177,12 +177,13 @@ def _for_labels(
     # Few images cannot teach fine detail, and their owner may have only a CPU.
     size = usual_size(headers, 64 if len(files) < 2000 else 96 if len(files) < 10_000 else 128)
     scratch = Recipe(size, image_recipe((*size, usual_channels(headers)), len(files), task), [])
-    size, recipe, remarks = _chosen(fine_tuning.for_labels(headers, len(files), task), scratch)
+    size, recipe, remarks, resizing = _chosen(fine_tuning.for_labels(headers, len(files), task), scratch)
     shape = (*size, usual_channels(headers))
     source = [
         f"path: {request.path(root)}",
         *options,
         *shape_options(shape, "each image is stretched to this; see the option resize"),
+        *resizing,
     ]
     if broken := _broken(files, shape):
         source.append("# skip_broken: true    # goes on without the images that cannot be read")
@@ -218,7 +219,7 @@ def _for_masks(request: Request, partners: dict[ImageFile, ImageFile]) -> Propos
     height, width = (max(8, side // 8 * 8) for side in usual_size(headers, 96 if len(files) < 2000 else 128))
     task, channels = request.task_for(Target(target_shape=(height, width))), usual_channels(headers)
     scratch = Recipe((height, width), mask_recipe((height, width, channels), len(files), task), [])
-    size, recipe, remarks = _chosen(fine_tuning.for_masks(headers, len(files), task), scratch)
+    size, recipe, remarks, _ = _chosen(fine_tuning.for_masks(headers, len(files), task), scratch)
     shape = (*size, channels)
     values = list(MaskClasses.find(root, list(partners.values())).values)
     images, masks = (

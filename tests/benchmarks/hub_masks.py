@@ -35,8 +35,10 @@ def command(*words, env=None):
 
 def with_cltrain(config, seed, overrides):
     run = config.with_name(f"{config.stem}-{seed}")
-    command("fit", config, f"seed={seed}", *overrides, "--out", run)
-    return command("eval", run)["metrics"]["iou"]
+    result = command("fit", config, f"seed={seed}", *overrides, "--out", run)
+    print(config.stem, {key: result[key] for key in ("device", "amp", "best", "stages")}, flush=True)
+    print(config.stem, metrics := command("eval", run)["metrics"], flush=True)
+    return metrics["iou"]
 
 
 def unet(classes):

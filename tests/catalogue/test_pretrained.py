@@ -116,7 +116,7 @@ def test_the_classifier_follows_transformers_and_exports(torch, transformers, tm
     [
         ({"id2label": {0: "sad", 1: "glad"}}, {"prediction", "probability"}),
         ({"num_labels": 1}, {"score"}),
-        ({"num_labels": 3, "problem_type": "multi_label_classification"}, {"labels"}),
+        ({"num_labels": 3, "problem_type": "multi_label_classification"}, {"prediction"}),
     ],
 )
 def test_a_heads_kind_and_labels_come_with_it(transformers, cli, options, row):
@@ -124,6 +124,8 @@ def test_a_heads_kind_and_labels_come_with_it(transformers, cli, options, row):
     Path("new.csv").write_text("id,review,mood\n1,very good film,1\n2,a bad film,0\n3,a bad film,1\n")
     found = cli.rows("predict", "hf:model", "new.csv")
     assert len(found) == 3 and set(found[0]) >= row
+    if "problem_type" in options:
+        assert cltrain.load("hf:model").loaded.pipeline.tasks["output"].type_name == "multi_label"
     if "id2label" in options:
         said = [each["prediction"] for each in found]
         Path("new.csv").write_text("review,mood\nvery good film,1\na bad film,0\na bad film,1\n")

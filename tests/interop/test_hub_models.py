@@ -157,6 +157,13 @@ def test_photos_are_resized_and_cropped_as_transformers_does(photos):
     assert abs(found.astype(int) - np.asarray(expected)).max() <= 1
 
 
+def test_the_sources_filter_is_stored_with_the_run(cli, photos):
+    fit(cli, *ON_PHOTOS, "data.source.interpolation=bicubic")
+    model, path = cltrain.load("run").loaded, Path("photos/a/0.png")
+    found = next(model.reader.read_chunks([path], model.schema)).inputs["input"][0]
+    np.testing.assert_array_equal(found, Image.open(path).resize((32, 32), Image.Resampling.BICUBIC))
+
+
 def test_the_run_records_the_commit_and_the_cache_serves_offline(cli, monkeypatch, tmp_path):
     with serving({x.name: x.read_bytes() for x in Path("bert").iterdir()}, monkeypatch, tmp_path) as asked:
         cli("check", "net.yaml", "model.body.weights=us/small")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # The processes that decode images import this module, and ne
 Reading = Literal["classification", "multi_label", "regression", "detection"]
 """The ways to read a target's values: as a class, as labels, as numbers or as boxes. Each task uses one."""
 Resize = Literal["stretch", "pad", "crop"]
+Interpolation = Literal["bilinear", "bicubic"]
 
 
 class Record(BaseModel):
@@ -40,7 +41,7 @@ class Decoding(Record):
     """For images of over 8 bits, the values that become 0 and 1 in a float32 input. Else inputs are bytes."""
     version: Literal[1, 2] = 2
     """In 1, each file is cut to 8 bits by its own scale, and a mask's classes are its stored numbers."""
-    interpolation: Literal["bilinear", "bicubic"] | None = None
+    interpolation: Interpolation | None = None
     """For a published model, which resizes as its library does: with this filter, and by whole pixels."""
 
     @property

@@ -158,7 +158,8 @@ def _propose(request: Request, cells: Cells, needs_more_than_photos: bool = Fals
     recipe = choose_recipe(schema, len(samples), 1 + refits, can_fold) if is_plain else None
     pretrained = choose_text_model(samples.inputs[next(iter(inputs))]) if is_text else None
     if isinstance(pretrained, str):
-        pretrained, notes = None, [*notes, pretrained]
+        notes.append(pretrained)
+        pretrained = None
     chosen = recipe or pretrained
     config += f"  batch_size: {chosen.batch_size if chosen else batch_size(len(samples))}\n"
     if "validation" not in raw.splits:

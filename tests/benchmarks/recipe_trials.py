@@ -52,7 +52,7 @@ class Files:
     def camvid(self):
         encoder = self._data / "resnet18"
         own_weights = [f"model.0.encoder={encoder}"] if encoder.exists() else []
-        return [f"data.source.images={self.unpacked('camvid')}", "data.source.ignore=11", *own_weights]
+        return [f"data.source.images={self.unpacked('camvid')}", *own_weights]
 
     def cells(self):
         cells = self.unpacked("bccd")
@@ -129,7 +129,7 @@ TRIALS = {
     "metric_learning": Trial("Fashion-MNIST", Files.fashion, recall_beside_pixels),
     "denoising": Trial("Fashion-MNIST", Files.fashion, psnr_of_noisy_images),
     "segmentation": Trial(
-        "CamVid at half size, without its unlabelled pixels",
+        "CamVid at half size, with unlabelled as a class",
         Files.camvid,
         scores("mean IoU {iou:.1%}, pixel accuracy {accuracy:.1%}"),
     ),

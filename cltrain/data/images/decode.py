@@ -194,18 +194,21 @@ def _opaque(image: Image.Image) -> Image.Image:
 def _resized(image: Image.Image, size: tuple[int, int], decoding: Decoding) -> Image.Image:
     if image.size == size:
         return image
-    resize = decoding.resize
-    if decoding.interpolation:
-        box = _middle_pixels(image.size, size) if resize == "crop" else None
-        return image.resize(size, Image.Resampling[decoding.interpolation.upper()], box)
-    if resize != "pad":
-        box = _middle(image.size, size[0] / size[1]) if resize == "crop" else None
-        return image.resize(size, Image.Resampling.BILINEAR, box)
+    resize, method = decoding.resize, Image.Resampling[(decoding.interpolation or "bilinear").upper()]
+    if resize == "stretch":
+        return image.resize(size, method)
+    if resize == "crop":
+        box = (
+            _middle_pixels(image.size, size)
+            if decoding.interpolation
+            else _middle(image.size, size[0] / size[1])
+        )
+        return image.resize(size, method, box)
     scale = min(size[0] / image.width, size[1] / image.height)
     width, height = (max(1, round(side * scale)) for side in image.size)
     padded = Image.new(image.mode, size, (0, 0, 0, 255) if image.mode == "CMYK" else 0)
     corner = (size[0] - width) // 2, (size[1] - height) // 2
-    padded.paste(image.resize((width, height), Image.Resampling.BILINEAR), corner)
+    padded.paste(image.resize((width, height), method), corner)
     return padded
 
 

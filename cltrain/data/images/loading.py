@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cltrain.data.arrays import Chunk, class_numbers, npy_chunks
-from cltrain.data.description import DataDescription, Decoding, InputDescription, Resize
+from cltrain.data.description import DataDescription, Decoding, InputDescription, Interpolation, Resize
 from cltrain.data.images.bands import value_range
 from cltrain.data.images.cache import Decoded, RowCache, stamp
 from cltrain.data.images.decode import (
@@ -73,13 +73,15 @@ def fit_images(
     size: int | tuple[int, int] | None = None,
     channels: int | None = None,
     resize: Resize = "stretch",
+    interpolation: Interpolation | None = None,
 ) -> InputDescription:
     """From the training images, where the arguments leave it open."""
     headers = survey(files)
     height, width = (size, size) if isinstance(size, int) else size or usual_size(headers)
     # A stray 16-bit file among photos does not make them measurements.
     is_deep = sum(header.is_deep for header in headers) > len(headers) / 10
-    images = Decoding(resize=resize, value_range=_value_range([x.path for x in files]) if is_deep else None)
+    extremes = _value_range([x.path for x in files]) if is_deep else None
+    images = Decoding(resize=resize, value_range=extremes, interpolation=interpolation)
     shape = height, width, channels or usual_channels(headers)
     return InputDescription(input_shape=shape, input_dtype=images.dtype, input_kind="image", images=images)
 

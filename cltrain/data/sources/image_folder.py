@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from pydantic import PrivateAttr, model_validator
 
 from cltrain.data.arrays import class_numbers
-from cltrain.data.description import DataDescription, Reading, Resize
+from cltrain.data.description import DataDescription, Interpolation, Reading, Resize
 from cltrain.data.features.arrays import Channels, Size
 from cltrain.data.images.files import ImageFile, list_images, walk_images
 from cltrain.data.images.label_table import LabelTable, tables_in
@@ -61,6 +61,8 @@ class ImageFolder(TableLayout, ImageSource):
     """N or [height, width], to which each image is resized. By default it follows the images' proportions."""
     resize: Resize = "stretch"
     """For images in other proportions: `stretch` all of it, `pad` it with black, or `crop` its middle."""
+    interpolation: Interpolation | None = None
+    """The filter for resizing; by default bilinear. Most pretrained models learned with `bicubic`."""
     channels: Channels | None = None
     """1 for grey, 3 for colour. By default the images' own, with all their bands."""
     labels: Path | None = None
@@ -90,7 +92,7 @@ class ImageFolder(TableLayout, ImageSource):
             self._by_folders(files) if self.labels is None else self._by_table(self.labels, files, task)
         )
         images = training_files(self.path, {name: part.files for name, part in parts.items()})
-        description = self._describe(images, self.size, self.channels, self.resize)
+        description = self._describe(images, self.size, self.channels, self.resize, self.interpolation)
         splits = load_labelled(self.path, parts, description, self.skip_broken, SKIP_ADVICE)
         return DataDescription(**{**dict(description), **facts}), splits
 

@@ -186,7 +186,7 @@ def _written(value: Any) -> str:
 
 def _forecast_recipe(samples: int) -> str:
     size = 16 if samples < 500 else 32 if samples < 3000 else 128 if samples < 200_000 else 512
-    epochs = int(np.clip(round(1000 * size / samples), 4, 60))
+    epochs = int(np.clip(round((1000 if size < 128 else 300) * size / samples), 4, 60))
     return (
         f"  batch_size: {size}\n  validation: {_SHARE}    # the latest rows\n"
         + model(["forecaster: $outputs    # each step's median and 80% interval"])

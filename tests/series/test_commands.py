@@ -92,7 +92,8 @@ def test_a_server_gives_the_rows_of_predict(cli):
     with serving(Path("run")) as client:
         answer = client.post("/predict", json={"rows": rows})
     expected = cli.json("predict", "run", "sales.csv")["predictions"]
-    assert answer.json()["predictions"] == [pytest.approx(row, rel=1e-5) for row in expected]
+    for found, row in zip(answer.json()["predictions"], expected, strict=True):
+        assert found == {k: pytest.approx(x, rel=1e-5) if type(x) is float else x for k, x in row.items()}
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,8 @@ from cltrain.nn.layer import History, Layer, Layers, Scope, expect_axes
 
 _TINY = 1e-8
 _RECENT = 8
-_PACE = {"seasons": 3.0, "trend": 3.0, "spread": 2.0, "kernel": 0.5, "effects": 0.3}
+_PACE = {"seasons": 6.0, "trend": 6.0, "spread": 2.0, "kernel": 0.5, "effects": 0.3}
 """Factors on weights, which under Adam are factors on their learning rates. Few weights may learn faster."""
-_FIRST_RISE = 0.5
-"""The share of the last season's rise that the untrained layer expects to go on."""
 
 
 class Forecaster(Layer):
@@ -110,11 +108,6 @@ def _kernel(scope: Scope, window: int, about: History) -> Tensor:
     compared = levels * (age + season < window)
     recent = np.hstack([levels, compared - np.roll(compared, -season, 0)])
     curves = np.stack([np.ones(horizon), np.exp(-4 * ahead / horizon), (ahead + 1) / horizon])
-    start = np.zeros((6, 3))
-    start[4, 0] = _FIRST_RISE * (1 < season < window)
-    trend = scope.weight("trend", (6, 3), "zeros") * _PACE["trend"] + start
-    return (
-        _PACE["kernel"] * _lags(scope, "kernel", window, horizon)
-        + seasons
-        + constant(recent.astype("f4")) @ trend @ constant(curves.astype("f4"))
-    )
+    trend = scope.weight("trend", (6, 3), "zeros") * _PACE["trend"]
+    trend = constant(recent.astype("f4")) @ trend @ constant(curves.astype("f4"))
+    return _PACE["kernel"] * _lags(scope, "kernel", window, horizon) + seasons + trend

@@ -42,6 +42,7 @@ def test_values_and_gradients(device, target, sizes):
         ("native", (301, 3, 50), "off"),
         ("native", (16, 6, 64), "bf16"),
         ("gpu", (37, 3, 150), "off"),
+        ("gpu", (3, 3, 160), "off"),
         ("small gpu", (5, 4, 41), "off"),
     ],
 )

@@ -18,8 +18,8 @@ from cltrain.engine.kernels.target import Target, ceil_div, floor_power_of_two, 
 from cltrain.errors import TooLarge
 
 _MOST_ROWS, _GPU_WIDTH = 8, 4
-# A GPU's item keeps so many weights in registers for all steps, if its share is no larger.
-_MOST_HELD_WEIGHTS = 96
+# Of a GPU's item: for its rows' sums, and for as many of its weights as fit. The others come from the cache.
+_REGISTERS = 160
 
 
 class Tiling(NamedTuple):
@@ -86,6 +86,7 @@ def generate_scan(kernel: Kernel, target: Target) -> Body:
             cell.store(output, position * output.shape[2] + n * units + unit, value)
     depth, columns = loop.multiplied * units, loop.products * units
     vectors, run = tile.panel // _GPU_WIDTH * tile.splits, ceil_div(depth, tile.splits)
+    held = min(run, _REGISTERS // _GPU_WIDTH - 2 * tile.rows)
     code = render(
         "cpu_scan" if is_cpu else "scan",
         scan=loop,
@@ -99,7 +100,7 @@ def generate_scan(kernel: Kernel, target: Target) -> Body:
         n=suffix(width),
         register=target.vector_width,
         group_size=target.group_size,
-        holds_weights=vectors <= target.group_size and run * _GPU_WIDTH <= _MOST_HELD_WEIGHTS,
+        held=held if vectors <= target.group_size and 3 * held > run else 0,
         loads=loads,
         given=[(register_type(x.dtype), x.text) for x in given],
         after=[cell.vector(state, ZERO) for state in results[0]],

@@ -16,9 +16,9 @@ float states[{{ turns }}][{{ scan.states }}];
 UNROLL for (int i = 0; i < {{ turns * scan.states }}; i++) states[i / {{ scan.states }}][i % {{ scan.states }}] = 0.0f;
 for (int i = item; i < {{ depth * tile.rows }}; i += {{ group_size }}) left[i] = 0.0f;
 global const float4 *weights = (global const float4 *){{ weights }};
-{% if holds_weights %}
-float4 held[{{ run }}];
-UNROLL for (int i = 0; i < {{ run }}; i++) {
+{% if held %}
+float4 held[{{ held }}];
+UNROLL for (int i = 0; i < {{ held }}; i++) {
   held[i] = weights[min(item / {{ across }} * {{ run }} + i, {{ depth - 1 }}) * {{ across }} + item % {{ across }}];
 }
 {% endif %}
@@ -39,15 +39,17 @@ for (int step = 0; step < {{ steps }}; step++) {
     if (split < {{ tile.splits }}) {
       float4 sums[{{ tile.rows }}];
       UNROLL for (int row = 0; row < {{ tile.rows }}; row++) sums[row] = 0.0f;
-      {{ "UNROLL" if holds_weights else '_Pragma("unroll 16")' }} for (int i = 0; i < {{ run }}; i++) {
+      {% for first, end in ((0, held), (held, run)) if first < end %}
+      {{ "UNROLL" if end == held else '_Pragma("unroll %d")' % (8 if held else 16) }} for (int i = {{ first }}; i < {{ end }}; i++) {
         const int k = split * {{ run }} + i;
         if ({{ "k < %d" % depth if depth % tile.splits else "true" }}) {
-          const float4 right = {{ "held[i]" if holds_weights else "weights[k * %d + column]" % across }};
+          const float4 right = {{ "held[i]" if end == held else "weights[k * %d + column]" % across }};
           UNROLL for (int row = 0; row < {{ tile.rows }}; row++) {
             sums[row] = fma((float4)(left[k * {{ tile.rows }} + row]), right, sums[row]);
           }
         }
       }
+      {% endfor %}
       UNROLL for (int row = 0; row < {{ tile.rows }}; row++) {
         ((local float4 *)partial)[(split * {{ tile.rows }} + row) * {{ across }} + column] = sums[row];
       }

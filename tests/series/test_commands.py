@@ -123,6 +123,7 @@ def test_a_history_that_is_short_or_at_another_frequency(cli):
     cli("predict", "run", write([row | {"weather": "hail", "heat": ""} for row in rows], "odd.csv"))
     assert "'weather' is unlike" in cli.err
     assert "'heat' is unlike" in cli.err
+    assert "explain ranks the columns of a table" in cli("explain", "run", status=2).err
     cli("predict", "run", write(rows[::7], "weeks.csv"), status=2)
     assert "learned from a step every day, and this file has a step every week" in cli.err
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cltrain.data.features.window import Window
 from cltrain.data.samples import Samples
 from cltrain.data.schema import Schema
 from cltrain.engine.graph.dtypes import Array
@@ -29,12 +30,16 @@ class Explanation:
 
 
 def has_columns(schema: Schema) -> bool:
-    return bool(schema.dialect) and all(each.cell_type for each in schema.features.values())
+    return bool(schema.dialect) and all(
+        x.cell_type and not isinstance(x, Window) for x in schema.features.values()
+    )
 
 
 def explain(model: LoadedModel, split: str | None = None, data: Path | None = None) -> Explanation:
     if not has_columns(model.schema):
-        raise InputError(f"{model.path}: explain ranks the columns of a table, and this model reads none.")
+        raise InputError(
+            f"{model.path}: explain ranks the columns of a table, and this model reads no single rows of one."
+        )
     model, name, samples = samples_to_measure(model, split, data)
     samples = samples.take(some_rows(len(samples), min(MOST_SAMPLES, most_on_host(model.pipeline))))
     loss = (measure := evaluator(model, samples, name if data else f"the {name} split"))()["loss"]

@@ -62,7 +62,7 @@ def write_resnet18(path):
         for name, shape in (("input", (1, 3, 224, 224)), (x, (1, 1000)))
     )
     graph = helper.make_graph(nodes, "resnet18", *ends, weights)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)]), path)
+    onnx.save(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 13)]), path)
     return path
 
 

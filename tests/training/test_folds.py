@@ -172,3 +172,10 @@ def test_training_on_from_a_run_with_folds_keeps_them(cli, table, overrides):
 )
 def test_mistakes(cli, table, override, message):
     assert message in " ".join(cli("check", "c.yaml", override, status=2).err.split())
+
+
+def test_with_a_tolerance_the_last_epoch_near_the_best_is_kept(cli, table):
+    result = cli.json("fit", "c.yaml", "train.epochs=20", "train.tolerance=0.004", "--out", "run")
+    losses = np.genfromtxt("run/metrics.csv", delimiter=",", names=True)["val_loss"]
+    near = np.flatnonzero(losses <= 1.004 * losses.min())
+    assert result["best_epoch"] == near[-1] + 1 and near[-1] != losses.argmin()

@@ -18,10 +18,16 @@ class Monitor:
 
     name: str
     maximise: bool
+    tolerance: float = 0.0
 
-    def improves(self, score: float, best: float | None) -> bool:
+    def improves(self, score: float, best: float | None, earlier: Sequence[float] = ()) -> bool:
+        """Whether an epoch replaces the `best` one that is kept, given all the `earlier` scores."""
         if not math.isfinite(score):
             return False
+        if self.tolerance and (finite := [each for each in earlier if math.isfinite(each)]):
+            top = max(finite) if self.maximise else min(finite)
+            if abs(score - top) <= self.tolerance * abs(top):
+                return True
         return best is None or (score > best if self.maximise else score < best)
 
 
@@ -64,6 +70,8 @@ class TrainSection(Options):
     """Stops after this many steps. The schedule still spans all the epochs."""
     monitor: str | None = None
     """The figure that picks best.h5. By default val_loss, or val_iou for segmentation."""
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """best.h5 holds the last epoch whose `monitor` is within this share of the best."""
     early_stopping: Annotated[
         EarlyStopping | None, BeforeValidator(_patience_alone), Also(PositiveInt | Literal[False])
     ] = None
@@ -105,7 +113,7 @@ class TrainSection(Options):
             choices |= {f"val_{name.removeprefix('val_')}": way for name, way in directions.items()}
         name = self.monitor or "val_" * validated + (default if default in directions else "loss")
         if name in choices:
-            return Monitor(name, maximise=choices[name] == "max")
+            return Monitor(name, choices[name] == "max", self.tolerance)
         if (trained := name.removeprefix("val_")) in choices:
             advice = f"Raise data.validation above 0, or monitor '{trained}'."
             raise self.error(f"'{name}' needs validation samples, and there are none. {advice}", "monitor")

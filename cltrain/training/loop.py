@@ -257,7 +257,7 @@ class Training:
         epoch = Epoch(epoch=number, step=self.steps, lr=lr, metrics=metrics)
         score = metrics[self.plan.monitor.name]
         is_best = math.isfinite(metrics.get("val_loss", 0.0)) and self.plan.monitor.improves(
-            score, self.record.best_score
+            score, self.record.best_score, self._scores()
         )
         best = {"best_score": score, "best_epoch": number} if is_best else {}
         self.record = self.record.model_copy(update={"history": (*self.record.history, epoch), **best})

@@ -10,6 +10,7 @@ import pytest
 from cltrain.data.sources import Cifar10, Cifar100, mnist
 from cltrain.data.sources.base import Source
 from cltrain.experiment.config import load_experiment
+from tests import boxes
 from tests.data.sources.test_downloaded_sets import archive
 from tests.data.sources.test_fashion_mnist import idx
 from tests.exports import assert_onnx_matches_predict, lively_model
@@ -53,8 +54,14 @@ def scenes():
     return "{images: images, masks: masks}"
 
 
+def labelled_boxes():
+    boxes.export(Path("d"), boxes.scenes((8, 3, 2)), "{split}", "{split}/*.xml")
+    return "{path: d, size: [24, 32]}"
+
+
 STAND_INS = {
     "arrays": arrays_file,
+    "boxes": labelled_boxes,
     "cifar10": lambda: cifar_file(Cifar10.layout),
     "cifar100": lambda: cifar_file(Cifar100.layout),
     "fashion_mnist": idx_files,
@@ -69,6 +76,7 @@ STAND_INS = {
 }
 """By source: writes its files, and gives its options."""
 MODELS = {
+    "boxes": "[conv2d: {filters: 4, kernel_size: 8, strides: 8}, predict_boxes: $outputs]",
     "image_masks": "[conv2d: {filters: $outputs, kernel_size: 3, padding: same}]",
     "text": "[embedding: 4, flatten, dense: $outputs]",
 }

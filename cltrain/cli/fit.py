@@ -69,7 +69,7 @@ def fit(
             summary = asdict(result) | {
                 "baseline": verdict and asdict(verdict.baseline),
                 "constant": verdict and asdict(verdict.constant),
-                "warnings": warnings,
+                "warnings": [*warnings, *(verdict.caveats if verdict else ())],
                 "stages": watch.read(),
             }
             summary["interrupted"] = summary.pop("signal") is not None

@@ -15,6 +15,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.experiment.config import Experiment
 from cltrain.inference.baseline import score_baseline, score_linear, some_rows
+from cltrain.inference.drift import drift_caveats
 from cltrain.inference.importance import has_columns
 from cltrain.report.curves import curves
 from cltrain.report.page import macros, shortened
@@ -145,7 +146,9 @@ def _scores(run: Run, found: Findings) -> list[str]:
     figures = ", ".join(f"{name} {value:,.4f}" for name, value in trivial.metrics.items())
     note += f" A constant, which {trivial.name}, has {figures}." * bool(linear)
     seen = macros().notice("The model trained on these samples, so it will do worse on new ones.")
-    return [macros().scores(cards), macros().note(note), seen if found.name == "train" else ""]
+    data = run.config.data if isinstance(run.config, Experiment) and found.name == "validation" else None
+    caveats = map(macros().notice, drift_caveats(data, found.pipeline.schema) if data else ())
+    return [macros().scores(cards), macros().note(note), seen if found.name == "train" else "", *caveats]
 
 
 def _layers(run: Run) -> Section:

@@ -15,6 +15,7 @@ _FLOPS_PER_CORE, _CORES_OF_A_GPU = 900e9, 32
 _SIZES = ((True, 8, 128), (False, 8, 128), (False, 4, 128), (False, 2, 64))
 """Whether to cross-validate, the members and the units. The first that the device affords is taken."""
 _FOLDS, _FEWEST_FOR_FOLDS, _WIDTH = 5, 20, 4
+_MOST_BINS_IN_ALL = 4096
 _ENOUGH_EPOCHS, _FEWEST_EPOCHS = 20, 4
 
 
@@ -54,7 +55,8 @@ def choose_recipe(schema: Schema, rows: int, copies: int, can_fold: bool) -> Rec
     features = _WIDTH * _numbers(schema) + sum(
         16 if x.categories else x.shape[0] for x in schema.inputs.values()
     )
-    bins, budget = int(np.clip(rows**1.5 / 32_000, 4, MOST_BINS)), _budget()
+    bins = int(np.clip(min(rows**1.5 / 32_000, _MOST_BINS_IN_ALL / max(_numbers(schema), 1)), 4, MOST_BINS))
+    budget = _budget()
     for cross_validates, members, units in _SIZES if list_devices() else _SIZES[-1:]:  # NumPy is slow.
         folds = _FOLDS if cross_validates and can_fold and rows >= _FEWEST_FOR_FOLDS else None
         passes = folds - 1 if folds else copies

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from cltrain.data.augment.mixing import Mixing
-from cltrain.data.features import Date
 from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.dataset import Dataset
@@ -59,20 +58,7 @@ def review_training(experiment: Experiment, dataset: Dataset, pipeline: Pipeline
         warnings.append(train.error(message, "epochs"))
     if any(dataset.schema.transforms.values()) and not transforms_of_onnx(experiment):
         warnings += _review_onnx_inputs(experiment.data, network)
-    return [*network.warnings, *map(str, warnings), *_review_drift(experiment.data, dataset)]
-
-
-def _review_drift(data: DataSection, dataset: Dataset) -> Iterator[str]:
-    """A config that gives the date of its split a `trend` says that the target drifts."""
-    for name in set(dataset.holdout.columns) & set(getattr(data.source, "columns", ())):
-        if isinstance(date := dataset.schema.features.get(name), Date) and date.scale and date.extremes:
-            days, share = (date.extremes[1] - date.extremes[0]) / 86_400, dataset.holdout.share
-            reach = f"hold for about {days * share / (1 - share):,.0f} days after the last row"
-            if "month" not in date.cycles:
-                reach = (
-                    "say little of later rows: the data spans less than a year, and later ones may be far off"
-                )
-            yield f"the target drifts with '{name}', so the scores {reach}."
+    return [*network.warnings, *map(str, warnings)]
 
 
 def _check_batches(data: DataSection, pipeline: Pipeline) -> None:

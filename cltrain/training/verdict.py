@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from cltrain.inference.baseline import BaselineScores, score_baseline, score_linear
+from cltrain.inference.drift import drift_caveats
 from cltrain.training.plan import Plan
 
 
@@ -19,6 +20,8 @@ class Verdict:
     """Only a table has one."""
     unbeaten: list[str]
     """The outputs for which the model is not better than the constant by more than chance."""
+    caveats: list[str]
+    """Sentences on what the scores do not hold for."""
 
     @property
     def baseline(self) -> BaselineScores:
@@ -48,4 +51,5 @@ def judge(plan: Plan, best: Mapping[str, float]) -> Verdict:
     assert constant
     beaten = plan.pipeline.objective.beaten(unprefixed(best), unprefixed(constant.metrics), len(samples))
     scores = {name: value for name, value in best.items() if name.startswith(prefix)}
-    return Verdict(scores, constant, named(score_linear), [name for name in beaten if not beaten[name]])
+    caveats = [*drift_caveats(plan.experiment.data, plan.dataset.schema)]
+    return Verdict(scores, constant, named(score_linear), [x for x in beaten if not beaten[x]], caveats)

@@ -1,5 +1,6 @@
 """What `init` proposes for a plain table, by its size, the machine and the target's drift."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -58,7 +59,18 @@ def test_fit_says_how_far_the_scores_of_a_drifting_target_hold(user):
     data = user.init()["data"]
     assert data["source"]["table"]["columns"] == {"week": {"date": {"trend": "extend"}}}
     assert data["validation"] == {"share": 0.2, "time": "week", "refit": True}
-    assert "hold for about 210 days" in " ".join(user("check c.yaml").split())
+    [warning] = user.fit("train.epochs=2")["warnings"]
+    assert "hold for about 210 days" in warning and warning in user.err
+    assert "hold for about 210 days" in Path("run/report.html").read_text(encoding="utf-8")
+
+
+def test_a_drift_of_less_than_a_year_gives_no_score_to_rely_on(user):
+    days = np.datetime64("2020-01-01") + np.arange(200)
+    user.write(day=days.astype(str), y=np.sin(np.arange(200) / 120))
+    user.init()
+    assert "Do not rely on these scores" in user.fit("train.epochs=2")["warnings"][0]
+    user.write("new.csv", day=["2020-07-18", "2020-07-22"])
+    assert [bool(row["note"]) for row in user.rows("predict run new.csv")] == [False, True]
 
 
 def test_a_value_that_fills_most_rows_leaves_the_others_their_bins():

@@ -175,7 +175,9 @@ def test_mistakes(cli, table, override, message):
 
 
 def test_with_a_tolerance_the_last_epoch_near_the_best_is_kept(cli, table):
-    result = cli.json("fit", "c.yaml", "train.epochs=20", "train.tolerance=0.004", "--out", "run")
+    result = cli.json(
+        "fit", "c.yaml", "train.epochs=8", "optimizer.lr=0.4", "train.tolerance=0.2", "--out", "run"
+    )
     losses = np.genfromtxt("run/metrics.csv", delimiter=",", names=True)["val_loss"]
-    near = np.flatnonzero(losses <= 1.004 * losses.min())
+    near = np.flatnonzero(losses <= 1.2 * losses.min())
     assert result["best_epoch"] == near[-1] + 1 and near[-1] != losses.argmin()

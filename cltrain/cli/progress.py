@@ -136,6 +136,8 @@ class Lines(Reporter):
             self._say("The linear model has the lower loss, so the network adds nothing on these columns.")
         if "validation" not in self._plan.dataset.splits:
             self._say("These scores are on the training samples, so expect worse ones on new data.")
+        for caveat in verdict.caveats:
+            self._say(caveat)
         if verdict.unbeaten:
             which = f" for {' or '.join(verdict.unbeaten)}" * (len(self._plan.pipeline.tasks) > 1)
             self._say(

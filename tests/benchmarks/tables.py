@@ -92,7 +92,7 @@ def show(results):
     for name, each in results.items():
         if {"cltrain", "linear"} <= each.keys():
             ratios.append(each["cltrain"] / min(each["lightgbm"], each["linear"]))
-            errors = " | ".join(f"{each[side]:,.4g}" for side in ("cltrain", "lightgbm", "linear"))
+            errors = " | ".join(f"{each[side]:,.5g}" for side in ("cltrain", "lightgbm", "linear"))
             print(f"| {name} | {each['rows']:,} | {errors} | {ratios[-1]:.3f} |")
     if ratios:
         print(f"Geometric mean of the ratios: {np.exp(np.log(ratios).mean()):.3f}")

@@ -24,7 +24,7 @@ SHORT = {
     "find-lr": ["--steps", "20"],
     "tune": ["--candidates", "2"],
 }
-ON_NUMPY = ("fit", "sweep", "find-lr", "eval", "predict", "report")
+ON_NUMPY = ("fit", "sweep", "find-lr", "eval", "explain", "predict", "report")
 
 
 @pytest.fixture

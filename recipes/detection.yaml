@@ -1,5 +1,7 @@
 # Finds objects with an anchor-free detector on an ImageNet ResNet-18, from Pascal VOC, YOLO or COCO labels.
 #   cltrain fit recipes/detection.yaml data.source.path=FOLDER && cltrain eval
+# Measured on BCCD's blood smears: test map50 0.883, map 0.577.
+# Training took 32.0 s on NVIDIA H100 80GB HBM3, in bf16.
 data:
   source:
     boxes: {path: ../data/bccd}    # the size follows the photos and their objects; set `size` for more detail

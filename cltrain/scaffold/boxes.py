@@ -19,7 +19,7 @@ from cltrain.spec.problems import listed
 from cltrain.tasks.detection import Detection
 
 _PHOTOS_SEEN, _FEWEST_EPOCHS, _MOST_EPOCHS = 12_000, 20, 150
-"""At the usual size, two CPU cores train on that many photos in under half an hour."""
+"""At the usual size, that many photos should take two CPU cores under half an hour."""
 _AUGMENT = """\
   augment:
     - mosaic: {scale: [0.7, 1.4], p: 0.5}    # joins four photos, and scales them

@@ -86,6 +86,7 @@ def test_onnx_takes_ids_and_a_mask_from_the_tokenizer_beside_it(cli):
     np.testing.assert_allclose(found, cltrain.load("run", device="numpy").predict(texts), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_text_among_other_columns(cli):
     Path("films.csv").write_text(
         "review,year,mood\n" + "".join(f"{x},{n % 7}.5,{'yn'[n % 2]}\n" for n, x in enumerate(TEXTS))
@@ -102,6 +103,7 @@ def test_a_text_among_other_columns(cli):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainable", ["false", "{from_epoch: 3}"])
 def test_frozen_features_are_computed_once_and_change_nothing(cli, monkeypatch, trainable):
     overrides = f"model.body.trainable={trainable}", "train.epochs=3"
@@ -117,6 +119,7 @@ def test_frozen_features_are_computed_once_and_change_nothing(cli, monkeypatch, 
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("augment", "is_once"), [("[]", True), ("[random_flip]", False)])
 def test_photos_get_their_statistics_and_augmented_ones_no_stored_features(cli, photos, augment, is_once):
     overrides = *ON_PHOTOS, "model.body.trainable=false", "train.epochs=2", f"data.augment={augment}"
@@ -138,6 +141,7 @@ def test_the_stages(photos):
     ] == (37, 50, 2)
 
 
+@pytest.mark.slow
 def test_inner_layers_may_stay_frozen(cli):
     whole = cli.json("check", "net.yaml")["trainable_parameters"]
     assert (
@@ -157,6 +161,7 @@ def test_photos_are_resized_and_cropped_as_transformers_does(photos):
     assert abs(found.astype(int) - np.asarray(expected)).max() <= 1
 
 
+@pytest.mark.slow
 def test_the_sources_filter_is_stored_with_the_run(cli, photos):
     fit(cli, *ON_PHOTOS, "data.source.interpolation=bicubic")
     model, path = cltrain.load("run").loaded, Path("photos/a/0.png")
@@ -164,6 +169,7 @@ def test_the_sources_filter_is_stored_with_the_run(cli, photos):
     np.testing.assert_array_equal(found, Image.open(path).resize((32, 32), Image.Resampling.BICUBIC))
 
 
+@pytest.mark.slow
 def test_the_run_records_the_commit_and_the_cache_serves_offline(cli, monkeypatch, tmp_path):
     with serving({x.name: x.read_bytes() for x in Path("bert").iterdir()}, monkeypatch, tmp_path) as asked:
         cli("check", "net.yaml", "model.body.weights=us/small")
@@ -225,6 +231,32 @@ def test_an_encoder_is_pooled_as_its_files_say():
     assert not np.allclose(*found.values(), atol=0.01)
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("id,Review\n1,good film\n2,bad\n", 2),
+        ("text,remark\ngood,a very bad film\n", 1),
+        ("".join(f"{'yn'[n % 2]},{text}\n" for n, text in enumerate(TEXTS)), 20),
+        ("id,review\n1,\n2,\n", "none of id, review holds sentences"),
+        ("a very good film\na bad film\n", "may be a header or a text"),
+    ],
+    ids=["wordiest", "named", "headerless", "empty", "ambiguous"],
+)
+def test_which_column_holds_the_texts(cli, content, expected):
+    Path("new.csv").write_text(content)
+    if isinstance(expected, str):
+        assert expected in cli("predict", "hf:bert", "new.csv", status=2).err
+    else:
+        model, first = (
+            cltrain.load("hf:bert", device="numpy"),
+            "good" if expected == 1 else "good film" if expected == 2 else TEXTS[0],
+        )
+        cli("predict", "hf:bert", "new.csv", "-o", "found.npy")
+        found = np.load("found.npy")
+        assert len(found) == expected
+        np.testing.assert_allclose(found[:1], model.predict([first]), atol=1e-5)
+
+
 def test_a_saved_gallery_of_texts(cli):
     cli("predict", "hf:bert", "films.csv", "-o", "gallery.npz")
     saved, anew = (
@@ -243,6 +275,7 @@ def test_a_saved_gallery_of_texts(cli):
     )
 
 
+@pytest.mark.slow
 def test_a_saved_gallery_of_photos(cli, photos):
     cli("predict", "hf:resnet", "photos", "-o", "gallery.npz")
     [row] = cli.rows("predict", "hf:resnet", "photos/b/3.png", "--gallery", "gallery.npz", "--top", 1)

@@ -75,6 +75,15 @@ def _text_column(cells: Cells) -> str:
     texts = {name: "".join(cells.column(name)) for name in cells.names}
     words = {name: (text.count(" "), len(text)) for name, text in texts.items()}
     column = max(words, key=words.__getitem__)
+    if len(words) > 1 and not words[column][0] and texts[column].isascii():
+        raise InputError(
+            f"{cells.path}: none of {listed(cells.names)} holds sentences. Name the texts' column '{TEXT}'."
+        )
+    if len(words) == 1 and cells.has_header and " " in column:
+        raise InputError(
+            f"{cells.path}: its first line may be a header or a text. Start it with the line '{TEXT}', "
+            "or give a .txt file with a text on each line."
+        )
     if len(words) > 1:
         _log.info("%s has no column '%s', so the texts are taken from '%s'.", cells.path, TEXT, column)
     return column

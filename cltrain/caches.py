@@ -15,6 +15,7 @@ _ABANDONED_SECONDS = 24 * 3600
 # Only our own names, since CLTRAIN_CACHE_DIR may be a folder that holds more. Downloads need a network.
 _PATTERNS = {
     "images": ("data/images/" + "[0-9a-f]" * 32 + ".rows", "data/images/.*.partial"),
+    "texts": ("data/texts/" + "[0-9a-f]" * 32 + ".rows", "data/texts/.*.partial"),
     "kernels": ("devices/*/" + "[0-9a-f]" * 32, "devices/*/.*.partial"),
 }
 _SMALL_BYTES = 2**16

@@ -73,8 +73,9 @@ def shared():
 
 @pytest.fixture
 def image_cache(tmp_path, monkeypatch):
-    """Keeps decoded images out of the user's own cache."""
-    monkeypatch.setattr("cltrain.data.images.cache.cache_root", lambda: tmp_path / ".cache")
+    """Keeps decoded images and tokenized texts out of the user's own cache."""
+    for kind in ("images", "corpus"):
+        monkeypatch.setattr(f"cltrain.data.{kind}.cache.cache_root", lambda: tmp_path / ".cache")
     return tmp_path / ".cache/data/images"
 
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "eval": "MODEL --split --data --as-is --device --json --debug",
     "explain": "MODEL --split --data --device --json --debug",
     "report": "RUNS --output -o --split --data --device --json --debug",
+    "generate": "MODEL PROMPT --max-tokens --temperature --top-p --seed --chat --device --json --debug",
     "export": "MODEL --format --output -o --raw-images --json --debug",
     "predict": "MODEL INPUTS --output -o --keep --probabilities --threshold --gallery --top --skip-broken "
     "--overlay --amp --as-is --device --json --debug",

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from cltrain.checkpoint.base import Base
 from cltrain.checkpoint.migrations import from_format_1
 from cltrain.data.schema import Schema
 from cltrain.engine.backend import Amp
@@ -92,6 +93,8 @@ class Checkpoint:
     """Of the samples in its `train` and `validation` splits."""
     folder: Path | None = None
     """The folder that held its run's folder. That tells where its data is, once both have been moved."""
+    base: Base | None = None
+    """Those of the weights that lie in a file of their own."""
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
@@ -106,11 +109,13 @@ def checkpoint_bytes(checkpoint: Checkpoint, folder: Path) -> memoryview:
 
 
 def _write(file: BinaryIO, checkpoint: Checkpoint, folder: Path) -> None:
+    apart = checkpoint.base.weights if checkpoint.base else {}
     entries: dict[str, Array | str] = {
+        **({"base": checkpoint.base.digest} if checkpoint.base else {}),
         "config": checkpoint.config.to_yaml(),
         **{_DIGESTS + name: array for name, array in checkpoint.digests.items()},
         **checkpoint.schema.to_texts(),
-        **{WEIGHTS + name: array for name, array in checkpoint.weights.items()},
+        **{WEIGHTS + name: array for name, array in checkpoint.weights.items() if name not in apart},
         **{_ASSETS + name: np.frombuffer(x, np.uint8) for name, x in checkpoint.assets.contents.items()},
     }
     if checkpoint.training:
@@ -139,14 +144,17 @@ def read_checkpoint(path: Path, to_resume: bool = True) -> Checkpoint:
         unscaled = any(each.task == "regression" and not each.statistics for each in schema.targets.values())
         if unscaled and isinstance(config, Experiment):
             raise ValueError("the description of its data lacks the targets' statistics.")
+        base = Base.read(path, _text(entries, "base")) if "base" in entries else None
+        frozen = {name: np.asarray(x, np.float32) for name, x in base.weights.items()} if base else {}
         return Checkpoint(
             config,
             schema,
-            _arrays_under(entries, WEIGHTS),
+            frozen | _arrays_under(entries, WEIGHTS),
             Assets({name: x.tobytes() for name, x in _arrays_under(entries, _ASSETS).items()}, sealed=True),
             training,
             _arrays_under(entries, _DIGESTS),
             folder,
+            base,
         )
     except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path}: cannot use this checkpoint: {error}") from error

@@ -17,7 +17,7 @@ from cltrain.errors import InputError
 from cltrain.progress import display
 
 COMMANDS = (
-    *("init", "examples", "fit", "eval", "explain", "report", "export", "predict", "serve"),
+    *("init", "examples", "fit", "eval", "explain", "report", "export", "predict", "generate", "serve"),
     *("check", "sweep", "find_lr", "bench", "tune", "devices", "cache", "schema"),
 )
 """In the order of the help. Each is a function in the module of its name."""

@@ -16,7 +16,8 @@ def export(
         Option(
             "--format",
             metavar="FORMAT",
-            help="onnx, h5, safetensors or npz. By default what the file's suffix says, else onnx.",
+            help="onnx, h5, safetensors, npz, or hf for a language model. By default what the file's "
+            "suffix says, else onnx or hf.",
         ),
     ] = None,
     output: Annotated[Path | None, output_option("FILE", "By default a file beside the checkpoint.")] = None,
@@ -32,7 +33,7 @@ def export(
 
     trained = load_model(model)
     path = writing.export(trained, format, output, raw_images)
-    size = path.stat().st_size
+    size = sum(each.stat().st_size for each in (path.iterdir() if path.is_dir() else [path]))
     console(json).print(f"Exported {trained.path} to {path} ({format_bytes(size)})")
     if json:
         print_json({"checkpoint": trained.path, "file": path, "bytes": size})

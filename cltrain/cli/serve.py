@@ -36,18 +36,19 @@ def serve(
     if not all(map(find_spec, ("starlette", "uvicorn", "python_multipart"))):
         raise InputError("serving needs Starlette and uvicorn. Run: pip install 'cltrain[serve]'")
     from cltrain.inference.loading import load_model
-    from cltrain.serve.running import Server, api_key, listen, url_of
-    from cltrain.serve.service import Service
+    from cltrain.serve.running import Server, api_key, listen, service_for, url_of
 
     key = api_key(host)
     loaded = load_model(model, device or "auto", amp.value)
-    service = Service(loaded.taking_columns_as_they_are() if as_is else loaded)
+    service = service_for(loaded.taking_columns_as_they_are() if as_is else loaded)
     server = Server(service, key, allow_host or ())
     with listen(host, port) as listener:
         url, name = url_of(listener), service.batcher.device.name
 
         def announce() -> None:
-            console(json).print(f"Ready. Open {url} to try the model, or POST to {url}/predict.")
+            console(json).print(
+                f"Ready. Open {url} to try the model. Programs find its routes in /openapi.json."
+            )
             if json:
                 print_json({"checkpoint": loaded.path, "url": url, "device": name})
 

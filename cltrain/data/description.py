@@ -104,6 +104,8 @@ class Target(Record):
     table_columns: tuple[str, ...] = ()
     """The columns of a table that hold it."""
     forecast: Forecasting | None = None
+    vocabulary: PositiveInt | None = None
+    """For the next tokens of a corpus, how many there are. They are classes without names."""
 
     @property
     def target_kind(self) -> "TargetKind":
@@ -121,7 +123,7 @@ class Target(Record):
 
     @property
     def outputs(self) -> int:
-        return len(self.classes or self.columns)
+        return self.vocabulary or len(self.classes or self.columns)
 
     def to_stored(self, values: Array) -> Array:
         if self.task != "regression" or self.target_is_input:
@@ -149,6 +151,8 @@ class Target(Record):
             return "the input itself"
         if self.target_kind == "boxes":
             return f"boxes of {self.outputs} class{'es' * (self.outputs > 1)}"
+        if self.vocabulary:
+            return f"the next of {self.vocabulary:,} tokens"
         noun = {"classes": "classes", "soft": "class probabilities", "multi_label": "labels"}
         what = noun.get(self.target_kind, "numbers").removesuffix("s" if self.outputs == 1 else "")
         where = f" at each of {' x '.join(map(str, self.positions))} positions" if self.positions else ""

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cltrain.engine.graph.dtypes import Array, DType, Shape, as_array
+from cltrain.engine.graph.dtypes import Array, DType, Shape, as_array, exact_half
 from cltrain.engine.graph.ranks import Summing
 from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import Graph
@@ -130,9 +130,20 @@ class State(ABC):
         """Private, for an array that only programs read, and round to `half` at once: it may be kept so."""
         self[name] = value
 
+    def put_exact(self, name: str, value: Array) -> None:
+        """Private, for floats that only programs read. A matrix gets 16 bits if that loses nothing."""
+        if value.ndim > 1 and (half := exact_half(value)):
+            self.put_rounded(name, value, half)
+        else:
+            self[name] = value
+
     def write_rows(self, name: str, first_row: int, rows: Any) -> None:
         """Replaces a part of an array, along axis 0."""
         self._write(name, self._as_rows(name, first_row, rows), first_row)
+
+    def copy_rows(self, source: str, destination: str, first_row: int, count: int) -> None:
+        """Private. The first rows of one array replace a part of another, after the queued programs."""
+        self.write_rows(destination, first_row, self[source][:count])
 
     def staging(self, names: Sequence[str]) -> Staging:
         return Staging(self)

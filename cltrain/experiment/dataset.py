@@ -24,6 +24,7 @@ from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.row_weights import with_row_weights
 from cltrain.experiment.splitting import Division, Earlier, divide
+from cltrain.interop.huggingface.language import Language
 from cltrain.processes import sharing_workers
 
 _log = logging.getLogger(__name__)
@@ -56,9 +57,10 @@ def load_dataset(
     transforms: FitTransforms = measured_transforms,
     earlier: Earlier | None = None,
     for_model: Callable[[Schema], Schema] = lambda schema: schema,
+    language: Language | None = None,
 ) -> Dataset:
     """`for_model` gives the unfitted features what the model dictates, such as a tokenizer."""
-    section, raw = experiment.data, read_data(experiment, earlier)
+    section, raw = experiment.data, read_data(experiment, earlier, language)
     raw = replace(raw, schema=for_model(raw.schema))
     holdout, digests = _choose_holdout(section, raw, earlier), Digests(raw.splits["train"], raw.schema)
     division = divide(experiment, holdout, raw, digests, earlier)
@@ -111,7 +113,9 @@ def _choose_holdout(section: DataSection, raw: RawData, earlier: Earlier | None)
     return holdout
 
 
-def read_data(experiment: Experiment, earlier: Earlier | None = None) -> RawData:
+def read_data(
+    experiment: Experiment, earlier: Earlier | None = None, language: Language | None = None
+) -> RawData:
     section, outputs = experiment.data, experiment.output_sections()
     tasks = {name: each.task.reads if each.task else None for name, each in outputs.items()}
     judges = {name: [*(each.loss or ()), *(each.metrics or ())] for name, each in outputs.items()}
@@ -123,7 +127,9 @@ def read_data(experiment: Experiment, earlier: Earlier | None = None) -> RawData
         raise section.error("'target: input' is always regression. Remove one of the two.", "task")
     try:
         is_input, share = section.target == "input", section.holdout.share
-        raw = section.source.read(Request(tasks, experiment.seed, is_input, classified, stored, share))
+        raw = section.source.read(
+            Request(tasks, experiment.seed, is_input, classified, stored, share, language)
+        )
         return with_row_weights(section, raw)
     except UnfitTargets as failure:
         task = outputs.get(failure.output, next(iter(outputs.values()))).task

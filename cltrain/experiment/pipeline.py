@@ -13,7 +13,7 @@ from cltrain.data.samples import Arrays
 from cltrain.data.schema import Schema
 from cltrain.data.splits import FOLD
 from cltrain.engine import State, Tensor
-from cltrain.engine.graph.dtypes import as_array
+from cltrain.engine.graph.dtypes import HALVES, as_array
 from cltrain.engine.graph.tensor import origin, placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.nn.building.tracing import INFERENCE, Lookup, Mode, input_key
@@ -107,4 +107,6 @@ def _refusal(lookup: Lookup, value: float, sample: str) -> ConfigError:
 
 
 def put_weights(state: State, weights: Arrays) -> None:
-    state.update({WEIGHTS + name: array for name, array in weights.items()})
+    """What the state holds in 16 bits is a frozen base, which it has already."""
+    frozen = {name for name, each in state.tensors.items() if each.dtype in HALVES}
+    state.update({WEIGHTS + name: array for name, array in weights.items() if WEIGHTS + name not in frozen})

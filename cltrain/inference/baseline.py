@@ -36,7 +36,7 @@ def some_rows(samples: int, most: int) -> Array:
 
 def most_on_host(pipeline: Pipeline) -> int:
     """The most samples whose outputs are looked at without a device."""
-    outputs = sum(math.prod(task.shape) for task in pipeline.tasks.values())
+    outputs = sum(task.values_on_host for task in pipeline.tasks.values())
     inputs = sum(math.prod(each.shape) for each in pipeline.schema.inputs.values())
     most = max(min(MOST_OUTPUT_VALUES // outputs, MOST_INPUT_VALUES // inputs), FEWEST_SAMPLES)
     return min(most, MOST_EMBEDDINGS) if any(x.compares_samples for x in pipeline.tasks.values()) else most
@@ -94,7 +94,10 @@ def _score(
         baselines[output], scored[output] = _joined([x for x in found if x], places, task), part
     names = [f"{f'for {output} ' * (len(baselines) > 1)}{each.name}" for output, each in baselines.items()]
     with np.errstate(all="ignore"):
-        metrics = pipeline.objective.score_baselines(baselines, scored)
+        quick = (
+            None if baselines.keys() - {output} else task.figures(baselines[output], part.targets[output][:])
+        )
+        metrics = quick or pipeline.objective.score_baselines(baselines, scored)
     return BaselineScores(", and ".join(names), metrics)
 
 
@@ -115,7 +118,7 @@ def _by_fold(
 def _fitted(
     task: Task, output: str, train: Samples[Array], rows: Array, part: Samples[Array], terms: Terms | None
 ) -> Baseline | None:
-    most = max(1, MOST_OUTPUT_VALUES // math.prod(task.shape))
+    most = max(1, MOST_OUTPUT_VALUES // task.values_on_host)
     if terms:
         width = terms(train.take(rows[:1])).shape[1]
         most = int(np.clip(_LINEAR_WORK // (width * max(task.width, width // 100)), *_LINEAR_ROWS))

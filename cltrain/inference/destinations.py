@@ -3,10 +3,20 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from cltrain.checkpoint.base import BASE
 from cltrain.errors import InputError
 from cltrain.inference.loading import LoadedModel
 
-RUN_FILES = ("best.h5", "last.h5", "best.new.h5", "last.new.h5", "config.yaml", "metrics.csv", "report.html")
+RUN_FILES = (
+    BASE,
+    "best.h5",
+    "last.h5",
+    "best.new.h5",
+    "last.new.h5",
+    "config.yaml",
+    "metrics.csv",
+    "report.html",
+)
 
 
 def check_destination(path: Path, model: LoadedModel | None, inputs: Sequence[Path] = ()) -> None:

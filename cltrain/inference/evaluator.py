@@ -126,7 +126,7 @@ class Evaluator:
             self._program()
             if watch:
                 taken = self._order[start : start + self._batch_size]
-                tasks = objective.tasks.items()
+                tasks = (each for each in objective.tasks.items() if each[1].keeps_scores)
                 watch(taken, {name: x.finish(self._state[_SCORES + name][: len(taken)]) for name, x in tasks})
             for name, values in objective.finished(
                 {name: self._state[_ROWS + name] for name in rows}
@@ -176,6 +176,10 @@ class Evaluator:
         batches = {name: [Batch(outputs[name], raw.targets[name], weights[name])] for name in objective.tasks}
         with origin("metrics"):
             kept = {_ROWS + name: value for name, value in objective.rows(batches).items()}
-            kept |= {_SCORES + name: task.scores(outputs[name]) for name, task in objective.tasks.items()}
+            kept |= {
+                _SCORES + name: task.scores(outputs[name])
+                for name, task in objective.tasks.items()
+                if task.keeps_scores
+            }
             sums = objective.sums(batches)
         return {_POSITION: position + 1, **self._totals.added(tensors, sums, equal(position, 0)), **kept}

@@ -12,7 +12,9 @@ from typing import Any, Self
 
 from cltrain.checkpoint.format import Checkpoint, read_checkpoint
 from cltrain.checkpoint.locate import find_checkpoint, moved_along
+from cltrain.data.features.tokens import language_of
 from cltrain.data.schema import Schema
+from cltrain.data.sources import Corpus
 from cltrain.data.sources.base import Reader
 from cltrain.engine import Device, open_device
 from cltrain.engine.graph.dtypes import Shape
@@ -61,12 +63,16 @@ class LoadedModel:
     def reader(self) -> Reader:
         if self.experiment:
             return self.experiment.data.source
+        if language_of(self.schema.features):
+            return Corpus.model_construct()
         return TextReader.model_construct() if self.schema.dialect else ImportedReader(self.path)
 
     @property
     def batch_size(self) -> int:
         if self.experiment:
             return self.experiment.data.batch_size
+        if language_of(self.schema.features):
+            return 1
         if self.schema.dialect:
             return _TEXTS_IN_BATCH
         values = sum(math.prod(each.shape) for each in self.schema.inputs.values())

@@ -131,6 +131,10 @@ class Architecture(BaseModel):
     """The blocks that it uses, by name. Both are as a config would have them."""
     most_tokens: PositiveInt | None = None
     """None unless it reads text."""
+    language_head: list[Any] = []
+    """For a language model, the layers that score the next token."""
+    settings: dict[str, Any] = {}
+    """For a language model, its config.json, which an export gives back."""
 
 
 class Published(Layer, abstract=True):
@@ -140,6 +144,8 @@ class Published(Layer, abstract=True):
     """A name on the Hugging Face Hub, NAME@REVISION, or a folder."""
     frozen: tuple[str, ...] = ()
     """Inner layers that never train, by the names that `check` lists after this layer's: `[embeddings]`."""
+    lora: PositiveInt | None = None
+    """With a rank, such as 8, its weights stay as they are, and each kernel trains a small adapter."""
 
     @abstractmethod
     def architecture(self) -> Architecture:

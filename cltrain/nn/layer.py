@@ -95,15 +95,19 @@ class Scope(Protocol):
     """Whether this is a training step."""
     frozen: bool
     """Whether the layer, or something around it, does not train in this epoch."""
+    in_corpus: bool
+    """Whether the network is a language model."""
     constant: Constants
     """For numbers that a sweep may vary."""
     full_shape: Shape | None
     """Of one sample of the layer's input, when texts have their full length."""
 
-    def weight(self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True) -> Tensor:
+    def weight(
+        self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True, inputs: int = -1
+    ) -> Tensor:
         """One of the layer's weights, with an initializer such as "zeros" or "glorot_uniform".
 
-        The optimizer leaves those alone that are not trainable.
+        The optimizer leaves those alone that are not trainable. A kernel's first `inputs` axes are summed.
         """
 
     def update(self, name: str, value: Tensor) -> None:
@@ -129,6 +133,15 @@ class Scope(Protocol):
 
     def quantiles(self, x: Tensor) -> Mapping[int, tuple[float, ...]] | None:
         """If x is a table's `columns`: by the place of each number, its quantiles in the training rows."""
+
+    def positions(self) -> Tensor | None:
+        """Each token's place in its document, as (batch or 1, steps), where that is not simply its step."""
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor | None:
+        """While text is generated, causal attention over these and all earlier tokens. Otherwise None."""
+
+    def looks_ahead(self, advice: str = "") -> None:
+        """Says that a position's result depends on later ones. Raises a ShapeError in a language model."""
 
     def fix_length(self) -> None:
         """Says that the result depends on how much padding there is, so texts must keep their full length."""
@@ -164,6 +177,8 @@ class Layer(Component, Placement, kind="layer"):
     """The options that name earlier outputs."""
     keeps_mask: ClassVar[bool] = False
     """Whether positions stay in place and padding reaches no other, so the output has the input's mask."""
+    is_pointwise: ClassVar[bool] = False
+    """Whether it treats each position alone, although it makes its output's mask itself."""
 
     @abstractmethod
     def build(self, scope: Scope, x: Tensor) -> Tensor:

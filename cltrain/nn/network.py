@@ -12,6 +12,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
 from cltrain.errors import ShapeError
 from cltrain.nn.blocks import Block
+from cltrain.nn.building.lora import factored
 from cltrain.nn.building.resolver import Resolver
 from cltrain.nn.building.tracing import INFERENCE, Lookup, Mode, Trace, input_key, key_of
 from cltrain.nn.building.tree import COLUMNS, OUTPUT, Assets, Input, LayerRow
@@ -85,6 +86,11 @@ class Network:
         return [name for name, each in self.weights.items() if each.trainable and each.from_epoch <= epoch]
 
     @property
+    def base(self) -> list[str]:
+        """The weights that stay as they are under adapters."""
+        return [name for name, weight in self.weights.items() if weight.is_base]
+
+    @property
     def shapes(self) -> dict[str, Shape]:
         return {name: weight.shape for name, weight in self.weights.items()}
 
@@ -108,7 +114,7 @@ class Network:
         trace = Trace(self.assets, self._masks_windows, weights, mode)
         trace.start(self.inputs, inputs)
         trace.run(self._nodes)
-        outputs = {name: trace.values[head.key] for name, head in self.heads.items()}
+        outputs = factored({name: trace.values[head.key] for name, head in self.heads.items()}, trace.adapted)
         return Forward(outputs, trace.updates, inputs, trace.layers, trace.lookups)
 
     def takes_lengths(self, lengths: Mapping[str, int]) -> bool:

@@ -37,14 +37,20 @@ def _reason(error: Exception) -> str:
 
 def _page(status: Status, evaluator: EvaluatorOf, best: Checkpoint | None) -> str:
     from cltrain.report.single import full_page, page_without_samples  # Not before the first step.
+    from cltrain.report.texts import written_texts
 
     plan, splits = status.plan, status.plan.dataset.splits
-    model = LoadedModel(status.folder / BEST, best, plan.pipeline) if best else load_model(status.folder)
+    device = plan.experiment.device
+    model = (
+        LoadedModel(status.folder / BEST, best, plan.pipeline, device)
+        if best
+        else load_model(status.folder, device)
+    )
     run = Run.of(status.folder, model, (status.record, plan.experiment))
     try:
         of_best = partial(evaluator, model.checkpoint.weights)
         found = measure(plan.pipeline, splits, usual_split(splits), of_best)
-        return full_page(run, found, plan.dataset.augmentations)
+        return full_page(run, found, plan.dataset.augmentations, texts=written_texts(model, found))
     except Exception as error:
         _log.warning("the report shows no samples: %s. `cltrain report` tries again.", _reason(error))
         return page_without_samples(run, _reason(error))

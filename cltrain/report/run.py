@@ -47,7 +47,7 @@ class Run:
         # A folder's best.h5 knows nothing of the epochs after it, nor of a config changed on resuming.
         if path.is_dir() and record is None and (last := latest_copy(path / LAST)).is_file():
             try:
-                latest = read_checkpoint(last)
+                latest = read_checkpoint(last, to_resume=False)
                 record, config = latest.training.record if latest.training else None, latest.config
             except InputError as error:
                 _log.warning("the curves end at the best epoch. %s", error)
@@ -116,7 +116,11 @@ def measure(
     whole = splits[name]
     rows = baseline.some_rows(len(whole), min(baseline.MOST_SAMPLES, baseline.most_on_host(pipeline)))
     samples = whole if len(rows) == len(whole) else whole.take(rows)
-    scores = {k: np.empty((len(rows), *x.prediction_shape), np.float32) for k, x in pipeline.tasks.items()}
+    scores = {
+        k: np.empty((len(rows), *x.prediction_shape), np.float32)
+        for k, x in pipeline.tasks.items()
+        if x.keeps_scores
+    }
 
     def keep(taken: Array, batch: Arrays) -> None:
         for output, values in batch.items():

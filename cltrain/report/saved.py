@@ -13,6 +13,7 @@ from cltrain.report.comparison import comparison_page
 from cltrain.report.page import check_page_name, replaceable, write_page
 from cltrain.report.run import Run, measure, usual_split
 from cltrain.report.single import full_page, page_without_samples
+from cltrain.report.texts import written_texts
 from cltrain.training.run_folder import REPORT
 
 COMPARISON = Path("comparison.html")
@@ -50,7 +51,7 @@ def _on_other(path: Path, model: LoadedModel, output: Path | None, data: Path) -
         model.pipeline, {"given": samples}, "given", lambda part: evaluator(model, part, str(data))
     )
     remark = f"The samples are those of {data}, and the baseline is fitted to them."
-    write_page(target, full_page(Run.of(path, model), found, {}, remark))
+    write_page(target, full_page(Run.of(path, model), found, {}, remark, written_texts(model, found)))
     return target
 
 
@@ -73,5 +74,5 @@ def _on_own(path: Path, model: LoadedModel, output: Path | None, split: str | No
     then = run.record.splits.get(name) if run.record else None
     changed = then is not None and then.checksum != samples.checksum()
     remark = f"The {name} split has changed since training, and the curves are of the earlier one."
-    write_page(target, full_page(run, found, fitted, remark if changed else ""))
+    write_page(target, full_page(run, found, fitted, remark if changed else "", written_texts(model, found)))
     return target

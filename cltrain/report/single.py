@@ -38,12 +38,16 @@ _SAMPLES, _DRAWS = 6, 3
 
 
 def full_page(
-    run: Run, found: Findings, augmentations: Mapping[str, Sequence[Augmentation]], notice: str = ""
+    run: Run,
+    found: Findings,
+    augmentations: Mapping[str, Sequence[Augmentation]],
+    notice: str = "",
+    texts: Sequence[Section] = (),
 ) -> str:
     seed = run.config.seed if isinstance(run.config, Experiment) else 0
     with np.errstate(all="ignore"):  # What is not finite is shown as such.
         sections = [section for output in found.scores for section in _output_sections(found, output)]
-        sections += _importance(found)
+        sections += [*texts, *_importance(found)]
         sections += [x for name, steps in augmentations.items() for x in _augmented(found, name, steps, seed)]
         top = [notice and macros().notice(notice), *_scores(run, found)]
         return _page(run, top, sections, partial(_samples, found))

@@ -5,6 +5,7 @@ from cltrain.errors import InputError
 from cltrain.scaffold.arrays import propose_for_arrays
 from cltrain.scaffold.base import Proposal, Proposer, Request
 from cltrain.scaffold.boxes import propose_for_boxes
+from cltrain.scaffold.corpus import propose_for_corpus
 from cltrain.scaffold.images import propose_for_images
 from cltrain.scaffold.netcl import propose_for_netcl
 from cltrain.scaffold.series import propose_for_series
@@ -13,6 +14,7 @@ from cltrain.scaffold.tables import propose_for_tables
 PROPOSERS: tuple[Proposer, ...] = (
     propose_for_series,
     propose_for_boxes,
+    propose_for_corpus,
     propose_for_netcl,
     propose_for_images,
     propose_for_arrays,

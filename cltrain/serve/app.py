@@ -13,13 +13,14 @@ from typing import Any
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from cltrain.errors import CltrainError, InputError
 from cltrain.serve import limits
-from cltrain.serve.bodies import Embeddings, Given, Options, Samples, Upload, parse
+from cltrain.serve.bodies import COMPLETIONS, Embeddings, Given, Options, Samples, Upload, parse
+from cltrain.serve.completions import Completer
 from cltrain.serve.embeddings import embeddings
 from cltrain.serve.guards import Guarded
 from cltrain.serve.limits import Refusal, check_limit
@@ -32,16 +33,22 @@ _MOST_PARTS = 4 * limits.MOST_FILES
 """Where the parser gives up."""
 
 
-def application(service: Service, pool: Executor, key: str | None, hosts: Collection[str]) -> ASGIApp:
+def application(
+    service: Service | Completer, pool: Executor, key: str | None, hosts: Collection[str]
+) -> ASGIApp:
     page, schema = _page(), describe(service, bool(key))
 
     def is_ready() -> bool:
         return service.batcher.ready.done() and not service.batcher.ready.exception()
 
-    async def answer(compute: Callable[[], Any]) -> Response:
+    async def in_pool(compute: Callable[[], Any]) -> Any:
         if not is_ready():
             raise Refusal(503, "the model is still being compiled. Wait until /health says that it is ready.")
-        return await asyncio.get_running_loop().run_in_executor(pool, _attempt, compute)
+        return await asyncio.get_running_loop().run_in_executor(pool, compute)
+
+    async def answer(compute: Callable[[], Any]) -> Response:
+        response: Response = await in_pool(lambda: _attempt(compute))
+        return response
 
     async def home(request: Request) -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": _policy(page)})
@@ -52,25 +59,41 @@ def application(service: Service, pool: Executor, key: str | None, hosts: Collec
     async def openapi(request: Request) -> Response:
         return json_response(schema)
 
-    async def predict(request: Request) -> Response:
-        options = parse(Options, {**request.query_params, "keep": request.query_params.getlist("keep")})
-        is_form = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
-        body, uploads = await _form(request) if is_form else (await request.body(), ())
-        return await answer(
-            lambda: {"predictions": service.predict(Given(parse(Samples, body), uploads), options)}
-        )
+    def predicting(service: Service) -> list[Route]:
+        async def predict(request: Request) -> Response:
+            options = parse(Options, {**request.query_params, "keep": request.query_params.getlist("keep")})
+            is_form = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+            body, uploads = await _form(request) if is_form else (await request.body(), ())
+            return await answer(
+                lambda: {"predictions": service.predict(Given(parse(Samples, body), uploads), options)}
+            )
 
-    async def embed(request: Request) -> Response:
-        body = await request.body()
-        return await answer(lambda: embeddings(service, parse(Embeddings, body)))
+        async def embed(request: Request) -> Response:
+            body = await request.body()
+            return await answer(lambda: embeddings(service, parse(Embeddings, body)))
+
+        return [
+            Route("/predict", predict, methods=["POST"]),
+            Route("/v1/embeddings", embed, methods=["POST"]),
+        ]
+
+    def completing(completer: Completer) -> list[Route]:
+        async def complete(request: Request) -> Response:
+            content, kind = await request.body(), COMPLETIONS[request.scope["path"]]
+            body = await in_pool(lambda: parse(kind, content))
+            accepted = await in_pool(lambda: completer.accept(body))
+            if body.stream:
+                return StreamingResponse(accepted.events(), media_type="text/event-stream")
+            return json_response(await accepted.whole())
+
+        return [Route(path, complete, methods=["POST"]) for path in COMPLETIONS]
 
     async def models(request: Request) -> Response:
         model = {"id": service.name, "object": "model", "created": 0, "owned_by": "cltrain"}
         return json_response({"object": "list", "data": [model]})
 
     routes = [
-        Route("/predict", predict, methods=["POST"]),
-        Route("/v1/embeddings", embed, methods=["POST"]),
+        *(predicting(service) if isinstance(service, Service) else completing(service)),
         Route("/v1/models", models),
         Route("/health", health),
         Route("/openapi.json", openapi),

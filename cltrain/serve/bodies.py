@@ -1,11 +1,13 @@
 """What requests hold."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from cltrain.errors import InputError
+
+_Stop = Annotated[str, Field(max_length=1000)]
 
 
 class Upload(NamedTuple):
@@ -40,6 +42,43 @@ class Embeddings(BaseModel):
     input: str | list[Any]
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = None
+
+
+class _Generating(BaseModel):
+    """As in OpenAI's protocol. What the server lacks is refused where it would change the answer."""
+
+    max_tokens: PositiveInt | None = None
+    max_completion_tokens: PositiveInt | None = None
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    top_p: float | None = Field(default=None, ge=0, le=1)
+    seed: int | None = Field(default=None, ge=0)
+    stop: _Stop | Annotated[list[_Stop], Field(max_length=4)] | None = None
+    stream: bool | None = None
+    stream_options: dict[str, Any] | None = None
+    n: Literal[1] | None = None
+    best_of: Literal[1] | None = None
+    frequency_penalty: float | None = Field(default=None, ge=0, le=0)
+    presence_penalty: float | None = Field(default=None, ge=0, le=0)
+    logprobs: Literal[False] | None = None
+    echo: Literal[False] | None = None
+    logit_bias: dict[str, Any] | None = Field(default=None, max_length=0)
+    tools: list[Any] | None = Field(default=None, max_length=0)
+    response_format: dict[str, Literal["text"]] | None = None
+    suffix: None = None
+
+
+class CompletionRequest(_Generating):
+    prompt: str
+
+
+class ChatRequest(_Generating):
+    messages: list[Any]
+
+
+COMPLETIONS: dict[str, type[_Generating]] = {
+    "/v1/completions": CompletionRequest,
+    "/v1/chat/completions": ChatRequest,
+}
 
 
 @dataclass(frozen=True)

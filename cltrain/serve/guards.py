@@ -49,15 +49,18 @@ class Guarded:
         except Refusal as refusal:
             return await error_response(refusal.status, str(refusal))(scope, receive, send)
         self._requests += 1
-        deadline, received = asyncio.get_running_loop().time() + limits.BODY_SECONDS, 0
+        deadline: float | None = asyncio.get_running_loop().time() + limits.BODY_SECONDS
+        received = 0
 
         async def limited() -> Message:
-            nonlocal received
+            nonlocal received, deadline
             try:
                 async with asyncio.timeout_at(deadline):
                     message = await receive()
             except TimeoutError:
                 raise Refusal(408, f"the body did not arrive within {limits.BODY_SECONDS} seconds.") from None
+            if not message.get("more_body"):  # A stream then listens for the client's leaving.
+                deadline = None
             length = len(message.get("body", b""))
             received, self._bytes = received + length, self._bytes + length
             check_limit(received, limits.MOST_BYTES, "or more bytes")

@@ -7,6 +7,8 @@ MOST_ROWS = 10_000
 MOST_CELLS = 2**20
 MOST_CHARACTERS = 100_000
 """In one text. Its tokens beyond the model's length are cut, as in `predict`."""
+MOST_TOKENS = 2048
+"""Of a language model's prompt and answer together. Each token reads a cache of this size."""
 MOST_FILES = 256
 MOST_PIXELS = 2**27
 """In all the photos of a request."""

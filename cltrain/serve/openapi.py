@@ -5,7 +5,8 @@ from typing import Any
 from cltrain.data.features import Feature
 from cltrain.data.sources.table import TableSource
 from cltrain.serve import limits
-from cltrain.serve.bodies import Embeddings, Options
+from cltrain.serve.bodies import COMPLETIONS, Embeddings, Options
+from cltrain.serve.completions import Completer
 from cltrain.serve.embeddings import gives_embeddings
 from cltrain.serve.service import Service
 
@@ -49,7 +50,7 @@ def _cell(feature: Feature | None) -> Json:
     return cell | ({"examples": known[:100]} if (known := getattr(feature, "values", ())) else {})
 
 
-def describe(service: Service, needs_key: bool) -> Json:
+def _prediction_paths(service: Service) -> Json:
     schema, forms, most = service.model.schema, service.forms, service.most_samples
     reader = service.model.reader
     columns = reader.new_table(schema).needed if isinstance(reader, TableSource) else []
@@ -67,12 +68,6 @@ def describe(service: Service, needs_key: bool) -> Json:
         bodies["multipart/form-data"] = _object(file=given["file"])
     options = Options.model_json_schema()["properties"]
     paths = {
-        "/health": {
-            "get": {
-                "security": [],
-                "responses": {"200": {"description": "Ready."}, "503": {"description": "Still compiling."}},
-            }
-        },
         "/predict": _post(
             "The rows of `cltrain predict --json`.",
             bodies,
@@ -86,6 +81,24 @@ def describe(service: Service, needs_key: bool) -> Json:
             {"application/json": Embeddings.model_json_schema()},
             _object(data=_list(_object(index={"type": "integer"}, embedding={"type": ["array", "string"]}))),
         )
+    return paths
+
+
+def _completion_paths(completer: Completer) -> Json:
+    """The first is the one that suits the model, and that the page tries."""
+    answer = _object(choices=_list({"type": "object"}), usage={"type": "object"})
+    return {
+        path: _post(
+            "Text, in OpenAI's protocol.", {"application/json": COMPLETIONS[path].model_json_schema()}, answer
+        )
+        for path in sorted(COMPLETIONS, reverse=not completer.is_for_chats)
+    }
+
+
+def describe(service: Service | Completer, needs_key: bool) -> Json:
+    paths = _prediction_paths(service) if isinstance(service, Service) else _completion_paths(service)
+    answers = {"200": {"description": "Ready."}, "503": {"description": "Still compiling."}}
+    paths["/health"] = {"get": {"security": [], "responses": answers}}
     return {
         "openapi": "3.1.0",
         "info": {"title": service.name, "version": "1"},

@@ -10,8 +10,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import uvicorn
 
+from cltrain.data.features.tokens import language_of
 from cltrain.errors import InputError, RunError
+from cltrain.inference.loading import LoadedModel
 from cltrain.serve.app import application
+from cltrain.serve.completions import Completer
 from cltrain.serve.guards import KEY, is_loopback
 from cltrain.serve.service import Service
 
@@ -19,6 +22,10 @@ _WORKERS = 64
 """Each waits for its own samples, so there are as many as the largest batch holds."""
 _SWITCH_SECONDS = 5e-4
 """The model's thread gives up Python's lock at every launch, and would wait 5 ms for it to come back."""
+
+
+def service_for(model: LoadedModel) -> Service | Completer:
+    return Completer(model) if language_of(model.schema.features) else Service(model)
 
 
 def api_key(host: str) -> str | None:
@@ -51,7 +58,9 @@ def url_of(listener: socket.socket) -> str:
 
 
 class Server:
-    def __init__(self, service: Service, key: str | None = None, allowed_hosts: Collection[str] = ()):
+    def __init__(
+        self, service: Service | Completer, key: str | None = None, allowed_hosts: Collection[str] = ()
+    ):
         self._batcher, self._pool = service.batcher, ThreadPoolExecutor(_WORKERS, "cltrain-request")
         app = application(service, self._pool, key, allowed_hosts)
         self._server = uvicorn.Server(

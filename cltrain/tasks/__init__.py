@@ -5,6 +5,7 @@ from cltrain.tasks import (  # noqa: F401
     detection,
     embedding,
     forecast,
+    language_model,
     multi_label,
     regression,
     segmentation,

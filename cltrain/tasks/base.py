@@ -82,6 +82,10 @@ class Task(Component, kind="task"):
     """What a sample has several rows of in `predict`'s table, if it has."""
     evaluates_baseline: ClassVar[bool] = False
     """Whether `eval` gives the baseline's scores too."""
+    has_own_source: ClassVar[bool] = False
+    """Whether the targets that suit it come from one source, and are for no other task."""
+    keeps_scores: ClassVar[bool] = True
+    """Whether its `scores` are small enough to be read for the report."""
     monitor: ClassVar[str] = "loss"
     """The figure that picks the best epoch by default, if the run measures it."""
 
@@ -102,6 +106,11 @@ class Task(Component, kind="task"):
     def width(self) -> int:
         """`$outputs`. The head's `shape` is not known yet, nor are losses that the config leaves out."""
         return self.target.outputs
+
+    @property
+    def values_on_host(self) -> int:
+        """For each sample that the report or the baseline looks at."""
+        return math.prod(self.shape if self.keeps_scores else self.target.target_shape)
 
     @abstractmethod
     def default_loss(self) -> Loss:
@@ -210,6 +219,10 @@ class Task(Component, kind="task"):
         """Fits a linear model to a table's `terms` and their targets. The result is given other terms."""
         return None
 
+    def figures(self, baseline: Baseline, targets: Array) -> dict[str, float] | None:
+        """The baseline's loss and metrics, for a task that has a far shorter way to them."""
+        return None
+
     def beats(self, scores: Mapping[str, float], baseline: Mapping[str, float], samples: int) -> bool:
         """Whether the loss or the first metric is better than the baseline's by more than chance gives."""
         margin = max(0.01, 4 / samples)
@@ -294,7 +307,7 @@ def choose_task(named: Task | None, target: Target, losses: Sequence[Loss]) -> T
         for each in family.registered().values()
         if each.reads == target.task and "suits" in vars(each) and each.suits(target, losses)
     ]
-    chosen = max(suiting, key=lambda each: len(each.__mro__), default=family)
+    chosen = max(suiting, key=lambda each: (each.has_own_source, len(each.__mro__)), default=family)
     task = named if named and chosen is family else chosen()
     return task.model_copy(update={"target": target, "losses": tuple(losses)})
 

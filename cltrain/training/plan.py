@@ -24,6 +24,7 @@ from cltrain.experiment.splitting import Earlier
 from cltrain.experiment.train_section import Monitor
 from cltrain.interop.huggingface.backbone import read_weights
 from cltrain.nn.blocks import Backbone
+from cltrain.nn.building.lora import is_adapter
 from cltrain.spec.problems import Place
 from cltrain.spec.reader import read_text
 from cltrain.tasks.objective import Objective
@@ -106,7 +107,7 @@ class Plan:
     def unread_backbones(self) -> Iterator[Backbone]:
         """Those whose weights must come from their files."""
         network = self.pipeline.network
-        lacking = [name for name in network.weights if name not in self.carried]
+        lacking = [name for name in network.weights if name not in self.carried and not is_adapter(name)]
         return (each for each in network.backbones if any(name.startswith(each.prefix) for name in lacking))
 
     def first_weights(self) -> dict[str, Array]:
@@ -136,7 +137,7 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
     ):
         transforms = partial(_stored_transforms, resumed)
     before = Earlier(earlier.schema, earlier.digests, bool(resumed)) if earlier else None
-    dataset = load_dataset(experiment, transforms, before, pretraining.with_tokenizers)
+    dataset = load_dataset(experiment, transforms, before, pretraining.with_tokenizers, pretraining.language)
     pipeline = build_pipeline(experiment, dataset.schema, pretraining.assets)
     for name, split in dataset.splits.items():
         pipeline.check_ids(split.inputs, f"the {name} split")
@@ -146,6 +147,7 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
     carried = {}
     if resumed:
         carried = {name: np.broadcast_to(0.0, shape) for name, shape in pipeline.network.shapes.items()}
+        carried |= {name: resumed.weights[name] for name in pipeline.network.base if name in resumed.weights}
     elif earlier:
         carried = carried_weights(experiment.train, earlier, pipeline)
     default = next(iter(pipeline.tasks.values())).monitor  # Of several outputs, none has such a plain name.

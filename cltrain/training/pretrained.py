@@ -14,6 +14,7 @@ from cltrain.checkpoint.format import Checkpoint
 from cltrain.data.description import DataDescription
 from cltrain.data.features.imported import Imported
 from cltrain.data.features.text import Text
+from cltrain.data.features.tokens import language_of
 from cltrain.data.rows import value_range
 from cltrain.data.schema import Schema
 from cltrain.data.transforms import Normalize, ToFloat, Transform, fit_transforms, transformed
@@ -23,6 +24,7 @@ from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.dataset import FitTransforms, measured_transforms
 from cltrain.interop.huggingface.backbone import as_published, files_of, is_local
+from cltrain.interop.huggingface.language import Language, read_language
 from cltrain.interop.huggingface.preprocessing import Scaling, read_scaling
 from cltrain.interop.huggingface.tokenizer import read_tokenizer
 from cltrain.nn.blocks import Architecture, Backbone
@@ -71,9 +73,21 @@ class Pretraining:
         seeing = [each for each in self._backbones if each.pretrained]
         return partial(_transforms_of_pretraining, seeing) if seeing else None
 
+    @property
+    def language(self) -> Language | None:
+        """For a corpus: that of an earlier model's weights, or else of the published model."""
+        reading = next((x for x in self._backbones if x.architecture and x.architecture.language_head), None)
+        known = language_of(self._earlier.schema.features) if self._earlier else None
+        if reading is None or (known and reading.asset in self._kept):
+            return known
+        assert reading.architecture and reading.architecture.most_tokens
+        with files_of(reading) as files:
+            return read_language(files, reading.architecture.most_tokens)
+
     def with_tokenizers(self, schema: Schema) -> Schema:
         """Each text that a published model reads gets that model's tokenizer."""
-        features = dict(schema.features)
+        if language_of(features := dict(schema.features)):
+            return schema
         texts = {name: each for name, each in features.items() if isinstance(each, Text)}
         for each in self._backbones:
             if not (each.architecture and (most_tokens := each.architecture.most_tokens)):

@@ -158,7 +158,8 @@ def _check_same(training: Training, saved: _Saved) -> None:
 
 def _arrays(checkpoint: Checkpoint) -> dict[str, Array]:
     assert checkpoint.training
-    weights = {WEIGHTS + name: array for name, array in checkpoint.weights.items()}
+    frozen = checkpoint.base.weights if checkpoint.base else {}
+    weights = {WEIGHTS + name: array for name, array in checkpoint.weights.items() if name not in frozen}
     return {**weights, **checkpoint.training.arrays}
 
 

@@ -54,11 +54,13 @@ class Saver:
         self._epoch_waits = False
         self._in_use: set[Path] = set()
         self.final_best: Checkpoint | None = None
-        """What best.h5 holds, if the last save wrote it. The report then need not read it back."""
+        """What best.h5 holds, if the last save wrote it whole. The report then need not read it back."""
 
     def start(self, lock: RunLock) -> None:
         self._lock, self._saved_at = lock, time.monotonic()
         self._due = self._saved_at + SHORTEST_PAUSE
+        if base := self._step.update.base:
+            base.write(lock.folder)
 
     def epoch_done(self, record: RunRecord, is_best: bool) -> None:
         if is_best and record.history[-1].step % record.steps_per_epoch:
@@ -88,7 +90,7 @@ class Saver:
         with suppress(RunError):
             self._wait()
         self._save(record)
-        self.final_best = self._best_in_writing if record else None
+        self.final_best = self._best_in_writing if record and not self._step.update.base else None
         self._wait()
         for path in (self._lock.folder / BEST, self._lock.folder / LAST):
             with suppress(OSError):  # The viewer may be closed by now.
@@ -161,7 +163,7 @@ class Saver:
     def _snapshot(self, record: RunRecord, prefix: str = "") -> Checkpoint:
         arrays = {name: self._state[prefix + name] for name in self._step.changing}
         plan, network = self._step.plan, self._step.plan.pipeline.network
-        weights = {name: arrays.pop(WEIGHTS + name) for name in network.weights}
+        weights = {name: arrays.pop(WEIGHTS + name) for name in network.weights if WEIGHTS + name in arrays}
         return Checkpoint(
             plan.experiment,
             plan.dataset.schema,
@@ -169,6 +171,7 @@ class Saver:
             network.assets,
             TrainingState(record, arrays),
             plan.dataset.division.digests,
+            base=self._step.update.base,
         )
 
 

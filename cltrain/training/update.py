@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
+
+from cltrain.checkpoint.base import Base
 from cltrain.engine import State, Tensor, equal, is_finite, where
 from cltrain.engine.backend import Amp
 from cltrain.experiment.pipeline import WEIGHTS
@@ -148,8 +151,13 @@ class Update:
             self._put(_TRAIN, {"ema_rate": 1 - train.ema, "ema_log": log_decay(train.ema)})
 
     def _put_initial_values(self, plan: Plan) -> list[str]:
-        state, before = self._state, set(self._state)
-        for name, array in plan.first_weights().items():
+        state, weights = self._state, plan.first_weights()
+        self.base = Base.of({name: weights.pop(name) for name in self._network.base})
+        """No step changes it."""
+        for name, array in self.base.weights.items() if self.base else ():
+            state.put_exact(WEIGHTS + name, np.asarray(array, np.float32))
+        before = set(state)
+        for name, array in weights.items():
             state.update({WEIGHTS + name: array, self.live(name): array})
         for name, index in self._rule_of.items():
             state.declare(self._counter(name), (), "int32")

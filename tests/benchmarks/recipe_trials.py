@@ -1,5 +1,6 @@
 """The data on which each recipe is measured, and how its trained model is scored."""
 
+import lzma
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import numpy as np
 
 from cltrain.experiment.dataset import load_dataset
 from cltrain.inference.evaluation import evaluate
+from tests.language import orders, write_chats
 
 PHOTOS_PER_CLASS = 100
 
@@ -64,6 +66,19 @@ class Files:
 
     def messages(self):
         return [f"data.source.path={self._data / 'sms-spam.tsv'}"]
+
+    def plays(self):
+        return [f"data.source.path={made_once(self._work / 'plays', self._unpack_plays)}"]
+
+    def _unpack_plays(self, folder):
+        (folder / "plays.txt").write_bytes(lzma.decompress((self._data / "shakespeare.txt.xz").read_bytes()))
+
+    def chats(self):
+        chats = made_once(
+            self._work / "chats", lambda folder: write_chats(folder / "a.jsonl", [*orders()][:300])
+        )
+        weights = self._data / "smollm2"
+        return [f"data.source.path={chats}", *[f"model.0.weights={weights}"] * weights.exists()]
 
     def _cifar(self):
         return self.unpacked("cifar10-jpeg")
@@ -134,6 +149,8 @@ TRIALS = {
         scores("mean IoU {iou:.1%}, pixel accuracy {accuracy:.1%}"),
     ),
     "detection": Trial("BCCD's blood smears", Files.cells, scores("map50 {map50:.3f}, map {map:.3f}")),
+    "shakespeare": Trial("1.1 MB of Shakespeare's plays", Files.plays, scores("loss {loss:.3f}")),
+    "chat_format": Trial("300 model-written chats", Files.chats, scores("loss {loss:.4f}")),
     "table_regression": Trial("California housing", Files.housing, scores("RMSE {rmse:,.0f}, R2 {r2:.2f}")),
     "text_classification": Trial(
         "the SMS Spam Collection", Files.messages, scores("accuracy {accuracy:.1%}, F1 of spam {f1:.1%}")

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import re
 import tarfile
 
@@ -15,6 +16,7 @@ from tests.benchmarks.recipe_trials import TRIALS, recall_at_1
 from tests.boxes import export, scenes
 from tests.data.sources.test_fashion_mnist import idx
 from tests.hub_models import write_model
+from tests.language import save_language_model, sentences
 from tests.photos import save, scene
 
 SHORT = ["--device", "numpy", "--set", "data.batch_size=4", "train.max_steps=2"]
@@ -50,6 +52,8 @@ def data(tmp_path_factory, torch):
     with tarfile.open(folder / "bccd.tar.xz", "w:xz") as archive:
         archive.add(export(folder / "boxes", scenes(), "{split}", "{split}/*.xml"), "bccd")
     write_model("resnet", folder / "resnet18")
+    save_language_model(folder / "smollm2", "llama", max_position_embeddings=256)
+    (folder / "shakespeare.txt.xz").write_bytes(lzma.compress("\n".join(sentences(400)).encode()))
     houses = (f"{n % 7 or ''},{'AB'[n % 2]},{1000.5 * generator.random()}\n" for n in range(40))
     (folder / "california-housing.csv").write_text("rooms,place,median_house_value\n" + "".join(houses))
     messages = (f"ham\tsee you at {n}, then\nspam\tcall {n} to win a prize\n" for n in range(20))

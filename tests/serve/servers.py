@@ -11,7 +11,7 @@ from pathlib import Path
 import requests
 
 from cltrain.inference.loading import load_model
-from cltrain.serve.running import Server, listen, url_of
+from cltrain.serve.running import Server, listen, service_for, url_of
 from cltrain.serve.service import Service
 
 ROOT = Path(__file__).parents[2]
@@ -50,7 +50,7 @@ def message(response, status):
 @contextmanager
 def serving(model, key=None, hosts=(), device="numpy", wait=True):
     """`model` is a path or a Service."""
-    service = model if isinstance(model, Service) else Service(load_model(model, device))
+    service = model if isinstance(model, Service) else service_for(load_model(model, device))
     server = Server(service, key, hosts)
     with listen("127.0.0.1", 0) as listener, Client(url_of(listener)) as client:
         client.service, thread = service, threading.Thread(target=server.run, args=[listener])

@@ -6,5 +6,6 @@ from cltrain.data.features.categories import Category
 from cltrain.data.features.imported import Imported
 from cltrain.data.features.numbers import Date, Number
 from cltrain.data.features.text import Text
+from cltrain.data.features.tokens import Tokens
 
-__all__ = ["ArrayFeature", "Category", "Date", "Feature", "Image", "Imported", "Number", "Text"]
+__all__ = ["ArrayFeature", "Category", "Date", "Feature", "Image", "Imported", "Number", "Text", "Tokens"]

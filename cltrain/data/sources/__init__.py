@@ -4,6 +4,7 @@ from cltrain.data.sources.arrays import Arrays
 from cltrain.data.sources.base import BaseSource, Source
 from cltrain.data.sources.boxes import Boxes
 from cltrain.data.sources.cifar import Cifar10, Cifar100
+from cltrain.data.sources.corpus import Corpus
 from cltrain.data.sources.image_folder import ImageFolder
 from cltrain.data.sources.image_masks import ImageMasks
 from cltrain.data.sources.mnist import FashionMnist, FashionMnistSample, Mnist
@@ -17,6 +18,7 @@ __all__ = [
     "Boxes",
     "Cifar10",
     "Cifar100",
+    "Corpus",
     "FashionMnist",
     "FashionMnistSample",
     "ImageFolder",

@@ -17,6 +17,7 @@ from cltrain.data.schema import INPUT, Schema
 from cltrain.data.splits import Holdout, Split, TableRows
 from cltrain.data.targets.arrays import UnfitTargets, input_as_target, read_targets
 from cltrain.engine.graph.dtypes import Array
+from cltrain.interop.huggingface.language import Language
 from cltrain.nn.building.tree import OUTPUT
 from cltrain.spec.component import Component
 
@@ -33,6 +34,8 @@ class Request:
     """A run's own, whose reading of each column and image is kept."""
     validation: float = 0.1
     """The share to hold out, for a source that must split its samples itself."""
+    language: Language | None = None
+    """That of the pretrained or earlier model, for a source of tokens."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,9 @@ class Reader(ABC):
     @abstractmethod
     def read_values(self, values: Any, schema: Schema) -> Arrays:
         """The samples that `predict` is given in Python."""
+
+    def check_predicts(self) -> None:  # noqa: B027
+        """Raises an InputError if its models are not for `predict`."""
 
     def value_chunks(self, values: Any, schema: Schema, name: str) -> Iterator[Chunk[Arrays]]:
         """The same with all that their rows of predictions need, as if from a file of this name."""

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from cltrain.data.tables.dates import Order
 from cltrain.data.tables.numbers import Mark
@@ -21,6 +21,21 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Also(str), Also(int
 """One column's name, or a list of them."""
 
 
+def _known_encoding(name: str | None) -> str | None:
+    try:
+        "a".encode(name or "utf-8")
+    except LookupError:
+        raise ValueError(f"unknown encoding '{name}'. Try cp1252, cp1251 or shift_jis.") from None
+    return name and codecs.lookup(name).name
+
+
+Encoding = Annotated[
+    str | None,
+    AfterValidator(_known_encoding),
+    Field(description="Such as `cp1251` or `shift_jis`. By default UTF-8 or UTF-16, and else `cp1252`."),
+]
+
+
 class TableLayout(Options):
     """Each is found from the file unless it is given."""
 
@@ -30,8 +45,7 @@ class TableLayout(Options):
     """What stands between cells. With `none`, each line is one cell."""
     quotes: bool | None = None
     """Whether a `"` at the start of a cell encloses it. With false it is a character like any other."""
-    encoding: str | None = None
-    """Such as `cp1251` or `shift_jis`. By default UTF-8 or UTF-16, and else Western European `cp1252`."""
+    encoding: Encoding = None
     sheet: str | None = None
     """The name of a workbook's sheet. By default the first that holds anything."""
     decimal: Mark | None = None
@@ -53,12 +67,3 @@ class TableLayout(Options):
             value = {"true": True, "false": False}.get(text.lower(), text)
             given.put(name, text if name == "sheet" else value, Place(f"--set {setting}"))
         return cls.parse(given)
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str | None) -> str | None:
-        try:
-            "a".encode(name or "utf-8")
-        except LookupError:
-            raise ValueError(f"unknown encoding '{name}'. Try cp1252, cp1251 or shift_jis.") from None
-        return name and codecs.lookup(name).name

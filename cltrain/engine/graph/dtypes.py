@@ -45,3 +45,12 @@ def as_array(value: Any) -> tuple[Array, DType]:
     else:
         raise ShapeError(f"expected numbers, found an array of {array.dtype}")
     return np.asarray(array, dtype, order="C"), dtype
+
+
+def exact_half(array: Array) -> DType | None:
+    """The 16-bit type that holds these float32 values without loss, if one does."""
+    if not (array.view(np.uint32) & 0xFFFF).any():
+        return "bfloat16"
+    with np.errstate(over="ignore"):
+        parts = (array.flat[:64], array)  # The first few nearly always tell.
+        return "float16" if all((each.astype(np.float16) == each).all() for each in parts) else None

@@ -121,10 +121,9 @@ def probe(device: Any) -> str | None:
     try:
         context = context_of(device)
         queue = cl.CommandQueue(context)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            # A cached binary would hide a compiler that no longer works.
-            program = cl.Program(context, PROBE_SOURCE).build(cache_dir=False)
+        warnings.filterwarnings("ignore", category=cl.CompilerWarning)
+        # A cached binary would hide a compiler that no longer works.
+        program = cl.Program(context, PROBE_SOURCE).build(cache_dir=False)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         buffers = [cl.Buffer(context, flags, hostbuf=array) for array in (x, y)]
         kernel = cl.Kernel(program, "probe")

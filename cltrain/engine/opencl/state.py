@@ -131,6 +131,12 @@ class OpenCLState(State):
     def staging(self, names: Sequence[str]) -> OpenCLStaging:
         return OpenCLStaging(self, self.device, self.buffers, names)
 
+    def copy_rows(self, source: str, destination: str, first_row: int, count: int) -> None:
+        size = self.tensors[source].nbytes // self.tensors[source].shape[0]
+        with driver_errors(self.device.name):
+            buffers = self.buffers[destination], self.buffers[source]
+            cl.enqueue_copy(self.device.queue, *buffers, byte_count=count * size, dst_offset=first_row * size)
+
     def put_rounded(self, name: str, value: Array, half: DType) -> None:
         self.declare(name, value.shape, half)
         with np.errstate(over="ignore"):  # To infinity, as on the device.

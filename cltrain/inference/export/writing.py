@@ -12,6 +12,7 @@ import safetensors.numpy
 
 from cltrain.checkpoint.format import checkpoint_bytes, read_checkpoint
 from cltrain.checkpoint.locate import relative
+from cltrain.data.features.tokens import language_of
 from cltrain.errors import InputError, RunError
 from cltrain.files import replacing
 from cltrain.inference.destinations import RUN_FILES, check_destination
@@ -20,8 +21,8 @@ from cltrain.inference.imported.netcl_file import taking_channels_last
 from cltrain.inference.loading import LoadedModel
 from cltrain.spec.problems import suggest
 
-_FORMATS = ("onnx", "h5", "safetensors", "npz")
-_SUFFIXES = {f".{name}": name for name in _FORMATS} | {".hdf5": "h5"}
+_FORMATS = ("onnx", "h5", "safetensors", "npz", "hf")
+_SUFFIXES = {f".{name}": name for name in _FORMATS[:-1]} | {".hdf5": "h5"}
 _READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {
     "h5": lambda file: read_checkpoint(file).weights,
     "safetensors": lambda file: safetensors.numpy.load(file.read_bytes()),
@@ -34,9 +35,20 @@ def export(
     model: LoadedModel, format: str | None = None, path: Path | None = None, raw_images: bool = False
 ) -> Path:
     """By default the format follows the suffix, else it is ONNX; and the file lies beside the checkpoint."""
-    format = _choose_format(format, path)
+    is_language_model = language_of(model.schema.features) is not None
+    format = _choose_format(format, path, "hf" if is_language_model else "onnx")
     if raw_images and format != "onnx":
         raise InputError(f"--raw-images is for ONNX, and the format is {format}. Leave it out.")
+    if format == "hf":
+        from cltrain.inference.export.hf_folder import write_hf_folder
+
+        beside = (
+            Path(model.checkpoint.config.name) if is_hub_model(model.path) else model.path.with_name("hf")
+        )
+        write_hf_folder(model, path or beside)
+        return path or beside
+    if format == "onnx" and is_language_model:
+        raise InputError(f"{model.path}: a language model is not exported as ONNX. Use --format hf.")
     if path is None or path.is_dir():
         stem, folder = "model" if model.path.name in RUN_FILES else model.path.stem, model.path.parent
         if is_hub_model(model.path):
@@ -75,9 +87,9 @@ def _write(model: LoadedModel, path: Path, format: str, raw_images: bool) -> Non
             ) from error
 
 
-def _choose_format(format: str | None, path: Path | None) -> str:
+def _choose_format(format: str | None, path: Path | None, usual: str) -> str:
     by_suffix = _SUFFIXES.get(path.suffix.lower()) if path else None
-    format = format.lower() if format else by_suffix or "onnx"
+    format = format.lower() if format else by_suffix or usual
     if format not in _FORMATS:
         raise InputError(f"cannot export as '{format}'. {suggest(format, _FORMATS, 'formats')}")
     if path and not path.is_dir() and path.suffix.lower()[1:] in _OTHER_SUFFIXES.split():
@@ -107,7 +119,7 @@ def _onnx(model: LoadedModel, raw_images: bool) -> bytes:
 def _content(model: LoadedModel, format: str, folder: Path) -> bytes | memoryview:
     # An export is for others, so it names no absolute path.
     config = (model.located or model.checkpoint.config).with_paths(lambda path: relative(path, folder))
-    saved = replace(model.checkpoint, config=config, training=None)
+    saved = replace(model.checkpoint, config=config, training=None, base=None)
     if format == "h5":
         return checkpoint_bytes(saved, folder)
     if format == "safetensors":

@@ -7,6 +7,7 @@ from cltrain.checkpoint.format import Checkpoint
 from cltrain.data.description import InputDescription, Target
 from cltrain.data.features import Imported, Text
 from cltrain.data.schema import INPUT, Dialect, Schema
+from cltrain.data.sources.corpus import corpus_schema
 from cltrain.data.transforms import Normalize, ToFloat
 from cltrain.errors import InputError
 from cltrain.experiment.factory import build_pipeline
@@ -14,7 +15,9 @@ from cltrain.inference.imported.models import UNLABELLED, model_config
 from cltrain.interop.huggingface.backbone import read_weights
 from cltrain.interop.huggingface.families import family_of
 from cltrain.interop.huggingface.families.base import Count, Family, Layers
+from cltrain.interop.huggingface.families.decoders import Decoder
 from cltrain.interop.huggingface.hub import SETTINGS, Repository, Settings
+from cltrain.interop.huggingface.language import read_language
 from cltrain.interop.huggingface.preprocessing import read_labels
 from cltrain.interop.huggingface.tokenizer import read_tokenizer
 from cltrain.nn.blocks import ARCHITECTURE, source_of
@@ -69,11 +72,15 @@ def open_hub_model(model: Path) -> Checkpoint:
 
 def _checkpoint(model: Path, files: Repository) -> Checkpoint:
     family = family_of(files)
-    classifier = _classifier(family)
+    classifier = ([], Target()) if isinstance(family, Decoder) else _classifier(family)
     modules = [] if classifier or not family.most_tokens else _sentence_modules(files)
     head, target = classifier or (_pooling(family, modules), Target(classes=UNLABELLED))
     architecture = family.architecture(head)
-    if length := family.most_tokens:
+    if isinstance(family, Decoder):
+        schema = corpus_schema(
+            read_language(files, family.most_tokens), min(family.most_tokens, 1024), packed=True
+        )
+    elif length := family.most_tokens:
         own = files.settings(_Sentences, "sentence_bert_config.json").max_seq_length if modules else None
         schema = _text_schema(read_tokenizer(files), min(own or length, length), target)
     else:

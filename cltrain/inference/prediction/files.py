@@ -74,6 +74,7 @@ class Predictions:
     def __init__(self, model: LoadedModel, request: Request):
         """Refuses at once what this model cannot give."""
         self._request, self._form = request, request.form
+        model.reader.check_predicts()
         if request.output:
             check_destination(request.output, model)
         arrays = [file for file in request.files if file.suffix.lower() in (".npy", ".npz")]

@@ -12,6 +12,7 @@ from cltrain.interop.huggingface.families import family_of
 from cltrain.interop.huggingface.families.base import pytorch_name
 from cltrain.interop.huggingface.hub import FILE, SETTINGS, Repository, read_json
 from cltrain.nn.blocks import Backbone, Pretrained, expected_weights
+from cltrain.nn.building.lora import is_adapter
 from cltrain.spec.problems import ConfigError
 
 
@@ -46,18 +47,21 @@ def as_published(backbone: Backbone) -> Backbone:
 def read_weights(backbone: Backbone, shapes: Mapping[str, Shape]) -> dict[str, Array]:
     """Its own among the network's weights. The files may have nothing else but a head."""
     prefix = backbone.prefix
-    wanted = {name.removeprefix(prefix): shape for name, shape in shapes.items() if name.startswith(prefix)}
+    wanted = {
+        name.removeprefix(prefix): shape
+        for name, shape in shapes.items()
+        if name.startswith(prefix) and not is_adapter(name)
+    }
     with files_of(backbone) as files:
-        stored = list(files.tensors.shapes)
         if backbone.architecture:
-            keys, unused = family_of(files).match(list(wanted))
-        else:
-            keys = {name: pytorch_name(re.sub(r"_(?=\d+[./])", ".", name)) for name in wanted}
-            wrapper = _wrapper(stored, list(keys.values()))
-            keys = {name: wrapper + key for name, key in keys.items()}
-            head = backbone.pretrained and backbone.pretrained.head
-            others = [key for key in stored if not (head and key.startswith(f"{wrapper}{head}."))]
-            unused = [key for key in others if key not in keys.values() and "num_batches_tracked" not in key]
+            return {prefix + name: array for name, array in family_of(files).read(wanted).items()}
+        stored = list(files.tensors.shapes)
+        keys = {name: pytorch_name(re.sub(r"_(?=\d+[./])", ".", name)) for name in wanted}
+        wrapper = _wrapper(stored, list(keys.values()))
+        keys = {name: wrapper + key for name, key in keys.items()}
+        head = backbone.pretrained and backbone.pretrained.head
+        others = [key for key in stored if not (head and key.startswith(f"{wrapper}{head}."))]
+        unused = [key for key in others if key not in keys.values() and "num_batches_tracked" not in key]
         return {prefix + name: array for name, array in files.tensors.read(keys, wanted, unused).items()}
 
 

@@ -18,6 +18,7 @@ _PICKLE = (
     "an archive or a pickle, such as PyTorch's .pth, which can run code. "
     "In Python, safetensors.torch.save_file(model.state_dict(), 'weights.safetensors') converts one"
 )
+_KERNELS = ("/kernel", "/linear_kernel")
 _BY_START = {
     b"PK\x03\x04": _PICKLE,
     b"\x80\x02\x8a\x0a": _PICKLE,
@@ -96,12 +97,12 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _arranged(name: str, tensor: Array) -> Array:
     """PyTorch's kernels are (outputs, inputs, *window), and ours are (*window, inputs, outputs)."""
-    is_kernel = name.endswith("/kernel") and tensor.ndim > 1
+    is_kernel = name.endswith(_KERNELS) and tensor.ndim > 1
     return tensor.transpose(*range(2, tensor.ndim), 1, 0) if is_kernel else tensor
 
 
 def _in_pytorch(name: str, shape: Shape) -> Shape:
-    return (shape[-1], shape[-2], *shape[:-2]) if name.endswith("/kernel") else shape
+    return (shape[-1], shape[-2], *shape[:-2]) if name.endswith(_KERNELS) else shape
 
 
 def _regroups(tensor: Array, shape: Shape) -> bool:

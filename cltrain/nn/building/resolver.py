@@ -102,7 +102,7 @@ class Resolver:
         known = {name: each for name, each in inputs.items() if each}
         tensors = {name: placeholder(input_key(name), (2, *x.shape), x.dtype) for name, x in known.items()}
         self.trace.start(known, tensors)
-        values = {name: Value(input_key(name), tensor) for name, tensor in tensors.items()}
+        values = {name: Value(input_key(name), self.trace.values[input_key(name)]) for name in tensors}
         named = site.names.outputs
         named.update({name: values.get(name) for name in inputs})
         if sizes := {name: each.categories for name, each in known.items() if each.categories}:
@@ -253,11 +253,19 @@ class Resolver:
         if not found.most_tokens and (x.tensor.ndim != 4 or x.tensor.shape[3] != 3):
             self._note_shape(site, "it reads images, as (batch, height, width, 3)", x.tensor)
             return None
+        if self.trace.corpus and not found.language_head:
+            self._note_shape(
+                site, "a corpus needs a language model, such as gpt2, and this is none", x.tensor
+            )
+            return None
+        block = found.block | {
+            "layers": [*found.block["layers"], *found.language_head * bool(self.trace.corpus)]
+        }
         outer, reading = self._blocks, self._latest_input
         self._blocks = {fold(key): (key, Block.parse(part)) for key, part in found.parts.items()}
         inside = site.but(is_published=True, frozen=tuple(f"{owner.name}.{each}" for each in layer.frozen))
         try:
-            y = self._enter(kind, Block.parse(found.block), Map(), name, owner, x, inside)
+            y = self._enter(kind, Block.parse(block), Map(), name, owner, x, inside.but(lora=layer.lora))
         finally:
             self._blocks, self._latest_input = outer, reading
         inner = [each.layer.removeprefix(f"{owner.name}.") for each in self.trace.weights.values()]
@@ -396,7 +404,7 @@ class Resolver:
     ) -> Value | None:
         trace, prefix = self.trace, site.names.prefix
         node = Node(prefix + name, layer, x.key, site.path, site.place, owner.name, site.from_epoch)
-        node.is_published = site.is_published
+        node.is_published, node.lora = site.is_published, site.lora
         node.is_nested, node.input_shape = site.depth > 0, x.tensor.shape[1:]
         node.reads = {name: value.key for name, value in reads.items() if value}
         rows, values = len(trace.layers), len(trace.values)

@@ -95,6 +95,7 @@ class Site:
     is_published: bool = False
     frozen: tuple[str, ...] = ()
     """The full names of layers that never train."""
+    lora: int | None = None
 
     def but(self, **changes: Any) -> Site:
         """As `dataclasses.replace`, which would take a third of a walk's time."""

@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from cltrain.engine import Tensor, uniform, where
+from cltrain.engine import Tensor, iota, uniform, where
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import origin, placeholder
 from cltrain.engine.graph.traversal import topological
 from cltrain.errors import ShapeError
+from cltrain.nn.building import lora
+from cltrain.nn.building.decoding import Decoding
 from cltrain.nn.building.tree import Assets, Input, LayerRow, Node, Weight
 from cltrain.nn.constants import LITERALS, Constants
 from cltrain.nn.initializers import Draw, Initializer
@@ -36,6 +38,9 @@ class Mode:
     constants: Constants = LITERALS
     known: Mapping[str, Tensor] = field(default_factory=dict)
     """By layer, outputs that were computed earlier. They take the place of its own."""
+    decoding: Decoding | None = None
+    is_merged: bool = False
+    """Whether the kernels have their adapters added already."""
 
 
 INFERENCE = Mode()
@@ -79,15 +84,27 @@ class Trace:
     warnings: list[Problem] = field(default_factory=list)
     layer_types: set[type[Layer]] = field(default_factory=set)
     needs_full_length: bool = False
+    corpus: str | None = None
+    positions: Tensor | None = None
+    adapted: dict[Tensor, lora.Adapted] = field(default_factory=dict)
 
     def start(self, inputs: Mapping[str, Input], tensors: Mapping[str, Tensor]) -> None:
         for name, about in inputs.items():
-            self.values[input_key(name)] = tensors[name]
-            self.histories[tensors[name]] = about.history
+            x = self._unpacked(tensors[name], about) if about.corpus else tensors[name]
+            self.values[input_key(name)], self.histories[x] = x, about.history
             if about.quantiles is not None:
-                self.quantiles[tensors[name]] = about.quantiles
+                self.quantiles[x] = about.quantiles
             if about.vocabulary:
-                self.vocabularies[tensors[name]] = about.vocabulary
+                self.vocabularies[x] = about.vocabulary
+
+    def _unpacked(self, ids: Tensor, about: Input) -> Tensor:
+        self.corpus, self.needs_full_length, steps = about.corpus, True, iota(ids.shape[1])
+        if self.mode.decoding:
+            self.positions = (self.mode.decoding.start + steps)[None]
+        elif about.corpus == "packed":
+            self.positions = steps - where((ids <= 0)[:, None] & (steps <= steps[:, None]), steps, 0).max(2)
+            return abs(ids)
+        return ids
 
     def run(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -99,6 +116,8 @@ class Trace:
             # A layer that mixes positions gets zeros for padding, whether or not it knows of masks.
             mixes = not (node.layer.keeps_mask or node.layer.nested)
             y = node.layer.build(scope, self.zeroed(x) if mixes else x)
+        if (mixes and not node.layer.is_pointwise) or y.shape[:2] != x.shape[:2]:
+            scope.looks_ahead()
         if y not in self.masks and y is not x:
             if node.layer.keeps_mask:
                 scope.with_mask(y, mask)
@@ -128,17 +147,34 @@ class LayerScope(Scope):
         self._trace, self._node, self._run_branch, mode = trace, node, run_branch, trace.mode
         self.training, self.constant = mode.training, mode.constants
         self.frozen = node.from_epoch == math.inf if mode.epoch is None else node.from_epoch > mode.epoch
+        self.frozen, self.in_corpus = self.frozen or bool(node.lora), bool(trace.corpus)
         self.training &= not (self.frozen and node.is_published)
         self.full_shape = node.input_shape
         self.size = self._draws = 0
         self.read_mask = False
 
-    def weight(self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True) -> Tensor:
+    def weight(
+        self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True, inputs: int = -1
+    ) -> Tensor:
+        rank, rows, columns = self._node.lora, math.prod(shape[:inputs]), math.prod(shape[inputs:])
+        kernel = self._weight(name, shape, initializer, trainable and not rank, bool(rank))
+        if not (rank and name.endswith("kernel") and rank < min(rows, columns)) or self._trace.mode.is_merged:
+            return kernel
+        a = self._weight(name + lora.A, (rows, rank), lora.first_a, True)
+        adapted = lora.Adapted(kernel, a, self._weight(name + lora.B, (rank, columns), "zeros", True))
+        self._trace.adapted[merged := adapted.merged()] = adapted
+        return merged
+
+    def _weight(
+        self, name: str, shape: Shape, initializer: Draw | str, trainable: bool, is_base: bool = False
+    ) -> Tensor:
         trace, node, key = self._trace, self._node, f"{self._node.owner}/{name}"
         if node.owner == node.name:
             draw = Initializer.parse(initializer) if isinstance(initializer, str) else initializer
             trains = trainable and node.from_epoch < math.inf
-            trace.weights[key] = Weight(node.name, shape, draw, trains, int(node.from_epoch) if trains else 1)
+            trace.weights[key] = Weight(
+                node.name, shape, draw, trains, int(node.from_epoch) if trains else 1, is_base
+            )
             self.size += math.prod(shape)
         elif key not in trace.weights or trace.weights[key].shape != shape:
             found = f"one of {trace.weights[key].shape}" if key in trace.weights else "none"
@@ -149,7 +185,7 @@ class LayerScope(Scope):
             found = str(trace.given[key].shape) if key in trace.given else "none"
             raise ShapeError(f"expected a weight '{key}' of shape {shape}, found {found}")
         # Each use of a shared layer moves its statistics on from where the last one left them.
-        return trace.updates.get(key, trace.given[key])
+        return trace.updates.get(key, trace.given[key]).astype("float32")
 
     def update(self, name: str, value: Tensor) -> None:
         self._trace.updates[f"{self._node.owner}/{name}"] = value
@@ -181,6 +217,18 @@ class LayerScope(Scope):
         if any(y is x and row.type_name == "category_embedding" for row, y in self._trace.layers):
             return next(iter(known.values()), {})  # The vectors follow the numbers.
         return known.get(x)
+
+    def positions(self) -> Tensor | None:
+        return self._trace.positions
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor | None:
+        decoding = self._trace.mode.decoding
+        return decoding.attend(self._node.name, queries, keys, values) if decoding else None
+
+    def looks_ahead(self, advice: str = "") -> None:
+        if self.in_corpus:
+            usual = "Only causal attention may mix a language model's positions"
+            raise ShapeError(f"it could show a token the later ones that it must predict. {advice or usual}")
 
     def fix_length(self) -> None:
         self._trace.needs_full_length = True

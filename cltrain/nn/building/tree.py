@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from cltrain.engine.graph.dtypes import DType, Shape
 from cltrain.errors import InputError
@@ -30,6 +31,8 @@ class Input:
     """For the windows that a forecast is made from."""
     quantiles: Mapping[int, tuple[float, ...]] | None = field(default=None, compare=False)
     """For a table's `columns`: by the place of each number, its quantiles in the training rows."""
+    corpus: Literal["plain", "packed"] | None = None
+    """For the tokens of a language model. Where documents are packed, each one's first id is negated."""
 
 
 @dataclass
@@ -48,6 +51,8 @@ class Node:
     is_nested: bool = False
     is_published: bool = False
     """Whether it is part of a `pretrained` layer, which drops nothing while it is frozen."""
+    lora: int | None = None
+    """The rank of its kernels' adapters."""
     input_shape: Shape | None = None
     reads: dict[str, str] = field(default_factory=dict)
     """The keys of the other values that it names."""
@@ -70,6 +75,8 @@ class Weight:
     trainable: bool
     """Whether it trains in any epoch."""
     from_epoch: int = 1
+    is_base: bool = False
+    """Whether it stays as it is under adapters."""
 
     @property
     def size(self) -> int:

@@ -5,9 +5,10 @@ import math
 import operator
 from typing import Any, ClassVar
 
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from cltrain.engine import Tensor, concat, full
+from cltrain.engine import Tensor, concat, cos, full, iota, sin
 from cltrain.engine.graph.attention import attention
 from cltrain.engine.graph.dtypes import Shape
 from cltrain.errors import ShapeError
@@ -63,6 +64,12 @@ class MultiHeadAttention(WithBias):
     """The name of an earlier output to attend to. By default, the input attends to itself."""
     key: str | None = None
     """The name of an earlier output to take the keys from. By default, they come from `value`."""
+    num_key_value_heads: PositiveInt | None = None
+    """For grouped-query attention, how many heads the keys and values have. It must divide num_heads."""
+    rotary: PositiveFloat | list[PositiveFloat] | None = None
+    """For rotary positions, the base of the wavelengths, such as 10000; or half a head's frequencies."""
+    use_output_bias: bool = True
+    """With false, only the queries, keys and values have a bias."""
     kernel_initializer: KernelInitializer = glorot_uniform
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
@@ -76,25 +83,34 @@ class MultiHeadAttention(WithBias):
             )
         key_dim = self.key_dim or _head_width(x, self.num_heads, ", or give 'key_dim'")
         value_dim = self.value_dim or key_dim
-        sources = {"query": (x, key_dim), "key": (key, key_dim), "value": (value, value_dim)}
+        if not self.use_causal_mask or key is not x or value is not x:
+            scope.looks_ahead("Set 'use_causal_mask: true', and let it attend to its own input")
+        shared = self.num_key_value_heads or self.num_heads
+        if self.num_heads % shared:
+            raise self.error(f"it must divide num_heads, {self.num_heads}.", "num_key_value_heads")
+        sources: dict[str, tuple[Tensor, Shape]] = {
+            "query": (x, (self.num_heads, key_dim)),
+            "key": (key, (shared, key_dim)),
+            "value": (value, (shared, value_dim)),
+        }
         queries, keys, values = self._heads(scope, sources)
-        shape = (x.shape[0], self.num_heads, queries.shape[1], keys.shape[1])
-        mask, dropout = (
-            self._score_mask(scope, shape, x, [key, value]),
-            drop(scope, full(shape, 1), self.dropout),
-        )
-        joined = attention(queries, keys, values, mask, dropout, self.use_causal_mask).reshape(
-            *x.shape[:-1], -1
-        )
+        if self.rotary:
+            queries, keys = (_rotated(each, self.rotary, scope.positions()) for each in (queries, keys))
+        if (joined := scope.attend(queries, keys, values)) is None:
+            shape = (x.shape[0], self.num_heads, queries.shape[1], keys.shape[1])
+            mask = self._score_mask(scope, shape, x, [key, value])
+            dropout = drop(scope, full(shape, 1), self.dropout)
+            keys, values = (_for_each_head(each, self.num_heads) for each in (keys, values))
+            joined = attention(queries, keys, values, mask, dropout, self.use_causal_mask)
+        joined = joined.reshape(*x.shape[:-1], -1)
         width = self.output_shape or x.shape[-1]
         kernel, bias = self._weights(scope, "attention_output", (self.num_heads, value_dim), (width,))
         return joined @ kernel if bias is None else joined @ kernel + bias
 
-    def _heads(self, scope: Scope, sources: dict[str, tuple[Tensor, int]]) -> list[Tensor]:
+    def _heads(self, scope: Scope, sources: dict[str, tuple[Tensor, Shape]]) -> list[Tensor]:
         """Each (batch, positions, heads, width). Projections of one input are one matrix product."""
         weights = {
-            name: self._weights(scope, name, x.shape[-1:], (self.num_heads, width))
-            for name, (x, width) in sources.items()
+            name: self._weights(scope, name, x.shape[-1:], shape) for name, (x, shape) in sources.items()
         }
         heads = {}
         for x in dict.fromkeys(x for x, _ in sources.values()):
@@ -104,7 +120,7 @@ class MultiHeadAttention(WithBias):
             y = y + concat(biases, 0) if biases else y
             for name, kernel in kernels.items():
                 part = y[..., start : (start := start + kernel.shape[1])]
-                heads[name] = part.reshape(x.shape[0], -1, self.num_heads, sources[name][1])
+                heads[name] = part.reshape(x.shape[0], -1, *sources[name][1])
         return [heads[name] for name in sources]
 
     def _weights(
@@ -117,8 +133,10 @@ class MultiHeadAttention(WithBias):
             f"{name}/kernel",
             (*inputs, *outputs),
             lambda shape, generator: self.kernel_initializer(matrix, generator).reshape(shape),
+            inputs=len(inputs),
         )
-        bias = self.bias(scope, outputs, f"{name}/bias")
+        has_bias = self.use_output_bias or name != "attention_output"
+        bias = self.bias(scope, outputs, f"{name}/bias") if has_bias else None
         return kernel.reshape(*matrix), None if bias is None else bias.reshape(-1)
 
     def _score_mask(self, scope: Scope, scores: Shape, query: Tensor, memory: list[Tensor]) -> Tensor | None:
@@ -128,7 +146,33 @@ class MultiHeadAttention(WithBias):
         rules = [mask.reshape(batch, 1, 1, keys) for mask in masks if mask is not None]
         if (mask := scope.mask(query)) is not None:
             rules.append(mask.reshape(batch, 1, queries, 1))
+        if (positions := scope.positions()) is not None:  # Packed documents do not see each other.
+            rules.append((iota(queries) - positions)[:, None, :, None] <= iota(keys))
         return functools.reduce(operator.and_, rules) if rules else None
+
+
+def _for_each_head(x: Tensor, heads: int) -> Tensor:
+    batch, steps, shared, width = x.shape
+    if shared == heads:
+        return x
+    return (
+        x[:, :, :, None]
+        .broadcast_to((batch, steps, shared, heads // shared, width))
+        .reshape(batch, steps, heads, width)
+    )
+
+
+def _rotated(x: Tensor, rotary: float | list[float], positions: Tensor | None) -> Tensor:
+    """Rotary positions (Su et al., 2021). Channel n of a head's first half turns with n of its second."""
+    half, odd = divmod(x.shape[3], 2)
+    frequencies = np.array(rotary) if isinstance(rotary, list) else rotary ** (-np.arange(half) / half)
+    if odd or len(frequencies) != half:
+        raise ShapeError(f"'rotary' needs heads that are {2 * len(frequencies)} wide, found {x.shape[3]}")
+    places = iota(x.shape[1])[None] if positions is None else positions
+    angles = places.astype("float32")[:, :, None, None, None] * frequencies.astype(np.float32)
+    pairs = x.reshape(*x.shape[:3], 2, half)
+    turned = pairs * cos(angles) + pairs[:, :, :, ::-1] * (sin(angles) * (2 * iota(2) - 1)[:, None])
+    return turned.reshape(*x.shape)
 
 
 def _head_width(x: Tensor, heads: int, advice: str = "") -> int:

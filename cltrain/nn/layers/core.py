@@ -57,12 +57,17 @@ class Dense(WithBias):
     """The width of the output."""
     activation: ActivationOption = None
     kernel_initializer: KernelInitializer = glorot_uniform
+    gated: bool = False
+    """Whether the result is multiplied by x @ linear_kernel. With silu and no bias, that is SwiGLU."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         x = x if x.ndim > 1 else x[:, None]
         y = x @ scope.weight("kernel", (x.shape[-1], self.units), self.kernel_initializer)
         y = scope.with_mask(self.add_bias(scope, y), scope.optional_mask(x))
-        return activate(self.activation, scope, y)
+        y = activate(self.activation, scope, y)
+        if self.gated:
+            return y * (x @ scope.weight("linear_kernel", (x.shape[-1], self.units), self.kernel_initializer))
+        return y
 
 
 class Identity(Layer):

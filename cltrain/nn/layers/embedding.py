@@ -27,6 +27,7 @@ class Embedding(Layer):
     The weight `embeddings` is (input_dim, output_dim).
     """
 
+    is_pointwise = True
     hints: ClassVar = {
         "num_embeddings": "input_dim",
         "embedding_dim": "output_dim",
@@ -45,13 +46,22 @@ class Embedding(Layer):
     """How the vectors start."""
     first_id: NonNegativeInt = 0
     """The id of the first vector. It is 1 for a pretrained tokenizer, whose ids make room for padding."""
+    reverse: bool = False
+    """Whether it takes vectors, and scores each id. With `share_weights`, that is a tied head."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
+        if self.reverse:
+            if self.input_dim is None or x.shape[-1] != self.output_dim:
+                raise ShapeError(
+                    f"with 'reverse' it needs 'input_dim', and an input of {self.output_dim} channels"
+                )
+            table = scope.weight("embeddings", (self.input_dim, self.output_dim), self.embeddings_initializer)
+            return scope.with_mask(x @ table.mT, scope.mask(x))
         vocabulary = scope.vocabulary(x)
         size = self.input_dim or vocabulary
         if size is None:
             raise ShapeError("'input_dim' is required, since the data is not text. Give the number of ids")
-        masks = vocabulary is not None if self.mask_zero is None else self.mask_zero
+        masks = vocabulary is not None and not scope.in_corpus if self.mask_zero is None else self.mask_zero
         ids = scope.indices(x, size + self.first_id)
         table = scope.weight("embeddings", (size, self.output_dim), self.embeddings_initializer)
         rows = maximum(ids - self.first_id, 0) if self.first_id else ids
@@ -103,12 +113,14 @@ class PositionEmbedding(Layer):
             expect_sequence(x)
             table = scope.weight("embeddings", (self.length, x.shape[2]), self.initializer)[self.start :]
             table = _for_patches(table, x, scope.output(self.like)) if self.like else table
-            if x.shape[1] > table.shape[0]:
-                raise ShapeError(f"expected at most {table.shape[0]} steps, found {x.shape[1]}")
-            return x + table[: x.shape[1]]
-        if self.start or self.like:
+        elif self.start or self.like:
             raise self.error("it needs 'length'. Add that, or remove it.", "like" if self.like else "start")
-        table = scope.weight("embeddings", scope.full_shape or x.shape[1:], self.initializer)
+        else:
+            table = scope.weight("embeddings", scope.full_shape or x.shape[1:], self.initializer)
+        if x.shape[1] > table.shape[0]:
+            raise ShapeError(f"expected at most {table.shape[0]} steps, found {x.shape[1]}")
+        if (positions := scope.positions()) is not None:
+            return x + gather(table, positions)
         return x + (table if table.shape == x.shape[1:] else table[: x.shape[1]])
 
 

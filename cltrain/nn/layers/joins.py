@@ -22,6 +22,7 @@ def joint_mask(scope: Scope, parts: Sequence[Tensor]) -> Tensor | None:
 
 
 class Join(Layer, abstract=True):
+    is_pointwise = True
     reads = ("with",)
 
     # `with` is a keyword, so it cannot be declared as the other options are.

@@ -56,7 +56,10 @@ def _standardized(x: Tensor, mask: Tensor | None, axes: Sequence[int], epsilon: 
 
 
 def _mask_along(scope: Scope, x: Tensor, axes: Sequence[int]) -> Tensor | None:
-    return None if min(axes) == x.ndim - 1 else scope.optional_mask(x)
+    if min(axes) == x.ndim - 1:
+        return None
+    scope.looks_ahead()
+    return scope.optional_mask(x)
 
 
 def _shapes_along(x: Tensor, axes: Sequence[int]) -> tuple[Shape, Shape]:
@@ -84,6 +87,7 @@ class BatchNorm(Norm):
     gamma_initializer: GammaInitializer = ones
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
+        scope.looks_ahead("Use layer_norm")
         if self.momentum < 0.5:
             scope.warn(
                 f"momentum is the share of the old statistics that is kept. For PyTorch's "
@@ -152,6 +156,7 @@ class GroupNorm(Norm):
     gamma_initializer: GammaInitializer = ones
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
+        scope.looks_ahead("Use layer_norm")
         batch, channels, mask = x.shape[0], x.shape[-1], scope.mask(x)
         groups = channels if self.groups == -1 else self.groups
         if channels % groups:

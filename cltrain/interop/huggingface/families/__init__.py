@@ -6,13 +6,14 @@ from cltrain.errors import InputError
 from cltrain.interop.huggingface.families.base import Family
 from cltrain.interop.huggingface.families.bert import Bert, DistilBert, Roberta
 from cltrain.interop.huggingface.families.convnext import ConvNext, TimmConvNext
+from cltrain.interop.huggingface.families.decoders import Gpt2, Llama
 from cltrain.interop.huggingface.families.efficientnet import EfficientNet, MobileNetV3
 from cltrain.interop.huggingface.families.resnet import ResNet, TimmResNet
 from cltrain.interop.huggingface.families.vit import Dinov2, Vit
 from cltrain.interop.huggingface.hub import Repository, Settings
 
 FAMILIES: list[type[Family]] = [
-    *(Bert, DistilBert, Roberta, Vit, Dinov2, ResNet, ConvNext),
+    *(Bert, DistilBert, Roberta, Gpt2, Llama, Vit, Dinov2, ResNet, ConvNext),
     *(TimmResNet, TimmConvNext, EfficientNet, MobileNetV3),
 ]
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from cltrain.engine.graph.dtypes import Shape
+from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.errors import InputError
 from cltrain.interop.huggingface.hub import Repository
 from cltrain.interop.huggingface.preprocessing import Scaling, read_scaling
@@ -111,15 +111,23 @@ class Family(ABC):
             found += 1
         return found
 
+    @classmethod
+    def key(cls, weight: str) -> str:
+        """The name of a weight's tensor, without the wrapper."""
+        key = re.sub(r"_(?=\d)|(?<=\d)_", ".", pytorch_name(weight))
+        for pattern, replacement in cls.names.items():
+            key = re.sub(pattern, replacement, key)
+        return key
+
+    def read(self, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+        keys, unused = self.match(list(shapes))
+        return self.files.tensors.read(keys, shapes, unused)
+
     def match(self, weights: Sequence[str]) -> tuple[dict[str, str], list[str]]:
         """By weight, its tensor's name; and the tensors that are left, but should not be."""
         stored = {self._plain(key): key for key in self.files.tensors.shapes}
-        keys = {}
-        for weight in weights:
-            key = re.sub(r"_(?=\d)|(?<=\d)_", ".", pytorch_name(weight))
-            for pattern, replacement in self.names.items():
-                key = re.sub(pattern, replacement, key)
-            keys[weight] = stored.pop(key, key)
+        keys = {weight: stored.get(key := self.key(weight), key) for weight in weights}
+        stored = {plain: key for plain, key in stored.items() if key not in keys.values()}
         is_wrapped = self.wrapper and any(key.startswith(self.wrapper) for key in keys.values())
         return keys, [
             key

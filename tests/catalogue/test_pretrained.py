@@ -79,7 +79,8 @@ def test_the_body_follows_transformers(torch, transformers, tmp_path, kind):
         given = {"input_ids": torch.tensor(np.where(MASK, IDS, model.config.pad_token_id))}
         given["attention_mask"], x = torch.tensor(MASK * 1), ((IDS + 1) * MASK).astype("i4")
     else:
-        given, x = {"pixel_values": torch.tensor(IMAGES).permute(0, 3, 1, 2)}, IMAGES
+        # Contiguous, since PyTorch 2.13 crashes in the gradient of some channels-last convolutions.
+        given, x = {"pixel_values": torch.tensor(IMAGES).permute(0, 3, 1, 2).contiguous()}, IMAGES
         given |= {"interpolate_pos_encoding": True} if kind == "vit" else {}
 
     def run():

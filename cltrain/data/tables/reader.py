@@ -25,6 +25,8 @@ from cltrain.errors import InputError
 from cltrain.progress import progress
 
 _log = logging.getLogger(__name__)
+# A file's name, an address or a sentence says nothing of the rows below it.
+_OWN_TO_A_ROW = re.compile(r"\w\.[A-Za-z]\w{1,3}$|://|(\s+\S+){5}")
 _JSON_LINES = (".jsonl", ".ndjson")
 TABLE_SUFFIXES = (
     ".csv",
@@ -100,7 +102,8 @@ def _filled_down(chunks: Iterable[Cells]) -> Iterator[Cells]:
         if are_groups is None:
             named = list(filter(None, column))
             is_sparse = len(column) >= max(_FEWEST_GROUPED_ROWS, 3 * len(named)) and column[0] != ""
-            are_groups = is_sparse and len(set(named)) == len(named) > 1 and not any(map(is_figure, named))
+            are_names = not any(is_figure(each) or _OWN_TO_A_ROW.search(each) for each in named)
+            are_groups = is_sparse and len(set(named)) == len(named) > 1 and are_names
             if are_groups:
                 _log.warning(
                     "%s: an empty cell in '%s' takes the value above it.", cells.path, cells.names[0]

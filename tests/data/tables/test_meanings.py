@@ -77,7 +77,11 @@ def test_groups_that_are_named_once_hold_for_their_rows(save, monkeypatch, chunk
     assert rows_of(read_table(save([NAMES, *rows, total("Total", ROWS)]))) == as_text(ROWS)
 
 
-@pytest.mark.parametrize("values", [["red", "blue"] * 6, range(12)])
+@pytest.mark.parametrize(
+    "values",
+    [["red", "blue"] * 6, range(12)]
+    + [[form.format(n) for n in range(12)] for form in ("photos/a{}.jpg", "a{} rang to say it was late")],
+)
 def test_true_gaps_in_the_first_column_stay(save, values):
     rows = [["" if at % 10 else values[at // 10], *row[1:]] for at, row in enumerate(ROWS)]
     assert rows_of(read_table(save([NAMES, *rows]))) == as_text(rows)

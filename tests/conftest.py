@@ -74,8 +74,8 @@ def shared():
 @pytest.fixture
 def image_cache(tmp_path, monkeypatch):
     """Keeps decoded images and tokenized texts out of the user's own cache."""
-    for kind in ("images", "corpus"):
-        monkeypatch.setattr(f"cltrain.data.{kind}.cache.cache_root", lambda: tmp_path / ".cache")
+    for module in ("data.images.cache", "data.corpus.cache", "caches"):
+        monkeypatch.setattr(f"cltrain.{module}.cache_root", lambda: tmp_path / ".cache")
     return tmp_path / ".cache/data/images"
 
 

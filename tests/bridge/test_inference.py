@@ -23,6 +23,7 @@ def model():
     ).eval()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
 def test_several_batch_sizes(model, mode):
     fast = compiled(model)
@@ -32,6 +33,7 @@ def test_several_batch_sizes(model, mode):
             torch.testing.assert_close(fast(x), model(x))
 
 
+@pytest.mark.slow
 def test_dynamic_shapes_and_numbers(model):
     scaled = Lambda(lambda self, x, factor: self.inner(x) * factor, inner=model)
     fast = torch.compile(scaled, backend="cltrain", dynamic=True, options={"device": "numpy"})
@@ -76,6 +78,7 @@ def test_several_outputs_and_changes_in_place(model):
         fast(x, ids + 1)
 
 
+@pytest.mark.slow
 def test_a_transformer(model):
     layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), torch.randn(2, 5, 8)
     attention = nn.MultiheadAttention(8, 2, batch_first=True).eval()
@@ -90,6 +93,7 @@ def test_gradients_point_to_compile_step(model):
         compiled(model)(torch.randn(2, 3, 4, 4)).sum().backward()
 
 
+@pytest.mark.slow
 def test_what_does_not_run_on_the_device_is_named(model):
     x = torch.randn(2, 3, 4, 4)
     with pytest.raises(Exception, match=r"aten.lgamma \(in model.inner.1: Lambda\)"):

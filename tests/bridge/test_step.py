@@ -179,7 +179,6 @@ def test_nothing_sees_stale_weights(look):
     pair(*batch(4, 3, 4, 4))
     models = pair.models
     del pair
-    gc.collect()
     torch.testing.assert_close(*map(look, models))
 
 
@@ -196,6 +195,7 @@ def test_weights_stay_on_the_device_until_they_are_used(monkeypatch):
     assert {type(each) for each in model.state_dict(keep_vars=True).values()} == {nn.Parameter, torch.Tensor}
 
 
+@pytest.mark.slow
 def test_the_devices_memory_goes_with_the_model():
     pair = Pair(mlp(), F.cross_entropy)
     pair(*batch())

@@ -73,14 +73,12 @@ class Inputs:
         arrays = [*self._arrays, *more, *islice(seeds, 1)]
         for each in arrays:
             self._state.declare(each.attrs["name"], each.shape, each.dtype)
-        self._staging = self._state.staging([each.attrs["name"] for each in arrays])
-        self._host: dict[str, Array] = {
-            x.attrs["name"]: self._staging.host_array(x.attrs["name"]) for x in arrays
-        }
-        self._targets = dict(zip(self._values, self._host.values(), strict=False))
+        self._names = [each.attrs["name"] for each in arrays]
+        self._staging = self._state.staging(self._names)
 
     def upload(self, arguments: Sequence[Any], more: Mapping[str, Sequence[float]]) -> None:
-        for place, target in self._targets.items():
+        host = {name: self._staging.host_array(name) for name in self._names}
+        for place, target in zip(self._values, host.values(), strict=False):
             given = arguments[place].float() if arguments[place].dtype == torch.bfloat16 else arguments[place]
             source = given.numpy(force=True).transpose(self._values[place].order).reshape(-1)
             count = min(target.nbytes // _BYTES_PER_THREAD, _THREADS) or 1
@@ -94,8 +92,7 @@ class Inputs:
                 for each in others:
                     each.result()
         for name, numbers in more.items():
-            self._host[name][:] = numbers
-        if SEED in self._host:
-            self._host[SEED][:] = torch.randint(2**31, (2,), device="cpu").numpy()
-        self._staging.upload(self._host)
-        self._staging.commit()
+            host[name][:] = numbers
+        if SEED in host:
+            host[SEED][:] = torch.randint(2**31, (2,), device="cpu").numpy()
+        self._staging.send(host)

@@ -384,6 +384,10 @@ def test_mistakes_in_the_call():
 @pytest.mark.slow
 def test_on_a_device(device_choice):
     pair = Pair(cnn(), F.cross_entropy, lambda p: optim.AdamW(p, 0.01), device_choice, clip_norm=0.5)
-    for _ in range(3):
-        pair(*batch(4, 3, 4, 4))
     pair.check(*batch(4, 3, 4, 4), steps=2)
+    # Without a pause, so that each batch is on its way while earlier steps run.
+    batches = [batch(4, 3, 4, 4) for _ in range(20)]
+    for each in pair.optimizers:
+        each.param_groups[0]["lr"] = 0
+    losses = [pair.step(x, y) for x, y in batches]
+    torch.testing.assert_close(losses, [F.cross_entropy(pair.models[1](x), y) for x, y in batches])

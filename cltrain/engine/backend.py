@@ -64,7 +64,7 @@ class Staging:
         self._waiting: dict[str, Array] = {}
 
     def host_array(self, name: str) -> Array:
-        """Memory for all of an array's rows, which `upload` takes without copying it on the host."""
+        """Memory to fill with all of an array's rows, for `send`. Ask for it anew after each `send`."""
         return np.empty(self._state.tensors[name].shape, self._state.tensors[name].dtype)
 
     def upload(self, arrays: Mapping[str, Any]) -> None:
@@ -75,6 +75,11 @@ class Staging:
         """Writes the uploaded rows after the programs queued so far, without waiting for those."""
         for name, rows in self._waiting.items():
             self._state._write(name, rows)
+
+    def send(self, arrays: Mapping[str, Array]) -> None:
+        """Uploads and commits what `host_array` gave, and need not wait for either."""
+        self.upload(arrays)
+        self.commit()
 
     def _upload(self, arrays: dict[str, Array]) -> None:
         self._waiting = arrays

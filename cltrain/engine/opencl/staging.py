@@ -34,13 +34,31 @@ class OpenCLStaging(Staging):
             self._pinned = {name: pinned_bytes(self._queue, x.size) for name, x in self._buffers.items()}
         self._sizes: dict[str, int] = {}
         self._last_copy: Any = None
+        self._arriving: list[Any] = []
 
     def host_array(self, name: str) -> Array:
+        with driver_errors(self._device.name):
+            while self._arriving:
+                self._arriving.pop().wait()
         held = self._state.tensors[name]
         return self._pinned[name][: held.nbytes].view(held.dtype).reshape(held.shape)
 
+    def send(self, arrays: Mapping[str, Array]) -> None:
+        self._sizes = {name: array.nbytes for name, array in arrays.items()}
+        earlier = [] if self._last_copy is None else [self._last_copy]
+        with driver_errors(self._device.name):
+            for name, size in self._sizes.items():
+                ends = self._buffers[name], self._pinned[name][:size]
+                self._arriving.append(
+                    cl.enqueue_copy(self._queue, *ends, is_blocking=False, wait_for=earlier)
+                )
+            self._queue.flush()
+            if self._arriving:
+                cl.enqueue_barrier(self._device.queue, wait_for=self._arriving[-1:])
+        self.commit()
+
     def _upload(self, arrays: dict[str, Array]) -> None:
-        for name, array in arrays.items():  # NumPy passes over a copy of memory to itself.
+        for name, array in arrays.items():
             self._pinned[name][: array.nbytes] = array.reshape(-1).view(np.uint8)
         # Both waits release the GIL, which the event of a copy that does not block would hold.
         with driver_errors(self._device.name):

@@ -59,7 +59,8 @@ def choose_recipe(schema: Schema, rows: int, copies: int, can_fold: bool) -> Rec
     budget = _budget()
     for cross_validates, members, units in _SIZES if list_devices() else _SIZES[-1:]:  # NumPy is slow.
         folds = _FOLDS if cross_validates and can_fold and rows >= _FEWEST_FOR_FOLDS else None
-        passes = folds - 1 if folds else copies
+        # Validation runs each fold's copy on all rows, forwards only.
+        passes = folds - 1 + folds / 3 if folds else copies
         epochs = int(budget / (6 * members * (features + units) * units * rows * passes))
         if epochs >= _ENOUGH_EPOCHS:
             break

@@ -19,6 +19,7 @@ _PATTERNS = {
     "kernels": ("devices/*/" + "[0-9a-f]" * 32, "devices/*/.*.partial"),
 }
 _SMALL_BYTES = 2**16
+_TALLY_SECONDS = 600
 
 
 class Entry(NamedTuple):
@@ -47,13 +48,21 @@ def entries() -> Iterator[Entry]:
 
 def make_room(needed: int = 0, sparing: Path | None = None) -> None:
     """Small entries go last: they free next to nothing, and tuned schedules are among them."""
+    tally, limit = cache_root() / "cltrain-tally.txt", limit_bytes()
+    with suppress(OSError, ValueError):  # Listing thousands of kernels takes as long as a small run.
+        listed, held = map(int, tally.read_text("ascii").split())
+        if 0 <= time.time() - listed < _TALLY_SECONDS and held + needed < limit / 2:
+            tally.write_text(f"{listed} {held + needed}", "ascii")
+            return
     found = sorted(
         (each for each in entries() if each.path != sparing), key=lambda x: (x.size < _SMALL_BYTES, x.used)
     )
-    excess = needed + sum(each.size for each in found) - limit_bytes()
+    excess = needed + sum(each.size for each in found) - limit
     for entry in found:
         if excess > 0 or entry.path.suffix == ".partial":
             excess -= _remove(entry)
+    with suppress(OSError):
+        tally.write_text(f"{int(time.time())} {limit + excess}", "ascii")
 
 
 def clear() -> int:

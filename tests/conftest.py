@@ -81,19 +81,19 @@ def image_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys, image_cache):
-    """Runs commands in an empty folder. `init` finds no network."""
+    """Runs commands in an empty folder."""
     from tests.photos import Cli
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cltrain.interop.huggingface.hub.can_fetch", lambda name: False)
     return Cli(capsys)
 
 
 @pytest.fixture(autouse=True, scope="session")
-def tables_get_the_smallest_recipe():
-    """Most tests train on NumPy, so `init` is to propose what it does on a machine without a device."""
+def init_proposes_its_smallest_models():
+    """Most tests train on NumPy, so `init` is to propose what it does offline and without a device."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("cltrain.scaffold.table_recipe.list_devices", tuple)
+        patch.setattr("cltrain.interop.huggingface.hub.can_fetch", lambda name: False)
         yield
 
 

@@ -48,6 +48,15 @@ def test_the_entries_that_were_used_longest_ago_are_evicted(cli, root, monkeypat
     assert set(large(root)) == {files[40], files[42]}
 
 
+def test_caches_far_below_their_limit_are_not_listed_for_every_run(cli, root, monkeypatch):
+    cli("check", "c.yaml")
+    listings = []
+    monkeypatch.setattr(caches, "entries", lambda: listings.append(1) or [])
+    for needed, count in ((0, 0), (6 * 10**9, 0), (6 * 10**9, 1)):
+        caches.make_room(needed)
+        assert len(listings) == count
+
+
 def test_clearing_removes_only_what_cltrain_can_make_again(cli, root):
     cli("check", "c.yaml")
     others = [root / "data/images/mine.rows", root / "data/fashion-mnist/train.gz"]

@@ -49,9 +49,11 @@ def config_schema() -> Json:
 
 
 def stock_options(stock: Stock) -> dict[str, Json]:
-    weights: Json = {"weights": {"type": ["string", "null"]}} if stock.block.pretrained else {}
+    model: Json = {"type": ["string", "null"]}
     numbers = {"anyOf": [{"type": "number"}, reference("expression")]}
-    forms = weights | {name: numbers | {"default": default} for name, default in stock.block.params.items()}
+    forms = {"weights": model} if stock.block.pretrained else {}
+    for name, default in stock.block.params.items():
+        forms[name] = (model if name in stock.block.cases else numbers) | {"default": default}
     return {name: form | {"description": stock.meanings[name]} for name, form in forms.items()}
 
 

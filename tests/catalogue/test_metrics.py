@@ -68,6 +68,7 @@ CASES = [
     ("accuracy", "soft", lambda sk, x, y: sk.metrics.accuracy_score(y.argmax(-1), x.argmax(-1))),
     ("accuracy", "binary", lambda sk, x, y: sk.metrics.accuracy_score(y, x[:, 0] > 0)),
     ("accuracy", "labels", lambda sk, x, y: 1 - sk.metrics.hamming_loss(y, x > 0)),
+    ("perplexity", "classes", lambda sk, x, y: np.exp(sk.metrics.log_loss(y, softmax(x)))),
     ("top_k: 2", "classes", lambda sk, x, y: sk.metrics.top_k_accuracy_score(y, x, k=2)),
     ("precision", "absent", of_answers("precision_score", "macro")),
     ("precision", "binary", of_answers("precision_score", "binary")),

@@ -101,7 +101,8 @@ def test_layers(layer):
 
 def test_every_layer_is_among_them():
     ours = {name for name, layer in Layer.registered().items() if layer.__module__.startswith("cltrain.")}
-    ours.remove("onnx")  # It needs a file, and is exported in the importer's tests.
+    # These need a file or a source's own input, and are exported in the tests of those.
+    ours -= {"onnx", "pretrained", "predict_boxes", "forecaster", "masking", "lstm", "gru"}
     assert ours <= {re.match(r"\w+", case)[0] for case in EVERY_CASE}
 
 

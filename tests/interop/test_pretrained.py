@@ -18,7 +18,7 @@ from cltrain.nn.blocks import Block
 from tests.hub_models import serving
 from tests.training.runs import assert_same_run
 
-CAN_FETCH = hub.can_fetch  # The `cli` fixture replaces it.
+CAN_FETCH = hub.can_fetch  # conftest.py replaces it.
 MEAN, STD = np.array([0.4, 0.5, 0.6]), np.array([0.2, 0.25, 0.3])
 CONFIG = """\
 data: {source: {arrays: data.npz}, batch_size: 8, validation: 0.25}

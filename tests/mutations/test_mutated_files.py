@@ -12,6 +12,7 @@ import pytest
 import cltrain
 from cltrain.errors import InputError
 from cltrain.formats.hdf5 import read_hdf5
+from cltrain.inference.loading import load_model
 from tests.mutations.rounds import ODD, check_each, command, damaged, slots
 from tests.tiny import write_tiny
 
@@ -55,15 +56,16 @@ def with_an_odd_cell(rng, first_row=0):
 def test_a_checkpoint_is_refused_by_name_or_is_unchanged(tmp_path):
     sound = cltrain.fit(write_tiny(tmp_path), ["train.epochs=1"], out="run").run / "last.h5"
     content, (_, entries), path = sound.read_bytes(), read_hdf5(sound), Path("hurt.h5")
+    weights = load_model(sound, "numpy").checkpoint.weights
 
     def is_refused_or_unchanged(hurt):
         path.write_bytes(hurt)
         try:
-            cltrain.load(path, device="numpy")
+            # Predicting reads no optimizer state, so only the whole read sees damage there.
+            np.testing.assert_equal(load_model(path, "numpy").checkpoint.weights, weights)
+            np.testing.assert_equal(read_hdf5(path)[1], entries)
         except InputError as error:
             assert str(error).startswith("hurt.h5: ")
-        else:
-            np.testing.assert_equal(read_hdf5(path)[1], entries)
 
     def in_the_heap(rng):
         """The one part that has no checksum."""

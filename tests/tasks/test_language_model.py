@@ -262,8 +262,7 @@ def test_a_conversation_remembers_until_the_context_is_full(monkeypatch, capsys)
 
 
 @pytest.mark.parametrize("data", ["chats.jsonl", "text.txt"])
-def test_init_recognises_a_corpus(monkeypatch, data):
-    monkeypatch.setattr("cltrain.interop.huggingface.hub.can_fetch", lambda name: False)
+def test_init_recognises_a_corpus(data):
     assert main(["init", data, "-o", "new.yaml"]) == 0
     assert (
         plan_run(load_experiment(Path("new.yaml"), [])).pipeline.tasks["output"].type_name == "language_model"

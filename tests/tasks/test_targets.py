@@ -152,7 +152,7 @@ def test_an_embedder(tmp_path, sklearn, caplog, loss):
     config = write(tmp_path, ["dense: 5"], x_train=x, y_train=y, x_test=x, y_test=y)
     _, model = train(config, f"loss={loss}", "train.epochs=20", "train.monitor=val_recall_at_1")
     onnx, scores = exported(model, x), model.evaluate()
-    assert list(onnx) == ["output", "cltrain"]
+    assert list(onnx) == ["output", "preprocessing", "cltrain"]
     assert all("are also in the" in message for message in caplog.messages)
     finder = sklearn.neighbors.NearestNeighbors(metric="cosine" if loss == "info_nce" else "euclidean")
     nearest = finder.fit(onnx["output"]).kneighbors(n_neighbors=1, return_distance=False)[:, 0]
@@ -178,7 +178,7 @@ def test_a_validation_split_with_no_triplet_is_told(tmp_path, caplog):
     ("y", "last", "overrides", "message"),
     [
         (LABELS, "dense: 3", ["loss=mse"], "mse: it judges regression targets.*3 classes.*data.task"),
-        (PRICES, "dense: 2", ["metrics=accuracy"], "accuracy: .*2 numbers.*choose from: mae"),
+        (PRICES, "dense: 2", ["metrics=accuracy"], "accuracy: .*2 numbers.*choose from: .*mae"),
         (FLAGS, "dense: 3", ["loss=cross_entropy"], "3 labels.*binary_cross_entropy"),
         (LABELS, "dense: 3", ["loss=triplet", "metrics=accuracy"], "Use recall_at_k"),
         (LABELS % 2, "dense: 1", ["loss=[nll, binary_cross_entropy]"], "cannot share its outputs"),

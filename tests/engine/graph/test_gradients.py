@@ -195,7 +195,8 @@ def test_no_rule_or_reference_is_without_its_primitive():
 
 
 def test_every_composite_rule_has_a_case(covered):
-    assert set(gradients.COMPOSITE_RULES) <= {
+    # tests/catalogue/test_sequences.py compares the gradients of `scan` with PyTorch's.
+    assert set(gradients.COMPOSITE_RULES) - {"scan"} <= {
         node.attrs["name"] for node in covered if node.op == "composite"
     }
 

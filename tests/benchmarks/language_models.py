@@ -2,6 +2,7 @@
 
 python -m tests.benchmarks.language_models parity NAME      logits and 40 greedy tokens, on real weights
 python -m tests.benchmarks.language_models speed NAME       tokens a second; also random:smollm2, random:gpt2
+python -m tests.benchmarks.language_models llama_cpp BENCH  llama-bench on SmolLM2's sizes; needs gguf
 python -m tests.benchmarks.language_models memory           LoRA on a Llama of a billion random weights
 python -m tests.benchmarks.language_models scratch FILE     the recipe shakespeare, and the same in PyTorch
 python -m tests.benchmarks.language_models chat             the recipe chat_format, on generated chats
@@ -15,6 +16,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import torch
@@ -94,6 +96,36 @@ def speed(options, work, new=100):
     print(f"{options.name} on {model.device.name}: {ours:.1f} tokens/s, reading {read:.1f} GB/s")
     for side, rate in zip(theirs, others, strict=True):
         print(f"  {ours / rate:.2f} times transformers' {rate:.1f} in {side}")
+
+
+def llama_cpp(options, work):
+    import gguf
+
+    vocabulary, width, hidden, depth, heads, groups = LLAMAS["smollm2"]
+    file, shared = gguf.GGUFWriter(work / "m.gguf", "llama"), width // heads * groups
+    file.add_tokenizer_model("none")
+    file.add_layer_norm_rms_eps(1e-5)
+    keys = (
+        "vocab_size embedding_length feed_forward_length block_count head_count head_count_kv context_length"
+    )
+    for key, size in zip(keys.split(), (*LLAMAS["smollm2"], 2048), strict=True):
+        getattr(file, f"add_{key}")(size)
+    block = {"attn_norm": (width,), "ffn_norm": (width,), "ffn_down": (width, hidden)}
+    rows = {"attn_q": width, "attn_k": shared, "attn_v": shared, "attn_output": width}
+    block |= {name: (n, width) for name, n in (rows | {"ffn_gate": hidden, "ffn_up": hidden}).items()}
+    shapes = {f"blk.{n}.{name}": shape for n in range(depth) for name, shape in block.items()}
+    for name, shape in (shapes | {"token_embd": (vocabulary, width), "output_norm": (width,)}).items():
+        kind = gguf.GGMLQuantizationType["BF16" if len(shape) > 1 else "F32"]
+        values = gguf.quantize(0.02 * torch.randn(shape).numpy(), kind)
+        file.add_tensor(f"{name}.weight", values, raw_dtype=kind)
+    file.write_header_to_file()
+    file.write_kv_data_to_file()
+    file.write_tensors_to_file()
+    file.close()
+    threads = str(torch.get_num_threads())
+    subprocess.run([options.name, "-m", work / "m.gguf", "-p", "0", "-n", "100", "-t", threads], check=True)
+    gigabyte = torch.ones(250_000_000)
+    print(f"summing a gigabyte reads {1 / min(timeit.repeat(gigabyte.sum, number=1)):.1f} GB/s")
 
 
 def memory(options, work):
@@ -176,7 +208,7 @@ def chat(options, work):
 
 
 def main():
-    jobs = {each.__name__: each for each in (parity, speed, memory, scratch, chat)}
+    jobs = {each.__name__: each for each in (parity, speed, llama_cpp, memory, scratch, chat)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("name", nargs="?")

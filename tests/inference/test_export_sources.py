@@ -21,6 +21,8 @@ pytestmark = pytest.mark.usefixtures("cli")
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = sorted(path for folder in ("configs", "recipes") for path in (ROOT / folder).rglob("*.yaml"))
+# A language model is not exported as ONNX.
+SHIPPED = [path for path in SHIPPED if "corpus:" not in path.read_text(encoding="utf-8")]
 QUICK = {"cnn", "embedder", "mlp", "unet", "vit", "mobilenet_v2"}
 RANDOM = np.random.default_rng(0)
 

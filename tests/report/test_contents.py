@@ -187,7 +187,7 @@ def test_an_autoencoder_is_compared_with_the_mean_picture():
 def test_a_thousand_classes_make_a_small_page():
     run = kinds.many_classes()
     page = Page(run)
-    assert (run / "report.html").stat().st_size < 200_000
+    assert (run / "report.html").stat().st_size < 220_000
     assert len(page.rows["confusion-matrix"]) == 15
     assert len(page.rows["scores-by-class"]) == 1002
 

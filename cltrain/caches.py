@@ -61,8 +61,9 @@ def make_room(needed: int = 0, sparing: Path | None = None) -> None:
     for entry in found:
         if excess > 0 or entry.path.suffix == ".partial":
             excess -= _remove(entry)
-    with suppress(OSError):
-        tally.write_text(f"{int(time.time())} {limit + excess}", "ascii")
+    if found:
+        with suppress(OSError):
+            tally.write_text(f"{int(time.time())} {limit + excess}", "ascii")
 
 
 def clear() -> int:

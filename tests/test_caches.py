@@ -50,6 +50,7 @@ def test_the_entries_that_were_used_longest_ago_are_evicted(cli, root, monkeypat
 
 def test_caches_far_below_their_limit_are_not_listed_for_every_run(cli, root, monkeypatch):
     cli("check", "c.yaml")
+    caches.make_room()
     listings = []
     monkeypatch.setattr(caches, "entries", lambda: listings.append(1) or [])
     for needed, count in ((0, 0), (6 * 10**9, 0), (6 * 10**9, 1)):

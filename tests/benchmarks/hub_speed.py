@@ -18,7 +18,10 @@ from pathlib import Path
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 CONFIG = f"""\
 data: {{source: {{text: {{path: unset, target: category}}}}, batch_size: 32, validation: 0.1}}
-model: [pretrained: {NAME}, global_avg_pool, dense: $outputs]
+model:
+  - pretrained: {NAME}
+  - global_avg_pool
+  - dense: {{units: $outputs, kernel_initializer: {{normal: 0.03}}}}    # as large as PyTorch's
 optimizer: {{adamw: {{lr: 1e-4}}}}
 device: cpu
 """

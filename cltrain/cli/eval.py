@@ -1,9 +1,6 @@
 """`cltrain eval`"""
 
 from dataclasses import asdict
-from typing import Annotated
-
-from typer import Option
 
 from cltrain.cli.options import (
     AsIs,
@@ -12,6 +9,7 @@ from cltrain.cli.options import (
     Json,
     LabelledData,
     OptionalModel,
+    ScoredSplit,
     refuse_split_with_data,
 )
 from cltrain.cli.output import console, format_metrics, print_json
@@ -21,10 +19,7 @@ _CLASSES_SHOWN = 30
 
 def eval(
     model: OptionalModel = None,
-    split: Annotated[
-        str | None,
-        Option(metavar="NAME", help="test, validation or train; by default test, or else validation."),
-    ] = None,
+    split: ScoredSplit = None,
     data: LabelledData = None,
     as_is: AsIs = False,
     device: DeviceChoice = None,

@@ -1,20 +1,22 @@
 """`cltrain explain`"""
 
 from dataclasses import asdict
-from typing import Annotated
 
-from typer import Option
-
-from cltrain.cli.options import Debug, DeviceChoice, Json, LabelledData, OptionalModel, refuse_split_with_data
+from cltrain.cli.options import (
+    Debug,
+    DeviceChoice,
+    Json,
+    LabelledData,
+    OptionalModel,
+    ScoredSplit,
+    refuse_split_with_data,
+)
 from cltrain.cli.output import console, format_score, print_json
 
 
 def explain(
     model: OptionalModel = None,
-    split: Annotated[
-        str | None,
-        Option(metavar="NAME", help="test, validation or train; by default test, or else validation."),
-    ] = None,
+    split: ScoredSplit = None,
     data: LabelledData = None,
     device: DeviceChoice = None,
     json: Json = False,

@@ -14,6 +14,9 @@ Overrides = Annotated[
 OptionalModel = Annotated[
     Path | None, Argument(metavar="[MODEL]", help="A run folder or a model file; by default the newest run.")
 ]
+ScoredSplit = Annotated[
+    str | None, Option(metavar="NAME", help="test, validation or train; by default test, or else validation.")
+]
 LabelledData = Annotated[
     Path | None, Option(metavar="PATH", help="New labelled data, laid out as the training data was.")
 ]

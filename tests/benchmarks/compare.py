@@ -23,7 +23,9 @@ from tests.benchmarks.stages import CORES, ROOT, Side, cores_for_each, timed
 BENCH = ROOT / "configs" / "bench"
 TUNED_FOR = {path.stem: path for path in sorted(BENCH.glob("*.yaml"))}
 HELD_OUT = {path.stem: path for path in sorted(BENCH.glob("held_out/*.yaml"))}
-CONFIGS = TUNED_FOR | HELD_OUT
+TRANSFORMERS = {path.stem: path for path in sorted(BENCH.glob("transformers/*.yaml"))}
+TRANSFORMERS["llama_lora"] = TRANSFORMERS["llama"]
+CONFIGS = TUNED_FOR | HELD_OUT | TRANSFORMERS
 CPU_BATCH_SIZES = {"resnet50": 8, "mobilenet_v2": 8, "unet": 4, "transformer": 8, "resnet18_512": 64}
 CPU_BATCH_SIZES |= {"vit": 8, "vgg": 12, "resnet34": 6, "long_text": 3}
 BEST_TORCH_MODES = {"cpu": ["eager", "channels-last"], "cuda": ["compile"]}
@@ -80,15 +82,15 @@ def describe_host():
 def parse(arguments):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
-    add(
-        "models", nargs="*", metavar="MODEL", help=f"of {', '.join(CONFIGS)}; by default all but the held-out"
-    )
+    add("models", nargs="*", metavar="MODEL", help=f"of {', '.join(CONFIGS)}; by default the first nine")
     add("--held-out", action="store_true", help=f"short for {' '.join(HELD_OUT)}, which nothing is tuned for")
-    add("--task", nargs="+", choices=TASKS, default=TASKS, help="by default both")
+    add("--transformers", action="store_true", help=f"short for {' '.join(TRANSFORMERS)} --task train")
+    add("--task", nargs="+", choices=TASKS, help="by default both")
     add("--device", default="auto", help="cltrain's device; PyTorch takes the same kind")
     add("--amp", default="auto", choices=["auto", "off", "bf16", "fp16"], help="for cltrain")
     add("--torch", nargs="+", choices=[*TORCH_MODES, "none"], help="PyTorch's modes; the fastest counts")
     add("--batch", type=int, help="instead of the config's, or on a CPU a smaller one")
+    add("--runs", type=int, default=1, help="how often all sides are timed in turn; the median counts")
     add("--at-once", type=int, help="how many rows compile together; by default all, and on a CPU one")
     add("--seconds", type=float, default=1.0, help="how long each side is timed")
     add("--patience", type=float, default=900, help="drop a side that is not compiled after these seconds")
@@ -99,7 +101,9 @@ def parse(arguments):
     options = parser.parse_args(arguments)
     if unknown := [model for model in options.models if model not in CONFIGS]:
         parser.error(f"configs/bench/ has no {unknown[0]}.yaml; choose from {', '.join(CONFIGS)}")
-    options.models = [*options.models, *(HELD_OUT if options.held_out else ())] or list(TUNED_FOR)
+    options.models += [*HELD_OUT] * options.held_out + [*TRANSFORMERS] * options.transformers
+    options.models = options.models or list(TUNED_FOR)
+    options.task = options.task or (["train"] if options.transformers else TASKS)
     try:
         options.found = choose_device(options.device)
         options.earlier = json.loads(options.reuse.read_text())["models"] if options.reuse else []
@@ -120,7 +124,7 @@ def new_row(model, task, options):
 def sides_of(row, options, cores):
     """Each one's library and settings."""
     common = {"config": str(CONFIGS[row["model"]]), "task": row["task"], "batch_size": row["batch_size"]}
-    common |= {"round_seconds": options.seconds / ROUNDS, "cores": cores}
+    common |= {"model": row["model"], "round_seconds": options.seconds / ROUNDS, "cores": cores}
     yield (
         "cltrain",
         common | {"device": options.found.index if options.found else "numpy", "amp": options.amp},
@@ -142,7 +146,7 @@ def measure(rows, options, on_result):
                 side = Side(label, "tests.benchmarks.sides", library, settings, cache_folder)
                 cleanup.callback(side.close)
                 row_of[side] = row
-        for side in timed(list(row_of), options.patience):
+        for side in timed(list(row_of), options.patience, options.runs):
             record(row_of[side], side.library, side.reply)
             on_result()
     return [f"{side.library} on {side.label}" for side in row_of if side.failed]

@@ -2,7 +2,7 @@
 
 A side is a function that calls `done(reply)` at the end of each stage: loading, tuning, compiling and timing.
 Its first reply guesses how long it will compile, in no unit, or is 0 if it tunes nothing.
-The last is its result.
+The last is its result, which it may go on to measure again.
 """
 
 import json
@@ -70,8 +70,8 @@ def say(line):
     print(line, file=sys.stderr, flush=True)
 
 
-def timed(sides, patience):
-    """Yields each side as soon as its `reply` is its result.
+def timed(sides, patience, runs=1):
+    """Yields each side as soon as its `reply` is its result: that of the median of its runs.
 
     A side is dropped if it is not compiled after `patience` seconds, or takes as long again to be timed.
     """
@@ -92,11 +92,15 @@ def timed(sides, patience):
     for side in sides:
         side.await_stage(deadline)
     say(f"compiled after {time.monotonic() - started:.0f} s")
-    for side in sides:  # Those that are done stay idle, since ending one would disturb the next.
+    results = {side: [] for side in sides}
+    for side in sides * runs:  # Those that are done stay idle, since ending one would disturb the next.
         side.begin_stage()
         side.await_stage(time.monotonic() + patience)
         if not side.failed:
             say(f"  {side.label} {side.library}: {json.dumps(side.reply)}")
+            results[side].append(side.reply)
+        if len(results[side]) == runs:
+            side.reply = sorted(results[side], key=lambda result: result.get("ms_per_step", 0))[runs // 2]
             yield side
 
 

@@ -103,24 +103,29 @@ class UNet(nn.Module):
 
 
 class SelfAttention(nn.Module):
-    def __init__(self, width, heads, causal=False):
+    def __init__(self, width, heads, causal=False, dropout=0.0):
         super().__init__()
-        self.heads, self.causal = heads, causal
+        self.heads, self.causal, self.dropout = heads, causal, dropout
         self.query_key_value = nn.Linear(width, 3 * width)
         self.output = nn.Linear(width, width)
 
     def forward(self, x):
         parts = self.query_key_value(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = nn.functional.scaled_dot_product_attention(*parts.unbind(), is_causal=self.causal)
+        mixed = nn.functional.scaled_dot_product_attention(
+            *parts.unbind(), dropout_p=self.dropout * self.training, is_causal=self.causal
+        )
         return self.output(mixed.transpose(1, 2).flatten(2))
 
 
 class Encoder(nn.Module):
-    def __init__(self, width, heads):
+    def __init__(self, width, heads, causal=False, approximate="none"):
         super().__init__()
-        self.attention = nn.Sequential(nn.LayerNorm(width), SelfAttention(width, heads))
+        self.attention = nn.Sequential(nn.LayerNorm(width), SelfAttention(width, heads, causal))
         self.feedforward = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+            nn.LayerNorm(width),
+            nn.Linear(width, 4 * width),
+            nn.GELU(approximate),
+            nn.Linear(4 * width, width),
         )
 
     def forward(self, x):
@@ -199,8 +204,11 @@ TWINS = {
 } | {"resnet18_512": resnet18}
 
 
-def optimizer_for(network, fused=None):
-    return torch.optim.SGD(network.parameters(), lr=0.01, momentum=0.9, fused=fused)
+def optimizer_for(network, fused=None, adamw=False):
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    if adamw:
+        return torch.optim.AdamW(weights, lr=1e-4, fused=fused, capturable=bool(fused))
+    return torch.optim.SGD(weights, lr=0.01, momentum=0.9, fused=fused)
 
 
 def torch_batch(source, split):

@@ -10,8 +10,9 @@ import pytest
 from cltrain.experiment.config import load_experiment
 from cltrain.training import bench
 from cltrain.training.plan import plan_run
-from tests.benchmarks.compare import CONFIGS
+from tests.benchmarks.compare import HELD_OUT, TUNED_FOR
 
+CONFIGS = TUNED_FOR | HELD_OUT
 RESULTS = {
     bench.training: lambda name: name.startswith("optimizer/velocity/") or "/moving_" in name,
     bench.prediction: lambda name: name.startswith("prediction/") and name.endswith("/output"),

@@ -49,6 +49,8 @@ class Batch:
     """A float for each sample or each label: 0 for padding and ignored labels. None stands for all ones."""
     about: TargetInfo = field(default_factory=TargetInfo)
     constant: Constants = LITERALS
+    is_mixed: bool = False
+    """Whether products are 16-bit. It changes only how a large one is divided."""
 
     def weighted(self, values: Tensor) -> Tensor:
         """Values of shape (batch, ...) times their weights. Padding gives 0, even for a NaN."""

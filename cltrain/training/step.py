@@ -167,7 +167,10 @@ class TrainingStep:
         forward = self.frozen.pipeline(epoch).forward(weights, inputs, mode)
         names = self._trainable(epoch)
         batches = {
-            name: [Batch(output, each.target, self._weight(each)) for each in answers[name]]
+            name: [
+                Batch(output, each.target, self._weight(each), is_mixed=self.amp != "off")
+                for each in answers[name]
+            ]
             for name, output in forward.outputs.items()
         }
         trainable = [weights[name] for name in names]

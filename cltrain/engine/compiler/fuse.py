@@ -18,6 +18,7 @@ from cltrain.engine.kernels.kernel import TILE_SUMS, Family, Kernel, needs_loop
 from cltrain.engine.kernels.target import Target
 
 MAX_ROOTS = 32
+LARGE_PRODUCT = 2**21
 # Roots of one kernel are inlined into each other, and generating an expression recurses over its depth.
 MAX_KERNEL_DEPTH = 2 * MAX_DEPTH
 # These always start a kernel.
@@ -86,6 +87,8 @@ class _Grouping:
         self.maker: dict[Tensor, Kernel] = {}
         self.readers: dict[Tensor, dict[Kernel, None]] = defaultdict(dict)
         self.unplaced: set[Tensor] = set()
+        self.first_level: dict[Kernel, int] = {}
+        self.needed: set[Kernel] = set()
 
     def add(self, root: Tensor) -> None:
         if root.op == "extra_output":
@@ -101,21 +104,41 @@ class _Grouping:
         if root.op in CONTRACTIONS:
             level = max(level, 1)  # Leaves a level for what its epilogue needs of the weights alone.
         hosts = self._hosts(root, loads, needs, level)
-        kernel = next((k for k in hosts if self._fits(root, loads, needs, overwritten, k)), None)
+        kernel = self._after_siblings(root, loads, needs) or next(
+            (k for k in hosts if self._fits(root, loads, needs, overwritten, k)), None
+        )
         if kernel is None:
             if root.op in TILE_SUMS:
                 self.unplaced.add(root.attrs["serves"])
             kernel = Kernel(_FAMILIES.get(root.op, "map"), (root.size,), level)
             self.kernels.append(kernel)
+            self.first_level[kernel] = level
         if needs_loop(root):
             kernel.family, kernel.domain = "reduce", root.inputs[0].shape
         kernel.roots.append(root)
         kernel.needs.update((other, None) for other in needs if other is not kernel)
+        self.needed.update(other for other in needs if other is not kernel)
         self.maker[root] = kernel
         for source in loads:
             if self.maker.get(source) is not kernel:
                 kernel.reads[source] = None
                 self.readers[source][kernel] = None
+
+    def _after_siblings(self, root: Tensor, loads: list[Tensor], needs: dict[Kernel, None]) -> Kernel | None:
+        """Of large products that could run at once, one waits for the others if its epilogue can combine them."""
+        if root.size < LARGE_PRODUCT or root.op in ("write", *TILE_SUMS, *_FAMILIES) or needs_loop(root):
+            return None
+        products = [k for k in needs if k.roots[0].op == "matmul" and k.domain == (root.size,)]
+        if len(products) < 2 or len({self.first_level[k] for k in products}) > 1:
+            return None
+        last = max(products, key=self.kernels.index)
+        if last in self.needed:
+            return None
+        before, last.level = last.level, max(last.level, *(k.level + 1 for k in products if k is not last))
+        if self._fits(root, loads, needs, None, last):
+            return last
+        last.level = before
+        return None
 
     def _hosts(
         self, root: Tensor, loads: list[Tensor], needs: dict[Kernel, None], level: int

@@ -65,6 +65,11 @@ def _next_launch(
     bodies: Mapping[Kernel, Body],
     target: Target,
 ) -> list[Kernel]:
+    # A product with a `turn` has a huge result. It starts only when all that could free the last one has run.
+    turns = {k: k.roots[0].attrs["turn"] for k in ready_since if "turn" in k.roots[0].attrs}
+    if turns and all(k in turns or not k.needs for k in ready_since):
+        return [min(turns, key=turns.__getitem__)]
+    ready_since = {k: since for k, since in ready_since.items() if k not in turns}
     # Kernels that need nothing hold no memory, and can wait.
     overdue = {k for k, since in ready_since.items() if k.needs and now - since >= MAX_WAIT}
     launch: list[Kernel] = []
@@ -120,7 +125,7 @@ def chain_launches(stages: Sequence[list[Body]], target: Target) -> list[list[li
     chains: list[list[list[Body]]] = []
     for stage in stages:
         joined = [body for earlier in (*chains[-1], stage) for body in earlier] if chains else []
-        plain = all(body.group_size == target.group_size for body in joined)
+        plain = all(body.group_size == target.group_size and body.may_chain for body in joined)
         if joined and target.chains and host_bound and plain and _can_share(joined, target):
             chains[-1].append(stage)
         else:

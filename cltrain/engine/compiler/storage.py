@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
+from cltrain.engine.compiler.simplify import FEWEST_REPEATS
 from cltrain.engine.graph.dtypes import FLOATS, HALVES, ITEM_BYTES
 from cltrain.engine.graph.primitives import CONTRACTIONS, ELEMENTWISE, REDUCTIONS
 from cltrain.engine.graph.tensor import Tensor
@@ -70,7 +71,10 @@ class _Storage:
         """Follows a result while it has one reader, and stores it where it is smallest and latest."""
         best = node
         while len(self.users[node]) == 1 and self.users[node][0].op in ELEMENTWISE | {"reshape"}:
-            node = self.users[node][0]
+            (user,) = self.users[node]
+            if node.op == user.op == "add" and any(x.op == "matmul" for x in user.inputs):
+                break  # A running sum of products, which need not all be kept until the last.
+            node = user
             if node.dtype in FLOATS and node.nbytes <= best.nbytes and node.op != "reshape":
                 best = node
             if node.op == "cast" and node.dtype in HALVES:
@@ -171,9 +175,13 @@ class _Storage:
         self.inlined[node] = self._combine(node)
 
     def _cheaper_to_store(self, node: Tensor, uses: int) -> bool:
-        if uses < 2 or not node.inputs or node.dtype == "bool" or _only_moves(node):
+        if uses < 2 or not node.inputs or _only_moves(node):
             return False
         inlined = self.inlined[node]
+        # Of what is drawn from positions alone, as dropout is, only the verdict is small enough to keep.
+        is_drawn = all(FEWEST_REPEATS * x.size <= node.size for x in inlined.loads)
+        if is_drawn != (node.dtype == "bool") and (inlined.cost <= MAX_OPERATIONS // 4 or not is_drawn):
+            return False
         if inlined.cost > MAX_OPERATIONS // 4:
             return True
         most = node.size * max(inlined.cost, 1)  # Of a table that is gathered from, only part is read.

@@ -12,6 +12,7 @@ from cltrain.engine.graph.ops import (
     equal,
     erf,
     exp,
+    gather,
     iota,
     log,
     maximum,
@@ -22,6 +23,9 @@ from cltrain.engine.graph.ops import (
 )
 from cltrain.engine.graph.tensor import Axes, Tensor, reduce
 from cltrain.errors import ShapeError
+
+RUN = 128
+"""`cross_entropy` takes a row in runs of this length, which stay in cache from their maximum to their sum."""
 
 
 def composite(name: str, result: Tensor, arguments: Sequence[Tensor], **attrs: Any) -> Tensor:
@@ -40,6 +44,15 @@ def gelu(x: Tensor) -> Tensor:
     """x times the standard normal distribution function at x."""
     below = 0.5 + 0.5 * erf(x * math.sqrt(0.5))
     return composite("gelu", x * below, [x, below])
+
+
+TANH_GELU = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715
+"""With these as a and b, the approximation of GELU by tanh is x * sigmoid(a x + b x^3)."""
+
+
+def tanh_gelu(x: Tensor) -> Tensor:
+    below = 1 / (1 + exp(x * (x * x * -TANH_GELU[1] - TANH_GELU[0])))
+    return composite("tanh_gelu", x * below, [x, below])
 
 
 def clip(x: Tensor, low: float, high: float) -> Tensor:
@@ -61,6 +74,17 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     shifted = _below_peak(x, axis)
     result = shifted - log(exp(shifted).sum(axis, keepdims=True))
     return composite("log_softmax", result, [x], axis=x.axis(axis))
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """-log softmax(logits)[label] for each row. The rows are whole runs, and memory gives each just once."""
+    rows, width = logits.shape
+    runs = logits.reshape(rows, -1, RUN)
+    peaks = maximum(runs.max(2), -3e38)  # A run may hold only minus infinity.
+    totals, peak = exp(runs - peaks[:, :, None]).sum(2), peaks.max(1)
+    total = (totals * exp(peaks - peak[:, None])).sum(1)
+    right = gather(logits.reshape(-1), iota(rows) * width + labels)
+    return composite("cross_entropy", peak - right + log(total), [logits, labels, peak, total])
 
 
 def argmax(x: Tensor, axis: int = -1, keepdims: bool = False) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from cltrain.engine.graph import ops
 from cltrain.engine.graph.attention import attention_gradients
-from cltrain.engine.graph.composites import argmax
+from cltrain.engine.graph.composites import TANH_GELU, argmax, one_hot
 from cltrain.engine.graph.dtypes import FLOATS
 from cltrain.engine.graph.ops import where
 from cltrain.engine.graph.scan import scan_gradients
@@ -47,7 +47,11 @@ RULES: dict[str, Rule] = {
     "deviation": lambda g, out, x: [2 * g * (x - x.mean(out.attrs["axes"], keepdims=True))],
     "gather": lambda g, out, x, rows: [ops.scatter_add(g, rows, x.shape[0])],
     "scatter": lambda g, out, values, rows: [ops.gather(g, rows)],
-    "matmul": lambda g, out, a, b: [g @ b.mT, a.mT @ g],
+    # The gradient of a transposed weight is made in the weight's own order.
+    "matmul": lambda g, out, a, b: [
+        g @ b.mT,
+        (g.mT @ a).mT if b.op == "permute" and b.ndim == 2 else a.mT @ g,
+    ],
     "conv": lambda g, out, x, w: [
         _like(x, "conv_input_gradient", g, w, out),
         _like(w, "conv_kernel_gradient", x, g, out),
@@ -136,6 +140,19 @@ def _relu(g: Tensor, out: Tensor, x: Tensor) -> Gradients:
     # The output is kept anyway. But batch norm's gradient loads its own input, which gives x for nothing.
     normalised = x.op == "composite" and x.attrs["name"] == "batch_norm"
     return [where((x if normalised else out) > 0, g, 0.0)]
+
+
+@_rule("tanh_gelu", COMPOSITE_RULES)
+def _tanh_gelu(g: Tensor, out: Tensor, x: Tensor, below: Tensor) -> Gradients:
+    return [g * below * (1 + x * (1 - below) * (x * x * (3 * TANH_GELU[1]) + TANH_GELU[0]))]
+
+
+@_rule("cross_entropy", COMPOSITE_RULES)
+def _cross_entropy(
+    g: Tensor, out: Tensor, logits: Tensor, labels: Tensor, peak: Tensor, total: Tensor
+) -> Gradients:
+    shares = ops.exp(logits - peak[:, None]) * (g / total)[:, None]
+    return [where(one_hot(labels, logits.shape[1]), shares - g[:, None], shares)]
 
 
 @_rule("max_pool", COMPOSITE_RULES)

@@ -89,6 +89,8 @@ class Expression(Block):
 
     def _apply(self, op: str, dtype: DType, *operands: Value) -> Value:
         width = max(x.width for x in operands)
+        if op == "div" and operands[0] == literal(1, "float32") and self.function.target.nvidia_arch:
+            return self._quick("reciprocal", dtype, width, operands[1:])
         if op in QUICK_MATH and dtype in FLOATS and self.function.target.nvidia_arch:
             return self._quick(op, dtype, width, operands)
         return self.let(syntax.operation(op, [widen(x, width) for x in operands]), dtype, width)

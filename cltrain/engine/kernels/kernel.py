@@ -8,6 +8,7 @@ from typing import Literal
 from cltrain.engine.graph.dtypes import DType, Shape
 from cltrain.engine.graph.primitives import CONTRACTIONS
 from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.kernels.schedule import Schedule
 
 Buffer = str | Tensor
 """An array of the state by its name, or a constant or temporary by its tensor."""
@@ -66,6 +67,8 @@ class Kernel:
     writes: list[Tensor] = field(default_factory=list)
     """The roots that are needed outside it."""
     needs: dict[Kernel, None] = field(default_factory=dict)
+    schedule: Schedule | None = None
+    """In place of its contraction's."""
 
 
 @dataclass(frozen=True)
@@ -91,5 +94,7 @@ class Body:
     """Of its matrix products."""
     resident: int = 8
     """About how many of its groups fit a compute unit at once."""
+    may_chain: bool = True
+    """The copy engine would not see what an earlier stage of its own launch wrote."""
     origins: tuple[str, ...] = ()
     bytes_moved: int = 0

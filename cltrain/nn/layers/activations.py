@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, P
 
 from cltrain import engine
 from cltrain.engine import Tensor, clip, exp, where
-from cltrain.engine.graph.composites import gelu
+from cltrain.engine.graph.composites import gelu, tanh_gelu
 from cltrain.nn.initializers import Initializer, zeros
 from cltrain.nn.layer import Axes, Layer, Scope, sample_axes, sample_axis
 from cltrain.spec.options import Also
@@ -105,9 +105,7 @@ class Gelu(Activation):
     """Whether to use the approximation by tanh."""
 
     def build(self, scope: Scope, x: Tensor) -> Tensor:
-        if self.approximate:
-            return 0.5 * x * (1 + engine.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
-        return gelu(x)
+        return tanh_gelu(x) if self.approximate else gelu(x)
 
 
 class HardTanh(Activation):

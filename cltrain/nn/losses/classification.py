@@ -10,6 +10,7 @@ from cltrain.engine import Tensor, exp, log1p, log_softmax, maximum, relu, sigmo
 from cltrain.engine.graph.dtypes import Array
 from cltrain.nn.batch import CLASSIFYING, Batch
 from cltrain.nn.losses.base import Loss
+from cltrain.nn.losses.vocabulary import MANY_CLASSES, surprises
 from cltrain.spec.problems import suggest
 
 UnitInterval = Annotated[float, Field(ge=0, le=1)]
@@ -68,6 +69,12 @@ class SoftmaxLoss(ScoreLoss, abstract=True):
     accepts = ("classes", "soft")
 
     def _cross_entropy(self, batch: Batch, weighted: bool, smoothing: float = 0) -> dict[str, Tensor]:
+        if (
+            batch.about.kind == "classes"
+            and batch.output.shape[-1] >= MANY_CLASSES
+            and not (weighted or smoothing)
+        ):
+            return batch.average(surprises(batch.output, batch.labels(), batch.is_mixed))
         truth, surprise = batch.truth(), -log_softmax(batch.output)
         shares = self._smoothed(batch, truth, smoothing, truth.shape[-1]) if smoothing else truth
         if not weighted:

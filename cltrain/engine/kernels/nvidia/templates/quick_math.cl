@@ -11,6 +11,11 @@ INLINE float quick_exp(const float x) {
   return quick_exp2(x * M_LOG2E_F);
 }
 
+INLINE float quick_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 {% for name in ("maximum", "minimum") %}
 INLINE float quick_{{ name }}(float x, const float y) {
   asm("{{ name[:3] }}.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));

@@ -20,6 +20,7 @@ H100 = Target(
     warpgroups=True,
     fused_attention=True,
     patches=True,
+    bulk_copies=True,
     chains=True,
 )
 PORTABLE_GPU = Target("gpu", 64, max_buffer_bytes=2**32)

@@ -52,7 +52,7 @@ class CrossCompilers:
     def _for_nvidia(self, source, arch):
         ptx = self._assembly(source, "nvptx64--nvidiacl", "-march=sm_80")
         # What NVIDIA's front end would write, and Debian's clang cannot.
-        ptx = re.sub(rb"\.version .*\n\.target \w+", b".version 8.0\n.target sm_%d" % arch, ptx)
+        ptx = re.sub(rb"\.version .*\n\.target \w+", b".version 8.6\n.target sm_%d" % arch, ptx)
         ptx = re.sub(rb"\.entry [^)]*\)", rb"\g<0>\n.reqntid %d, 1, 1" % source.group_size, ptx)
         # Unlike the driver, ptxas refuses a static array of more than 48 KB.
         if array := re.search(rb"\t(\.shared .*scratch)\[\d+\];", ptx):

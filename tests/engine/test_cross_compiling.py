@@ -18,7 +18,9 @@ pytestmark = pytest.mark.slow
 
 def earlier_nvidia(arch):
     local_bytes = 1024 * NVIDIA_LOCAL_KB[arch]
-    return replace(H100, nvidia_arch=arch, local_bytes=local_bytes, warpgroups=False, patches=False)
+    return replace(
+        H100, nvidia_arch=arch, local_bytes=local_bytes, warpgroups=False, patches=False, bulk_copies=False
+    )
 
 
 TARGETS = {"sm_90": H100, "sm_86": earlier_nvidia(86), "sm_80": earlier_nvidia(80), "amd": PORTABLE_GPU}

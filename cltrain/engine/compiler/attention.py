@@ -1,13 +1,12 @@
 """Replaces attention and its gradients by the kernels that never store the scores, where those run."""
 
-from collections.abc import Sequence
-
 from cltrain.engine.compiler.precision import as_operand
 from cltrain.engine.graph.attention import is_attention
 from cltrain.engine.graph.dtypes import HALVES, DType, Shape
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, rewrite
-from cltrain.engine.kernels.cpu.attention import CPU_STATISTICS, gradient_parts, suits_cpu
+from cltrain.engine.kernels.attention import STATISTICS
+from cltrain.engine.kernels.cpu.attention import gradient_parts, suits_cpu
 from cltrain.engine.kernels.nvidia.attention import lies_in_vectors, suits
 from cltrain.engine.kernels.target import Target
 
@@ -29,17 +28,16 @@ def _extra_output(kernel: Tensor, of: str, shape: Shape, dtype: DType = "float32
     return Tensor("extra_output", [kernel], shape, dtype, of=of)
 
 
-def _kernel(
-    node: Tensor, makes: str, operands: list[Tensor], saved: Sequence[str] = ("log_totals",)
-) -> Tensor:
+def _kernel(node: Tensor, makes: str, operands: list[Tensor]) -> Tensor:
     """`operands` are the queries, keys and values, and for a gradient that of the output."""
     queries, keys, values = operands[:3]
     inputs = [*operands, *node.inputs[4:6]]
     if makes != "output":
         mean, output = node.inputs[7], _kernel(node, "output", operands[:3])
-        inputs += [mean, *(_extra_output(output, name, mean.shape) for name in saved)]
+        inputs += [mean, *(_extra_output(output, name, mean.shape) for name in STATISTICS)]
     shape = {"output": (*queries.shape[:3], values.shape[3]), "keys": keys.shape}.get(makes, queries.shape)
-    return Tensor("attention", inputs, shape, queries.dtype, makes=makes, causal=node.attrs["causal"])
+    rules = {name: node.attrs[name] for name in ("causal", "masked")}
+    return Tensor("attention", inputs, shape, queries.dtype, makes=makes, **rules)
 
 
 def _on_tensor_cores(node: Tensor, operands: list[Tensor]) -> Tensor:
@@ -51,7 +49,7 @@ def _on_tensor_cores(node: Tensor, operands: list[Tensor]) -> Tensor:
 
 def _on_cpu(node: Tensor, operands: list[Tensor], target: Target) -> Tensor:
     of = node.attrs.get("of", "output")
-    kernel = _kernel(node, "output" if of == "output" else "gradients", operands, CPU_STATISTICS)
+    kernel = _kernel(node, "output" if of == "output" else "gradients", operands)
     if of in ("output", "queries"):
         return kernel
     parts = gradient_parts(operands[0], operands[1], operands[2], target)

@@ -4,7 +4,9 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
+from cltrain.engine.compiler.accumulate import accumulate_products
 from cltrain.engine.compiler.attention import fuse_attention
+from cltrain.engine.compiler.balance import balanced
 from cltrain.engine.compiler.channels import pad_channels
 from cltrain.engine.compiler.fuse import UnplacedTileSums, fuse
 from cltrain.engine.compiler.join import join_operands
@@ -100,7 +102,8 @@ def kernels_of(graph: Graph, target: Target, choose: Chooser) -> list[Kernel]:
     graph = join_operands(simplify(pad_channels(graph, target)), target)
     for node in topological(graph.values()):
         check_size(node)
-    kernels = _fused(schedule_contractions(graph, choose), target)
+    graph = schedule_contractions(graph, choose)
+    kernels = _fused(accumulate_products(graph) if target.bulk_copies else graph, target)
     for kernel in kernels:
         for tensor in kernel.writes:
             check_size(tensor, target.max_buffer_bytes)
@@ -139,7 +142,8 @@ def make_plan(graph: Graph, target: Target, tuned: Choices | None = None, room: 
     kernels = kernels_of(graph, target, choose)
     bodies = {kernel: _body(kernel, target) for kernel in kernels if kernel.family != "bucket"}
     order = pack_launches(kernels, bodies, target)
-    replaced, memory = _within(room, [[bodies[k] for k in together] for together in order.launches], target)
+    packed = [[bodies.get(k) or _body(k, target) for k in balanced(each, target)] for each in order.launches]
+    replaced, memory = _within(room, packed, target)
     stages, before = list(itertools.chain(*replaced)), [0, *itertools.accumulate(map(len, replaced))]
     all_reduces = [
         AllReduce(place_bucket(memory, x), before[n], before[order.received[x]])

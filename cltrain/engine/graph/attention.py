@@ -46,14 +46,16 @@ def attention(
     With `causal` it sees no later key either, and kernels can skip those.
     """
     shape = (queries.shape[0], queries.shape[2], queries.shape[1], keys.shape[1])
-    mask = None if mask is None else mask.astype("bool")
+    masked, mask = mask is not None, None if mask is None else mask.astype("bool")
     if causal:
         earlier = iota(shape[3]) <= iota(shape[2])[:, None]
         mask = earlier if mask is None else mask & earlier
     mask = full(shape, True, "bool") if mask is None else mask.broadcast_to(shape)
     dropout = full(shape, 1) if dropout is None else dropout.astype("float32").broadcast_to(shape)
     result = _by_head(_scaled(_weights(queries, keys, mask), dropout) @ _by_head(values))
-    return composite("attention", result, [queries, keys, values, mask, dropout], causal=causal)
+    return composite(
+        "attention", result, [queries, keys, values, mask, dropout], causal=causal, masked=masked
+    )
 
 
 def attention_gradients(g: Tensor, out: Tensor, *arguments: Tensor) -> list[Tensor]:
@@ -68,9 +70,8 @@ def attention_gradients(g: Tensor, out: Tensor, *arguments: Tensor) -> list[Tens
         "keys": by_scores.mT @ _by_head(queries),
         "values": _scaled(weights, dropout).mT @ _by_head(g),
     }
+    rules = {name: out.attrs[name] for name in ("causal", "masked")}
     return [
-        composite(
-            "attention_gradient", _by_head(result), [*arguments, g, mean], of=name, causal=out.attrs["causal"]
-        )
+        composite("attention_gradient", _by_head(result), [*arguments, g, mean], of=name, **rules)
         for name, result in results.items()
     ]

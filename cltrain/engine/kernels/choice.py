@@ -13,6 +13,7 @@ from cltrain.engine.graph.dtypes import HALVES
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.cpu.schedules import RegisterTiles, WinogradTiles
+from cltrain.engine.kernels.nvidia.bulk import BulkTiles
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles, TensorCoreTiles, WarpgroupTiles
 from cltrain.engine.kernels.operands import layout_of
 from cltrain.engine.kernels.portable.schedules import DepthwiseTiles, LocalTiles
@@ -29,6 +30,7 @@ SCHEDULES: dict[str, type[Schedule]] = {
         TensorCoreTiles,
         WarpgroupTiles,
         PatchTiles,
+        BulkTiles,
         DepthwiseTiles,
     )
 }
@@ -36,6 +38,7 @@ SCHEDULES: dict[str, type[Schedule]] = {
 # What timing a contraction alone does not show.
 MERGE_KERNEL_NS = 2500
 OWN_LAUNCH_NS = 1500
+LARGE_FLOPS = 3e9
 
 Choices = Mapping[str, Schedule]
 """Schedules by `Problem.key`."""
@@ -57,7 +60,8 @@ class Problem:
         self.dtype = node.inputs[0].dtype
         operands = zip(node.inputs, self.layouts, strict=True)
         parts = [f"{x.shape}{'k' if layout.along_depth else 's'}{layout.width}" for x, layout in operands]
-        self.key = " ".join([node.op, self.dtype, *parts, *map(str, node.attrs.values()), str(node.shape)])
+        options = (str(value) for name, value in node.attrs.items() if name != "turn")
+        self.key = " ".join([node.op, self.dtype, *parts, *options, str(node.shape)])
 
     def kinds(self) -> list[type[Schedule]]:
         target = self.target
@@ -74,6 +78,8 @@ class Problem:
         whole_copies = all(layout.width >= 8 for layout in self.layouts)
         if not target.warpgroups or not whole_copies:
             return [TensorCoreTiles]
+        if target.bulk_copies and BulkTiles.suit(self.node):
+            return [TensorCoreTiles, WarpgroupTiles, BulkTiles]
         in_patches = target.patches and along_columns and PatchTiles.suit(self.product)
         return [TensorCoreTiles, WarpgroupTiles, *([PatchTiles] if in_patches else [])]
 
@@ -81,6 +87,7 @@ class Problem:
         return (
             type(schedule) in self.kinds()
             and (schedule.splits == 1 or schedule.can_split(self.product))
+            and (not isinstance(schedule, BulkTiles) or schedule.takes(self.node))
             and schedule.fits_group(self.target)
             and schedule.private_bytes(self.target) <= self.target.private_bytes
             and schedule.local_bytes(self.target) <= self.target.local_bytes
@@ -91,13 +98,19 @@ class Problem:
         """Counts that fill the device a whole number of times, with no split left empty."""
         steps, tiles = ceil_div(self.product.depth, shape.depth), shape.tiles(self.product)
         wanted = {1, 2, 4, *(self.target.compute_units * waves // tiles for waves in (1, 2, 3, 4))}
+        wanted |= {3, self.target.compute_units // (2 * tiles)} if isinstance(shape, BulkTiles) else set()
         return {ceil_div(steps, ceil_div(steps, n)) for n in wanted if 1 <= n <= max(steps // 2, 1)}
 
     def candidates(self) -> list[Schedule]:
         """Best first, by the model."""
         shapes = dict.fromkeys(s for kind in self.kinds() for s in kind.shapes(self.product, self.target))
         options = [replace(shape, splits=n) for shape in shapes for n in sorted(self._splits(shape))]
-        return sorted(filter(self.allows, options), key=self.estimate)
+        # All large products take one kind of schedule, so that they can share launches.
+        is_large = self.product.flops >= LARGE_FLOPS and min(self.product.rows, self.product.columns) >= 128
+        return sorted(
+            filter(self.allows, options),
+            key=lambda s: (isinstance(s, BulkTiles) != is_large, self.estimate(s)),
+        )
 
     def weights_name(self, schedule: Schedule) -> str:
         on_cpu = isinstance(schedule, DepthwiseTiles) and self.target.kind == "cpu"
@@ -106,6 +119,8 @@ class Problem:
 
     def estimate(self, schedule: Schedule) -> float:
         """In nanoseconds, on the device that the weights were fitted on."""
+        if isinstance(schedule, BulkTiles):
+            return schedule.estimate(self.node, self.product, self.target)
         weights = _weights()[self.weights_name(schedule)]
         alone = sum(weights.get(name, 0) * amount for name, amount in self.work(schedule).items())
         # A small product would otherwise share a launch with its neighbours.

@@ -247,7 +247,7 @@ def _quad_image(node: Tensor) -> QuadImage | None:
 
 
 def describe(node: Tensor) -> Contraction:
-    a, b = (operand.shape for operand in node.inputs)
+    a, b = (operand.shape for operand in node.inputs[:2])
     if node.op == "matmul":
         return _matmul(a, b)
     whole = node.shape[-4:]  # Without the leading axis of a split sum.

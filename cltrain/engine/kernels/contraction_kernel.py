@@ -5,9 +5,10 @@ from typing import Any
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.contraction import describe
-from cltrain.engine.kernels.epilogue import Epilogue
+from cltrain.engine.kernels.epilogue import Epilogue, Fetching
 from cltrain.engine.kernels.expression import Expression, widest
 from cltrain.engine.kernels.kernel import Body, Kernel
+from cltrain.engine.kernels.nvidia.bulk import BulkTiles, bulk_values
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles, WarpgroupTiles
 from cltrain.engine.kernels.operands import Layout, Operand, layout_of, patch_address
 from cltrain.engine.kernels.portable.depthwise import depthwise_values
@@ -17,10 +18,30 @@ from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.kernels.target import Target, ceil_div
 
 
-def _tiled_values(function: Function, node: Tensor) -> dict[str, object]:
+def _epilogue(function: Function, node: Tensor, schedule: Schedule) -> Epilogue:
+    fetching: Fetching = "early" if isinstance(schedule, WarpgroupTiles) else "late"
+    fetching = "ahead" if isinstance(schedule, BulkTiles) else fetching
+
+    def build(width: int) -> tuple[Epilogue, list[Expression]]:
+        epilogue = Epilogue(function, width, fetching)
+        return epilogue, epilogue.blocks
+
+    limit = min(
+        vector_limit(function.kernel, function.target, node.size), schedule.columns & -schedule.columns
+    )
+    if fetching == "ahead" and any(
+        x.dtype == "float32" and x.size == node.size for x in function.kernel.writes
+    ):
+        limit = min(limit, 4)  # A wider vector takes two stores, each of half of every sector.
+    return widest(limit, describe(node).columns, build)
+
+
+def _tiled_values(function: Function, node: Tensor, schedule: Schedule) -> dict[str, object]:
     """The operands and the epilogue of a schedule that stages tiles."""
-    schedule: Schedule = node.attrs["schedule"]
-    target, values = function.target, dict[str, object]()
+    target, epilogue = function.target, _epilogue(function, node, schedule)
+    values: dict[str, object] = {"epilogue": epilogue}
+    if isinstance(schedule, BulkTiles):
+        return values | bulk_values(function, node, schedule, bool(epilogue.rounds_to))
     for which, side in enumerate((schedule.staged_rows, schedule.columns)):
         layout = layout_of(node, which, schedule.load_width(target))
         line = schedule.depth if layout.along_depth else side
@@ -28,23 +49,18 @@ def _tiled_values(function: Function, node: Tensor) -> dict[str, object]:
         values["ab"[which]] = Operand(function, node, which, layout, (side, schedule.depth))
     if isinstance(schedule, PatchTiles):
         values["patch_address"] = patch_address(function, node)
-
-    def build_epilogue(width: int) -> tuple[Epilogue, list[Expression]]:
-        epilogue = Epilogue(function, width, fetch_early=isinstance(schedule, WarpgroupTiles))
-        return epilogue, [epilogue.step]
-
-    limit = min(vector_limit(function.kernel, target, node.size), schedule.columns & -schedule.columns)
-    return values | {"epilogue": widest(limit, describe(node).columns, build_epilogue)}
+    return values
 
 
 def generate_contraction(kernel: Kernel, target: Target) -> Body:
     node = kernel.roots[0]
     product = describe(node)
-    schedule: Schedule = node.attrs["schedule"]
+    schedule: Schedule = kernel.schedule or node.attrs["schedule"]
     function = Function(kernel, target)
     steps = [ceil_div(depth, schedule.depth) for depth in product.depths]
     values: dict[str, Any] = {
-        **(depthwise_values if product.depthwise else _tiled_values)(function, node),
+        "groups": schedule.tiles(product),
+        "flops": product.flops,
         "product": product,
         "tile": schedule,
         "target": target,
@@ -54,6 +70,9 @@ def generate_contraction(kernel: Kernel, target: Target) -> Body:
         "column_tiles": ceil_div(product.columns, schedule.columns),
         "steps": steps[0] if len(set(steps)) == 1 else f"{function.table(tuple(steps))}[batch]",
         "steps_per_split": ceil_div(max(steps), schedule.splits),
+        **(
+            depthwise_values(function, node) if product.depthwise else _tiled_values(function, node, schedule)
+        ),
     }
     code = render(schedule.template, **values)
     for name in schedule.helpers:
@@ -64,9 +83,9 @@ def generate_contraction(kernel: Kernel, target: Target) -> Body:
         code,
         function.parameters,
         function.helpers,
-        groups=schedule.tiles(product),
+        groups=values["groups"],
         group_size=values["group_size"],
         local_bytes=schedule.local_bytes(target),
-        flops=product.flops,
+        flops=values["flops"],
         resident=schedule.resident(target),
     )

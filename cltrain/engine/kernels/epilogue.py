@@ -1,19 +1,21 @@
 """What a contraction does with its results before they leave the tile: elementwise work and column sums."""
 
 from collections.abc import Mapping
+from typing import Literal
 
-from cltrain.engine.graph.dtypes import HALVES, DType
+from cltrain.engine.graph.dtypes import HALVES, ITEM_BYTES, DType
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import topological
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.expression import Expression
-from cltrain.engine.kernels.index import Bound, Index, Mask, lanes, variable
+from cltrain.engine.kernels.index import LANE, Bound, Index, Mask, lanes, variable
 from cltrain.engine.kernels.kernel import TILE_SUMS, Kernel, expression_inputs
 from cltrain.engine.kernels.syntax import Value, register_type
+from cltrain.engine.kernels.target import ceil_div
 
 
-def _sole_rounding(kernel: Kernel) -> DType | None:
+def sole_rounding(kernel: Kernel) -> DType | None:
     """The 16-bit type to which the product is rounded before any other use, if there is one."""
     product = kernel.roots[0]
     inlined = topological(kernel.writes, lambda node: () if node in kernel.reads else expression_inputs(node))
@@ -36,10 +38,35 @@ class _FetchingEarly(Expression):
     def load_raw(self, node: Tensor, index: Index, mask: Mask) -> tuple[str, int]:
         if index != self._own or mask:
             return super().load_raw(node, index, mask)
-        (raw, width), name = self.early.load_raw(node, index, mask), f"early{len(self.arrays)}"
+        return self._fetched(node, index)
+
+    def _fetched(self, node: Tensor, index: Index) -> tuple[str, int]:
+        (raw, width), name = self.early.load_raw(node, index, ()), f"early{len(self.arrays)}"
         self.arrays[name] = self.function.stored_type(node.dtype, width)
         self.early.append(f"{name}[turn] = {raw};")
         return f"{name}[turn]", width
+
+
+class _FetchingAhead(_FetchingEarly):
+    """Leaves every plain load to `early`, or to `fixed` if all rows share it."""
+
+    def __init__(self, function: Function, width: int, known: Mapping[Tensor, Value], own: Index):
+        super().__init__(function, width, known, own)
+        self.fixed = Expression(function, width, prefix="f")
+        self.words = 0
+        """The registers that one row's early loads fill."""
+
+    def load_raw(self, node: Tensor, index: Index, mask: Mask) -> tuple[str, int]:
+        if mask or not index.variables() <= {"batch", "split", "row", "column", LANE}:
+            return Expression.load_raw(self, node, index, mask)
+        if "row" not in index.variables():
+            return self.fixed.load_raw(node, index, mask)
+        name, width = self._fetched(node, index)
+        self.words += ceil_div(width * ITEM_BYTES[node.dtype], 4)
+        return name, width
+
+
+Fetching = Literal["late", "early", "ahead"]
 
 
 class Epilogue:
@@ -47,10 +74,10 @@ class Epilogue:
 
     `start` sees `first_product`, of the tile's row `first_row`; `step` sees `product`, of `row`;
     `finish` stores `sums`, which the template has added up over the tile's `tile_rows` rows.
-    With `fetch_early`, a product that is only used rounded arrives so, and as `product_bits` too.
+    Unless `fetching` is late, a product that is only used rounded arrives so, and as `product_bits` too.
     """
 
-    def __init__(self, function: Function, width: int, fetch_early: bool = False):
+    def __init__(self, function: Function, width: int, fetching: Fetching = "late"):
         kernel = function.kernel
         node = kernel.roots[0]
         self._node, self._product = node, describe(node)
@@ -58,15 +85,12 @@ class Epilogue:
         self.c_type = register_type("float32", width)
         self.sums: list[str] = []
         self.start = Expression(function, width, {node: Value("first_product", "float32", width)}, "s")
-        self.rounds_to = _sole_rounding(kernel)
+        self.rounds_to = sole_rounding(kernel)
         (index, mask), known = self._index("row"), {node: Value("product", "float32", width)}
-        if fetch_early and self.rounds_to:
+        if fetching != "late" and self.rounds_to:
             known[node] = Value("product", self.rounds_to, width, bits="product_bits")
-        self.step = (
-            _FetchingEarly(function, width, known, index)
-            if fetch_early
-            else Expression(function, width, known)
-        )
+        fetcher = {"early": _FetchingEarly, "ahead": _FetchingAhead}.get(fetching)
+        self.step = fetcher(function, width, known, index) if fetcher else Expression(function, width, known)
         self.finish = Expression(function, width)
         self.shifts: list[str] = []
         self._function = function
@@ -100,6 +124,12 @@ class Epilogue:
             "tile_sum": f"{offsets} + {shift} * (float)tile_rows",
             "tile_deviation": f"fmax({squares} - {offsets} * {offsets} / (float)tile_rows, 0.0f)",
         }
+
+    @property
+    def blocks(self) -> list[Expression]:
+        """Those in which `step` loads."""
+        step = self.step
+        return [step, step.early, step.fixed] if isinstance(step, _FetchingAhead) else [step]
 
     @property
     def guard(self) -> str:

@@ -108,6 +108,10 @@ class Index:
             return self - Index(dict(by_lane))
         return None
 
+    def variables(self) -> set[str]:
+        names = ({a.operand} if a.kind == "variable" else a.operand.variables() for a in self.terms)
+        return set().union(*names)
+
     def is_multiple_of(self, n: int) -> bool:
         return not any(factor % n for factor in (self.constant, *self.terms.values()))
 

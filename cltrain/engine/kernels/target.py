@@ -28,6 +28,8 @@ class Target:
     """Whether sm_90's warpgroup matrix instructions may be used."""
     patches: bool = False
     """Whether those instructions may start reading at any line of a swizzled tile."""
+    bulk_copies: bool = False
+    """Whether sm_90's copy engine may be used."""
     fused_attention: bool = False
     """Whether attention may use its kernels for tensor cores."""
     chains: bool = False

@@ -94,7 +94,8 @@ def test_the_instructions_of_earlier_gpus(device, name):
     if not target.warpgroups:
         pytest.skip("needs an NVIDIA sm_90 GPU")
     earlier = device.limited(
-        **vars(target) | {"warpgroups": False, "patches": False, "fused_attention": True}
+        **vars(target)
+        | {"warpgroups": False, "patches": False, "bulk_copies": False, "fused_attention": True}
     )
     texts = [launch.source.text for launch in check(earlier, *case(name), "bf16").plan.launches]
     assert any("attention" in text for text in texts) and not any("wgmma" in text for text in texts)

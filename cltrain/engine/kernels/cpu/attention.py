@@ -1,6 +1,6 @@
 """Attention on a CPU driver, in float32: the output, or all three gradients.
 
-The inputs are those of nvidia/attention.py, but end in CPU_STATISTICS. The gradients' kernel makes the
+The inputs are those of nvidia/attention.py, but end in STATISTICS. The gradients' kernel makes the
 queries' gradient, and as extra outputs (parts, *shape) of the keys' and the values', still to be summed.
 """
 
@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.engine.kernels.attention import FEWEST_KEYS, attention_body, extra_outputs
+from cltrain.engine.kernels.attention import FEWEST_KEYS, STATISTICS, attention_body, extra_outputs
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.expression import Expression
 from cltrain.engine.kernels.index import Bound, lanes, ravel, variable, within
@@ -17,8 +17,6 @@ from cltrain.engine.kernels.rendering import render
 from cltrain.engine.kernels.syntax import Value, register_type, widen
 from cltrain.engine.kernels.target import Target, ceil_div
 
-CPU_STATISTICS = ("peaks", "log_totals")
-"""What the output leaves for the gradients, per query. As one sum, a high peak would round the other away."""
 _EXP2_SERIES = [math.log(2) ** n / math.factorial(n) for n in range(8)]
 
 
@@ -142,7 +140,7 @@ def generate_cpu_attention(kernel: Kernel, target: Target) -> Body:
         f"cpu_attention_{makes}",
         **dict.fromkeys(results) | {name: _Matrix(function, x, tiling) for name, x in named.items()},
         **_rules(function, node.inputs[len(operands) :], tiling),
-        saved={name: function.pointer(extra[name]) for name in CPU_STATISTICS if name in extra},
+        saved={name: function.pointer(extra[name]) for name in STATISTICS if name in extra},
         causal=node.attrs["causal"],
         target=target,
         tiling=tiling,

@@ -1,48 +1,48 @@
-{# For NVIDIA from sm_80. Each warp keeps 16 rows of its own operands in registers, while the other
-   side's two operands stream through two stages of local memory. Scores live only in registers: the
-   output takes a running softmax, and the gradients compute the weights again from its denominator.
+{# For NVIDIA from sm_80. Each warp has 16 rows of its own operands, while the other side's two operands stream
+   through stages of local memory. Scores live only in registers: the output takes a running softmax, and the
+   gradients compute the weights again from its peak and its denominator.
    A warp owns queries, except for the keys' gradient; so no two groups add to one result.
-   Local memory: the stages, in swizzled panels of 64 lines by 64 values; each warp's own 16 lines, through
-   which its operands and results pass; and for the keys' gradient, two numbers for each streamed query. #}
+   Local memory, in swizzled panels of 64 values a line: the stages, and each warpgroup's own 64 lines, through
+   which its results pass too. Then, for the keys' gradient, three numbers for each streamed query. #}
 {% set streamed = [queries, gradient] if makes == "keys" else [keys, values] %}
 {% set own = [keys, values] if makes == "keys" else [queries, gradient] if makes == "queries" else [queries] %}
-{% set stretch = tiling.stretch %}
-{% set steps = (streamed[0].positions + 63) // 64 %}
+{% set stretch, lines = tiling.stretch, tiling.lines %}
+{% set steps = (streamed[0].positions + lines - 1) // lines %}
 {% set exponent_scale = "%rf" % (scale * 1.4426950408889634) %}
-{% import "attention_by_warpgroups.cl" if by_warpgroups else "attention_by_warps.cl" as products with context %}
-{% macro panels_of(matrix, step) -%}
-base + {{ step }} % 2 * {{ tiling.stage_bytes }}{{ " + %d" % (8192 * streamed[0].panels) if matrix is sameas streamed[1] }}
+{% set per_query = ("mean", "peak", "log_total") %}
+{# A causal mask hides the last turns, so the keys take the queries backwards. #}
+{% macro step_of(turn) %}({{ "%d - (%s)" % (steps - 1, turn) if makes == "keys" else turn }}){% endmacro %}
+{% macro panels_of(matrix, stage) -%}
+base + {{ stage }} * {{ tiling.stage_bytes }}{{ " + %d" % (128 * lines * streamed[0].panels) if matrix is sameas streamed[1] }}
+{%- endmacro %}
+{% macro own_panels(matrix, warpgroup="warpgroup") -%}
+base + {{ tiling.stages * tiling.stage_bytes }} + {{ warpgroup }} * {{ tiling.own_bytes }}{{ " + %d" % (8192 * own[0].panels) if matrix is not sameas own[0] }}
 {%- endmacro %}
 
 {# `lines` lines of the matrix from `first` on, by `items` items of which this is number `me`. #}
 {% macro each_vector(matrix, first, lines, items, me) %}
 {% set across = 2 * matrix.blocks %}
-UNROLL for (int turn = 0; turn < {{ (lines * across + items - 1) // items }}; turn++) {
+UNROLL for (int part = 0; part < {{ (lines * across + items - 1) // items }}; part++) {
   {% if items % across %}
-  const int line = (turn * {{ items }} + {{ me }}) / {{ across }}, vector = (turn * {{ items }} + {{ me }}) % {{ across }};
+  const int line = (part * {{ items }} + {{ me }}) / {{ across }}, vector = (part * {{ items }} + {{ me }}) % {{ across }};
   {% else %}
-  const int line = turn * {{ items // across }} + {{ me }} / {{ across }}, vector = {{ me }} % {{ across }};
+  const int line = part * {{ items // across }} + {{ me }} / {{ across }}, vector = {{ me }} % {{ across }};
   {% endif %}
   const int position = {{ first }} + line;
   if (line >= {{ lines }}) break;
   {{ caller() }}
 }
 {% endmacro %}
+{% import "attention_by_warpgroups.cl" if tiling.by_warpgroups else "attention_by_warps.cl" as products with context %}
 
-{% macro copy_step(step) %}
-{% for matrix in streamed %}
-{% call each_vector(matrix, step ~ " * 64", 64, group_size, "item") %}
-{{ matrix.as_address() }}
-COPY_ASYNC(cg, 16, {{ panels_of(matrix, step) }} + swizzled(line, vector, 64, 8), source, inside);
-{% endcall %}
-{% endfor %}
-{% if makes == "keys" %}
-if (item < 64) {
-  const int query = {{ step }} * 64 + item;
+{% macro read_statistics(query, to) %}
+{
+  const int query = {{ query }};
   {{ statistics }}
-  next_statistics = (float2)(mean, log_total);
+  {% for name in per_query %}
+  {{ to }}[{{ loop.index0 }}] = {{ name }};
+  {% endfor %}
 }
-{% endif %}
 {% endmacro %}
 
 {# A lane's score [j][i] is in its row number i / 2. #}
@@ -50,10 +50,19 @@ if (item < 64) {
 UNROLL for (int j = 0; j < {{ stretch // 8 }}; j++) {
   UNROLL for (int i = 0; i < 4; i++) {
     const int {{ "key" if makes == "keys" else "query" }} = my_row + i / 2 * 8;
-    const int {{ "query" if makes == "keys" else "key" }} = step * 64 + first_line + 8 * j + lane % 4 * 2 + i % 2;
+    const int {{ "query" if makes == "keys" else "key" }} = first_position + 8 * j + lane % 4 * 2 + i % 2;
     {{ rules }}
     {{ caller() }}
   }
+}
+{% endmacro %}
+
+{% macro hide_scores() %}
+{% set on_diagonal = "first_position < 64 * own_block + 63" if makes == "keys" else "first_position + %d > 64 * own_block" % (stretch - 1) %}
+if ({{ "true" if masked else on_diagonal if causal else "false" }}{{ " || first_position + %d > %d" % (stretch, streamed[0].positions) if streamed[0].positions % stretch }}) {
+  {% call each_score() %}
+  scores[j][i] = seen ? scores[j][i] : -INFINITY;
+  {% endcall %}
 }
 {% endmacro %}
 
@@ -62,52 +71,33 @@ WARP_MEETS();
 UNROLL for (int row = 0; row < 2; row++) {
   UNROLL for (int j = 0; j < {{ 2 * matrix.blocks }}; j++) {
     const float2 pair = (float2)({{ sums }}[j][2 * row], {{ sums }}[j][2 * row + 1]) * {{ factor }};
-    *(local uint *)(my_lines + (lane / 4 + 8 * row) * {{ tiling.own_stride }} + 16 * j + lane % 4 * 4) = pack_{{ pair_type }}(pair);
+    *(local uint *)(own_lines + swizzled(first_own + lane / 4 + 8 * row, j, 64, 8) + lane % 4 * 4) = pack_{{ pair_type }}(pair);
   }
 }
 WARP_MEETS();
 {% call each_vector(matrix, "first_row", 16, 32, "lane") %}
-const uint4 bits = *(local uint4 *)(my_lines + line * {{ tiling.own_stride }} + 16 * vector);
+const uint4 bits = *(local uint4 *)(own_lines + swizzled(first_own + line, vector, 64, 8));
 {{ matrix.store_bits() }}
 {% endcall %}
 {% endmacro %}
-const uint base = (uint)(size_t)scratch, lane = item_number % 32;
-const int sample = group / {{ own_blocks * heads }}, head = group / {{ own_blocks }} % {{ heads }};
-{# Under a causal mask, the longest groups start first. #}
-const int own_block = {{ "%d - " % (own_blocks - 1) if causal and makes != "keys" }}group % {{ own_blocks }};
-const int first_step = {{ "min(own_block, %d)" % (steps - 1) if causal and makes == "keys" else 0 }};
-const int end_step = {{ "min(own_block + 1, %d)" % steps if causal and makes != "keys" else steps }};
-const int first_row = own_block * 64 + item / 32 * 16, my_row = first_row + lane / 4;
-local uchar *my_lines = scratch + {{ 2 * tiling.stage_bytes }} + item / 32 * {{ 16 * tiling.own_stride }};
+const uint base = (uint)(size_t)scratch, lane = item_number % 32, member = item_number % 128;
+const uint warpgroup = {{ "same_in_warp(item / 128)" if tiling.warpgroups > 1 else 0 }};
+// The longest groups of a band of heads start first.
+const int pair = group / {{ band * own_groups }} * {{ band }} + group % {{ band }}, sample = pair / {{ heads }}, head = pair % {{ heads }};
+const int first_block = ({{ "%d - " % (own_groups - 1) if causal and makes != "keys" }}group / {{ band }} % {{ own_groups }}) * {{ tiling.warpgroups }}, own_block = first_block + warpgroup;
+{% set diagonal = "min(own_block / %d, %d)" % (lines // 64, steps - 1) %}
+const int turns = {{ steps if not causal else "%d - %s" % (steps, diagonal) if makes == "keys" else diagonal ~ " + 1" }};
+const int first_own = member / 32 * 16, first_row = own_block * 64 + first_own, my_row = first_row + lane / 4;
+local uchar *own_lines = scratch + {{ tiling.stages * tiling.stage_bytes }} + warpgroup * {{ tiling.own_bytes }};
 {% if makes == "keys" %}
-local float2 *statistics = (local float2 *)(scratch + {{ 2 * tiling.stage_bytes + 64 * tiling.own_stride }});
-float2 next_statistics;
+local float *statistics = (local float *)(scratch + {{ tiling.panel_bytes }}) + warpgroup * {{ 6 * lines }};
+float next_statistics[3];
+if (member < {{ lines }}) {{ read_statistics("%s * %d + member" % (step_of(0), lines), "next_statistics") }}
+{% elif makes == "queries" %}
+float statistics[2][3];
+UNROLL for (int row = 0; row < 2; row++) {{ read_statistics("my_row + 8 * row", "statistics[row]") }}
 {% endif %}
 {{ products.begin() }}
-{% for matrix in own %}
-{% set beside = 0 if loop.first else 32 * own[0].blocks %}
-{% call each_vector(matrix, "first_row", 16, 32, "lane") %}
-{{ matrix.as_address() }}
-COPY_ASYNC(cg, 16, (uint)(size_t)my_lines + line * {{ tiling.own_stride }} + {{ beside }} + 16 * vector, source, inside);
-{% endcall %}
-{% endfor %}
-{{ copy_step("first_step") }}
-{% if makes == "queries" %}
-float2 statistics[2];
-UNROLL for (int row = 0; row < 2; row++) {
-  const int query = my_row + 8 * row;
-  {{ statistics }}
-  statistics[row] = (float2)(mean, log_total);
-}
-{% endif %}
-asm volatile("cp.async.wait_all;" ::: "memory");
-WARP_MEETS();
-{% for matrix in own %}
-uint own_{{ matrix.name }}[{{ matrix.blocks }}][4];
-UNROLL for (int k = 0; k < {{ matrix.blocks }}; k++) {
-  LOAD_FRAGMENT("", own_{{ matrix.name }}[k], (uint)(size_t)my_lines + lane % 16 * {{ tiling.own_stride }} + {{ 0 if loop.first else 32 * own[0].blocks }} + 32 * k + lane / 16 * 16);
-}
-{% endfor %}
 float sums[{{ 2 * result.blocks }}][4] = { { 0.0f } };
 {% if makes == "output" %}
 float peak[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {0.0f, 0.0f};
@@ -115,34 +105,38 @@ float peak[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {0.0f, 0.0f};
 float value_sums[{{ 2 * values.blocks }}][4] = { { 0.0f } };
 {% endif %}
 
-_Pragma("unroll 1") for (int step = first_step; step < end_step; step++) {
-  asm volatile("cp.async.wait_all;" ::: "memory");
-  {{ products.after_copies() }}
+_Pragma("unroll 1") for (int turn = 0; turn < turns; turn++) {
+  const uint step = {{ step_of("turn") }}, stage = (uint)turn % {{ tiling.stages }};
   {% if makes == "keys" %}
-  if (item < 64) statistics[step % 2 * 64 + item] = next_statistics;
-  {% endif %}
-  barrier(CLK_LOCAL_MEM_FENCE);
-  if (step + 1 < end_step) {
-    {{ copy_step("(step + 1)") }}
+  local float *of_step = statistics + turn % 2 * {{ 3 * lines }};
+  if (member < {{ lines }}) {
+    UNROLL for (int i = 0; i < 3; i++) of_step[i * {{ lines }} + member] = next_statistics[i];
+    if (turn + 1 < turns) {{ read_statistics("(step - 1) * %d + member" % lines, "next_statistics") }}
   }
-  const int lines = {{ "min(64, %d - step * 64)" % streamed[0].positions if streamed[0].positions % 64 else 64 }};
+  {% endif %}
+  {{ products.begin_turn() }}
+  const int lines = {{ "min(%d, %d - (int)step * %d)" % (lines, streamed[0].positions, lines) if streamed[0].positions % lines and stretch < lines else lines }};
   _Pragma("unroll 1") for (int first_line = 0; first_line < lines; first_line += {{ stretch }}) {
+    const int first_position = step * {{ lines }} + first_line;
     {% for matrix in streamed %}
-    const uint lines_of_{{ matrix.name }} = {{ panels_of(matrix, "step") }} + 128 * first_line;
+    const uint lines_of_{{ matrix.name }} = {{ panels_of(matrix, "stage") }} + 128 * first_line;
     {% endfor %}
     {% if makes == "output" %}
     {{ products.dot_products({"scores": (queries, keys)}) }}
+    {{ hide_scores() }}
     float highest[2] = {-INFINITY, -INFINITY};
     {% call each_score() %}
-    scores[j][i] = seen ? scores[j][i] : -INFINITY;
     highest[i / 2] = fmax(highest[i / 2], scores[j][i]);
     {% endcall %}
-    UNROLL for (int row = 0; row < 2; row++) {
-      ACROSS_ROW(highest[row], fmax(highest[row], other));
-      const float raised = fmax(peak[row], highest[row] * {{ exponent_scale }}), shrink = quick_exp2(peak[row] - raised);
-      peak[row] = raised;
-      total[row] *= shrink;
-      UNROLL for (int j = 0; j < {{ 4 * result.blocks }}; j++) sums[j / 2][2 * row + j % 2] *= shrink;
+    // The peak may lag a little behind the highest score, so that most turns rescale nothing.
+    if (any_in_warp(fmax(highest[0] * {{ exponent_scale }} - peak[0], highest[1] * {{ exponent_scale }} - peak[1]) > 5.0f)) {
+      UNROLL for (int row = 0; row < 2; row++) {
+        ACROSS_ROW(highest[row], fmax(highest[row], other));
+        const float raised = fmax(peak[row], highest[row] * {{ exponent_scale }}), shrink = quick_exp2(peak[row] - raised);
+        peak[row] = raised;
+        total[row] *= shrink;
+        UNROLL for (int j = 0; j < {{ 4 * result.blocks }}; j++) sums[j / 2][2 * row + j % 2] *= shrink;
+      }
     }
     {% call each_score() %}
     const float weight = quick_exp2(fma(scores[j][i], {{ exponent_scale }}, -peak[i / 2]));
@@ -152,26 +146,37 @@ _Pragma("unroll 1") for (int step = first_step; step < end_step; step++) {
     {{ products.add_lines({"sums": ("scores", values)}) }}
     {% else %}
     {{ products.dot_products({"scores": (own[0], streamed[0]), "slopes": (own[1], streamed[1])}) }}
+    {{ hide_scores() }}
     {% call each_score() %}
-    const float2 of_query = statistics[{{ "i / 2" if makes == "queries" else "step % 2 * 64 + first_line + 8 * j + lane % 4 * 2 + i % 2" }}];
-    const float mean = of_query.x, log_total = of_query.y;
-    const float weight = seen ? quick_exp2(fma(scores[j][i], {{ exponent_scale }}, -log_total)) : 0.0f;
+    {% for name in per_query %}
+    {% if makes == "keys" %}
+    const float2 two_of_{{ name }} = ((local float2 *)(of_step + {{ loop.index0 * lines }} + first_line + 8 * j))[lane % 4];
+    const float {{ name }} = i % 2 ? two_of_{{ name }}.y : two_of_{{ name }}.x;
+    {% else %}
+    const float {{ name }} = statistics[i / 2][{{ loop.index0 }}];
+    {% endif %}
+    {% endfor %}
+    const float weight = quick_exp2(fma(scores[j][i], {{ exponent_scale }}, -peak) - log_total);
     slopes[j][i] = weight * (slopes[j][i] * kept - mean);
     scores[j][i] = weight * kept;
     {% endcall %}
     {{ products.add_lines({"sums": ("slopes", queries), "value_sums": ("scores", gradient)} if makes == "keys" else {"sums": ("slopes", keys)}) }}
     {% endif %}
   }
+  {{ products.end_turn() }}
 }
 
+{{ products.end() }}
 {% if makes == "output" %}
 float share[2];
 UNROLL for (int row = 0; row < 2; row++) {
   ACROSS_ROW(total[row], total[row] + other);
   share[row] = total[row] == 0.0f ? 0.0f : 1.0f / total[row];
-  {% if log_totals %}
+  {% if saved %}
   if (lane % 4 == 0 && my_row + 8 * row < {{ queries.positions }}) {
-    {{ log_totals }}[(sample * {{ heads }} + head) * {{ queries.positions }} + my_row + 8 * row] = peak[row] + log2(total[row]);
+    const int at = pair * {{ queries.positions }} + my_row + 8 * row;
+    {{ saved.peaks }}[at] = peak[row];
+    {{ saved.log_totals }}[at] = total[row] == 0.0f ? 0.0f : log2(total[row]);
   }
   {% endif %}
 }

@@ -1,7 +1,42 @@
-{# Attention's two kinds of product, with sm_80's instructions. Each macro does several of its kind. #}
-{% macro begin() %}{% endmacro %}
+{# Attention's copies and its two kinds of product, with sm_80's instructions, for a group of four warps. #}
+{% macro copy_turn(turn) %}
+{% for matrix in streamed %}
+{% call each_vector(matrix, step_of(turn) ~ " * 64", 64, 128, "item") %}
+{{ matrix.as_address() }}
+COPY_ASYNC(cg, 16, {{ panels_of(matrix, "(%s) %% 2" % turn) }} + swizzled(line, vector, 64, 8), source, inside);
+{% endcall %}
+{% endfor %}
+{% endmacro %}
 
-{% macro after_copies() %}{% endmacro %}
+{% macro begin() %}
+{% for matrix in own %}
+{% call each_vector(matrix, "first_row", 16, 32, "lane") %}
+{{ matrix.as_address() }}
+COPY_ASYNC(cg, 16, {{ own_panels(matrix) }} + swizzled(first_own + line, vector, 64, 8), source, inside);
+{% endcall %}
+{% endfor %}
+{{ copy_turn(0) }}
+asm volatile("cp.async.wait_all;" ::: "memory");
+WARP_MEETS();
+{% for matrix in own %}
+uint own_{{ matrix.name }}[{{ matrix.blocks }}][4];
+UNROLL for (int k = 0; k < {{ matrix.blocks }}; k++) {
+  LOAD_FRAGMENT("", own_{{ matrix.name }}[k], {{ own_panels(matrix) }} + swizzled(first_own + lane % 16, 2 * k + lane / 16, 64, 8));
+}
+{% endfor %}
+{% endmacro %}
+
+{% macro begin_turn() %}
+asm volatile("cp.async.wait_all;" ::: "memory");
+barrier(CLK_LOCAL_MEM_FENCE);
+if (turn + 1 < turns) {
+  {{ copy_turn("turn + 1") }}
+}
+{% endmacro %}
+
+{% macro end_turn() %}{% endmacro %}
+
+{% macro end() %}{% endmacro %}
 
 {# name[own row][streamed line] = the dot product of the two. #}
 {% macro dot_products(wanted) %}

@@ -60,7 +60,7 @@ UNROLL for (int turn = 0; turn < {{ at_once }}; turn++) {
 {% macro prepare(mbarrier) %}
 {% if epilogue.shifts %}
 const uint has_first_row = {{ mbarrier }};
-if (item == 0) asm volatile("mbarrier.init.shared.b64 [%0], 32;" :: "r"(has_first_row) : "memory");
+if (item == 0) start_mbarrier(has_first_row, 32);
 {% endif %}
 {% endmacro %}
 
@@ -123,7 +123,7 @@ UNROLL for (int i = 0; i < {{ 2 * tile.blocks * per_line }}; i++) {
   if (pass < {{ hop }} && piece == 0) {
     if (item < 32) {
       for (int i = lane; i < {{ tile.columns }}; i += 32) all_lines[{{ 8 * lines * stride }} + i] = my_lines[i];
-      asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(has_first_row) : "memory");
+      arrive(has_first_row);
     }
     wait_for_phase(has_first_row, 0);
     const int shift_row = {{ operands.row_of("-pass * %d" % tile.pass_rows) }};

@@ -4,11 +4,41 @@
 #define MULTIPLIERS_MEET() asm volatile("bar.sync 1, 256;" ::: "memory")
 // Limits the registers, so that this many groups fit a compute unit. Without it, one does.
 #define GROUPS_PER_UNIT(count) asm volatile("/*groups_per_unit " #count "*/")
+// A field of the tensor map at %0.
+#define SET(field, bits, value) "tensormap.replace.tile." #field ".shared::cta.b1024.b" #bits " [%0], " value ";"
+// Four 8x8 matrices; each lane names one line of them.
+#define STORE_FRAGMENT(address, from) asm volatile(SM_90A("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], { %1, %2, %3, %4 };") :: "r"(address), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory")
 
 // Tells the compiler so, which then keeps what follows from x in the registers that descriptors need.
 INLINE uint same_in_warp(uint x) {
   asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(x));
   return x;
+}
+
+// True in one lane of the warp.
+INLINE bool is_elected() {
+  uint elected = 0;
+  asm volatile(SM_90A("{ .reg .pred one; elect.sync _|one, -1; selp.u32 %0, 1, 0, one; }") : "+r"(elected));
+  return elected;
+}
+
+INLINE uint cycles() {
+  uint now;
+  asm volatile("mov.u32 %0, %%clock;" : "=r"(now) :: "memory");
+  return now;
+}
+
+INLINE void start_mbarrier(const uint mbarrier, const uint arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(mbarrier), "r"(arrivals) : "memory");
+}
+
+INLINE void arrive(const uint mbarrier) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(mbarrier) : "memory");
+}
+
+// Arrives, but the phase lasts until the copy engine has delivered so many bytes.
+INLINE void expect_bytes(const uint mbarrier, const uint bytes) {
+  asm volatile(SM_90A("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;") :: "r"(mbarrier), "r"(bytes) : "memory");
 }
 
 INLINE void wait_for_phase(const uint mbarrier, const uint parity) {

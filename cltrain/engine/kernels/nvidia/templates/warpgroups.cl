@@ -31,7 +31,7 @@ _Pragma("unroll 1") for (int step = first_step; step < end_step; step++) {
 }
 {% endmacro %}
 {% macro release_previous_stage() %}
-asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(drained + 8 * (stage ? stage - 1 : {{ stages - 1 }})) : "memory");
+arrive(drained + 8 * (stage ? stage - 1 : {{ stages - 1 }}));
 {% endmacro %}
 {% macro keep_registers(verb, number) %}
 {% if blocks * count > 64 %}
@@ -44,8 +44,8 @@ const uint base = (uint)(size_t)scratch, lane = item_number % 32;
 // Per stage, one mbarrier says that it is filled and one that it may be filled again.
 const uint filled = base + {{ room }}, drained = filled + 80;
 if (item < {{ stages }}) {
-  asm volatile("mbarrier.init.shared.b64 [%0], 128;" :: "r"(filled + 8 * item) : "memory");
-  asm volatile("mbarrier.init.shared.b64 [%0], {{ 8 // hop }};" :: "r"(drained + 8 * item) : "memory");
+  start_mbarrier(filled + 8 * item, 128);
+  start_mbarrier(drained + 8 * item, {{ 8 // hop }});
 }
 {{ results.prepare("drained + 80") }}
 barrier(CLK_LOCAL_MEM_FENCE);

@@ -1,0 +1,107 @@
+"""Products whose operands sm_90's copy engine moves. The plans are checked anywhere, and the values on such a GPU."""
+
+import pytest
+
+import cltrain.engine as e
+from cltrain.engine.compiler.plan import make_plan
+from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.kernels.nvidia.bulk import BulkTiles
+from cltrain.engine.tracing import with_precision
+from tests.engine.bench_plans import H100
+from tests.engine.compare import check, normal_arrays
+
+
+def dense(t):
+    """Each operand in both directions, with results that stay float32."""
+    y = t["x"] @ t["w"]
+    dx, dw = e.grad((y * t["dy"]).sum(), [t["x"], t["w"]])
+    return {"y": y, "dx": dx, "w": t["w"] - dw}
+
+
+def normalised(t):
+    """Rounded results, with column sums, deviations and loads in the epilogue."""
+    hidden, mean, variance = e.batch_norm(t["x"] @ t["w"], t["gamma"], t["beta"], 1e-5)
+    y = e.tanh(hidden) @ t["second"].mT
+    names = ["w", "second", "gamma", "beta"]
+    gradients = e.grad((y * t["dy"]).sum(), [t[name] for name in names])
+    return {"mean": mean, "variance": variance, "y": y} | {
+        f"by {x}": g for x, g in zip(names, gradients, strict=True)
+    }
+
+
+def joined(t):
+    x = e.concat([t["x"] @ t["first"], t["x"] @ t["second"]], 1)
+    return {"y": x @ t["w"], "as a": x.mT @ t["x"], "as b": t["x"].mT @ x}
+
+
+def adapted(t):
+    return {"y": e.tanh(t["x"] @ t["w"] + t["u"] @ t["b"] + t["x"] @ t["other"]) @ t["w"].mT}
+
+
+CASES = {
+    "dense": (dense, {"x": (603, 200), "w": (200, 328), "dy": (603, 328)}),
+    "batched": (dense, {"x": (3, 140, 72), "w": (3, 72, 136), "dy": (3, 140, 136)}),
+    "normalised": (
+        normalised,
+        {
+            "x": (1100, 264),
+            "w": (264, 536),
+            "gamma": 536,
+            "beta": 536,
+            "second": (136, 536),
+            "dy": (1100, 136),
+        },
+    ),
+    "joined": (joined, {"x": (300, 80), "first": (80, 128), "second": (80, 72), "w": (200, 88)}),
+    "adapted": (
+        adapted,
+        {"x": (700, 136), "w": (136, 272), "other": (136, 272), "u": (700, 8), "b": (8, 272)},
+    ),
+}
+
+
+def arrays_of(name):
+    """Scaled so that tanh does not saturate."""
+    return {key: 0.2 * array for key, array in normal_arrays(**CASES[name][1]).items()}
+
+
+def graph_of(name, amp="bf16"):
+    return with_precision(
+        CASES[name][0]({key: placeholder(key, x.shape) for key, x in arrays_of(name).items()}), amp
+    )
+
+
+def imposed(graph, target, columns, splits=1):
+    problems, schedule = make_plan(graph, target).problems, BulkTiles(128, columns, 64, splits)
+    return {key: schedule for key, problem in problems.items() if problem.allows(schedule)}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_tensor_maps_describe_every_operand(name):
+    graph = graph_of(name)
+    plan = make_plan(graph, H100, imposed(graph, H100, 128))
+    assert all(isinstance(schedule, BulkTiles) for schedule in plan.schedules.values())
+
+
+def test_a_sum_of_products_is_one_main_loop():
+    graph = graph_of("adapted")
+    plan = make_plan(graph, H100, imposed(graph, H100, 128))
+    products = [launch for launch in plan.launches if "matmul" in launch.name]
+    assert [launch.flops for launch in products] == [2 * 700 * 272 * (136 + 8 + 136), 2 * 700 * 272 * 136]
+
+
+@pytest.mark.parametrize(
+    ("columns", "splits", "units", "amp"),
+    [(256, 1, 4, "bf16"), (208, 1, 132, "fp16"), (64, 2, 6, "bf16"), (176, 1, 3, "bf16")],
+)
+@pytest.mark.parametrize("name", CASES)
+def test_values(device, name, columns, splits, units, amp):
+    """With few compute units, each group takes many tiles."""
+    target = device.half_target("bfloat16")
+    if not target.bulk_copies:
+        pytest.skip("needs an NVIDIA sm_90 GPU")
+    limits = {"compute_units": units}
+    device = device.limited(**vars(target) | limits)
+    schedules = imposed(graph_of(name, amp), device.target, columns, splits)
+    program = check(device.with_schedules(schedules), CASES[name][0], arrays_of(name), amp)
+    assert any("BulkTiles" in source.text for source in program.plan.sources)

@@ -58,7 +58,7 @@ def pad_channels(graph: Graph, target: Target) -> Graph:
         if target.kind == "cpu":
             gains = x.shape[3] <= 4 and size[0] * size[1] * x.shape[3] > MOST_UNROLLED
         else:
-            gains = x.dtype in HALVES and target.nvidia_arch > 0
+            gains = x.dtype in HALVES and target.matrix_unit is not None
         return _padded(node) if gains and x.shape[3] % 8 and describe(node).flops >= FEWEST_FLOPS else node
 
     return rewrite(graph, rule)

@@ -14,6 +14,7 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.cpu.schedules import RegisterTiles, WinogradTiles
 from cltrain.engine.kernels.nvidia.bulk import BulkTiles
+from cltrain.engine.kernels.matrix.schedules import MatrixTiles
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles, TensorCoreTiles, WarpgroupTiles
 from cltrain.engine.kernels.operands import layout_of
 from cltrain.engine.kernels.portable.schedules import DepthwiseTiles, LocalTiles
@@ -27,6 +28,7 @@ SCHEDULES: dict[str, type[Schedule]] = {
         RegisterTiles,
         WinogradTiles,
         LocalTiles,
+        MatrixTiles,
         TensorCoreTiles,
         WarpgroupTiles,
         PatchTiles,
@@ -73,8 +75,10 @@ class Problem:
             whole_vectors = all(layout.width >= target.vector_width for layout in self.layouts)
             suits = self.product.image and self.dtype == "float32" and whole_vectors and along_columns
             return [RegisterTiles, WinogradTiles] if suits else [RegisterTiles]
-        if self.dtype not in HALVES or target.nvidia_arch < 80:
+        if self.dtype not in HALVES or target.matrix_unit is None:
             return [LocalTiles]
+        if target.matrix_unit.builtin:
+            return [MatrixTiles]
         whole_copies = all(layout.width >= 8 for layout in self.layouts)
         if not target.warpgroups or not whole_copies:
             return [TensorCoreTiles]

@@ -42,6 +42,10 @@ class Schedule:
     def group_size(self, target: Target) -> int:
         return target.group_size
 
+    def attribute(self, target: Target) -> str:
+        """One that the kernel of its launch must have."""
+        return ""
+
     def load_width(self, target: Target) -> int:
         """The most elements in one load of an operand."""
         return 8

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from cltrain.engine.kernels.matrix_unit import MatrixUnit
+
 
 @dataclass(frozen=True)
 class Target:
@@ -22,6 +24,10 @@ class Target:
     max_buffer_bytes: int = 128 * 2**20
     alignment: int = 256
     """Of temporaries in an arena; a multiple of 128."""
+    registers: int = 256
+    """Of 32 bits, that a GPU's item may use before its values spill to memory."""
+    matrix_unit: MatrixUnit | None = None
+    """What multiplies 16-bit matrices, once it has passed the self-check."""
     nvidia_arch: int = 0
     """NVIDIA's compute capability, as 80 for 8.0, where inline PTX may be used; else 0."""
     warpgroups: bool = False

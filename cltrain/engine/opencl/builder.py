@@ -15,6 +15,7 @@ import pyopencl as cl
 from cltrain.engine.kernels.launch_source import ENTRY_POINT
 from cltrain.engine.opencl.cache import DeviceCache
 from cltrain.engine.opencl.drivers import context_of, find_devices, index_of
+from cltrain.engine.opencl.limits import LARGE_REGISTER_FILE, has_dpas
 from cltrain.processes import Workers
 from cltrain.progress import progress
 from cltrain.threads import thread_count
@@ -70,7 +71,9 @@ class Builder:
         simulated = "Oclgrind" in platform
         self._threads = 1 if simulated else thread_count()
         self._prelude = SAFE_TANH if platform == "Apple" else ""
-        self._options = "-w -Drestrict=" if simulated else "-w"
+        self._options = (
+            "-w -Drestrict=" if simulated else f"-w {LARGE_REGISTER_FILE}" if has_dpas(device) else "-w"
+        )
 
     @contextmanager
     def building(self) -> Iterator[ThreadPoolExecutor]:
@@ -118,7 +121,11 @@ class Builder:
         """Inside `building`, begins to build them and returns."""
         assert self._pool
         missing = sorted(dict.fromkeys(x for x in sources if x not in self._programs), key=len, reverse=True)
-        new = {text for text in missing if self._compiles_serially and not self._cache.path(text).exists()}
+        new = {
+            text
+            for text in missing
+            if self._compiles_serially and not self._cache.path(self._key(text)).exists()
+        }
         self.start_processes(min(sum(map(len, new)) // CHARACTERS_PER_PROCESS, len(new)))
         for first in range(0, len(missing), self._bundle_size):
             bundle = missing[first : first + self._bundle_size]
@@ -143,13 +150,16 @@ class Builder:
             raise CancelledError
         return self._build(source)
 
+    def _key(self, source: str) -> str:
+        return f"{self._options}\n{source}"
+
     def _from_binary(self, binary: bytes) -> Any:
         return cl.Program(self._context, [self._device], [binary]).build()
 
     def _build(self, source: str) -> Any:
         retarget = "/*sm_90a" in source
         cached = retarget or not self._driver_caches
-        if cached and (binary := self._cache.get(source)):
+        if cached and (binary := self._cache.get(self._key(source))):
             with suppress(cl.Error):
                 return self._from_binary(binary)
         program = cl.Program(self._context, self._prelude + source).build(self._options, cache_dir=False)
@@ -158,9 +168,9 @@ class Builder:
             if retarget:  # NVIDIA's binary is PTX text, and its loader accepts what its compiler refuses.
                 binary = for_sm_90a(binary)
                 program = self._from_binary(binary)
-            self._cache.put(source, binary)
+            self._cache.put(self._key(source), binary)
         elif self._compiles_serially:
-            self._cache.put(source, b"")  # A note that the driver's cache has it.
+            self._cache.put(self._key(source), b"")  # A note that the driver's cache has it.
         return program
 
 

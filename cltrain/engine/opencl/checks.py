@@ -1,16 +1,17 @@
 """Checks of a device's kernels: `devices --test` runs one for every kernel family and every schedule."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from cltrain.engine.backend import Amp
+from cltrain.engine.backend import Amp, Program, State
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph import ops
 from cltrain.engine.graph.attention import attention
 from cltrain.engine.graph.composites import moments, softmax
-from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.engine.graph.dtypes import Array, DType, Shape
 from cltrain.engine.graph.gradients import grad
 from cltrain.engine.graph.random import uniform
 from cltrain.engine.graph.spatial import avg_pool, conv2d, max_pool
@@ -25,6 +26,7 @@ from cltrain.errors import RunError
 
 # Relative L2 error. In 16 bits, a value near a rounding boundary may go either way.
 TOLERANCE: dict[Amp, float] = {"off": 2e-5, "bf16": 1e-2, "fp16": 2e-3}
+AMP_OF: dict[DType, Amp] = {"bfloat16": "bf16", "float16": "fp16"}
 _TYPE_NAMES = {"off": "float32", "bf16": "bf16", "fp16": "fp16"}
 _SAME = ((1, 1), (1, 1))
 
@@ -46,13 +48,16 @@ class Check:
             for name, shape in self.shapes.items()
         }
 
-    def outputs(self, device: DeviceContext) -> dict[str, Array]:
-        """Raises RunError if two runs differ."""
+    def compiled(self, device: DeviceContext) -> tuple[State, Program]:
         state = device.with_schedules(self.schedules).state()
         state.update(self.inputs())
         for name, tensor in self.graph.items():
             state.declare(name, tensor.shape)
-        program, runs = state.compile(self.graph), []
+        return state, state.compile(self.graph)
+
+    def outputs(self, device: DeviceContext) -> dict[str, Array]:
+        """Raises RunError if two runs differ."""
+        (state, program), runs = self.compiled(device), []
         for _ in range(2):
             state.update({name: np.full(x.shape, np.nan, np.float32) for name, x in self.graph.items()})
             program()
@@ -71,6 +76,19 @@ class Check:
                 raise RunError(f"'{name}' is wrong by {error:.1e}, where {self.tolerance:.0e} is allowed")
             worst = max(worst, error)
         return worst
+
+
+def seconds_per_call(state: State, program: Program, least_seconds: float) -> float:
+    """By the clock, since drivers' own timers differ in their units."""
+    calls = 1
+    while True:
+        began = time.perf_counter()
+        for _ in range(calls):
+            program()
+        state.wait()
+        if (seconds := time.perf_counter() - began) > least_seconds and calls > 1:
+            return seconds / calls
+        calls *= 2
 
 
 def _relative_error(found: Array, wanted: Array) -> float:
@@ -99,6 +117,13 @@ def _scatter(rows: Tensor) -> Graph:
 
 def _matmul(a: Tensor, b: Tensor) -> Graph:
     return {"product": a @ b}
+
+
+def convolution_passes(x: Tensor, kernel: Tensor, dy: Tensor) -> Graph:
+    """Between them, the three passes read each operand in both directions."""
+    y = conv2d(x, kernel, padding=_SAME)
+    by_kernel, by_x = grad((y * dy).sum(), [kernel, x])
+    return {"y": y, "by kernel": by_kernel, "by x": by_x}
 
 
 def _convolution(x: Tensor, kernel: Tensor, dy: Tensor) -> Graph:
@@ -156,7 +181,7 @@ def attention_shapes(groups: Shape, queries: int, keys: int, widths: Shape) -> d
     return {name: (groups[0], length, groups[1], widths[which]) for name, (length, which) in sizes.items()}
 
 
-def _on_tensor_cores(device: DeviceContext, amp: Amp) -> Iterator[Check]:
+def _on_matrix_units(device: DeviceContext, amp: Amp) -> Iterator[Check]:
     yield from _with_each_schedule(device, _convolution, convolution_shapes((1, 4, 6), 64, 72), amp)
     in_blocks = _with_each_schedule(device, _convolution, convolution_shapes((3, 8, 24), 128, 64), amp)
     yield from (check for check in in_blocks if PatchTiles.template in check.name)
@@ -183,8 +208,8 @@ def checks_for(device: DeviceContext) -> Iterator[Check]:
     yield from _with_each_schedule(device, _matmul, {"a": (19, 67), "b": (67, 13)}, "off")
     depthwise: dict[str, Shape] = {"x": (2, 7, 11, 12), "kernel": (3, 3, 1, 12), "dy": (2, 7, 6, 12)}
     for amp in TOLERANCE:
-        if amp != "off" and device.half_target("bfloat16" if amp == "bf16" else "float16").nvidia_arch:
-            yield from _on_tensor_cores(device, amp)
+        if amp != "off" and device.half_target("bfloat16" if amp == "bf16" else "float16").matrix_unit:
+            yield from _on_matrix_units(device, amp)
         else:
             shapes = convolution_shapes((1, 4, 6), *((32, 32) if amp == "off" else (8, 12)))
             yield from _with_each_schedule(device, _convolution, shapes, amp)

@@ -7,9 +7,10 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
-from cltrain.engine.opencl.checks import checks_for
+from cltrain.engine.opencl.checks import AMP_OF, checks_for
 from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.engine.opencl.drivers import find_devices
+from cltrain.engine.opencl.matrix_check import try_units, verdict
 from cltrain.errors import CltrainError
 
 TIMEOUT_SECONDS = 300
@@ -22,6 +23,15 @@ class CheckResult:
     name: str
     error: float | None = None
     fault: str | None = None
+
+
+def retry_matrix_units(cl_device: Any) -> dict[str, str]:
+    """Makes the self-check of AMD's and Intel's units again, whatever it gave before. Gives its verdicts."""
+    return {
+        f"{name}, {amp}": verdict(outcome)
+        for half, amp in AMP_OF.items()
+        for name, outcome in try_units(OpenCLDevice, cl_device, half).items()
+    }
 
 
 def run_checkup(device_index: int) -> list[CheckResult]:

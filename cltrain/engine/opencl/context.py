@@ -43,7 +43,7 @@ class DeviceContext(Device):
 
     @abstractmethod
     def half_target(self, half: DType) -> Target:
-        """The target of 16-bit programs: with whichever tensor-core schedules pass the self-check."""
+        """The target of 16-bit programs: with whichever of the vendor's schedules pass the self-check."""
 
     @abstractmethod
     def target_for(self, graph: Graph) -> Target: ...

@@ -43,7 +43,7 @@ class OpenCLDevice(DeviceContext):
         return DryRun(self)
 
     def fastest_amp(self) -> Amp:
-        return "bf16" if self.half_target("bfloat16").nvidia_arch else "off"
+        return "bf16" if self.half_target("bfloat16").matrix_unit else "off"
 
     def target_for(self, graph: Graph) -> Target:
         nodes = topological(graph.values())

@@ -1,15 +1,23 @@
 """Reads a device's limits into a Target."""
 
+import os
 import sys
 from typing import Any
 
 import pyopencl as cl
 
-from cltrain.engine.kernels.target import Target
+from cltrain.engine.kernels.matrix_unit import DPAS_8, DPAS_16, RDNA3, RDNA4, MatrixUnit
+from cltrain.engine.kernels.target import Target, ceil_div
 
 # NVIDIA's driver reports 48 KB, but a statically sized array may use all that a CUDA block can.
 # The self-check confirms it on the device before any kernel relies on it.
 NVIDIA_LOCAL_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
+# By the start of the chip's name. The gfx125x accelerators have other instructions.
+_AMD_UNITS = {"gfx11": RDNA3, "gfx120": RDNA4}
+# Intel's driver counts vector engines, of which 8 or 16 share local memory and run a work-group together.
+_INTEL_ENGINES_PER_CORE = 8
+# With its usual 128 registers, Intel's compiler spills a tile's sums, or gives up unrolling their loops.
+LARGE_REGISTER_FILE = "-cl-intel-256-GRF-per-thread"
 
 
 def _host_vector_width() -> int:
@@ -28,10 +36,12 @@ def target_of(device: Any) -> Target:
     # The GPU schedules give each item far fewer iterations, and llvmpipe vectorises across items.
     cuts_loops = "llvmpipe" in device.name
     largest_group = 32 if cuts_loops else device.max_work_group_size  # What llvmpipe allows its kernels.
+    is_intel_gpu = not is_cpu and "Intel" in device.platform.name
     return Target(
         kind="cpu" if is_cpu and not cuts_loops else "gpu",
         cuts_loops=cuts_loops,
-        compute_units=device.max_compute_units,
+        compute_units=ceil_div(device.max_compute_units, _INTEL_ENGINES_PER_CORE if is_intel_gpu else 1),
+        registers=128 if is_intel_gpu and not has_dpas(device) else 256,
         vector_width=min(max(*widths, 4), _host_vector_width()),
         max_group_size=min(largest_group, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
@@ -40,6 +50,23 @@ def target_of(device: Any) -> Target:
         max_arguments=min(device.max_parameter_size // 12, 128),  # A pointer and an offset.
         max_buffer_bytes=device.max_mem_alloc_size,
     )
+
+
+def is_portable_only() -> bool:
+    return os.environ.get("CLTRAIN_PORTABLE", "0") not in ("", "0")
+
+
+def has_dpas(device: Any) -> bool:
+    """Whether it is one of Intel's GPUs with matrix units, all of which take `LARGE_REGISTER_FILE` too."""
+    return "cl_intel_subgroup_matrix_multiply_accumulate" in device.extensions and not is_portable_only()
+
+
+def matrix_units(device: Any) -> list[MatrixUnit]:
+    """Those of AMD and Intel that the device may have, in the order in which to try them."""
+    if has_dpas(device):
+        return [DPAS_8, DPAS_16]  # A device that needs sub-groups of 16 refuses to compile for 8.
+    on_amds_driver = "cl_amd_device_attribute_query" in device.extensions and not is_portable_only()
+    return [unit for chip, unit in _AMD_UNITS.items() if on_amds_driver and device.name.startswith(chip)]
 
 
 def nvidia_arch(device: Any) -> int:

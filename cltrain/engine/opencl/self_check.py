@@ -2,41 +2,39 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
-from cltrain.engine.backend import Amp
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.attention import attention
 from cltrain.engine.graph.dtypes import Array, DType
 from cltrain.engine.graph.gradients import grad
 from cltrain.engine.graph.ops import iota
-from cltrain.engine.graph.spatial import conv2d
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph
 from cltrain.engine.kernels.choice import Problem
+from cltrain.engine.kernels.matrix_unit import TENSOR_CORES
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles, TensorCoreTiles, WarpgroupTiles
 from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.kernels.target import Target
-from cltrain.engine.opencl.checks import Check, attention_shapes, convolution_shapes, traced
+from cltrain.engine.opencl.checks import (
+    AMP_OF,
+    Check,
+    attention_shapes,
+    convolution_passes,
+    convolution_shapes,
+    traced,
+)
 from cltrain.engine.opencl.context import DeviceContext
-from cltrain.engine.opencl.limits import NVIDIA_LOCAL_KB, nvidia_arch
+from cltrain.engine.opencl.limits import NVIDIA_LOCAL_KB, is_portable_only, nvidia_arch
+from cltrain.engine.opencl.matrix_check import with_matrix_unit
 from cltrain.engine.opencl.plan_cache import engine_digest
+from cltrain.engine.opencl.start_order import starts_in_order
 from cltrain.errors import RunError
-
-_AMP: dict[DType, Amp] = {"bfloat16": "bf16", "float16": "fp16"}
 
 # A target, and a schedule that needs what it adds.
 Step = tuple[Target, Schedule]
-
-
-def _convolution_passes(x: Tensor, kernel: Tensor, dy: Tensor) -> Graph:
-    """Between them, the three passes read each operand in both directions."""
-    y = conv2d(x, kernel, padding=((1, 1), (1, 1)))
-    by_kernel, by_x = grad((y * dy).sum(), [kernel, x])
-    return {"y": y, "by kernel": by_kernel, "by x": by_x}
 
 
 def _attention_passes(queries: Tensor, keys: Tensor, values: Tensor, dy: Tensor) -> Graph:
@@ -71,11 +69,11 @@ def _passes(check: Check, device: DeviceContext, target: Target, expected: Mappi
 
 
 def _steps(device: DeviceContext) -> list[Step]:
-    """Each builds on the one before."""
+    """NVIDIA's. Each builds on the one before."""
     arch = nvidia_arch(device.cl_device)
-    if arch < 80 or os.environ.get("CLTRAIN_PORTABLE", "0") not in ("", "0"):
+    if arch < 80 or is_portable_only():
         return []
-    tensor_cores = replace(device.target, nvidia_arch=arch)
+    tensor_cores = replace(device.target, matrix_unit=TENSOR_CORES, nvidia_arch=arch)
     roomy = replace(tensor_cores, local_bytes=1024 * NVIDIA_LOCAL_KB.get(arch, 99), chains=True)
     steps: list[Step] = [
         (tensor_cores, TensorCoreTiles(64, 32, 32, 1, 16, 16, 4)),
@@ -92,19 +90,25 @@ def checked_target(device: DeviceContext, half: DType) -> Target:
     """The most capable target that works for this 16-bit type. A pass stands until the engine changes."""
     target, steps = device.target, _steps(device)
     if not steps:
-        return target
+        return with_matrix_unit(device, half)
     key = repr((half, steps, engine_digest()))
     if device.cache.get(key):
         return steps[-1][0]
     shapes = convolution_shapes((3, 8, 8), 64, 64)
-    graph = traced(_convolution_passes, shapes, _AMP[half])
+    graph = traced(convolution_passes, shapes, AMP_OF[half])
     check = Check("a faster schedule", graph, shapes, tolerance=0, schedules={}, integers=True)
     expected = check.outputs(device.limited())
+    if out_of_order := steps[-1][0].chains and not starts_in_order(device):
+        warnings.warn(
+            f"{device.name}: launches are not chained, since groups start out of order", stacklevel=2
+        )
+        steps = [(replace(faster, chains=False), schedule) for faster, schedule in steps]
     for faster, schedule in steps:
         if not _passes(_with_schedule(check, faster, schedule), device, faster, expected):
             return target
         target = faster
-    device.cache.put(key, b"passed")
+    if not out_of_order:
+        device.cache.put(key, b"passed")
     return target
 
 
@@ -117,7 +121,7 @@ def with_attention(device: DeviceContext, half: DType, target: Target) -> Target
     if device.cache.get(key):
         return fused
     shapes = attention_shapes((2, 2), 75, 75, (24, 24))
-    graph = traced(_attention_passes, shapes, _AMP[half])
+    graph = traced(_attention_passes, shapes, AMP_OF[half])
     check = Check("fused attention", graph, shapes, tolerance=0.02, schedules={})
     if not _passes(check, device, fused, check.outputs(device.limited(**vars(target)))):
         return target

@@ -1,30 +1,19 @@
 """A device's speed at products, at moving memory and at launching kernels, for `devices --report`."""
 
-import time
-from contextlib import closing
-
 from cltrain.engine.backend import Amp, Device
+from cltrain.engine.opencl.checks import seconds_per_call
 from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.engine.opencl.drivers import find_devices
+from cltrain.engine.opencl.isolation import in_another_process
 from cltrain.engine.tracing import Step, jit
-from cltrain.processes import Workers
 
-SECONDS = 0.3
+SECONDS, TIMEOUT_SECONDS = 0.3, 300
 
 
 def _seconds(device: Device, function: Step, shape: tuple[int, ...], amp: Amp = "off") -> float:
-    """By the clock, since drivers' own timers differ in their units."""
     state = device.state()
     state.declare("x", shape)
-    program, calls = jit(function, state, amp), 1
-    while True:
-        began = time.perf_counter()
-        for _ in range(calls):
-            program()
-        state.wait()
-        if (seconds := time.perf_counter() - began) > SECONDS and calls > 1:
-            return seconds / calls
-        calls *= 2
+    return seconds_per_call(state, jit(function, state, amp), SECONDS)
 
 
 def _measure(device_index: int) -> dict[str, float]:
@@ -41,8 +30,5 @@ def _measure(device_index: int) -> dict[str, float]:
 
 
 def measure_speeds(device_index: int) -> dict[str, float] | None:
-    """In another process. None if the driver fails there."""
-    with closing(Workers()) as workers:
-        workers.start(1)
-        results = workers.run(_measure, [device_index])
-    return results[0] if results else None
+    """None if the driver fails."""
+    return in_another_process(_measure, find_devices()[device_index].cl_device, TIMEOUT_SECONDS)

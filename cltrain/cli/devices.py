@@ -88,7 +88,7 @@ def _test(choice: str | None, writes_report: bool, json: bool) -> None:
 
 
 def _test_one(device: Any, is_timed: bool, json: bool) -> dict[str, Any]:
-    from cltrain.engine.opencl.checkup import run_checkup
+    from cltrain.engine.opencl.checkup import retry_matrix_units, run_checkup
     from cltrain.engine.opencl.limits import target_of
     from cltrain.engine.opencl.speeds import measure_speeds
 
@@ -100,6 +100,9 @@ def _test_one(device: Any, is_timed: bool, json: bool) -> dict[str, Any]:
     out.print(f"  {device.driver} {device.driver_version}, {report['opencl']}")
     sizes = {"memory_bytes": device.memory_bytes, "compute_units": device.compute_units, **limits}
     out.print("  " + ", ".join(f"{name} {value}" for name, value in sizes.items()))
+    report["matrix_units"] = retry_matrix_units(device.cl_device)
+    for name, verdict in report["matrix_units"].items():
+        out.print(f"  {name}: {verdict}")
     outcomes = run_checkup(device.index)
     for outcome in outcomes:
         verdict, detail = ("FAIL", outcome.fault) if outcome.fault else ("ok", f"error {outcome.error:.0e}")

@@ -43,7 +43,7 @@ def errors_of(found, wanted):
 @pytest.mark.parametrize("task", RESULTS)
 @pytest.mark.parametrize("model", CONFIGS)
 def test_tensor_cores_are_as_close_to_float32_as_the_portable_schedules(device, model, task):
-    if device.kind != "gpu" or not device.half_target("bfloat16").nvidia_arch:
+    if device.kind != "gpu" or not device.half_target("bfloat16").matrix_unit:
         pytest.skip("needs an NVIDIA GPU with tensor cores")
     wanted = results_of(task, model, device, "off")
     fast, portable = (

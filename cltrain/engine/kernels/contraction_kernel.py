@@ -88,4 +88,5 @@ def generate_contraction(kernel: Kernel, target: Target) -> Body:
         local_bytes=schedule.local_bytes(target),
         flops=values["flops"],
         resident=schedule.resident(target),
+        attribute=schedule.attribute(target),
     )

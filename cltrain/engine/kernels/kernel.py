@@ -98,3 +98,5 @@ class Body:
     """The copy engine would not see what an earlier stage of its own launch wrote."""
     origins: tuple[str, ...] = ()
     bytes_moved: int = 0
+    attribute: str = ""
+    """One that the kernel of its launch must have."""

@@ -18,6 +18,7 @@ from cltrain.engine.kernels.portable.scatter import generate_scatter
 from cltrain.engine.kernels.rendering import indented, render
 from cltrain.engine.kernels.syntax import MEMORY_TYPES
 from cltrain.engine.kernels.target import Target
+from cltrain.engine.kernels.watchdog import pieces
 
 ENTRY_POINT = "launch"
 LOOP_GUARD = "<loop guard>"
@@ -57,6 +58,8 @@ class Source:
     """The remaining arguments."""
     groups: int
     group_size: int
+    pieces: tuple[range, ...]
+    """The groups that are enqueued together: all, unless that might outlast a GPU's watchdog."""
 
 
 def generate(kernel: Kernel, target: Target) -> Body:
@@ -130,6 +133,7 @@ def assemble(stages: Sequence[Sequence[Body]], places: Places, target: Target) -
                     "waits_for": waits_for,
                 }
             )
+    cut = pieces([each["body"] for each in functions for _ in range(each["copies"])], target)
     text = render(
         "launch",
         entry_point=ENTRY_POINT,
@@ -139,10 +143,12 @@ def assemble(stages: Sequence[Sequence[Body]], places: Places, target: Target) -
         groups=groups,
         group_size=bodies[0].group_size,
         local_bytes=max(body.local_bytes for body in bodies),
+        attributes=sorted({body.attribute for body in bodies if body.attribute}),
+        in_pieces=len(cut) > 1,
         guarded=target.cuts_loops,
         vector_bits=32 * target.vector_width if target.kind == "cpu" else 0,
         ptx=target.nvidia_arch > 0,
         last_stage=functions[-1]["waits_for"],
     )
     buffers, offsets = tuple(arguments.buffers), tuple(arguments.offsets)
-    return Source(indented(text), buffers, offsets, groups, bodies[0].group_size)
+    return Source(indented(text), buffers, offsets, groups, bodies[0].group_size, cut)

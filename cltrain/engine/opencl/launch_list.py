@@ -39,11 +39,30 @@ def _raw_enqueue() -> Any:
         return None
 
 
-def _bind(queue: Any, kernel: Any, groups: int, group_size: int) -> Callable[[], int]:
+def _enqueue_pieces(queue: Any, kernel: Any, source: Source) -> list[Any]:
+    events, size = list[Any](), source.group_size
+    for piece in source.pieces:
+        if events:
+            queue.flush()  # The watchdog times what the driver submits together.
+        events.append(
+            cl.enqueue_nd_range_kernel(queue, kernel, (len(piece) * size,), (size,), (piece.start * size,))
+        )
+    return events
+
+
+def _bind(queue: Any, kernel: Any, source: Source) -> Callable[[], int]:
     """A call that enqueues the kernel and returns OpenCL's status."""
-    sizes = (groups * group_size,), (group_size,)
-    if (enqueue := _raw_enqueue()) is None:
-        return lambda: cl.enqueue_nd_range_kernel(queue, kernel, *sizes) and 0
+
+    def through_pyopencl() -> int:
+        try:
+            _enqueue_pieces(queue, kernel, source)
+        except cl.Error as error:
+            return error.code
+        return 0
+
+    if (enqueue := _raw_enqueue()) is None or len(source.pieces) > 1:
+        return through_pyopencl
+    sizes = (source.groups * source.group_size,), (source.group_size,)
     handles = (ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr))
     return functools.partial(
         enqueue, *handles, 1, None, *((ctypes.c_size_t * 1)(*n) for n in sizes), 0, None, None
@@ -81,7 +100,7 @@ class LaunchList(Program):
         self.scratch_bytes = plan.scratch_bytes
         self._kernels = self._bound_kernels(plan.sources)
         self._calls = [
-            _bind(device.queue, kernel, source.groups, source.group_size)
+            _bind(device.queue, kernel, source)
             for kernel, source in zip(self._kernels, plan.sources, strict=True)
         ]
         self.launches = len(self._calls)
@@ -147,19 +166,13 @@ class LaunchList(Program):
             queue = cl.CommandQueue(
                 self._device.context, properties=cl.command_queue_properties.PROFILING_ENABLE
             )
-            events = [
-                [
-                    cl.enqueue_nd_range_kernel(queue, k, (s.groups * s.group_size,), (s.group_size,))
-                    for k, s in sites
-                ]
-                for _ in range(runs)
-            ]
+            events = [[_enqueue_pieces(queue, *site) for site in sites] for _ in range(runs)]
             queue.finish()
             cl_device = self._device.cl_device
             is_apple_gpu = cl_device.platform.name == "Apple" and cl_device.name.startswith("Apple")
             tick = 125 / 3e9 if is_apple_gpu else 1e-9
             seconds = [
-                statistics.median(event.profile.end - event.profile.start for event in site) * tick
+                statistics.median(pieces[-1].profile.end - pieces[0].profile.start for pieces in site) * tick
                 for site in zip(*events, strict=True)
             ]
         return [

@@ -55,7 +55,7 @@ def test_another_process_fills_the_cache(reopen):
             None,
             None,
         ]
-    assert device.cache.get(source) is not None
+    assert device.cache.get(device.builder._key(source)) is not None
 
 
 @pytest.mark.parametrize("wrong", [False, True])

@@ -33,6 +33,9 @@ INLINE void {{ function.name }}(
 __attribute__((min_vector_width({{ vector_bits }})))
 #endif
 {% endif %}
+{% for attribute in attributes %}
+__attribute__(({{ attribute }}))
+{% endfor %}
 kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ entry_point }}(
     {% for declaration in declarations %}
     {{ declaration }}{{ ") {" if loop.last else "," }}
@@ -42,7 +45,7 @@ kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ ent
   {% else %}
   local uchar *scratch = 0;
   {% endif %}
-  const uint group = get_group_id(0), item = get_local_id(0);
+  const uint group = get_group_id(0){{ " + get_global_offset(0) / %d" % group_size if in_pieces }}, item = get_local_id(0);
   {% for function in functions %}
   {% if not loop.first and local_bytes and not ptx %}
   barrier(CLK_LOCAL_MEM_FENCE); // PoCL 3.1 miscompiles barriers in sibling branches without one between.

@@ -91,12 +91,19 @@ class Optimizer(Component, kind="optimizer"):
     def update(self, weight: Tensor, gradient: Tensor, slots: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
         """The new weight and its new slots, given the coefficients `k`."""
 
-    def by_weight(self, weights: Collection[str]) -> dict[str, Self]:
+    def ungrouped(self, weights: Collection[str], kernels: Mapping[str, int]) -> dict[str, "Optimizer"]:
+        """The optimizer of each trainable weight, before groups change its options."""
+        return dict.fromkeys(weights, self)
+
+    def by_weight(
+        self, weights: Collection[str], kernels: Mapping[str, int] | None = None
+    ) -> dict[str, "Optimizer"]:
         """The optimizer of each trainable weight, with the options of its groups in place.
 
         Where several patterns give a weight the same option, the one that matches fewest weights counts.
+        `kernels` are those of the hidden layers, each with the number of its axes that are inputs.
         """
-        groups = self.groups or {}
+        groups, rules = self.groups or {}, self.ungrouped(weights, kernels or {})
         matches = {pattern: _matching(pattern, weights) for pattern in groups}
         winners: dict[str, dict[str, str]] = {weight: {} for weight in weights}
         for pattern in sorted(groups, key=lambda pattern: -len(matches[pattern])):
@@ -108,15 +115,15 @@ class Optimizer(Component, kind="optimizer"):
             if not matches[pattern]:
                 yield f"matches no trainable layer. {_advice(pattern, weights)}"
             for option in groups[pattern].to_config() if matches[pattern] else ():
-                if option not in type(self).model_fields:
-                    yield f"sets {option}, which {self.type_name} lacks."
+                if lacking := [x for x in matches[pattern] if option not in type(rules[x]).model_fields]:
+                    yield f"sets {option}, which {rules[lacking[0]].type_name} lacks."
                 elif (option, pattern) not in used:
                     yield f"sets {option} for no weight, since other patterns set it for them all. Remove it."
 
         if problems := [self._group_problem(each, fault) for each in groups for fault in faults(each)]:
             raise ConfigError(*problems)
         options = {x: {key: getattr(groups[by], key) for key, by in winners[x].items()} for x in weights}
-        return {x: self.model_copy(update={"groups": None, **options[x]}) for x in weights}
+        return {x: rules[x].model_copy(update={"groups": None, **options[x]}) for x in weights}
 
     def _group_problem(self, pattern: str, message: str) -> Problem:
         problem = self.error(f"'{pattern}' {message}", "groups").problems[0]

@@ -77,6 +77,8 @@ class Weight:
     from_epoch: int = 1
     is_base: bool = False
     """Whether it stays as it is under adapters."""
+    inputs: int = -1
+    """Of a kernel, how many of its first axes are summed."""
 
     @property
     def size(self) -> int:

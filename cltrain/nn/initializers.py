@@ -27,6 +27,10 @@ class Initializer(Component, kind="initializer"):
     def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
         """An array of this shape. Kernels are (*window, inputs, outputs)."""
 
+    def in_groups(self, groups: int, inputs: int) -> Draw:
+        """For a convolution whose filters come in groups, each of which sees so many channels."""
+        return self
+
 
 class Zeros(Initializer):
     """All 0."""
@@ -135,6 +139,28 @@ class HeNormal(VarianceScaling):
     """A truncated normal distribution with the variance 2 / inputs."""
 
     known_as = ("he", "kaiming", "kaiming_normal")
+
+
+class Dirac(Initializer):
+    """The first filters or units each pass one input on unchanged. Any further ones are small and random."""
+
+    known_as = ("identity", "eye")
+
+    def __call__(self, shape: Shape, generator: np.random.Generator) -> Array:
+        if len(shape) < 2:
+            raise self.error("it is for a kernel, which has inputs and outputs. Use zeros or ones.")
+        kernel, passed = generator.uniform(-1, 1, shape) / math.sqrt(math.prod(shape[:-1])), min(shape[-2:])
+        kernel[..., :passed] = 0
+        # Of an even window, this is the tap that `padding: same` puts on the pixel itself.
+        kernel[(*((n - 1) // 2 for n in shape[:-2]), range(passed), range(passed))] = 1
+        return kernel
+
+    def in_groups(self, groups: int, inputs: int) -> Draw:
+        def draw(shape: Shape, generator: np.random.Generator) -> Array:
+            each = (*shape[:-2], inputs, shape[-2] * shape[-1] // (groups * inputs))
+            return np.concatenate([self(each, generator) for _ in range(groups)], -1).reshape(shape)
+
+        return draw
 
 
 def _truncated(shape: Shape, generator: np.random.Generator) -> Array:

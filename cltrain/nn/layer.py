@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, Self
 from pydantic import Field, PlainValidator, PositiveInt, field_validator, model_validator
 
 from cltrain.engine import Tensor
-from cltrain.engine.graph.dtypes import Shape
+from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.errors import ShapeError
 from cltrain.nn.constants import Constants
 from cltrain.nn.initializers import Draw
@@ -109,6 +109,9 @@ class Scope(Protocol):
 
         The optimizer leaves those alone that are not trainable. A kernel's first `inputs` axes are summed.
         """
+
+    def fitted(self, name: str, shape: Shape, x: Tensor, fit: Callable[[Array], Array]) -> Tensor:
+        """A weight that never trains. `fit` computes it from the values of x for some training samples."""
 
     def update(self, name: str, value: Tensor) -> None:
         """Gives a weight that is not trainable its value for the next step."""

@@ -14,8 +14,9 @@ from cltrain.errors import ShapeError
 from cltrain.nn.blocks import Block
 from cltrain.nn.building.lora import factored
 from cltrain.nn.building.resolver import Resolver
-from cltrain.nn.building.tracing import INFERENCE, Lookup, Mode, Trace, input_key, key_of
+from cltrain.nn.building.tracing import INFERENCE, Fit, Lookup, Mode, Trace, input_key, key_of
 from cltrain.nn.building.tree import COLUMNS, OUTPUT, Assets, Input, LayerRow
+from cltrain.nn.kernels import hidden_kernels
 from cltrain.spec.problems import ConfigError, Problem
 from cltrain.threads import in_parallel
 
@@ -38,6 +39,7 @@ class Forward(NamedTuple):
     layers: list[tuple[LayerRow, Tensor]]
     """Each layer with its output."""
     lookups: list[Lookup]
+    fits: Mapping[str, Fit]
 
 
 class Network:
@@ -67,6 +69,8 @@ class Network:
             if end
         }
         self.layer_types = trace.layer_types
+        self.fitted = list(trace.fits)
+        """The weights whose first values come from the training samples."""
         self.reads_ids = bool(trace.lookups)
         self._needs_full_length = trace.needs_full_length or not masks_windows
         self.warnings = [str(warning) for warning in dict.fromkeys(trace.warnings)]
@@ -84,6 +88,11 @@ class Network:
 
     def trainable_in(self, epoch: int) -> list[str]:
         return [name for name, each in self.weights.items() if each.trainable and each.from_epoch <= epoch]
+
+    @property
+    def hidden_kernels(self) -> dict[str, int]:
+        """Those that train, each with the number of its axes that are inputs."""
+        return hidden_kernels([head.output for head in self.heads.values()], self.weights)
 
     @property
     def base(self) -> list[str]:
@@ -115,7 +124,7 @@ class Network:
         trace.start(self.inputs, inputs)
         trace.run(self._nodes)
         outputs = factored({name: trace.values[head.key] for name, head in self.heads.items()}, trace.adapted)
-        return Forward(outputs, trace.updates, inputs, trace.layers, trace.lookups)
+        return Forward(outputs, trace.updates, inputs, trace.layers, trace.lookups, trace.fits)
 
     def takes_lengths(self, lengths: Mapping[str, int]) -> bool:
         """Whether texts may be padded only to these lengths, by input, with the same results."""

@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from cltrain.nn.initializers import Initializer
+from tests.nn.networks import network_of, run, samples
 
 SHAPE = (3, 5, 37, 91)
 FAN_IN, FAN_OUT = 15 * 37, 15 * 91
@@ -34,7 +35,7 @@ CASES = {
     "glorot_normal": lambda init, w: truncated_with_variance(init, w, 2 / (FAN_IN + FAN_OUT)),
     "he_normal": lambda init, w: truncated_with_variance(init, w, 2 / FAN_IN),
 }
-COVERS = {"initializer": CASES}
+COVERS = {"initializer": [*CASES, "dirac"]}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -47,3 +48,26 @@ def test_quantiles_match_pytorch(torch, case):
     np.testing.assert_allclose(
         np.quantile(found, shares), np.quantile(expected, shares), atol=0.06 * expected.std()
     )
+
+
+def test_dirac_is_pytorchs_on_top_of_its_default(torch):
+    torch.manual_seed(0)
+    expected = torch.nn.Conv2d(37, 91, (3, 5)).weight.detach()
+    torch.nn.init.dirac_(expected[:37])
+    found = Initializer.parse("dirac")(SHAPE, np.random.default_rng(0)).transpose(3, 2, 0, 1)
+    np.testing.assert_array_equal(found[:37], expected[:37])
+    assert found[37:].std() == pytest.approx(expected[37:].std().item(), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "dense: {units: 6, kernel_initializer: dirac}",
+        "conv2d: {filters: 6, kernel_size: [2, 3], padding: same, groups: 2, kernel_initializer: dirac}",
+        "conv2d_transpose: {filters: 6, kernel_size: 3, padding: same, groups: 3, kernel_initializer: dirac}",
+        "depthwise_conv2d: {kernel_size: 4, padding: same, depthwise_initializer: dirac}",
+    ],
+)
+def test_with_dirac_a_layer_starts_as_the_identity(layer):
+    network, x = network_of(f"model: [{layer}]", (4, 5, 6)), samples(2, 4, 5, 6)
+    np.testing.assert_array_equal(run(network, network.initial_weights(0), x)[0], x)

@@ -89,6 +89,7 @@ CASES = {
     "conv2d: {filters: 9, kernel_size: 3, dilation_rate: 2, groups: 3, padding: [[1, 2], 3]}": Case(
         twins.conv((3, 3, 1, 2), dilation=2, groups=3), (7, 5, 15)
     ),
+    "whitening: {strides: [2, 1], padding: same}": Case(twins.conv((0, 1, 0, 1), stride=(2, 1))),
     "depthwise_conv2d: {kernel_size: 3, strides: 2, padding: SAME, depth_multiplier: 2}": Case(
         twins.depthwise(stride=2, padding=1)
     ),

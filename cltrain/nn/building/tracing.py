@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cltrain.engine import Tensor, iota, uniform, where
-from cltrain.engine.graph.dtypes import Shape
+from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.random import Key
 from cltrain.engine.graph.tensor import origin, placeholder
 from cltrain.engine.graph.traversal import topological
@@ -56,6 +56,13 @@ class Lookup(NamedTuple):
     """Whether they are tokens that cannot pass the limit."""
 
 
+class Fit(NamedTuple):
+    """How a weight follows from the values that a tensor has for the training samples."""
+
+    input: Tensor
+    function: Callable[[Array], Array]
+
+
 def key_of(name: str) -> int:
     """Randomness is keyed by name, so that adding a layer leaves the others' numbers as they were."""
     return zlib.crc32(name.encode())
@@ -79,6 +86,7 @@ class Trace:
     masks: dict[Tensor, Tensor] = field(default_factory=dict)
     lookups: list[Lookup] = field(default_factory=list)
     weights: dict[str, Weight] = field(default_factory=dict)
+    fits: dict[str, Fit] = field(default_factory=dict)
     updates: dict[str, Tensor] = field(default_factory=dict)
     layers: list[tuple[LayerRow, Tensor]] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
@@ -157,7 +165,7 @@ class LayerScope(Scope):
         self, name: str, shape: Shape, initializer: Draw | str, trainable: bool = True, inputs: int = -1
     ) -> Tensor:
         rank, rows, columns = self._node.lora, math.prod(shape[:inputs]), math.prod(shape[inputs:])
-        kernel = self._weight(name, shape, initializer, trainable and not rank, bool(rank))
+        kernel = self._weight(name, shape, initializer, trainable and not rank, bool(rank), inputs)
         if not (rank and name.endswith("kernel") and rank < min(rows, columns)) or self._trace.mode.is_merged:
             return kernel
         a = self._weight(name + lora.A, (rows, rank), lora.first_a, True)
@@ -165,15 +173,33 @@ class LayerScope(Scope):
         self._trace.adapted[merged := adapted.merged()] = adapted
         return merged
 
+    def fitted(self, name: str, shape: Shape, x: Tensor, fit: Callable[[Array], Array]) -> Tensor:
+        if self._node.owner == self._node.name:
+            if self._depends_on_weights(x):
+                raise ShapeError("it is fitted to the data, so no layer with weights may come before it")
+            self._trace.fits[f"{self._node.name}/{name}"] = Fit(x, fit)
+        return self._weight(name, shape, "zeros", False)
+
+    def _depends_on_weights(self, x: Tensor) -> bool:
+        return any(
+            each.op == "input" and each.attrs["name"] in self._trace.weights for each in topological([x])
+        )
+
     def _weight(
-        self, name: str, shape: Shape, initializer: Draw | str, trainable: bool, is_base: bool = False
+        self,
+        name: str,
+        shape: Shape,
+        initializer: Draw | str,
+        trainable: bool,
+        is_base: bool = False,
+        inputs: int = -1,
     ) -> Tensor:
         trace, node, key = self._trace, self._node, f"{self._node.owner}/{name}"
         if node.owner == node.name:
             draw = Initializer.parse(initializer) if isinstance(initializer, str) else initializer
             trains = trainable and node.from_epoch < math.inf
             trace.weights[key] = Weight(
-                node.name, shape, draw, trains, int(node.from_epoch) if trains else 1, is_base
+                node.name, shape, draw, trains, int(node.from_epoch) if trains else 1, is_base, inputs
             )
             self.size += math.prod(shape)
         elif key not in trace.weights or trace.weights[key].shape != shape:
@@ -246,8 +272,7 @@ class LayerScope(Scope):
         return x
 
     def indices(self, x: Tensor, limit: int) -> Tensor:
-        sources = {each.attrs["name"] for each in topological([x]) if each.op == "input"}
-        if not sources.isdisjoint(self._trace.weights):
+        if self._depends_on_weights(x):
             raise ShapeError("expected ids from the data, found values that depend on weights")
         self._trace.lookups.append(
             Lookup(x, limit, self._node, self._trace.vocabularies.get(x, math.inf) <= limit)

@@ -15,4 +15,5 @@ from cltrain.nn.layers import (  # noqa: F401
     reductions,
     shapes,
     tabular,
+    whitening,
 )

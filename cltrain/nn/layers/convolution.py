@@ -74,7 +74,7 @@ class Conv1d(Convolution):
         expect_axes(x, "steps", "channels")
         _check_groups(self.groups, x.shape[2], self.filters)
         shape = (self.kernel_size, x.shape[2] // self.groups, self.filters)
-        kernel = scope.weight("kernel", shape, self.kernel_initializer)
+        kernel = scope.weight("kernel", shape, self.kernel_initializer.in_groups(self.groups, shape[-2]))
         span = (self.kernel_size - 1) * self.dilation_rate + 1
         [sides] = sides_of(self.padding, x.shape[1:2], (span,), (self.strides,))
         strides, dilation = (1, self.strides), (1, self.dilation_rate)
@@ -104,7 +104,8 @@ class Conv2d(Convolution):
         expect_axes(x, "height", "width", "channels")
         _check_groups(self.groups, x.shape[3], self.filters)
         shape = (*pair(self.kernel_size), x.shape[3] // self.groups, self.filters)
-        return _convolve(self, scope, x, scope.weight("kernel", shape, self.kernel_initializer))
+        kernel = scope.weight("kernel", shape, self.kernel_initializer.in_groups(self.groups, shape[-2]))
+        return _convolve(self, scope, x, kernel)
 
 
 class DepthwiseConv2d(Convolution, name="depthwise_conv2d"):
@@ -129,7 +130,7 @@ class DepthwiseConv2d(Convolution, name="depthwise_conv2d"):
     def build(self, scope: Scope, x: Tensor) -> Tensor:
         expect_axes(x, "height", "width", "channels")
         shape = (*pair(self.kernel_size), x.shape[3], self.depth_multiplier)
-        kernel = scope.weight("kernel", shape, self.depthwise_initializer)
+        kernel = scope.weight("kernel", shape, self.depthwise_initializer.in_groups(x.shape[3], 1))
         return _convolve(self, scope, x, kernel.reshape(*shape[:2], 1, -1))
 
 
@@ -157,7 +158,7 @@ class Conv2dTranspose(Convolution, name="conv2d_transpose"):
         _check_groups(self.groups, x.shape[3], self.filters)
         size, strides, dilation = pair(self.kernel_size), pair(self.strides), pair(self.dilation_rate)
         shape = (*size, self.filters // self.groups, x.shape[3])
-        kernel = scope.weight("kernel", shape, self.kernel_initializer)
+        kernel = scope.weight("kernel", shape, self.kernel_initializer.in_groups(self.groups, shape[-2]))
         (top, bottom), (left, right) = self._crop(0), self._crop(1)
         padding = (top, max(bottom, 0)), (left, max(right, 0))
         extra = max(-bottom, 0), max(-right, 0)

@@ -77,6 +77,36 @@ def test_a_crop_takes_every_shift_equally_often_whatever_the_flip(experiment):
     assert abs(counts - 300).max() < 60
 
 
+@pytest.mark.parametrize(
+    ("mode", "turns", "override"),
+    [("horizontal", 2, "data.stream=true"), ("horizontal_and_vertical", 4, "train.accumulate=2")],
+)
+def test_alternating_flips_show_each_mirror_image_in_turn(experiment, mode, turns, override):
+    flip = f"random_flip: {{mode: {mode}, alternate: true}}"
+    step = prepare_step(experiment(flip, override, "data.validation=0", "train.epochs=8"))
+    mirrors = np.stack([np.flip(IMAGES, axes) for axes in ((), 2, 1, (1, 2))], 1).reshape(160, -1)
+    seen, batches = np.full((2 * turns, 40), -1), step.plan.epochs.batches
+
+    def inputs(tensors):
+        return {"x": step.backward({}, tensors).forward.inputs["input"]}
+
+    for number in range(len(seen) * batches):
+        step.feed.use_order(step.feed.order(number // batches))
+        step.feed.advance()
+        step.state["step"], step.state["accumulated/batches"] = divmod(number, step.plan.accumulate)
+        for image in (computed(step, inputs)["x"] * 255).round().reshape(8, -1):
+            row, mirror = divmod((mirrors == image).all(1).argmax(), 4)
+            seen[number // batches, row] = mirror
+    starts = np.where(seen < 0, -1, (seen - np.arange(len(seen))[:, None]) % turns)
+    assert ((starts == starts.max(0)) | (seen < 0)).all()
+    assert np.bincount(starts.max(0), minlength=turns).min() > 20 / turns
+
+
+def test_alternating_flips_have_no_chance(experiment):
+    with pytest.raises(InputError, match="half of the epochs"):
+        experiment("random_flip: {alternate: true, p: 0.3}")
+
+
 def test_evaluation_is_not_augmented(experiment):
     steps = [prepare_step(experiment(augment)) for augment in ("", f"{PER_SAMPLE}, mixup")]
     plain, augmented = (s.compile_validation()() for s in steps)

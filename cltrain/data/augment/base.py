@@ -6,7 +6,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat
 
@@ -25,6 +25,9 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
         raise ValueError(f"expected the lower number first, found {list(bounds)}.")
     return bounds
 
+
+ROW = "augment:row"
+"""Beside a batch's inputs, each sample's place in the training split, if an augmentation asks for it."""
 
 Probability = Annotated[float, Field(gt=0, le=1)]
 AreaRange = Annotated[tuple[Probability, Probability], AfterValidator(_ascending)]
@@ -51,6 +54,14 @@ class Augmented:
     description: DataDescription
 
 
+class Visit(NamedTuple):
+    """Which samples a batch holds, and in which epoch of which run."""
+
+    rows: Tensor
+    epoch: Key
+    seed: Key
+
+
 def leading(values: Tensor, like: Tensor) -> Tensor:
     """Values for each sample or pixel, in a shape that broadcasts over the other axes of `like`."""
     return values.reshape(*values.shape, *(1,) * (like.ndim - values.ndim))
@@ -67,8 +78,9 @@ class Draws:
         p: float,
         partners: Sequence[Key] = (),
         constant: Constants = LITERALS,
+        visit: Visit | None = None,
     ):
-        self._keys, self._p, self.constant = keys, p, constant
+        self._keys, self._p, self.constant, self._visit = keys, p, constant, visit
         self._runs = [*((each, 1) for each in partners), (first_sample, batch_size - len(partners))]
         self.chance = self.constant(p) if p < 1 else p
 
@@ -93,6 +105,16 @@ class Draws:
         """A whole number from 0 to `count` - 1. The largest draw times a float32 stays below it."""
         return (self.uniform(name) * count).astype("int32")
 
+    def in_turn(self, name: str, count: int) -> Tensor:
+        """As `below`, but a sample gets the next number in each epoch. Without epochs, it is random."""
+        if self._visit is None:
+            return self.below(name, count)
+        rows, epoch, seed = self._visit
+        # With the place in the batch taken off, each draw is that of the sample's row.
+        offsets = rows.astype("uint32") - iota(rows.size).astype("uint32")
+        first = uniform(rows.shape, [_key_of(name), seed], offsets)
+        return (((first * count).astype("int32") + epoch) % count).reshape(-1, 1, 1)
+
     def if_chosen(self, changed: Tensor, unchanged: Operand) -> Tensor:
         """`changed` for the share `p` of the samples."""
         if self._p == 1:
@@ -104,7 +126,11 @@ class Draws:
         return concat(parts, 0) if len(parts) > 1 else parts[0]
 
     def _keys_of(self, name: str) -> list[Key]:
-        return [zlib.crc32(f"augment/{name}".encode()), *self._keys]
+        return [_key_of(name), *self._keys]
+
+
+def _key_of(name: str) -> int:
+    return zlib.crc32(f"augment/{name}".encode())
 
 
 class Augmentation(Component, kind="augmentation"):
@@ -119,6 +145,11 @@ class Augmentation(Component, kind="augmentation"):
 
     p: Probability = 1.0
     """The chance that a sample is changed. For random_flip and random_erasing the default is 0.5."""
+
+    @property
+    def follows_samples(self) -> bool:
+        """Whether its draws depend on which sample it is given."""
+        return False
 
     def fit(self, description: DataDescription, inputs: Array) -> Self:
         """A copy with nothing left to infer. Raises a ConfigError if it does not suit the data."""
@@ -148,6 +179,7 @@ def apply_augmentations(
     first_sample: Key = 0,
     partners: Sequence[Key] = (),
     constant: Constants = LITERALS,
+    visit: Visit | None = None,
 ) -> Augmented:
     """`batch` is raw inputs, and the targets if they belong to these inputs alone.
 
@@ -157,7 +189,7 @@ def apply_augmentations(
     inputs, targets = batch
     samples = Augmented(inputs, () if targets is None else (WeightedTarget(targets),), description)
     for number, each in enumerate(augmentations):
-        draws = Draws(inputs.shape[0], [number, *keys], first_sample, each.p, partners, constant)
+        draws = Draws(inputs.shape[0], [number, *keys], first_sample, each.p, partners, constant, visit)
         samples = each.build(samples, draws)
     if not partners:
         return samples

@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from cltrain.data.augment.base import (
     AreaRange,
@@ -144,13 +144,32 @@ class RandomFlip(Geometric):
 
     mode: Literal["horizontal", "vertical", "horizontal_and_vertical"] = "horizontal"
     """`horizontal` swaps left and right. With both, each is decided on its own."""
+    alternate: bool = False
+    """Whether a sample takes its mirror images in turn, one in each epoch. Only the first is random."""
     p: Probability = 0.5
 
+    @model_validator(mode="after")
+    def _check_chance(self) -> Self:
+        if self.alternate and self.p != 0.5:
+            raise ValueError("'alternate' mirrors each sample in half of the epochs. Remove it, or 'p'.")
+        return self
+
+    @property
+    def follows_samples(self) -> bool:
+        return self.alternate
+
     def build(self, samples: Augmented, draws: Draws) -> Augmented:
+        ways = self.mode.split("_and_")
+
+        def is_flipped(way: str) -> Tensor:
+            if self.alternate:
+                return draws.in_turn(self.mode, 2 ** len(ways)) & 2 ** ways.index(way) > 0
+            return draws.uniform(way) < draws.chance
+
         def flipped(positions: Tensor, length: int, way: str) -> Tensor:
-            if way not in self.mode:
+            if way not in ways:
                 return positions
-            return where((draws.uniform(way) < draws.chance)[..., None], length - 1 - positions, positions)
+            return where(is_flipped(way)[..., None], length - 1 - positions, positions)
 
         (rows, columns), (height, width) = value_grid(samples.inputs), samples.inputs.shape[1:3]
         return resampled(samples, flipped(rows, height, "vertical"), flipped(columns, width, "horizontal"))

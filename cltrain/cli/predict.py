@@ -1,22 +1,14 @@
 """`cltrain predict`"""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from cltrain.cli.options import AsIs, Debug, DeviceChoice, Json
+from cltrain.cli.options import Amp, AsIs, Debug, DeviceChoice, Json, Precision, Tta
 from cltrain.cli.output import console, print_data, print_json, printable
 from cltrain.errors import InputError
 from cltrain.progress import timed
-
-
-class Precision(StrEnum):
-    off = "off"
-    auto = "auto"
-    bf16 = "bf16"
-    fp16 = "fp16"
 
 
 def predict(
@@ -60,9 +52,8 @@ def predict(
         bool, Option("--skip-broken", help="Name the images that cannot be read, and go on without them.")
     ] = False,
     overlay: Annotated[bool, Option("--overlay", help="Draw each mask in colour on its photo.")] = False,
-    amp: Annotated[
-        Precision, Option(help="Mixed precision, as in a config. Only off equals exported ONNX.")
-    ] = Precision.off,
+    tta: Tta = False,
+    amp: Amp = Precision.off,
     as_is: AsIs = False,
     device: DeviceChoice = None,
     json: Json = False,
@@ -87,6 +78,7 @@ def predict(
         inputs, output, gallery, top, skip_broken, keep or (), probabilities, threshold, overlay
     )
     loaded = load_model(model, device or "auto", amp.value)
+    loaded = loaded.with_tta() if tta else loaded
     predictions = Predictions(loaded.taking_columns_as_they_are() if as_is else loaded, request)
     watch.switch("write")
     if output is not None:

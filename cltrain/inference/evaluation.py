@@ -17,6 +17,7 @@ from cltrain.experiment.splitting import Division, Earlier, divide
 from cltrain.inference.baseline import BaselineScores, score_baseline
 from cltrain.inference.evaluator import Evaluator
 from cltrain.inference.loading import LoadedModel
+from cltrain.progress import stage
 from cltrain.spec.problems import suggest
 
 _log = logging.getLogger(__name__)
@@ -48,7 +49,8 @@ def samples_to_measure(
 
 
 def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = None) -> Evaluation:
-    model, name, samples = samples_to_measure(model, split, data)
+    with stage("data"):
+        model, name, samples = samples_to_measure(model, split, data)
     counts = {output: each for output, task in model.pipeline.tasks.items() if (each := task.class_counts())}
 
     def count(rows: Array, scores: Arrays) -> None:
@@ -56,9 +58,10 @@ def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = N
             known = samples.present[output][rows] > 0 if output in samples.present else slice(None)
             each.add(scores[output][known], samples.targets[output][rows][known])
 
-    metrics = evaluator(model, samples, name if data else f"the {name} split")(
-        watch=count if counts else None
-    )
+    with stage("compile"):
+        measure = evaluator(model, samples, name if data else f"the {name} split")
+    with stage("evaluate"):
+        metrics = measure(watch=count if counts else None)
     classes = {output: each.scores() for output, each in counts.items()}
     is_compared = all(task.evaluates_baseline for task in model.pipeline.tasks.values())
     is_alone = len(model.pipeline.tasks) == 1
@@ -78,7 +81,8 @@ def evaluator(model: LoadedModel, samples: Samples[Array], source: str) -> Evalu
     model.pipeline.check_ids(samples.inputs, source)
     state, stream = model.device.state(), model.experiment.data.stream if model.experiment else "auto"
     put_weights(state, model.checkpoint.weights)
-    return Evaluator(state, model.pipeline, samples, model.batch_size, stream=stream)
+    amp = model.device.fastest_amp() if model.amp == "auto" else model.amp
+    return Evaluator(state, model.pipeline, samples, model.batch_size, amp, stream)
 
 
 def read_labelled(model: LoadedModel, path: Path) -> tuple[LoadedModel, Samples[Array]]:

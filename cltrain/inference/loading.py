@@ -29,6 +29,7 @@ from cltrain.inference.imported.netcl_file import open_netcl
 from cltrain.inference.imported.reader import ImportedReader, imported_inputs, sized_inputs
 from cltrain.inference.imported.texts import TextReader
 from cltrain.inference.predictor import Predictor
+from cltrain.inference.tta import Averaged, averaged
 from cltrain.interop.netcl import files as netcl
 from cltrain.progress import stage
 
@@ -42,7 +43,6 @@ class LoadedModel:
     pipeline: Pipeline
     device_choice: str | int = "auto"
     amp: AmpChoice = "off"
-    """The precision of predictions alone."""
 
     @property
     def schema(self) -> Schema:
@@ -69,6 +69,15 @@ class LoadedModel:
 
     @property
     def batch_size(self) -> int:
+        """The views of test-time augmentation count towards it, unless the loss depends on its size."""
+        if isinstance(self.pipeline, Averaged) and not any(
+            x.compares_samples for x in self.pipeline.tasks.values()
+        ):
+            return math.ceil(self._plain_batch_size / len(self.pipeline.views))
+        return self._plain_batch_size
+
+    @property
+    def _plain_batch_size(self) -> int:
         if self.experiment:
             return self.experiment.data.batch_size
         if language_of(self.schema.features):
@@ -96,9 +105,19 @@ class LoadedModel:
     def holding(self, saved: Checkpoint) -> Self:
         if saved is self.checkpoint:
             return self
-        return replace(
+        model = replace(
             self, checkpoint=saved, pipeline=build_pipeline(saved.config, saved.schema, saved.assets)
         )
+        return model.with_tta() if self.views else model
+
+    def with_tta(self) -> Self:
+        """One that averages over views of each image. Raises an InputError if that makes no sense."""
+        return replace(self, pipeline=averaged(self.pipeline, self.experiment, self.path))
+
+    @property
+    def views(self) -> str | None:
+        """What test-time augmentation averages, in words."""
+        return self.pipeline.summary if isinstance(self.pipeline, Averaged) else None
 
     def taking_columns_as_they_are(self) -> Self:
         dialect = self.schema.dialect and self.schema.dialect.model_copy(update={"refuses_misfits": False})

@@ -12,7 +12,7 @@ import numpy as np
 from cltrain.data.augment.geometric import RandomAffine, RandomCrop, RandomFlip, RandomResizedCrop
 from cltrain.data.features import Imported
 from cltrain.engine import Tensor, constant, gather, maximum, sqrt
-from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.dtypes import Array, Shape
 from cltrain.engine.graph.tensor import origin
 from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment
@@ -86,6 +86,8 @@ class Averaged(Pipeline):
     def _mean(self, task: Task, outputs: Sequence[Tensor]) -> Tensor:
         by_view = outputs[0].reshape(-1, len(self.views), *outputs[0].shape[1:])
         shares = np.array([view.weight for view in self.views])[:, None]
+        if by_view.ndim == 5 and any(_images(self).values()):
+            return self._mean_of_maps(by_view.permute(0, 1, 3, 4, 2), shares).permute(0, 3, 1, 2)
         if by_view.ndim == 5:
             return self._mean_of_maps(by_view, shares)
         shares /= shares.sum()
@@ -113,6 +115,10 @@ def _length(x: Tensor) -> Tensor:
     return sqrt((x * x).sum(-1, keepdims=True))
 
 
+def _channels_last(shape: Shape, channels_first: bool) -> Shape:
+    return (*shape[1:], shape[0]) if channels_first else shape
+
+
 def _images(pipeline: Pipeline) -> dict[str, bool]:
     """The inputs that are images, each with whether its channels come first."""
     schema = pipeline.schema
@@ -132,20 +138,21 @@ def averaged(pipeline: Pipeline, experiment: Experiment | None, path: Path) -> A
         raise InputError(f"--tta mirrors and shifts images, and {path} takes none. Leave it out.")
     augmentations = experiment.data.augment if experiment else []
     flips = " ".join(each.mode for each in augmentations if isinstance(each, RandomFlip))
-    published = [x.scaling for x in features.values() if isinstance(x, Imported) and x.scaling]
-    if any(len(scaling.mean) == 3 for scaling in published):  # Models of photos learn from mirrored ones.
+    shapes = [
+        _channels_last(pipeline.schema.inputs[name].shape, is_first) for name, is_first in images.items()
+    ]
+    is_published = any(isinstance(each, Imported) and each.scaling for each in features.values())
+    if is_published and shapes[0][2] == 3:  # Such models of photos have learned from mirrored ones.
         flips = "horizontal"
     learned_shifts = any(
         isinstance(each, RandomCrop | RandomResizedCrop)
         or (isinstance(each, RandomAffine) and each.translate)
         for each in augmentations
     )
-    sizes = {
-        None if is_first else pipeline.schema.inputs[name].shape[:2] for name, is_first in images.items()
-    }
     shifts = True
     for task in pipeline.tasks.values():
-        is_map = len(task.shape) == 3 and sizes == {task.shape[:2]}
+        size = _channels_last(task.shape, any(images.values()))[:2]
+        is_map = len(task.shape) == 3 and all(shape[:2] == size for shape in shapes)
         if task.lists or (len(task.shape) > 1 and not is_map):
             found = task.lists or f"outputs of the shape {task.shape}"
             raise InputError(

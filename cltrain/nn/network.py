@@ -89,10 +89,12 @@ class Network:
     def trainable_in(self, epoch: int) -> list[str]:
         return [name for name, each in self.weights.items() if each.trainable and each.from_epoch <= epoch]
 
-    @property
     def hidden_kernels(self) -> dict[str, int]:
         """Those that train, each with the number of its axes that are inputs."""
-        return hidden_kernels([head.output for head in self.heads.values()], self.weights)
+        inputs = {
+            name: placeholder(input_key(name), (2, *x.shape), x.dtype) for name, x in self.inputs.items()
+        }
+        return hidden_kernels(self.forward(None, inputs).outputs.values(), self.weights)
 
     @property
     def base(self) -> list[str]:

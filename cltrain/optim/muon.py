@@ -1,13 +1,13 @@
 """Muon (Jordan et al., 2024): momentum, orthogonalised by a Newton-Schulz iteration."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from cltrain.engine import Tensor, maximum, sqrt
-from cltrain.optim.optimizers import AdamW, Momentum, NonNegative, Optimizer, Tensors
+from cltrain.optim.optimizers import AdamW, Kernels, Momentum, NonNegative, Optimizer, Tensors
 from cltrain.spec.options import Fitted
 
 _SMALLEST_NORM = 1e-12
@@ -54,10 +54,10 @@ class Muon(Optimizer):
             raise ValueError("muon's own 'groups' hold for all weights. Move those of 'others' there.")
         return self
 
-    def ungrouped(self, weights: Collection[str], kernels: Mapping[str, int]) -> dict[str, Optimizer]:
-        if not kernels:
+    def ungrouped(self, weights: Collection[str], kernels: Kernels) -> dict[str, Optimizer]:
+        own = {name: self.model_copy(update={"input_axes": axes}) for name, axes in kernels().items()}
+        if not own:
             raise self.error("no dense layer, convolution or attention trains in this model. Use adamw.")
-        own = {name: self.model_copy(update={"input_axes": axes}) for name, axes in kernels.items()}
         return {name: own.get(name, self.others) for name in weights}
 
     def slots(self) -> tuple[str, ...]:

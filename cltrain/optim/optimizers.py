@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar, Self
@@ -21,6 +21,8 @@ L2Penalty = Annotated[NonNegative, Field(description="This times the weight is a
 Momentum = Annotated[Fraction, Field(description="The fraction of the velocity that each step keeps.")]
 Epsilon = Annotated[float, Field(gt=0, description="Added to the root of the mean square.")]
 Tensors = Mapping[str, Tensor]
+Kernels = Callable[[], Mapping[str, int]]
+"""Finds the kernels of a network's hidden layers, each with the number of its axes that are inputs."""
 
 
 class Group(Options):
@@ -91,19 +93,16 @@ class Optimizer(Component, kind="optimizer"):
     def update(self, weight: Tensor, gradient: Tensor, slots: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
         """The new weight and its new slots, given the coefficients `k`."""
 
-    def ungrouped(self, weights: Collection[str], kernels: Mapping[str, int]) -> dict[str, "Optimizer"]:
+    def ungrouped(self, weights: Collection[str], kernels: Kernels) -> dict[str, "Optimizer"]:
         """The optimizer of each trainable weight, before groups change its options."""
         return dict.fromkeys(weights, self)
 
-    def by_weight(
-        self, weights: Collection[str], kernels: Mapping[str, int] | None = None
-    ) -> dict[str, "Optimizer"]:
+    def by_weight(self, weights: Collection[str], kernels: Kernels = dict) -> dict[str, "Optimizer"]:
         """The optimizer of each trainable weight, with the options of its groups in place.
 
         Where several patterns give a weight the same option, the one that matches fewest weights counts.
-        `kernels` are those of the hidden layers, each with the number of its axes that are inputs.
         """
-        groups, rules = self.groups or {}, self.ungrouped(weights, kernels or {})
+        groups, rules = self.groups or {}, self.ungrouped(weights, kernels)
         matches = {pattern: _matching(pattern, weights) for pattern in groups}
         winners: dict[str, dict[str, str]] = {weight: {} for weight in weights}
         for pattern in sorted(groups, key=lambda pattern: -len(matches[pattern])):

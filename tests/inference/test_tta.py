@@ -104,6 +104,14 @@ def test_an_imported_model_with_channels_first_and_free_sizes():
     np.testing.assert_allclose(found[..., 0, 0], expected, atol=1e-5)
 
 
+def test_an_imported_models_maps_with_channels_first():
+    text = "(float[n,3,6,5] x) => (float[n,4,6,5] y) {y = Conv<pads=[1,1,1,1]>(x, k)}"
+    onnx.save(parsed(text, k=(4, 3, 3, 3)), "a.onnx")
+    model, x = load_model("a.onnx", "numpy"), draw(2, 6, 5, 3)
+    expected = mean_of_views(lambda x: np.moveaxis(Model(model).predict(x), 1, 3), x, [(), 2])
+    np.testing.assert_allclose(np.moveaxis(Model(model.with_tta()).predict(x), 1, 3), expected, atol=1e-5)
+
+
 def test_the_commands_take_photos_and_say_what_they_average(cli):
     class_folders(Path("photos"))
     cli.fit("{image_folder: photos}", f"data.augment=[{FLIP}]", "optimizer.lr=1e-4", model=f"[{WHOLE}]")

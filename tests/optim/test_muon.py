@@ -5,6 +5,8 @@ import pytest
 
 from cltrain.errors import InputError
 from cltrain.optim.optimizers import Optimizer
+from cltrain.training.plan import plan_run
+from tests.language import chats, save_language_model, write_chats
 from tests.nn.networks import network_of
 from tests.tiny import prepare_step, tiny
 
@@ -35,18 +37,28 @@ ATTENTION = {f"a/{name}/kernel": 1 for name in ("query", "key", "value")} | {"a/
     ],
 )
 def test_it_takes_the_kernels_before_the_last_layer(layers, shape, expected):
-    assert network_of(f"model: [{layers}]", shape).hidden_kernels == {f"{x}/kernel": -1 for x in expected}
+    assert network_of(f"model: [{layers}]", shape).hidden_kernels() == {f"{x}/kernel": -1 for x in expected}
 
 
 def test_the_heads_of_attention_are_one_matrix():
     text = "model: [multi_head_attention: {num_heads: 2, name: a}, dense: 3]"
-    assert network_of(text, (5, 8)).hidden_kernels == ATTENTION
+    assert network_of(text, (5, 8)).hidden_kernels() == ATTENTION
+
+
+@pytest.mark.slow
+def test_under_lora_it_takes_the_adapters(tmp_path, monkeypatch, image_cache):
+    monkeypatch.chdir(tmp_path)
+    save_language_model("base", "llama")
+    write_chats("chats.jsonl", chats(8))
+    source = "data.source={corpus: {path: chats.jsonl, length: 64}}"
+    network = plan_run(tiny(source, "model=[pretrained: {weights: base, lora: 2}]")).pipeline.network
+    assert list(network.hidden_kernels()) == network.trainable_in(1)
 
 
 def test_groups_change_whichever_optimizer_has_a_weight():
     entry = {"muon": {"lr": 0.3, "others": {"sgd": 2}, "groups": {"b": {"lr": 5}}}}
     weights = ["a/kernel", "a/bias", "b/kernel", "b/bias"]
-    rules = Optimizer.parse(entry).by_weight(weights, {"a/kernel": -1, "b/kernel": 1})
+    rules = Optimizer.parse(entry).by_weight(weights, lambda: {"a/kernel": -1, "b/kernel": 1})
     found = [(rules[name].type_name, rules[name].lr) for name in weights]
     assert found == [("muon", 0.3), ("sgd", 2), ("muon", 5), ("sgd", 5)]
     assert rules["b/kernel"].input_axes == 1
@@ -65,7 +77,7 @@ def test_what_cannot_work(overrides, message):
         prepare_step(tiny("optimizer=muon", *overrides))
 
 
-@pytest.mark.parametrize("overrides", [[], ["data.validation={folds: 2}"], ["train.accumulate=2"]])
+@pytest.mark.parametrize("overrides", [[], ["data.validation={share: 0.2, refit: true}"], ["train.accumulate=2"]])
 def test_a_first_step_is_orthogonal_in_hidden_kernels_and_adams_elsewhere(overrides):
     exact = "{lr: 0.1, weight_decay: 0, ns_steps: 20, ns_coefficients: [1.875, -1.25, 0.375], others: adam}"
     step = prepare_step(tiny(f"optimizer={{muon: {exact}}}", *overrides))

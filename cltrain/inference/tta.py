@@ -166,5 +166,5 @@ def averaged(pipeline: Pipeline, experiment: Experiment | None, path: Path) -> A
             "positions. Leave it out, or train with random_flip or random_crop."
         )
     mirrors = ([False, True] if way in flips else [False] for way in ("vertical", "horizontal"))
-    views = [View(*each) for each in product(*mirrors, [0, -1, 1] if shifts else [0])]
+    views = [View(v, h, by) for v, h in product(*mirrors) for by in ([0, -1, 1] if shifts else [0])]
     return Averaged(pipeline.schema, pipeline.network, pipeline.objective, views=views)

@@ -152,7 +152,7 @@ class Dirac(Initializer):
         kernel, passed = generator.uniform(-1, 1, shape) / math.sqrt(math.prod(shape[:-1])), min(shape[-2:])
         kernel[..., :passed] = 0
         # Of an even window, this is the tap that `padding: same` puts on the pixel itself.
-        kernel[(*((n - 1) // 2 for n in shape[:-2]), range(passed), range(passed))] = 1
+        np.fill_diagonal(kernel[tuple((n - 1) // 2 for n in shape[:-2])], 1)
         return kernel
 
     def in_groups(self, groups: int, inputs: int) -> Draw:

@@ -1,11 +1,20 @@
 """The arguments and flags that several commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from cltrain.errors import InputError
+
+
+class Precision(StrEnum):
+    off = "off"
+    auto = "auto"
+    bf16 = "bf16"
+    fp16 = "fp16"
+
 
 Config = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config.")]
 Overrides = Annotated[
@@ -36,6 +45,10 @@ Devices = Annotated[
 ]
 AsIs = Annotated[
     bool, Option("--as-is", help="Accept a table's column that is wholly unlike the training rows.")
+]
+Amp = Annotated[Precision, Option(help="Mixed precision, as in a config. Only off equals exported ONNX.")]
+Tta = Annotated[
+    bool, Option("--tta", help="Average the outputs for mirrored and shifted views of each image.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and send the rest to standard error.")]
 # `main` acts on this flag, so that commands need only accept it.

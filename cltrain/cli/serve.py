@@ -7,9 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cltrain.cli.options import AsIs, Debug, DeviceChoice, Json
+from cltrain.cli.options import AsIs, Debug, DeviceChoice, Json, Precision
 from cltrain.cli.output import console, print_json
-from cltrain.cli.predict import Precision
 from cltrain.errors import InputError
 
 

@@ -32,6 +32,10 @@ class Folds(Network):
     def single(self) -> Network:
         return self._single
 
+    def hidden_kernels(self) -> dict[str, int]:
+        kernels = self._single.hidden_kernels()
+        return {weight_of(n, name): axes for n in self._copies for name, axes in kernels.items()}
+
     def initial_weights(self, seed: int, given: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """What is given for the first copy starts the others too."""
         given = given or {}

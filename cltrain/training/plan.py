@@ -28,6 +28,7 @@ from cltrain.nn.building.lora import is_adapter
 from cltrain.spec.problems import Place
 from cltrain.spec.reader import read_text
 from cltrain.tasks.objective import Objective
+from cltrain.training.fitted import fitted_weights
 from cltrain.training.init_from import carried_weights, read_origin, zero_heads
 from cltrain.training.pretrained import (
     Pretraining,
@@ -116,7 +117,8 @@ class Plan:
             pretrained |= read_weights(backbone, network.single.shapes)
         learned = pretrained | dict(self.carried)
         heads = zero_heads(self.pipeline) if learned or network.assets.contents else {}  # Assets: ONNX files.
-        return network.initial_weights(self.experiment.seed, heads | learned)
+        fitted = fitted_weights(self.pipeline, self.dataset, learned)
+        return network.initial_weights(self.experiment.seed, heads | fitted | learned)
 
 
 def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download: bool = True) -> Plan:

@@ -29,7 +29,8 @@ def review_training(experiment: Experiment, dataset: Dataset, pipeline: Pipeline
     train, scheduler, network = experiment.train, experiment.scheduler, pipeline.network
     if not network.trainable_in(1):
         raise experiment.error("no layer trains in epoch 1. Unfreeze one from the start.", "model")
-    rules = experiment.optimizer.by_weight([name for name, each in network.weights.items() if each.trainable])
+    trainable = [name for name, each in network.weights.items() if each.trainable]
+    rules = experiment.optimizer.by_weight(trainable, network.hidden_kernels)
     peak = max(rule.lr for rule in rules.values())
     if (floor := getattr(scheduler, "min_lr", 0)) > peak:
         raise scheduler.error(f"expected at most the optimizer's lr, {peak:g}, found {floor:g}.", "min_lr")

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from cltrain.data.augment import apply_augmentations
-from cltrain.data.augment.base import WeightedTarget, leading
+from cltrain.data.augment.base import ROW, Visit, WeightedTarget, leading
 from cltrain.data.feeding.epochs import Lengths
 from cltrain.data.feeding.feed import Feed
 from cltrain.data.feeding.ranks import ALONE, Ranks, Shard
@@ -64,7 +64,10 @@ class TrainingStep:
         constants = Constants(self.state if shares_kernels else None)
         self._objective = replace(plan.objective, shard=self._shard, constants=constants)
         self.frozen = FrozenFeatures(plan, self.state, self.amp)
-        self.feed = Feed(self.state, "train", self.frozen.numbered("train"), epochs, experiment.data.stream)
+        train = self.frozen.numbered("train")
+        if any(each.follows_samples for each in experiment.data.augment):
+            train = replace(train, inputs={**train.inputs, ROW: np.arange(len(train), dtype=np.int32)})
+        self.feed = Feed(self.state, "train", train, epochs, experiment.data.stream)
         self.totals = Totals(
             self.state, "totals/", plan.pipeline.objective, len(plan.dataset.splits["train"])
         )
@@ -187,6 +190,8 @@ class TrainingStep:
         self, raw: Samples[Tensor], mode: Mode, partners: Sequence[Tensor]
     ) -> tuple[Tensors, Mapping[str, Sequence[WeightedTarget]]]:
         inputs, dataset = dict(raw.inputs), self.plan.dataset
+        seed, step = mode.keys
+        visit = Visit(inputs.pop(ROW), step // self.plan.steps_per_epoch, seed) if ROW in inputs else None
         answers: dict[str, Sequence[WeightedTarget]] = {
             name: [WeightedTarget(x, raw.present.get(name))] for name, x in raw.targets.items()
         }
@@ -198,7 +203,7 @@ class TrainingStep:
                 dataset.schema.describe(name),
             )
             changed = apply_augmentations(
-                steps, about, batch, mode.keys, mode.first_sample, partners, mode.constants
+                steps, about, batch, mode.keys, mode.first_sample, partners, mode.constants, visit
             )
             inputs[name], answers[output] = changed.inputs, changed.answers or answers[output]
         return inputs, answers

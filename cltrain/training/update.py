@@ -45,7 +45,7 @@ class Update:
         trainable = [name for name, weight in network.weights.items() if weight.trainable]
         self._rules: list[Optimizer] = [experiment.optimizer.model_copy(update={"groups": None})]
         self._rule_of: dict[str, int] = {}
-        for name, rule in experiment.optimizer.by_weight(trainable).items():
+        for name, rule in experiment.optimizer.by_weight(trainable, network.hidden_kernels).items():
             if rule not in self._rules:
                 self._rules.append(rule)
             self._rule_of[name] = self._rules.index(rule)

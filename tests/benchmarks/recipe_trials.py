@@ -104,6 +104,10 @@ def scores(template):
     return score
 
 
+def accuracy_with_tta(model):
+    return f"test accuracy {evaluate(model.loaded.with_tta()).metrics['accuracy']:.1%} with --tta"
+
+
 def recall_at_1(points, labels):
     points = points.reshape(len(points), -1).astype(np.float64)
     lengths, nearest = (points**2).sum(axis=1), []
@@ -138,6 +142,7 @@ ACCURACY = scores("accuracy {accuracy:.1%}")
 TRIALS = {
     "fashion_mnist": Trial("Fashion-MNIST", Files.fashion, ACCURACY),
     "cifar10": Trial("a lossy JPEG copy of CIFAR-10", Files.cifar, ACCURACY),
+    "cifar10_fast": Trial("a lossy JPEG copy of CIFAR-10", Files.cifar, accuracy_with_tta),
     "fine_tune": Trial(
         f"{PHOTOS_PER_CLASS} photos a class of CIFAR-10's JPEG copy, enlarged", Files.photos, ACCURACY
     ),

@@ -11,7 +11,7 @@ import pytest
 
 from cltrain.data.sources.mnist import FASHION_CHECKSUMS, FashionMnistSample
 from cltrain.data.splits import Split
-from tests.benchmarks import recipes, time_to_accuracy
+from tests.benchmarks import cifar10_fast, recipes, time_to_accuracy
 from tests.benchmarks.recipe_trials import TRIALS, recall_at_1
 from tests.boxes import export, scenes
 from tests.data.sources.test_fashion_mnist import idx
@@ -109,6 +109,12 @@ def test_both_sides_of_time_to_accuracy_train(data, tmp_path, monkeypatch, capsy
         "cltrain",
         "pytorch",
     ]
+
+
+@pytest.mark.slow
+def test_cifar10_fast_is_timed_by_seed_and_as_whole_commands(data, tmp_path, capsys, image_cache):
+    cifar10_fast.main([str(data), "--work", str(tmp_path), "--seeds", "2", *SHORT])
+    assert re.findall(r"^\w+", capsys.readouterr().out, re.M) == ["fit", "eval", "seed", "seed", "mean"]
 
 
 def test_pytorchs_resnet9_is_the_recipes(torch):

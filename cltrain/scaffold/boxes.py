@@ -6,7 +6,7 @@ from cltrain.data.boxes.annotations import start_of
 from cltrain.data.boxes.coco import looks_like_coco
 from cltrain.data.boxes.reader import COCO, YOLO, box_format, read_boxes
 from cltrain.data.boxes.yolo import settings_in
-from cltrain.data.images.files import walk_images
+from cltrain.data.images.files import walk_files, walk_images
 from cltrain.data.images.layouts import by_split, find_masks
 from cltrain.data.images.loading import survey, usual_channels
 from cltrain.data.sources.boxes import classes_of, count_objects, suitable_size, training_photos
@@ -20,6 +20,8 @@ from cltrain.tasks.detection import Detection
 
 _PHOTOS_SEEN, _FEWEST_EPOCHS, _MOST_EPOCHS = 12_000, 20, 150
 """At the usual size, that many photos should take two CPU cores under half an hour."""
+_EXPORTED = ("labelmap.txt", "obj.names", "notes.json")
+"""Labelling tools write these. The folders of their photos are those of the upload, and no classes."""
 _AUGMENT = """\
   augment:
     - mosaic: {scale: [0.7, 1.4], p: 0.5}    # joins four photos, and scales them
@@ -39,11 +41,12 @@ def propose_for_boxes(request: Request) -> Proposal | None:
     parts = read_boxes(request.data)
     train, classes = training_photos(request.data, parts), classes_of(parts)
     shape = (*suitable_size(train), usual_channels(survey([photo.file for photo in train])))
-    counts = count_objects(train)
+    counts, ignored = count_objects(train), sum(box.is_ignored for x in train for box in x.boxes)
     findings = [
         f"Images with boxes in {box_format(request.data)} format: "
         + ", ".join(f"{len(part):,} {name}" for name, part in parts.items()),
         f"Objects to train on: {listed([f'{counts[name]:,} {name}' for name in classes])}",
+        *[f"Boxes marked difficult or iscrowd, which are ignored: {ignored:,}"] * bool(ignored),
         shape_finding(shape),
     ]
     options = shape_options(shape, "each image is stretched to this; larger finds smaller objects")
@@ -69,6 +72,7 @@ def _is_meant(path: Path) -> bool:
     with quietly():
         files = list(walk_images(path))
         folders = {file.folders[0] for file in by_split(files).get("train", ()) if file.folders}
-        return bool(kind == YOLO and settings_in(path)) or bool(
-            files and len(folders) < 2 and not find_masks(files)
+        is_export = kind == COCO or any(walk_files(path, _EXPORTED.__contains__))
+        return bool(kind == YOLO and settings_in(path)) or not (
+            (len(folders) > 1 and not is_export) or (files and find_masks(files))
         )

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from cltrain.data.images.files import ImageFile, is_image_name, plain_name, warn_left_out
 from cltrain.data.images.layouts import by_split, is_image_folder, split_named
@@ -17,6 +18,7 @@ from cltrain.formats.text import encoding_of
 
 _log = logging.getLogger(__name__)
 SPLITS = ("train", "validation", "test")
+WITH_IMAGES = "Export the labels with their images, or copy the photos there."
 
 
 class Box(NamedTuple):
@@ -31,6 +33,8 @@ class Photo(NamedTuple):
     boxes: Sequence[Box]
     frame: Sequence[float] | None
     """The width and height in which the corners are pixels, or zeros if unknown. None if they are shares."""
+    is_upright: bool = False
+    """Whether the corners are known to be in the photo as a viewer shows it, even if the frame is not."""
 
 
 Parts = dict[str, list[Photo]]
@@ -69,6 +73,21 @@ def number(written: Any, meaning: str) -> float:
     return value
 
 
+def turned(corners: Sequence[float], degrees: Any) -> Sequence[float]:
+    """The box around a rotated one. CVAT exports it unrotated, with the angle as an attribute."""
+    if not (angle := math.radians(number(degrees or 0, "the rotation"))):
+        return corners
+    (left, top, right, bottom), cos, sin = corners, abs(math.cos(angle)), abs(math.sin(angle))
+    x, y, across, down = (left + right) / 2, (top + bottom) / 2, abs(right - left) / 2, abs(bottom - top) / 2
+    across, down = across * cos + down * sin, across * sin + down * cos
+    return x - across, y - down, x + across, y + down
+
+
+def original_stem(stem: str) -> str:
+    """Label Studio puts a code before a photo's name, and may export the labels without the photos."""
+    return unquote(re.sub(r"^[0-9a-f]{8}(-|__)", "", stem))
+
+
 def is_set(flag: Any) -> bool:
     return str(flag).strip().lower() in ("1", "1.0", "true", "yes")
 
@@ -96,7 +115,7 @@ class PhotoIndex:
         """Of several with that stem, the one whose folders are most like those in `name` and `near`."""
         *folders, last = steps_of(plain_name(name)) or [""]
         stem = last.rpartition(".")[0] if is_image_name(last) else last
-        candidates = self._named.get(stem.casefold(), [])
+        candidates = self._named.get(stem.casefold()) or self._named.get(original_stem(stem).casefold(), [])
         # Where a split has its own folder, a photo that is missing there is not its namesake in another.
         if wanted := (_splits(tuple(folders)) or _splits(tuple(near))) & self._splits:
             candidates = [file for file in candidates if (_splits(file.folders) or wanted) & wanted]

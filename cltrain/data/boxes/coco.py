@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cltrain.data.boxes.annotations import (
+    WITH_IMAGES,
     Box,
     Parts,
     Photo,
@@ -17,6 +18,7 @@ from cltrain.data.boxes.annotations import (
     number,
     read_text,
     start_of,
+    turned,
 )
 from cltrain.data.images.files import ImageFile, is_image_name, walk_files, warn_left_out
 from cltrain.data.images.layouts import split_named
@@ -53,7 +55,7 @@ def read_coco(path: Path, alone: bool = False) -> Parts:
             owners[key] = label.path
             parts[split].append(photo)
     if not owners:
-        raise InputError(f"{path}: found none of its photos under {root}. Put them there.")
+        raise InputError(f"{path}: found none of its photos under {root}. {WITH_IMAGES}")
     if not path.is_dir() and len(labels) == 1 and (alone or None not in parts):
         return {"train": next(iter(parts.values()))}
     return by_folder(parts.pop(None, [])) | {name: photos for name, photos in parts.items() if name}
@@ -110,7 +112,9 @@ def _photos(label: ImageFile, index: PhotoIndex) -> list[Photo]:
         return []
     found = {name: index.find(name, [*label.folders, label.stem]) for name, _, _ in entries}
     warn_left_out([name for name in found if not found[name]], f"photos of {path} that cannot be found")
-    return [Photo(file, own, frame) for name, own, frame in entries if (file := found[name])]
+    # It gives the size that a photo is stored in, and the boxes as the browser showed them.
+    is_upright = isinstance(about := content.get("info"), dict) and about.get("contributor") == "Label Studio"
+    return [Photo(file, own, frame, is_upright) for name, own, frame in entries if (file := found[name])]
 
 
 def _boxes(content: Any) -> dict[str, list[Box]]:
@@ -125,7 +129,8 @@ def _boxes(content: Any) -> dict[str, list[Box]]:
         if len(values := [number(value, "'bbox'") for value in each.get("bbox") or (0, 0, 0, 0)]) != 4:
             raise ValueError(f"expected a 'bbox' of x, y, width and height, found {len(values)} numbers.")
         left, top, width, height = values
-        boxes[str(each["image_id"])].append(
-            Box(name, (left, top, left + width, top + height), is_set(each.get("iscrowd")))
-        )
+        attributes = each["attributes"] if isinstance(each.get("attributes"), dict) else {}
+        degrees = None if each.get("segmentation") else attributes.get("rotation")
+        corners = turned((left, top, left + width, top + height), degrees)
+        boxes[str(each["image_id"])].append(Box(name, corners, is_set(each.get("iscrowd"))))
     return boxes

@@ -58,7 +58,12 @@ def read_boxes(path: Path, alone: bool = False) -> Parts:
     parts = kept_apart(
         read_coco(path, alone) if kind == COCO else read_voc(path) if kind == VOC else read_yolo(path)
     )
-    framed = {name: _in_shares(photos) for name, photos in parts.items()}
+    sizes = {name: _sizes(photos) for name, photos in parts.items()}
+    # One tool labelled all the photos, so what some boxes show holds for the others.
+    are_upright = any(
+        _shows_wrong_frame(x, sizes[name].get(x.file.path)) for name in parts for x in parts[name]
+    )
+    framed = {name: _in_shares(photos, sizes[name], are_upright) for name, photos in parts.items()}
     cut = {
         name: [photo._replace(boxes=[*map(_clipped, photo.boxes)]) for photo in x]
         for name, x in framed.items()
@@ -99,17 +104,36 @@ def _size(path: str) -> Array:
     return np.array([header.width, header.height])
 
 
-def _in_shares(photos: Sequence[Photo]) -> list[Photo]:
-    """Photos that cannot be read stay, so that decoding names them."""
+def _sizes(photos: Sequence[Photo]) -> dict[str, Array]:
+    """By path, the upright width and height of those that are labelled in pixels and can be read."""
     if not (paths := [photo.file.path for photo in photos if photo.frame is not None]):
-        return list(photos)
+        return {}
     found = RowCache((paths[0], "sizes"), (2,), "int32").rows([*map(stamp, paths)], _size, paths)
-    sizes = dict(zip((paths[item] for item in found.kept), found.rows[:].tolist(), strict=True))
+    return dict(zip((paths[item] for item in found.kept), np.array(found.rows[:], np.int64), strict=True))
+
+
+def _shows_wrong_frame(photo: Photo, size: Array | None) -> bool:
+    """Whether its boxes fit the upright photo, and not the size that its annotation gives."""
+    if (
+        size is None
+        or not photo.boxes
+        or (frame := np.array(photo.frame)).min() <= 0
+        or _are_alike(frame, size)
+    ):
+        return False
+    corners = np.reshape([box.corners for box in photo.boxes], (-1, 2))
+    return bool((corners > frame * _SLACK).any() and (corners <= size * _SLACK).all())
+
+
+def _in_shares(photos: Sequence[Photo], sizes: Mapping[str, Array], are_upright: bool) -> list[Photo]:
+    """Photos that cannot be read stay, so that decoding names them."""
     framed, misfits = [], []
     for photo in photos:
-        if not photo.boxes or photo.file.path not in sizes:
+        if photo.frame is None:
+            framed.append(photo)
+        elif not photo.boxes or photo.file.path not in sizes:
             framed.append(Photo(photo.file, [], None))
-        elif (corners := _shares(photo, np.array(sizes[photo.file.path]))) is None:
+        elif (corners := _shares(photo, sizes[photo.file.path], are_upright)) is None:
             misfits.append(photo.file.path)
         else:
             pairs = zip(photo.boxes, corners.reshape(-1, 4).tolist(), strict=True)
@@ -123,17 +147,20 @@ def _in_shares(photos: Sequence[Photo]) -> list[Photo]:
     return framed
 
 
-def _shares(photo: Photo, size: Array) -> Array | None:
+def _shares(photo: Photo, size: Array, are_upright: bool) -> Array | None:
     """Corners as (boxes, 2, 2). `size` is the upright photo's, which may have been scaled since."""
     corners, frame = np.reshape([box.corners for box in photo.boxes], (-1, 2, 2)), np.array(photo.frame)
     if frame.min() <= 0:
         return corners / size
     if _are_alike(frame, size):
         return corners / frame
-    if (corners > frame * _SLACK).any() and (corners <= size * _SLACK).all():
-        return corners / size  # The boxes show that the stated size is wrong.
+    if _shows_wrong_frame(photo, size):
+        return corners / size
+    is_swapped = _are_alike(frame[::-1], size)
+    if is_swapped and (photo.is_upright or are_upright) and (corners <= frame[::-1] * _SLACK).all():
+        return corners / frame[::-1]
     # Some tools ignore the EXIF orientation, and show the photo on its side.
-    if _are_alike(frame[::-1], size) and (mirrors := _TURNS.get(_orientation(photo.file.path))):
+    if is_swapped and (mirrors := _TURNS.get(_orientation(photo.file.path))):
         turned = (corners / frame)[..., ::-1]
         return np.where(mirrors, 1 - turned, turned)
     return None

@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from cltrain.data.boxes.annotations import (
+    WITH_IMAGES,
     Box,
     Parts,
     Photo,
@@ -18,6 +19,7 @@ from cltrain.data.boxes.annotations import (
     read_text,
     split_lists,
     steps_of,
+    turned,
 )
 from cltrain.data.images.files import ImageFile, is_image_name, walk_files, warn_left_out
 from cltrain.errors import InputError
@@ -43,11 +45,11 @@ def read_voc(root: Path) -> Parts:
                 raise ValueError(f"it and {labelled[file.path][0].path} both label {file.path}. Keep one.")
             else:
                 frame = [number(_text(tree, f"size/{x}") or 0, x) for x in ("width", "height")]
-                labelled[file.path] = label, Photo(file, [*map(_box, tree.findall("object"))], frame)
+                first = int(_text(tree, "source/database").startswith("roboflow"))  # It counts from 1.
+                boxes = [_box(each, first) for each in tree.findall("object")]
+                labelled[file.path] = label, Photo(file, boxes, frame)
     if not labelled:
-        raise InputError(
-            f"{root}: found no photo for any of its Pascal VOC files. Give the folder that has both."
-        )
+        raise InputError(f"{root}: found no photo for any of its Pascal VOC files. {WITH_IMAGES}")
     photos = [photo for _, photo in labelled.values()]
     homes = {photo.file.folders for photo in photos}
     warn_left_out(orphans, "annotations without a photo")
@@ -84,9 +86,10 @@ def _text(element: ElementTree.Element, path: str) -> str:
     return (element.findtext(path) or "").strip()
 
 
-def _box(element: ElementTree.Element) -> Box:
+def _box(element: ElementTree.Element, first_pixel: int) -> Box:
     if not (name := class_name(_text(element, "name"))):
         raise ValueError("an object has no <name>. Give it its class.")
     has_box = element.find("bndbox") is not None
     corners = [number(_text(element, f"bndbox/{side}"), f"<{side}>") if has_box else 0 for side in _SIDES]
-    return Box(name, corners, is_set(_text(element, "difficult")))
+    degrees = _text(element, "attributes/attribute[name='rotation']/value")
+    return Box(name, turned([x - first_pixel for x in corners], degrees), is_set(_text(element, "difficult")))

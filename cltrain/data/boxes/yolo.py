@@ -1,13 +1,16 @@
 """YOLO: a text file for each photo, with the classes and the splits in data.yaml or in Darknet's lists."""
 
+import json
 import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cltrain.data.boxes.annotations import (
+    WITH_IMAGES,
     Box,
     Parts,
     Photo,
@@ -17,6 +20,7 @@ from cltrain.data.boxes.annotations import (
     class_name,
     listed_photos,
     number,
+    original_stem,
     read_lines,
     read_text,
     split_lists,
@@ -66,14 +70,19 @@ def read_yolo(path: Path) -> Parts:
     lists, base = dict[str, list[ImageFile]](), settings.get("path") or ""
     for key, value in settings.items():
         split, rest = split_named(key)
+        if value == f"{key}.txt" and (rest or not split):  # CVAT's subsets have any names, such as default.
+            split, rest = split or "train", ""
         if split and value and not rest:
             entries = value if isinstance(value, list) else [value]
-            lists[split] = [photo for entry in entries for photo in _photos_at(root, base, entry, key)]
+            lists.setdefault(split, []).extend(
+                x for entry in entries for x in _photos_at(root, base, entry, key)
+            )
     files = [*{each.path: each for part in lists.values() for each in part}.values()]
     photos = _labelled(files or walk_files(root, is_image_name), names, "kpt_shape" in settings)
     if not photos:
         raise InputError(
-            f"{path}: expected photos with labels, such as images/a.jpg and labels/a.txt, found none."
+            f"{path}: expected photos with labels, such as images/a.jpg and labels/a.txt, found none. "
+            + WITH_IMAGES
         )
     if not files:
         index = PhotoIndex(photo.file for photo in photos)
@@ -116,7 +125,13 @@ def _names_near(root: Path) -> dict[int, str]:
     is_part = not lists and split_named(root.resolve().name)[0]
     if is_part and (file := settings_in(root.resolve().parent) or settings_in(root.resolve().parent.parent)):
         return dict(_settings(file)["names"])
-    return dict(enumerate(map(class_name, longest)))
+    names = dict(enumerate(map(class_name, longest)))
+    # Label Studio lets a project number its classes, and only notes.json tells those numbers.
+    with suppress(InputError, ValueError, LookupError, TypeError):
+        noted = json.loads(read_text(root / "notes.json"))["categories"]
+        numbered = {int(each["id"]): class_name(each["name"]) for each in noted}
+        return numbered if not names or [*numbered.values()] == [*names.values()] else names
+    return names
 
 
 def _photos_at(root: Path, base: Any, entry: Any, key: str) -> list[ImageFile]:
@@ -150,9 +165,7 @@ def _labelled(files: Iterable[ImageFile], names: Mapping[int, str], has_points: 
     bare, unlabelled, present, used = [], [], set[Path](), set[Path | None]()
     for folder, own in folders.items():
         stems = [plain_name(file.stem) for file in own]
-        found = (
-            {plain_name(x.stem): x for x in each.glob("*.[tT][xX][tT]")} for each in _label_folders(folder)
-        )
+        found = (_label_files(each, set(stems)) for each in _label_folders(folder))
         if not (labels := next((each for each in found if not each.keys().isdisjoint(stems)), None)):
             unlabelled += [file.path for file in own]
             continue
@@ -173,6 +186,17 @@ def _labelled(files: Iterable[ImageFile], names: Mapping[int, str], has_points: 
     return photos
 
 
+def _label_files(folder: Path, stems: set[str]) -> dict[str, Path]:
+    """By the stem of the photo that each is for."""
+    files = {plain_name(x.stem): x for x in sorted(folder.glob("*.[tT][xX][tT]"))}
+    for stem in files.keys() - stems:
+        if (original := original_stem(stem)) in stems:
+            if original in files:
+                raise InputError(f"{files[original]} and {files[stem]} both label {original}. Keep one.")
+            files[original] = files.pop(stem)
+    return files
+
+
 def _label_folders(folder: Path) -> Iterator[Path]:
     steps = folder.absolute().parts
     for place in reversed(range(len(steps))):
@@ -187,10 +211,16 @@ def _boxes(path: Path, names: Mapping[int, str], has_points: bool) -> list[Box]:
     for place, line in enumerate(read_text(path).splitlines(), 1):
         if cells := line.split():
             try:
-                boxes.append(_box(cells[:5] if has_points or len(cells) == 6 else cells, names))
+                boxes.append(_box(cells[:5] if has_points or _has_more(cells) else cells, names))
             except ValueError as error:
                 raise InputError(f"{path}:{place}: {error}") from None
     return boxes
+
+
+def _has_more(cells: list[str]) -> bool:
+    """Whether a score, a track or keypoints follow the box. No polygon has a 2, as a visible point does."""
+    seen = {cell.partition(".")[0] for cell in cells[7::3]}
+    return len(cells) == 6 or (len(cells) % 3 == 2 and "2" in seen and seen <= {"0", "1", "2"})
 
 
 def _box(cells: list[str], names: Mapping[int, str]) -> Box:

@@ -97,7 +97,8 @@ def training_photos(path: Path, parts: Parts) -> list[Photo]:
         raise InputError(f"{path}: expected training photos, found only those of {' and '.join(parts)}.")
     if not count_objects(parts["train"]):
         survey([photo.file for photo in parts["train"]])  # Perhaps none can be read.
-        raise InputError(f"{path}: its training photos have no box, so there is nothing to learn.")
+        but = " that is not marked difficult or iscrowd" * any(photo.boxes for photo in parts["train"])
+        raise InputError(f"{path}: its training photos have no box{but}, so there is nothing to learn.")
     return parts["train"]
 
 

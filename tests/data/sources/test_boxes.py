@@ -281,3 +281,83 @@ def test_classes_come_before_boxes_unless_detection_is_asked_for(cli):
     assert "Classes: 2" in cli("init", "d", "-o", "a.yaml").out
     assert "Pascal VOC format: 8 train" in cli("init", "d", "--task", "detection", "-o", "b.yaml").out
     assert cli.json("check", "b.yaml")["data"]["classes"] == ["blue", "red"]
+
+
+def sideways(path):
+    """A photo of 32 by 24 pixels that is stored on its side."""
+    (exif := Image.Exif())[274] = 6
+    save(Path(path), np.zeros((32, 24, 3), np.uint8), exif=exif)
+
+
+@pytest.mark.parametrize("sign", ["its name", "another photo"])
+def test_label_studio_gives_the_stored_size_and_upright_boxes(sign):
+    boxes = {"a": [("red", 4, 2, 14, 9)], "b": [("red", 4, 2, 14 if sign == "its name" else 31, 9)]}
+    content = coco_content([Scene(stem, np.zeros((32, 24)), each) for stem, each in boxes.items()])
+    about = {"info": {"contributor": "Label Studio"}} if sign == "its name" else {}
+    write("d/result.json", json.dumps(content | about))
+    for stem in boxes:
+        sideways(f"d/images/{stem}.png")
+    assert only() == {stem: [(*box, 1)] for stem, [box] in boxes.items()}
+
+
+def test_label_studios_notes_number_the_classes():
+    one([], "labels/a.txt", "1 .5 .5 .5 .5")
+    write("d/classes.txt", "red\nblue\n")
+    write("d/notes.json", json.dumps({"categories": [{"id": "1", "name": "red"}, {"id": 0, "name": "blue"}]}))
+    assert only() == {"a": [("red", 8, 6, 24, 18, 1)]}
+
+
+@pytest.mark.parametrize("labels", ["Annotations/*.xml", "labels/*.txt", "result.json"])
+def test_label_studios_labels_find_the_original_photos(labels):
+    part = [x._replace(stem=f"my {x.stem}") for x in PARTS["train"]]
+    coded = [
+        x._replace(stem=f"0a1b2c3{n}{('-', '__')[n % 2]}my%20{x.stem}") for n, x in enumerate(PARTS["train"])
+    ]
+    write(export("d", {"train": coded}, "../gone", labels) / "classes.txt", "\n".join(NAMES))
+    with pytest.raises(InputError, match="Export the labels with their images"):
+        load()
+    export("d", {"train": part}, "images", "none")
+    assert only() == expected(part)
+
+
+@pytest.mark.parametrize("points", ["0.1 0.1 2", "0.1 0.1 2 0 0 0", "0.9 0.9 1.000000 0.1 0.1 2.000000"])
+def test_keypoints_are_no_polygon(points):
+    one([], "a.txt", f"0 0.5 0.5 0.5 0.5 {points}")
+    assert only() == {"a": [("0", 8, 6, 24, 18, 1)]}
+
+
+def test_cvats_rotated_boxes_give_the_box_around_them():
+    attribute = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+    each = one([("red", 6, 10, 22, 14)], extra=attribute)
+    (content := coco_content([each]))["annotations"][0]["attributes"] = {"occluded": False, "rotation": 270.0}
+    write(
+        export("c", {"train": [each]}, "images", "none") / "annotations/instances_default.json",
+        json.dumps(content),
+    )
+    assert only() == only("c") == {"a": [("red", 12, 4, 16, 20, 1)]}
+
+
+def test_cvats_default_subset_trains():
+    export("d", {"train": PARTS["train"]}, "images/default", "labels/default/*.txt", "default.txt")
+    export("d", {"validation": PARTS["validation"]}, "images/{Split}", "labels/{Split}/*.txt", "{Split}.txt")
+    write(
+        "d/data.yaml", "Validation: Validation.txt\ndefault: default.txt\nnames: {0: red, 1: blue}\npath: ."
+    )
+    assert {name: len(x) for name, x in load()[1].items()} == {"train": 6, "validation": 3}
+
+
+def test_the_folders_of_an_upload_to_cvat_are_no_classes(cli):
+    export("d", {"train": PARTS["train"]}, "JPEGImages/gate", "Annotations/gate/*.xml")
+    export("d", {"train": PARTS["test"]}, "JPEGImages/yard", "Annotations/yard/*.xml")
+    write("d/labelmap.txt", "# label:color_rgb:parts:actions\nbackground:0,0,0::\n")
+    write("d/ImageSets/Main/default.txt", "gate/tr.0\n")
+    assert "Pascal VOC format: 8 train" in cli("init", "d").out
+
+
+def test_roboflows_voc_counts_from_one():
+    each = one([("a", 1, 3, 33, 9)])
+    write(
+        "d/a.xml",
+        voc_text(each).replace("<size>", "<source><database>roboflow.com</database></source><size>"),
+    )
+    assert only() == {"a": [("a", 0, 2, 32, 8, 1)]}

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,8 @@ from cltrain.threads import in_parallel
 _CHANCE_TWINS = 0.05  # If this share of rows would have a twin by chance, repeats are natural.
 _MOST_COPIES, _MOST_COPIES_SHARE = 20, 0.02  # A commoner value is a default, such as an empty text.
 _MOST_COLUMNS = 64
+_AUGMENTED = re.compile(r"\.rf\.[0-9a-zA-Z]{20,32}\.\w+$")
+"""Roboflow exports several augmented versions of a photo, whose names differ only in this ending."""
 _COMPARED_AT_ONCE = 256
 _MOST_COMPARED, _SIDE_READ, _THUMBNAIL, _NOISE = 20_000, 64, 8, 0.12
 
@@ -89,8 +92,11 @@ class Digests:
 
     @property
     def order(self) -> Array:
-        """One for all the targets in their order. It tells the same rows after edits to their inputs."""
-        return _digests([b"".join(each.tobytes() for each in self._answers)])
+        """One for all the targets in their order. It tells the same rows after edits to their inputs.
+
+        Masks and boxes are too large to read for that, so there the inputs must be the same.
+        """
+        return _digests([b"".join(each.tobytes() for each in self._answers or [self._inputs])])
 
     @property
     def checksum(self) -> int:
@@ -110,6 +116,9 @@ class Digests:
         for name, digests in self._photos.items():
             is_photo = _are_copies(digests, math.inf) & (self.samples.inputs[name] != "")
             links.append(np.where(is_photo, _first_equal(digests), rows))
+        if paths := self.samples.origins and self.samples.origins.paths():
+            originals = _of_values(np.array([_AUGMENTED.sub("", path) for path in paths], object))
+            links.append(np.where(_are_copies(originals, math.inf), _first_equal(originals), rows))
         if self.samples.origins and self.samples.origins.folder and len(rows) <= _MOST_COMPARED:
             cache = RowCache(
                 (self.samples.origins.folder, "alike", self.schema.describe()),

@@ -9,6 +9,7 @@ from PIL import Image
 
 from cltrain.experiment.config import load_experiment
 from cltrain.experiment.dataset import load_dataset
+from tests.boxes import export, scenes, voc_text, write
 
 MEMORISE = "train.epochs=25 train.monitor=loss optimizer.lr=0.02"
 
@@ -75,6 +76,28 @@ def test_copies_of_photos_stay_on_one_side_even_if_saved_again(user):
         Image.open(path).resize((48, 48)).save(str(path).replace("_0.png", "_2.jpg"), quality=90)
     train, held_out = ({name.split("_")[0] for name in each} for each in names_by_split())
     assert len(held_out) == 9 and not train & held_out
+
+
+def test_roboflows_augmented_versions_of_a_photo_stay_on_one_side(user):
+    for number, path in enumerate(list(photos(user, 60))):
+        path.rename(path.with_name(f"{number // 6}_jpg.rf.{number:032x}.png"))
+    train, held_out = ({name.split("_")[0] for name in each} for each in names_by_split())
+    assert len(held_out) == 6 and not train & held_out
+
+
+def test_new_photos_with_boxes_are_not_taken_for_those_that_a_model_trained_on(user):
+    old, new = scenes((20, 40)).values()
+    export("old", {"train": old}, "", "*.xml")
+    export("new", {"train": new}, "", "*.xml")
+    Path("c.yaml").write_text(
+        "data: {source: {boxes: {path: old, size: 16}}, validation: 0.25}\ntrain: {epochs: 1}\n"
+        "model: [conv2d: {filters: 2, kernel_size: 8, strides: 8}, predict_boxes: $outputs]\n"
+    )
+    for folder, each in (("old", old[0]), ("new", new[0])):
+        write(f"{folder}/{each.stem}.xml", voc_text(each._replace(boxes=each.boxes * 6)))
+    user.fit("")
+    user.fit("train.init_from=run data.source.path=new", "later")
+    assert "trained on" not in user.err and user.json("eval later")["samples"] == 10
 
 
 def test_fit_reports_overlap_between_the_users_own_splits(user):

@@ -43,6 +43,14 @@ class Decoding(Record):
     """In 1, each file is cut to 8 bits by its own scale, and a mask's classes are its stored numbers."""
     interpolation: Interpolation | None = None
     """For a published model, which resizes as its library does: with this filter, and by whole pixels."""
+    cropped: tuple[PositiveInt, PositiveInt] | None = None
+    """For such a model, the height and width of the middle that it sees. The rest of the input is black."""
+    rounds_to_even: bool = False
+    """Whether an odd margin around that middle is halved as torchvision does it, and not rounded down."""
+
+    def margin(self, outer: int, inner: int) -> int:
+        """Before the middle, along one axis."""
+        return round((outer - inner) / 2) if self.rounds_to_even else (outer - inner) // 2
 
     @property
     def dtype(self) -> Literal["uint8", "float32"]:

@@ -87,6 +87,23 @@ def test_photos_are_prepared_as_the_settings_say(cli, name):
     np.testing.assert_allclose(np.load("y.npy"), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("size", [(19, 19), (19, 22), (21, 19), (40, 59), (57, 38)])
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+def test_an_odd_margin_is_halved_as_the_models_library_does(cli, library, size):
+    """timm crops with torchvision, which rounds to even. Both halve the whole margin at once."""
+    if library == "timm":
+        write("config.json", TIMM | {"crop_pct": 16 / 19, "interpolation": "bilinear"})
+    else:
+        write("preprocessor_config.json", {"size": 19, "do_center_crop": True, "crop_size": 16, **NORMALIZE})
+    photo = np.random.default_rng(0).integers(256, size=(*size, 3), dtype="u1")
+    height, width = (side * 19 // min(size) for side in size)
+    top, left = ((round if library == "timm" else int)((side - 16) / 2) for side in (height, width))
+    resized = np.asarray(Image.fromarray(photo).resize((width, height), Image.Resampling.BILINEAR))
+    cli("predict", identity("m.onnx"), save(Path("a.png"), photo), "-o", "y.npy")
+    expected = normalized(resized[top:, left:][:16, :16]).transpose(2, 0, 1)
+    np.testing.assert_allclose(np.load("y.npy")[0], expected, atol=0.021)  # One level.
+
+
 @pytest.mark.parametrize(
     "labels",
     [{"id2label": {"2": "blue", "0": "red", "1": "green"}}, {"label_names": ["red", "green", "blue"]}],

@@ -72,11 +72,11 @@ def read_image(path: str, shape: tuple[int, ...], decoding: Decoding) -> tuple[A
             values = with_channels(scaled(*_values(image), decoding.value_range), channels)
             turn = image.orientation if isinstance(image, Bands) else _orientation(image)
             planes = (_turned(Image.fromarray(values[..., band]), turn) for band in range(channels))
-            pixels = np.dstack([np.asarray(_resized(x, size, decoding)) for x in planes]).clip(0, 1)
+            pixels = np.dstack([np.asarray(_resized(x, size, decoding, header)) for x in planes]).clip(0, 1)
             return pixels if decoding.value_range else np.rint(pixels * 255).astype(np.uint8), header
         # A JPEG decodes much faster at 1/2, 1/4 or 1/8 of its size. Twice the model's loses no detail.
         image.draft(None, (2 * max(size),) * 2)
-        shown = _resized(_opaque(_in_bytes(_upright(image))), size, decoding)
+        shown = _resized(_opaque(_in_bytes(_upright(image))), size, decoding, header)
         shown = _in_srgb(shown, image.info.get("icc_profile")).convert("L" if channels == 1 else "RGB")
         pixels = with_channels(np.atleast_3d(np.asarray(shown)), channels)
         return pixels / np.float32(255) if decoding.value_range else pixels, header
@@ -191,19 +191,16 @@ def _opaque(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
 
 
-def _resized(image: Image.Image, size: tuple[int, int], decoding: Decoding) -> Image.Image:
+def _resized(image: Image.Image, size: tuple[int, int], decoding: Decoding, header: Header) -> Image.Image:
+    resize, method = decoding.resize, Image.Resampling[(decoding.interpolation or "bilinear").upper()]
+    if decoding.interpolation and resize != "pad":
+        return _as_published(image, size, decoding, header)
     if image.size == size:
         return image
-    resize, method = decoding.resize, Image.Resampling[(decoding.interpolation or "bilinear").upper()]
     if resize == "stretch":
         return image.resize(size, method)
     if resize == "crop":
-        box = (
-            _middle_pixels(image.size, size)
-            if decoding.interpolation
-            else _middle(image.size, size[0] / size[1])
-        )
-        return image.resize(size, method, box)
+        return image.resize(size, method, _middle(image.size, size[0] / size[1]))
     scale = min(size[0] / image.width, size[1] / image.height)
     width, height = (max(1, round(side * scale)) for side in image.size)
     padded = Image.new(image.mode, size, (0, 0, 0, 255) if image.mode == "CMYK" else 0)
@@ -212,15 +209,23 @@ def _resized(image: Image.Image, size: tuple[int, int], decoding: Decoding) -> I
     return padded
 
 
-def _middle_pixels(size: tuple[int, int], wanted: tuple[int, int]) -> tuple[float, float, float, float]:
-    """The part that remains of an image that is resized to cover `wanted`, and then cropped."""
-    scale = max(wanted[0] / size[0], wanted[1] / size[1])
-    covers = [max(int(old * scale), new) for old, new in zip(size, wanted, strict=True)]
-    (left, right), (top, bottom) = (
-        ((cover - new) // 2 * old / cover, ((cover - new) // 2 + new) * old / cover)
-        for old, new, cover in zip(size, wanted, covers, strict=True)
-    )
-    return left, top, right, bottom
+def _as_published(
+    image: Image.Image, size: tuple[int, int], decoding: Decoding, header: Header
+) -> Image.Image:
+    """Resized to whole pixels, and then cropped once. The header has its size before a JPEG's draft."""
+    covers, (width, height) = size, decoding.cropped[::-1] if decoding.cropped else size
+    if decoding.resize == "crop":
+        covers = (
+            max(size[0], header.width * size[1] // header.height),
+            max(size[1], header.height * size[0] // header.width),
+        )
+    x, y = map(decoding.margin, covers, (width, height))
+    left, right = (each * image.width / covers[0] for each in (x, x + width))
+    top, bottom = (each * image.height / covers[1] for each in (y, y + height))
+    method = Image.Resampling[str(decoding.interpolation).upper()]
+    middle = image.resize((width, height), method, (left, top, right, bottom))
+    x, y = map(decoding.margin, size, (width, height))
+    return middle.crop((-x, -y, size[0] - x, size[1] - y))
 
 
 def _middle(size: tuple[int, int], aspect: float) -> tuple[float, float, float, float]:

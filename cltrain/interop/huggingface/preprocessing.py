@@ -32,6 +32,8 @@ class Scaling(BaseModel):
     """The share of the resized image's height and width that the model sees."""
     stretch: bool = False
     """Whether resizing changes the image's proportions. Otherwise its middle is taken."""
+    rounds_to_even: bool = False
+    """Whether an odd margin around that middle is halved as torchvision does it, and not rounded down."""
     bgr: bool = False
     interpolation: Literal["bilinear", "bicubic"] | None = None
 
@@ -107,6 +109,7 @@ class _Timm(_Settings):
             return None
         size, stretch = self.input_size and self.input_size[1:], self.crop_mode == "squash"
         layout: dict[str, Any] = {"size": size, "crop": (self.crop_pct,) * 2, "stretch": stretch}
+        layout["rounds_to_even"] = True
         layout["interpolation"] = "bilinear" if self.interpolation == "bilinear" else "bicubic"
         return _scaling(self.mean, self.std, 1 / 255, **layout)
 

@@ -5,9 +5,10 @@ from itertools import islice
 
 import numpy as np
 
-from cltrain.data.corpus.documents import Documents, corpus_files, is_json_lines, parse_line
+from cltrain.data.corpus.documents import corpus_files, first_document, is_json, is_plain_text
+from cltrain.data.corpus.splitting import divide
 from cltrain.data.images.files import walk_images
-from cltrain.data.tables.delimited import numbered_lines
+from cltrain.data.images.layouts import split_named
 from cltrain.data.tables.reader import table_chunks
 from cltrain.errors import InputError
 from cltrain.interop.huggingface.hub import Repository
@@ -23,15 +24,15 @@ _FROM_SCRATCH = "gpt: {width: 128, depth: 4, num_heads: 4, dropout: 0.1}", 2.6e6
 def _is_corpus(request: Request) -> bool:
     if request.task or request.targets:
         return bool(request.task and request.task.type_name == "language_model")
-    if not (files := corpus_files(data := request.data)):
+    if not (files := corpus_files(data := request.data)[0]):
         return False
     if data.is_dir():  # Texts in folders may be sorted by class, and beside photos they are labels.
-        return all(each.parent == data for each in files) and not any(walk_images(data, quietly=True))
-    with suppress(InputError, ValueError, OSError):
-        if is_json_lines(data):
-            first = next(line for _, line in numbered_lines(data, request.layout.encoding) if line.strip())
-            return not isinstance(parse_line(first), str) or not _has_labels(request)
-    return data.name.lower().removesuffix(".gz").endswith((".txt", ".md")) and not _has_labels(request)
+        places = {folder for file in files for folder in file.folders}
+        return all(split_named(x)[0] for x in places) and not any(walk_images(data, quietly=True))
+    if is_json(data):
+        first = first_document(data, request.layout.encoding)
+        return first is not None and not (isinstance(first, str) and _has_labels(request))
+    return is_plain_text(data) and not _has_labels(request)
 
 
 def _has_labels(request: Request) -> bool:
@@ -39,7 +40,7 @@ def _has_labels(request: Request) -> bool:
     with suppress(InputError), closing(table_chunks(request.data, request.layout)) as chunks:
         names = next(chunks).names
         return len(names) > 1 and not (
-            is_json_lines(request.data) and {"label", "target", "class"}.isdisjoint(names)
+            is_json(request.data) and {"label", "target", "class"}.isdisjoint(names)
         )
     return False
 
@@ -49,14 +50,13 @@ def propose_for_corpus(request: Request) -> Proposal | None:
         return None
     if request.targets:
         raise InputError("a corpus is its own target. Leave out --target.")
-    documents = Documents(corpus_files(request.data), request.layout.encoding)
-    sizes = [len(x if isinstance(x, str) else " ".join(m["content"] for m in x)) for _, x, _ in documents]
-    if not sizes:
+    documents = divide(corpus_files(request.data)[0], request.layout.encoding, 0, np.zeros(0, np.uint64))
+    if not documents.characters:
         raise InputError(f"{request.data}: expected text in a .txt or .jsonl file, found none.")
-    obstacle, chats, length, tokens = MODEL.obstacle(), documents.census[1], 256, sum(sizes) / 3.5
+    obstacle, chats, length, tokens = MODEL.obstacle(), documents.chats, 256, documents.characters / 3.5
     if chats:
-        every = islice(documents, 0, None, len(sizes) // _MOST_MEASURED + 1)
-        sample = [each.content for each in every if not isinstance(each.content, str)]
+        every = islice(documents, 0, None, len(documents.splits) // _MOST_MEASURED + 1)
+        sample = [each.content for each, _ in every if not isinstance(each.content, str)]
         lengths = [sum(len(m["content"]) / 2 + 16 for m in each) for each in sample]
         if not obstacle:
             language = read_language(Repository(MODEL.name), _CONTEXT)
@@ -88,6 +88,6 @@ train:
   epochs: {epochs}
   clip_norm: 1
 """
-    found = f"{chats:,} chats" if chats else f"{sum(sizes):,} characters of text"
+    found = f"{chats:,} chats" if chats else f"{documents.characters:,} characters of text"
     how = [obstacle] if obstacle else MODEL.findings(epochs * an_epoch)
     return Proposal(config, [f"{request.data}: {found}, for a language model.", *how])

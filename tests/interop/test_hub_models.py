@@ -127,6 +127,26 @@ def test_photos_get_their_statistics_and_augmented_ones_no_stored_features(cli, 
     assert read_checkpoint(Path("run/last.h5")).schema.transforms["input"][-1].std == (0.2, 0.25, 0.3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["bert", "resnet", "dinov2"])
+def test_lora_trains_only_adapters_and_equals_the_merged_model(cli, photos, kind):
+    write_model("dinov2", "dinov2")
+    overrides = () if kind == "bert" else (ON_PHOTOS[0], f"model.body.weights={kind}")
+    before = fit(cli, *overrides, "model.body.trainable=false", out="frozen").weights
+    overrides += ("model.body.lora=2", "train.epochs=2")
+    after = fit(cli, *overrides).weights
+    assert all(np.array_equal(x, after[name]) for name, x in before.items() if name.startswith("body"))
+    adapters = [x for name, x in after.items() if name.endswith("_lora_b")]
+    assert len(adapters) >= 6 and all(each.any() for each in adapters)
+    merged = "model.body.lora=null", "model.body.trainable=false", "train.init_from=run", "optimizer.lr=1e-12"
+    fit(cli, *overrides, *merged, out="merged")
+    cli("export", "run")  # Which checks the file against the model.
+    cli("export", "run", "-o", "whole.h5")
+    for model in ("run", "merged", "whole.h5"):
+        cli("predict", model, "new.txt" if kind == "bert" else "photos", "-o", f"{model}.npy")
+        np.testing.assert_allclose(np.load(f"{model}.npy"), np.load("run.npy"), atol=1e-5)
+
+
 def test_the_stages(photos):
     for body in ("pretrained: {weights: resnet, name: body}", "resnet18: {name: body}"):
         stages = [f"identity: {{input: body.stage{n}}}" for n in (1, 2, 3, 4)]

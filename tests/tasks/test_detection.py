@@ -38,7 +38,7 @@ def run(tmp_path_factory):
     export(folder / "d", PARTS, "{split}", "{split}/*.xml")
     write(folder / "tiny.yaml", CONFIG)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cltrain.data.images.cache.cache_root", lambda: folder / ".cache")
+        patch.setattr("cltrain.data.row_file.cache_root", lambda: folder / ".cache")
         cltrain.fit(folder / "tiny.yaml", out=folder / "run")
     return folder / "run"
 

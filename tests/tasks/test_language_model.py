@@ -267,3 +267,36 @@ def test_init_recognises_a_corpus(data):
     assert (
         plan_run(load_experiment(Path("new.yaml"), [])).pipeline.tasks["output"].type_name == "language_model"
     )
+
+
+@pytest.mark.parametrize("change", ["seed=5", "data.validation=0.5"])
+def test_chats_that_an_earlier_model_trained_on_do_not_validate(change):
+    def held_out(config, *overrides):
+        ids = (
+            plan_run(load_experiment(Path(config), overrides)).dataset.splits["validation"].inputs["input"][:]
+        )
+        return {tuple(x[x != 0]) for row in ids for x in np.split(row, np.flatnonzero(row < 0)[1:])}
+
+    save_language_model("base", "llama")
+    cltrain.fit("lora.yaml", ["train.epochs=1"], out="run")
+    assert held_out("lora.yaml", "train.init_from=run", change, "data.source.length=70") == held_out(
+        "lora.yaml"
+    )
+    later = cltrain.fit("lora.yaml", ["train.epochs=1", "train.init_from=run", change], out="later")
+    assert cltrain.load("later", device="numpy").evaluate()["loss"] == pytest.approx(later.best["val_loss"])
+
+
+@pytest.mark.parametrize("rank", [2, 3, "null"])
+def test_training_on_from_adapters_keeps_what_they_learned(rank):
+    save_language_model("base", "llama")
+    first = cltrain.fit("lora.yaml", out="run").best["val_loss"]
+    changes = ["train.init_from=run", f"model.body.lora={rank}", "optimizer.lr=1e-12", "train.epochs=1"]
+    later = cltrain.fit("lora.yaml", changes, out="later")
+    assert later.best["val_loss"] == pytest.approx(first, rel=1e-5)
+
+
+def test_an_export_never_replaces_the_folder_that_the_run_started_from(capsys):
+    save_language_model("first", "llama")
+    assert main(["export", "hf:first", "-o", "base"]) == 0
+    cltrain.fit("lora.yaml", ["train.epochs=1"], out="run")
+    assert main(["export", "run", "-o", "base"]) == 2 and "started from" in capsys.readouterr().err

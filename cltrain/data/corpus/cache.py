@@ -1,78 +1,63 @@
-"""A tokenized corpus on the disk, so that it is tokenized once and need not fit in memory.
+"""A tokenized corpus on the disk, so that it is tokenized once and need not fit in memory."""
 
-The file holds the samples, then their facts as JSON, and last the length and the checksum of all that.
-"""
-
-import hashlib
-import os
-import struct
-import zlib
+import logging
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
-from typing import cast
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from cltrain.caches import make_room
-from cltrain.data.rows import Rows
+from cltrain.data.row_file import RowFile
+from cltrain.data.rows import left_on_disk, spilled
 from cltrain.engine.graph.dtypes import Array
-from cltrain.errors import RunError
-from cltrain.files import cache_root, replacing
 from cltrain.interop.huggingface.language import Language
 
-_VERSION = 1  # Raise it when the same files give other samples.
-_END = struct.Struct("<QI")
+_log = logging.getLogger(__name__)
+_VERSION = 2  # Raise it when the same files give other samples.
 
 
 class Facts(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+    model_config = ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     language: Language
     packed: bool
-    validation: list[int] = []
-    overlong: dict[str, int] = {}
+    splits: bytes
+    """For each sample, the number of its split."""
+    trained: bytes
+    """The digests of the training split's documents."""
+    overlong: dict[str, int]
 
 
-Tokenize = Callable[[], tuple[Iterator[Array], Callable[[], Facts]]]
-"""Gives the samples, and what to ask for their facts afterwards."""
+class Tokenizing(NamedTuple):
+    samples: Iterator[Array]
+    estimate: int
+    """Of their number."""
+    facts: Callable[[], Facts]
+    """To be asked after the last sample."""
 
 
-def tokenized(key: tuple[object, ...], length: int, tokenize: Tokenize) -> tuple[Array, Facts]:
+def tokenized(
+    key: tuple[object, ...], length: int, tokenize: Callable[[], Tokenizing]
+) -> tuple[Array, Facts]:
     """Rows of `length`: each sample's ids, and then its targets. `key` is all that decides them."""
-    name = hashlib.sha256(ascii((_VERSION, key, length)).encode()).hexdigest()[:32]
-    path = cache_root() / "data" / "texts" / f"{name}.rows"
-    if found := _read(path, length):
-        return found
-    samples, facts = tokenize()
-    make_room()
-    with suppress(OSError):  # Writing tells of it.
-        path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path, durable=False) as file:
-        checksum = 0
-        for sample in samples:
-            file.write(content := sample.tobytes())
-            checksum = zlib.crc32(content, checksum)
-        size = file.tell()
-        file.write(content := facts().model_dump_json().encode())
-        file.write(_END.pack(size, zlib.crc32(content, checksum)))
-    if found := _read(path, length):
-        return found
-    raise RunError(f"{path}, the cache of the tokenized corpus, does not read back. Check the disk.")
-
-
-def _read(path: Path, length: int) -> tuple[Array, Facts] | None:
-    with suppress(OSError, ValueError, struct.error), path.open("rb") as file:
-        end = file.seek(-_END.size, os.SEEK_END)
-        (size, expected), checksum, _ = _END.unpack(file.read()), 0, file.seek(0)
-        while part := file.read(min(2**22, end - file.tell())):
-            checksum = zlib.crc32(part, checksum)
-        if checksum == expected:
-            file.seek(size)
-            facts, shape = Facts.model_validate_json(file.read(end - size)), (size // (4 * length), length)
-            with suppress(OSError):
-                path.touch()
-            rows = Rows(np.memmap(file, np.int32, "r", shape=shape)) if size else np.empty(shape, np.int32)
-            return cast(Array, rows), facts
-    return None
+    file = RowFile("texts", (_VERSION, key), (length,), "int32")
+    if (stored := file.read()).notes and stored.is_sound.all():
+        return left_on_disk(stored.rows), Facts.model_validate_json(stored.notes)
+    del stored
+    samples, estimate, facts = tokenize()
+    if not file.make_room(2 * estimate):
+        _log.warning(
+            "the corpus takes about %s GB as tokens, for which the cache has no room, so each run tokenizes "
+            "it again. Raise CLTRAIN_CACHE_GB, or set CLTRAIN_CACHE_DIR to a larger disk.",
+            f"{2 * estimate * file.row_bytes / 1e9:,.1f}",
+        )
+    elif (
+        rows := file.write((x for each in samples for x in each), lambda: facts().model_dump_json().encode())
+    ) is None:
+        samples, _, facts = tokenize()
+    else:
+        file.make_room(len(rows))
+        return left_on_disk(rows), facts()
+    first = next(samples, None)
+    return np.empty((0, length), np.int32) if first is None else spilled(chain([first], samples)), facts()

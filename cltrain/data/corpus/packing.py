@@ -3,6 +3,7 @@
 An id is a token's number plus one, and 0 is padding. A target of -1 counts in no loss.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -27,18 +28,14 @@ class Packer:
     overlong: dict[str, int] = field(default_factory=dict)
     """By place, the tokens of the chats that were left out."""
 
-    def samples(self, documents: Iterable[tuple[Document, bool]]) -> Iterator[tuple[Array, bool]]:
-        """Each is (2, length), with whether it validates."""
-        unfilled: dict[bool, list[Array]] = {False: [], True: []}
-        for pairs, validates in self._pairs(documents):
-            full = (
-                self._fit(unfilled[validates], pairs)
-                if self.apart
-                else self._run_on(unfilled[validates], pairs)
-            )
-            yield from ((self._padded(each), validates) for each in full)
-        for validates, rest in unfilled.items():
-            yield from ((self._padded(each), validates) for each in rest if (each[1] != IGNORED).any())
+    def samples(self, documents: Iterable[tuple[Document, int]]) -> Iterator[tuple[Array, int]]:
+        """Each is (2, length), with the number of its split."""
+        unfilled: dict[int, list[Array]] = defaultdict(list)
+        for pairs, split in self._pairs(documents):
+            full = self._fit(unfilled[split], pairs) if self.apart else self._run_on(unfilled[split], pairs)
+            yield from ((self._padded(each), split) for each in full)
+        for split, rest in unfilled.items():
+            yield from ((self._padded(each), split) for each in rest if (each[1] != IGNORED).any())
 
     def _run_on(self, unfilled: list[Array], pairs: Array) -> list[Array]:
         whole = np.hstack([*unfilled, pairs])
@@ -60,12 +57,12 @@ class Packer:
         sample[:, : pairs.shape[1]] = pairs
         return sample
 
-    def _pairs(self, documents: Iterable[tuple[Document, bool]]) -> Iterator[tuple[Array, bool]]:
+    def _pairs(self, documents: Iterable[tuple[Document, int]]) -> Iterator[tuple[Array, int]]:
         """For each document, its ids above their targets."""
         language, remaining, faults = self.language, iter(documents), []
         # What a prompt will start with, such as Llama's token for the beginning of a text.
         opening = [x for x in language.tokens.encode("").ids if x not in language.ends]
-        before = {False: opening, True: opening}
+        before = defaultdict[int, list[int]](lambda: opening)
         while batch := list(islice(remaining, _AT_ONCE)):
             rendered: list[tuple[str, list[tuple[int, int]]]] = []
             for document, _ in batch:
@@ -76,12 +73,12 @@ class Packer:
                     faults.append(f"{document.place}: {fault}.")
                     rendered.append(("", []))
             encoded = language.tokens.encode_batch([text for text, _ in rendered], add_special_tokens=False)
-            for (document, validates), (_, spans), tokens in zip(batch, rendered, encoded, strict=True):
+            for (document, split), (_, spans), tokens in zip(batch, rendered, encoded, strict=True):
                 ids = tokens.ids
                 if isinstance(document.content, str):
-                    ids = [*before[validates], *ids, *language.ends[: document.is_whole]]
+                    ids = [*before[split], *ids, *language.ends[: document.is_whole]]
                     # A piece's last token has its target in the next, and an end token leads to a new text.
-                    before[validates] = ids[-1:] if not document.is_whole else opening or [*language.ends[:1]]
+                    before[split] = ids[-1:] if not document.is_whole else opening or [*language.ends[:1]]
                     targets = np.array(ids)
                 else:
                     lasts = np.array(tokens.offsets, int).reshape(-1, 2)[:, 1] - 1
@@ -91,6 +88,6 @@ class Packer:
                         self.overlong[document.place] = len(targets) - 1
                         continue
                 if len(targets) > 1:
-                    yield np.array([np.add(ids[: len(targets) - 1], 1), targets[1:]], np.int32), validates
+                    yield np.array([np.add(ids[: len(targets) - 1], 1), targets[1:]], np.int32), split
         if faults:
             raise refusal(faults)

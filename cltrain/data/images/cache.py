@@ -1,35 +1,29 @@
 """Decoded images on the disk, so that each file is decoded once.
 
-A cache file holds rows of pixels, and after them an index: for each row, a stamp of the files that it came
-from and its own checksum. A row whose stamp or checksum no longer fits is decoded again; the others are kept.
+Each row has a stamp of the files that it came from. A row whose stamp or checksum no longer fits is decoded
+again; the others are kept.
 """
 
 import hashlib
-import math
 import os
-import shutil
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from cltrain.caches import limit_bytes, make_room
 from cltrain.data.images.decode import BrokenImage, decode_all
-from cltrain.data.rows import Rows, left_on_disk
+from cltrain.data.row_file import RowFile
+from cltrain.data.rows import Rows
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import RunError
-from cltrain.files import cache_root, is_refusal, replacing
 from cltrain.progress import progress
 from cltrain.threads import in_parallel
 
 _VERSION = 2  # Raise it when the same file decodes to other pixels.
-_ENTRY = np.dtype([("stamp", "<u8"), ("checksum", "<u4")])
-_CHECKED_AT_ONCE, _FILE_PART, _MOST_OF_FREE_DISK = 2**21, 2**17, 0.8
+_FILE_PART = 2**17
 
 
 class Decoded(NamedTuple):
@@ -93,18 +87,11 @@ class RowCache:
     activity: str = "Decoding {:,} images"
     """What the progress bar says, with the number of items."""
 
-    @property
-    def path(self) -> Path:
-        name = hashlib.sha256(ascii((_VERSION, self.key, self.shape, self.dtype)).encode()).hexdigest()[:32]
-        return cache_root() / "data" / "images" / f"{name}.rows"
-
-    @cached_property
-    def _row_bytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
     def rows(self, stamps: Sequence[int], decode: Callable[[Any], Array], items: Sequence[Any]) -> Decoded:
         """A row for each stamp. `decode` takes the item in its place, and may raise BrokenImage."""
-        old, sound = self._read()
+        file = RowFile("images", (_VERSION, self.key), self.shape, self.dtype)
+        old, is_sound, notes = file.read()
+        sound = {each: row for row, each in enumerate(np.frombuffer(notes, "<u8").tolist()) if is_sound[row]}
         kept = [item for item, each in enumerate(stamps) if each in sound]
         missing = [items[item] for item, each in enumerate(stamps) if each not in sound]
         if kept and [sound[stamps[item]] for item in kept] == list(range(len(old))):
@@ -115,35 +102,25 @@ class RowCache:
                 broken.append(str(result))
             else:
                 return Decoded(old, kept, broken)
-        if not self._make_room(len(stamps) * self._row_bytes):
+        if not file.make_room(len(stamps)):
             return self._without_file(decode, items)
-        fresh, index, kept, broken = decode_all(decode, missing), [], [], []
-        try:
-            with (
-                replacing(self.path, durable=False) as file,
-                progress(self.activity.format(len(missing))) as report,
-            ):
-                for item, each in enumerate(stamps):
-                    row = np.array(old[sound[each]]) if each in sound else next(fresh)
-                    report(item + 1, len(stamps))
-                    if isinstance(row, BrokenImage):
-                        broken.append(str(row))
-                        continue
-                    content = row.astype(self.dtype, copy=False).tobytes()
-                    file.write(content)
-                    index.append((each, zlib.crc32(content)))
+        fresh, kept, broken = decode_all(decode, missing), [], []
+
+        def renewed(earlier: Array) -> Iterator[Array]:
+            for item, each in enumerate(stamps):
+                row = np.array(earlier[sound[each]]) if each in sound else next(fresh)
+                report(item + 1, len(stamps))
+                if isinstance(row, BrokenImage):
+                    broken.append(str(row))
+                else:
                     kept.append(item)
-                file.write(written := np.array(index, _ENTRY).tobytes())
-                del old  # Windows neither renames nor replaces a file that is mapped.
-        except RunError as error:
-            if not (is_refusal(error) and self.path.exists()):
-                raise
-        else:
-            with suppress(OSError), self.path.open("rb") as file:
-                file.seek(len(kept) * self._row_bytes)
-                if file.read(len(written) + 1) == written:
-                    return Decoded(self._mapped(file, len(kept)), kept, broken)
-        return self._without_file(decode, items)  # Another process holds the file, or has put its own there.
+                    yield row
+
+        coming = renewed(old)
+        del old
+        with progress(self.activity.format(len(missing))) as report:
+            rows = file.write(coming, lambda: np.array([stamps[item] for item in kept], "<u8").tobytes())
+        return self._without_file(decode, items) if rows is None else Decoded(rows, kept, broken)
 
     def _without_file(self, decode: Callable[[Any], Array], items: Sequence[Any]) -> Decoded:
         """Each item is decoded once to find the broken ones, and then whenever it is read."""
@@ -163,45 +140,3 @@ class RowCache:
             np.array(kept, np.intp),
         )
         return Decoded(cast(Array, rows), kept, broken)
-
-    def _mapped(self, file: object, count: int) -> Array:
-        if not count:
-            return np.empty((0, *self.shape), self.dtype)
-        return np.memmap(file, self.dtype, "r", shape=(count, *self.shape))  # type: ignore[call-overload]
-
-    def _read(self) -> tuple[Array, dict[int, int]]:
-        """The rows, and by their stamps the numbers of those that are undamaged."""
-        with suppress(OSError), self.path.open("rb") as file:
-            count, rest = divmod(os.fstat(file.fileno()).st_size, self._row_bytes + _ENTRY.itemsize)
-            if not rest:
-                checksums, _ = self._checksums(file, count), file.seek(count * self._row_bytes)
-                index = np.frombuffer(file.read(), _ENTRY)
-                rows = np.flatnonzero(index["checksum"] == checksums)
-                with suppress(OSError):
-                    self.path.touch()
-                return self._mapped(file, count), dict(
-                    zip(index["stamp"][rows].tolist(), rows.tolist(), strict=True)
-                )
-        return self._mapped(None, 0), {}
-
-    def _checksums(self, file: BinaryIO, count: int) -> list[int]:
-        rows, size = left_on_disk(self._mapped(file, count)), max(1, _CHECKED_AT_ONCE // self._row_bytes)
-        parts = in_parallel(
-            lambda start: [zlib.crc32(x.data) for x in rows[start : start + size]], range(0, count, size)
-        )
-        return [checksum for part in parts for checksum in part]
-
-    def _make_room(self, needed: int) -> bool:
-        """Whether the rows fit within the caches' limit, and leave room on the disk."""
-        if needed > limit_bytes():
-            return False
-        folder = self.path.parent
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise RunError(
-                f"cannot make {folder}, the cache of decoded images: {error.strerror}. "
-                "Set CLTRAIN_CACHE_DIR to another folder."
-            ) from error
-        make_room(needed, sparing=self.path)
-        return needed < _MOST_OF_FREE_DISK * shutil.disk_usage(folder).free

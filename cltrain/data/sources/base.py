@@ -7,6 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cltrain.data.arrays import Chunk, as_samples, chunks_from, labelled_arrays, npy_chunks
 from cltrain.data.description import DataDescription, Decoding, Reading
 from cltrain.data.features import ArrayFeature
@@ -36,6 +38,8 @@ class Request:
     """The share to hold out, for a source that must split its samples itself."""
     language: Language | None = None
     """That of the pretrained or earlier model, for a source of tokens."""
+    inherited: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """The `documents` that earlier models trained on."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class RawData:
     """`train`, and `validation` and `test` if the source has its own."""
     table: TableRows | None = None
     """Where a table holds or labels the training samples, their rows in it."""
+    documents: Array | None = None
+    """Where the source cuts documents into samples, the digests of those that train."""
 
 
 class Reader(ABC):

@@ -1,7 +1,9 @@
 """Text and chats, for a language model."""
 
+import hashlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, takewhile, tee
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NoReturn
@@ -9,12 +11,14 @@ from typing import Annotated, Any, ClassVar, NoReturn
 import numpy as np
 from pydantic import Field
 
-from cltrain.data.corpus.cache import Facts, tokenized
-from cltrain.data.corpus.documents import Documents, corpus_files
+from cltrain.data.corpus.cache import Facts, Tokenizing, tokenized
+from cltrain.data.corpus.documents import corpus_files
 from cltrain.data.corpus.packing import Packer
+from cltrain.data.corpus.splitting import SPLITS, TRAIN, Division, divide
 from cltrain.data.description import Target
 from cltrain.data.features.tokens import Tokens, language_of
 from cltrain.data.images.cache import stamp
+from cltrain.data.images.files import warn_left_out
 from cltrain.data.rows import choose_rows
 from cltrain.data.samples import Samples
 from cltrain.data.schema import INPUT, Schema
@@ -30,6 +34,7 @@ from cltrain.spec.problems import listed
 
 _log = logging.getLogger(__name__)
 _MOST_LEARNED_FROM = 50_000_000  # Characters. More would hardly change a tokenizer.
+_CHARACTERS_A_TOKEN = 3
 
 
 def corpus_schema(language: Language, length: int, packed: bool = False) -> Schema:
@@ -60,14 +65,20 @@ class Corpus(BaseSource):
         language = request.language or language_of(request.stored.features if request.stored else {})
         if language and self.length > language.context:
             raise self.error(f"the model takes up to {language.context:,} tokens. Lower it.", "length")
-        schema, splits = self._read(self.path, language, self.length, request.validation, request.seed)
-        if self.vocabulary and (size := schema.targets[OUTPUT].outputs) > self.vocabulary:
+        raw = self._read(self.path, replace(request, language=language), self.length)
+        if self.vocabulary and (size := raw.schema.targets[OUTPUT].outputs) > self.vocabulary:
             raise self.error(f"the model has its own tokenizer, of {size:,} tokens. Remove it.", "vocabulary")
-        return RawData(schema, splits)
+        return raw
 
     def read_samples(self, path: Path, schema: Schema) -> Samples[Array]:
         language, about = language_of(schema.features), schema.inputs[INPUT]
-        return self._read(path, language, about.shape[0], 0, 0, about.corpus == "packed")[1]["train"]
+        request = Request(validation=0, language=language)
+        *_, (name, samples) = self._read(
+            path, request, about.shape[0], about.corpus == "packed"
+        ).splits.items()
+        if name != "train":
+            _log.info("Scoring the %s split of %s", name, path)
+        return samples
 
     def read_chunks(self, paths: Sequence[Path], schema: Schema) -> NoReturn:
         self.check_predicts()
@@ -80,71 +91,66 @@ class Corpus(BaseSource):
             "a language model writes text, and predicts no rows. Use: cltrain generate MODEL PROMPT"
         )
 
-    def _read(
-        self,
-        path: Path,
-        given: Language | None,
-        length: int,
-        share: float,
-        seed: int,
-        packed: bool | None = None,
-    ) -> tuple[Schema, dict[str, Samples[Array]]]:
-        if not (files := corpus_files(path)):
+    def _read(self, path: Path, request: Request, length: int, packed: bool | None = None) -> RawData:
+        (files, others), given, seen = corpus_files(path), request.language, request.inherited
+        if not files:
             raise InputError(f"{path}: expected a .txt or .jsonl file, or a folder of them, found none.")
-        documents = Documents(files, self.encoding)
+        warn_left_out(others, "files that are not the corpus's text")
 
-        def tokenize() -> tuple[Iterator[Array], Callable[[], Facts]]:
-            if packed is False and documents.census[1]:
+        def tokenize() -> Tokenizing:
+            documents = divide(files, self.encoding, request.validation, seen)
+            if packed is False and documents.chats:
                 raise InputError(f"{path}: it holds chats, and this model is set up for plain text.")
-            language = given or train_language(
-                _some_texts(documents, share, seed), self.vocabulary or 4096, length
-            )
-            packer, validation = Packer(language, length, bool(packed or documents.census[1])), []
+            language = given or train_language(_some_texts(documents), self.vocabulary or 4096, length)
+            packer, splits = Packer(language, length, bool(packed or documents.chats)), bytearray()
+            trained = np.unique(documents.digests[documents.splits == TRAIN]).astype("<u8").tobytes()
 
             def samples() -> Iterator[Array]:
                 with progress(f"Tokenizing {path.name}") as report:
-                    for number, (sample, validates) in enumerate(
-                        packer.samples(documents.divided(share, seed))
-                    ):
-                        validation.extend([number] * validates)
-                        report(number, 0)
+                    for sample, split in packer.samples(documents):
+                        splits.append(split)
+                        report(len(splits), 0)
                         yield sample
 
-            return samples(), lambda: Facts(
-                language=language, packed=packer.apart, validation=validation, overlong=packer.overlong
+            return Tokenizing(
+                samples(),
+                documents.characters // (_CHARACTERS_A_TOKEN * length) + 1,
+                lambda: Facts(
+                    language=language,
+                    packed=packer.apart,
+                    splits=bytes(splits),
+                    trained=trained,
+                    overlong=packer.overlong,
+                ),
             )
 
-        stamps = stamp(*(str(each.resolve()) for each in files))
+        stamps = stamp(*(str(Path(each.path).resolve()) for each in files)), [x.relative for x in files]
+        split_by = request.validation, hashlib.sha256(seen.tobytes()).digest()
         rows, facts = tokenized(
-            (stamps, self.encoding, given or self.vocabulary, share, seed, packed), length, tokenize
+            (stamps, self.encoding, given or self.vocabulary, split_by, packed), length, tokenize
         )
         if facts.overlong:
             message = (
                 f"{len(facts.overlong):,} of the chats are longer than {length:,} tokens, and are left out: "
                 f"{listed([*facts.overlong], 8)}. With 'length: {max(facts.overlong.values())}' all fit."
             )
-            if not len(rows):
+            if TRAIN not in facts.splits:
                 raise InputError(message)
             _log.warning("%s", message)
-        if not len(rows):
+        if TRAIN not in facts.splits:
             raise InputError(f"{path}: expected some text, found none.")
-        held_out = np.isin(np.arange(len(rows) // 2), facts.validation)
-        parts = (
-            {"train": ~held_out, "validation": held_out}
-            if 0 < held_out.mean() < 1
-            else {"train": held_out | True}
-        )
         splits = {
             name: Samples({INPUT: choose_rows(rows, firsts)}, {OUTPUT: choose_rows(rows, firsts + 1)})
-            for name, chosen in parts.items()
-            for firsts in [2 * np.flatnonzero(chosen)]
+            for number, name in enumerate(SPLITS)
+            if len(firsts := 2 * np.flatnonzero(np.frombuffer(facts.splits, np.uint8) == number))
         }
-        return corpus_schema(facts.language, length, facts.packed), splits
+        schema = corpus_schema(facts.language, length, facts.packed)
+        return RawData(schema, splits, documents=np.frombuffer(facts.trained, "<u8"))
 
 
-def _some_texts(documents: Documents, share: float, seed: int) -> Iterator[str]:
+def _some_texts(documents: Division) -> Iterator[str]:
     """Of the training split alone."""
-    contents = (each.content for each, validates in documents.divided(share, seed) if not validates)
+    contents = (each.content for each, split in documents if split == TRAIN)
     texts, again = tee(x if isinstance(x, str) else "\n".join(m["content"] for m in x) for x in contents)
     sizes = takewhile(lambda size: size < _MOST_LEARNED_FROM, accumulate(map(len, again), initial=0))
     return (text for _, text in zip(sizes, texts, strict=False))

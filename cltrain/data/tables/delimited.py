@@ -51,7 +51,7 @@ def numbered_lines(path: Path, stated: str | None) -> Iterator[tuple[int, str]]:
     """Numbered from 1. Every kind of line end becomes a newline."""
     encoding = stated or file_encoding(path)
     is_guess, told = not stated and encoding == WESTERN, False
-    advice = "Save the file as CSV UTF-8, or set the source's 'encoding'."
+    advice = "Save the file as UTF-8 (in Excel, as CSV UTF-8), or set the source's 'encoding'."
     with open_text(path, encoding, errors="cltrain.zero") as file:
         for number, line in enumerate(file, 1):
             has_accents = is_guess and not line.isascii()

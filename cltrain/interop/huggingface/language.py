@@ -24,6 +24,11 @@ PLAIN_TEMPLATE = (
 )
 
 
+def is_answer(message: Mapping[str, Any]) -> bool:
+    """Whether it counts in the loss. In OpenAI's files, a `weight` of 0 marks a turn as only context."""
+    return bool(message["role"] == "assistant" and message.get("weight") != 0)
+
+
 class Language(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -53,7 +58,7 @@ class Language(BaseModel):
     def answers(self, messages: Messages) -> tuple[str, list[tuple[int, int]]]:
         """A chat's text, and where in it each of the assistant's turns starts and ends."""
         text, spans = self.render(messages), []
-        for turn in (n for n, each in enumerate(messages) if each["role"] == "assistant"):
+        for turn in (n for n, each in enumerate(messages) if is_answer(each)):
             before, through = (
                 self.render(messages[:turn], asks=True),
                 self.render(messages[: turn + 1]).rstrip(),

@@ -37,15 +37,15 @@ def first_a(shape: Shape, generator: np.random.Generator) -> Array:
     return generator.uniform(-1, 1, shape) / math.sqrt(shape[0])
 
 
-def merged_weights(weights: Mapping[str, Array]) -> dict[str, Array]:
-    """Without adapters, for the same results."""
-    return {
-        name: x + ((weights[name + A] * SCALE) @ weights[name + B]).reshape(x.shape)
-        if name + A in weights
-        else x
-        for name, x in weights.items()
-        if not is_adapter(name)
-    }
+def merged_weights(weights: Mapping[str, Array], kept: Mapping[str, Shape] | None = None) -> dict[str, Array]:
+    """For the same results without adapters, but for those that have their shape in `kept`."""
+    merged = dict(weights)
+    for name, kernel in weights.items():
+        if name + A in weights and (kept or {}).get(name + A) != weights[name + A].shape:
+            merged[name] = kernel + ((merged.pop(name + A) * SCALE) @ merged.pop(name + B)).reshape(
+                kernel.shape
+            )
+    return merged
 
 
 def _as_matrix(x: Tensor, adapted: Mapping[Tensor, Adapted]) -> Adapted | None:

@@ -50,7 +50,7 @@ def test_changed_added_and_removed_files_are_noticed(load, tmp_path):
     ("damage", "redone"),
     [
         (lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:], 1),
-        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), 1),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), 6),
         (lambda data: data[:-5], 6),
         (lambda data: data[: len(data) // 2], 6),
         (lambda data: b"", 6),

@@ -129,3 +129,107 @@ def test_a_template_cannot_leave_its_sandbox(language):
         read(
             "c.jsonl", language=language.model_copy(update={"template": "{{ messages.__class__.__base__ }}"})
         )
+
+
+def texts_of(language, split):
+    return language.tokens.decode(split[1][split[1] >= 0], False)
+
+
+def chat(question, answer):
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+
+
+@pytest.mark.parametrize("indent", [None, 2, "lines"])
+def test_a_json_file_is_read_as_chats_and_never_as_plain_text(cli, language, indent):
+    write_chats("c.jsonl", chats(20))
+    listed = json.dumps([{"messages": each} for each in chats(20)], indent=indent).replace("user", "User ")
+    Path("c.json").write_text(Path("c.jsonl").read_text() if indent == "lines" else listed)
+    np.testing.assert_equal(
+        read("c.json", 99, language=language)[1], read("c.jsonl", 99, language=language)[1]
+    )
+    assert "20 chats" in cli("init", "c.json").out
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("c.json", '[{"text": "a"},\n{"instruction": "b"}]', "c.json, item 2: expected an object with"),
+        ("c.json", '[{"text": "a"},\n{"text"', "c.json:2: it is not valid JSON"),
+        ("c.csv", "question,answer\na,b\n", "Save it as .txt or .jsonl"),
+    ],
+)
+def test_other_forms_are_refused(name, text, message):
+    Path(name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(name)
+
+
+@pytest.mark.parametrize("form", ["{}.jsonl", "{}/a.jsonl", "chats_{}.jsonl"])
+def test_a_folder_keeps_its_own_splits_and_names_its_other_files(cli, language, caplog, form):
+    for name in ("train", "valid", "test"):
+        (path := Path("d", form.format(name))).parent.mkdir(parents=True, exist_ok=True)
+        write_chats(path, [chat(each, name) for each in sentences(30)])
+    for name in ("README.md", "info.json", "book.pdf"):
+        Path("d", name).write_text("{}")
+    found = {name: texts_of(language, x) for name, x in read("d", 99, language=language)[1].items()}
+    assert found == {name: f"{name[:5]}<|endoftext|>" * 30 for name in ("train", "validation", "test")}
+    assert "(3, left out)" in caplog.text and "90 chats" in cli("init", "d").out
+
+
+def test_a_title_is_no_split(language):
+    Path("d").mkdir()
+    for name in ("train to Paris", "the test of time"):
+        Path("d", f"{name}.txt").write_text(name)
+    assert [*read("d", language=language, validation=0)[1]] == ["train"]
+
+
+def test_a_copy_of_a_file_does_not_validate(language):
+    Path("d").mkdir()
+    for name, text in {
+        "a": TEXT,
+        "b": "".join(f"zebra {n}\n" for n in range(300)),
+        "copy of a": TEXT,
+    }.items():
+        Path("d", f"{name}.txt").write_text(text, "utf-8")
+    held_out = texts_of(language, read("d", language=language)[1]["validation"])
+    assert len(held_out) > 200 and not any(line in TEXT for line in held_out.splitlines()[1:-1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [TEXT.replace("\n", " "), TEXT.replace("\n", "\n  "), "".join("".join(sentences(900)).split())],
+    ids=["one line", "indented", "unspaced"],
+)
+def test_text_without_usable_line_ends_is_split_too(language, text):
+    Path("t.txt").write_text(text, "utf-8")
+    train, held_out = (texts_of(language, x) for x in read("t.txt", language=language)[1].values())
+    assert (
+        text.endswith(held_out.removesuffix("<|endoftext|>")[2:]) and 0.05 < len(held_out) / len(train) < 0.2
+    )
+
+
+@pytest.mark.parametrize("greeting", sentences(12, 5))
+def test_a_common_opening_trains_and_few_chats_still_validate(language, greeting):
+    others = [chat(f"zebra {number}", "b") for number in range(4)]
+    write_chats("c.jsonl", [chat(greeting, f"a{number}") for number in range(20)] + others)
+    held_out = texts_of(language, read("c.jsonl", 99, language=language, validation=0.3)[1]["validation"])
+    assert set(held_out.split("<|endoftext|>")) == {"b", ""}
+
+
+def test_an_answer_with_a_weight_of_zero_is_only_context(language):
+    write_chats("c.jsonl", [[*chat("a", "b")[:1], chat("a", "b")[1] | {"weight": 0}, *chat("c", "d")]])
+    assert texts_of(language, read("c.jsonl", 99, language=language)[1]["train"]) == "d<|endoftext|>"
+
+
+def test_a_corpus_keeps_to_the_caches_limit(language, monkeypatch, caplog):
+    def cached():
+        return [each.stat().st_size for each in Path().rglob("*.rows")]
+
+    Path("t.txt").write_text(TEXT * 8, "utf-8")
+    first, [size] = read("t.txt", language=language)[1], cached()
+    monkeypatch.setenv("CLTRAIN_CACHE_GB", str(1.7 * size / 1e9))
+    read("t.txt", 33, language=language)
+    assert len(cached()) == 1 and not caplog.text
+    monkeypatch.setenv("CLTRAIN_CACHE_GB", "0")
+    np.testing.assert_equal(read("t.txt", language=language)[1], first)
+    assert size not in cached() and "Raise CLTRAIN_CACHE_GB" in caplog.text

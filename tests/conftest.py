@@ -74,7 +74,7 @@ def shared():
 @pytest.fixture
 def image_cache(tmp_path, monkeypatch):
     """Keeps decoded images and tokenized texts out of the user's own cache."""
-    for module in ("data.images.cache", "data.corpus.cache", "caches"):
+    for module in ("data.row_file", "caches"):
         monkeypatch.setattr(f"cltrain.{module}.cache_root", lambda: tmp_path / ".cache")
     return tmp_path / ".cache/data/images"
 

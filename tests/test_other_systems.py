@@ -23,30 +23,25 @@ def mapped_files_stay(monkeypatch, image_cache):
     """Windows refuses to rename or replace a file that is mapped."""
     maps, real_map, real_replace = weakref.WeakValueDictionary(), np.memmap, Path.replace
 
-    def mapping(file, *arguments, **options):
-        array = real_map(file, *arguments, **options)
-        maps[os.fstat(file.fileno()).st_ino, id(array)] = array
-        return array
+    class Mapping(real_map):
+        def __new__(cls, file, *arguments, **options):
+            array = super().__new__(cls, file, *arguments, **options)
+            maps[os.fstat(file.fileno()).st_ino, id(array)] = array
+            return array
 
     def replace(source, target):
         if {x.stat().st_ino for x in (source, target) if x.exists()} & {inode for inode, _ in maps}:
             raise PermissionError(13, "sharing violation")
         return real_replace(source, target)
 
-    monkeypatch.setattr(
-        RowCache,
-        "_mapped",
-        lambda self, file, count: (
-            mapping(file, self.dtype, "r", shape=(count, *self.shape))
-            if count
-            else np.empty((0, *self.shape), self.dtype)
-        ),
-    )
+    monkeypatch.setattr(np, "memmap", Mapping)
     monkeypatch.setattr(Path, "replace", replace)
     monkeypatch.setattr(files, "_PAUSES", ())
 
 
-def test_the_image_cache_is_written_and_grows_where_mapped_files_cannot_be_renamed(mapped_files_stay):
+def test_the_image_cache_is_written_and_grows_where_mapped_files_cannot_be_renamed(
+    mapped_files_stay, image_cache
+):
     cache, decoded = RowCache(("photos",), (2,)), []
 
     def rows(*items):
@@ -56,7 +51,7 @@ def test_the_image_cache_is_written_and_grows_where_mapped_files_cannot_be_renam
     held = rows(3, 1, 2)
     assert held[:, 0].tolist() == [3, 1, 2] and decoded.count(1) == 1
     assert rows(4, 1)[:][:, 0].tolist() == [4, 1] and held[0, 0] == 3  # As while another run trains.
-    assert [*cache.path.parent.iterdir()] == [cache.path]
+    assert [each.suffix for each in image_cache.iterdir()] == [".rows"]
 
 
 def test_windows_gets_its_wildcards_expanded_and_its_own_quotes(tmp_path, monkeypatch):

@@ -65,6 +65,11 @@ def load_dataset(
     holdout, digests = _choose_holdout(section, raw, earlier), Digests(raw.splits["train"], raw.schema)
     division = divide(experiment, holdout, raw, digests, earlier)
     schema, splits = encode_splits(section, raw, division, earlier)
+    if raw.documents is not None:
+        inherited = earlier.documents if earlier else raw.documents[:0]
+        division = replace(
+            division, digests={**division.digests, "documents": raw.documents, "inherited": inherited}
+        )
     if schema.images:  # Another version of Pillow may decode the same files a level apart.
         own = [Digests(raw.splits["validation"], raw.schema)] if "validation" in raw.splits else []
         files = np.array([each.checksum for each in (digests, *own)], np.uint64)
@@ -127,9 +132,8 @@ def read_data(
         raise section.error("'target: input' is always regression. Remove one of the two.", "task")
     try:
         is_input, share = section.target == "input", section.holdout.share
-        raw = section.source.read(
-            Request(tasks, experiment.seed, is_input, classified, stored, share, language)
-        )
+        request = Request(tasks, experiment.seed, is_input, classified, stored, share, language)
+        raw = section.source.read(replace(request, inherited=earlier.documents) if earlier else request)
         return with_row_weights(section, raw)
     except UnfitTargets as failure:
         task = outputs.get(failure.output, next(iter(outputs.values()))).task

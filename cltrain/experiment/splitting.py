@@ -30,6 +30,12 @@ class Earlier:
     is_same_run: bool = True
     """If so, its split and its reading of the targets are kept too. If not, it only gives first weights."""
 
+    @property
+    def documents(self) -> Array:
+        """The digests of a corpus's documents that were trained on before this run."""
+        names = ("inherited",) if self.is_same_run else ("inherited", "documents")
+        return np.unique(np.concatenate([self.digests.get(name, np.zeros(0, np.uint64)) for name in names]))
+
 
 @dataclass(frozen=True)
 class Division:

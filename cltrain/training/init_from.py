@@ -21,6 +21,7 @@ from cltrain.experiment.pipeline import Pipeline
 from cltrain.experiment.train_section import TrainSection
 from cltrain.inference.evaluation import load_splits
 from cltrain.inference.loading import load_model
+from cltrain.nn.building.lora import is_adapter, merged_weights
 from cltrain.nn.initializers import glorot_uniform
 from cltrain.nn.losses.embedding import PairLoss
 from cltrain.nn.network import Network
@@ -52,7 +53,7 @@ def read_origin(train: TrainSection) -> Checkpoint:
 def carried_weights(train: TrainSection, origin: Checkpoint, pipeline: Pipeline) -> dict[str, Array]:
     """Tells of every weight on either side that finds no partner. One of another shape is an error."""
     network, new, set_aside = pipeline.network, pipeline.network.shapes, _old_heads(origin, pipeline)
-    old = {name: array for name, array in origin.weights.items() if name not in set_aside}
+    old = {name: x for name, x in merged_weights(origin.weights, new).items() if name not in set_aside}
     carried = {name: array for name, array in old.items() if name in new}
     if misshapen := [
         f"{name} is {array.shape} there and {new[name]} here"
@@ -141,7 +142,7 @@ def zero_heads(pipeline: Pipeline) -> dict[str, Array]:
 def _head(network: Network, output: str) -> list[str]:
     """The weights from this output's last kernel on."""
     read = {node.attrs["name"] for node in topological([network.heads[output].output]) if node.op == "input"}
-    names = [name for name in network.weights if name in read]
+    names = [name for name in network.weights if name in read and not is_adapter(name)]
     kernels = [index for index, name in enumerate(names) if name.endswith("/kernel")]
     return names[kernels[-1] :] if kernels else []
 

@@ -51,7 +51,7 @@ def shop(tmp_path_factory):
     table = write_table(folder / "listings.csv", listings(folder, 300, 0))
     write_table(folder / "new.csv", listings(folder, 60, 1))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cltrain.data.images.cache.cache_root", lambda: folder / ".cache")
+        patch.setattr("cltrain.data.row_file.cache_root", lambda: folder / ".cache")
         patch.chdir(folder)
         assert main(["init", table.name, "--target", "price", "--target", "sold"]) == 0
         assert main(["fit", "listings.yaml", "--out", "run", "--device", "numpy"]) == 0

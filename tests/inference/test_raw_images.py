@@ -47,6 +47,13 @@ def imported():
     return backbone(Path("m.onnx"))
 
 
+def from_timm():
+    """It rounds an odd margin to even."""
+    settings = {"input_size": [3, 8, 8], "crop_pct": 8 / 11, "mean": [0.2, 0.5, 0.7], "std": [0.2, 0.3, 0.4]}
+    Path("config.json").write_text(json.dumps(settings))
+    return backbone(Path("m.onnx"))
+
+
 def published():
     """It resizes bicubically."""
     return kinds.hub_photos()[0]
@@ -77,7 +84,7 @@ def test_photos_of_any_size_give_the_outputs_of_predict(cli, resize, channels):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", [imported, published])
+@pytest.mark.parametrize("make", [imported, from_timm, published])
 def test_another_program_s_model_gets_its_crop_and_scaling_too(cli, make):
     assert_as_predict(cli, make())
 
@@ -107,11 +114,9 @@ def test_a_table_s_photos(cli):
 
 def covering(image, size, resample):
     scale = max(np.divide(size, image.size))
-    image = image.resize(
+    return image.resize(
         [max(int(old * scale), new) for old, new in zip(image.size, size, strict=True)], resample
     )
-    corner = np.subtract(image.size, size) // 2
-    return image.crop((*corner, *corner + size))
 
 
 def followed(steps, file):
@@ -123,7 +128,8 @@ def followed(steps, file):
             resize = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "cover": covering}[options["mode"]]
             x = np.asarray(resize(x, options["size"][::-1], Image.Resampling[options["filter"].upper()]))
         elif name == "center_crop":
-            top, left = (np.array(x.shape[:2]) - options["size"]) // 2
+            halve = {"even": np.rint, "down": np.floor}[options["round"]]
+            top, left = halve((np.array(x.shape[:2]) - options["size"]) / 2).astype(int)
             x = x[top:, left:][: options["size"][0], : options["size"][1]]
         elif name == "normalize":
             x = (x - options["mean"]) / options["std"]
@@ -132,7 +138,9 @@ def followed(steps, file):
     return np.float32(x)
 
 
-@pytest.mark.parametrize("make", [classifier, imported, pytest.param(published, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "make", [classifier, imported, from_timm, pytest.param(published, marks=pytest.mark.slow)]
+)
 def test_the_stated_steps_give_the_outputs_of_predict(cli, make):
     model, (files, _) = make(), noise()
     session, stated = exported(cli, model)

@@ -27,7 +27,7 @@ def write_hf_folder(model: LoadedModel, folder: Path) -> None:
     if (language := language_of(model.schema.features)) is None:
         raise InputError(f"{model.path}: the format hf is for language models. Export this one as onnx.")
     family, settings, weights = _as_published(model, language)
-    _check_folder(folder)
+    _check_folder(folder, model)
     tensors = {key: np.ascontiguousarray(x, np.float32) for key, x in family.tensors(weights).items()}
     smaller = Base.of(tensors)
     assert smaller
@@ -54,8 +54,13 @@ def write_hf_folder(model: LoadedModel, folder: Path) -> None:
             file.write(content)
 
 
-def _check_folder(folder: Path) -> None:
+def _check_folder(folder: Path, model: LoadedModel) -> None:
     """Only an earlier export is replaced, since another folder may be the model's original."""
+    sources = (x.architecture.source for x in model.pipeline.network.backbones if x.architecture)
+    if folder.resolve() in (Path(each).resolve() for each in sources):
+        raise InputError(
+            f"{folder} is what the model started from, and would be overwritten. Name a new folder."
+        )
     try:
         folder.mkdir(exist_ok=True)
         settings = folder / SETTINGS

@@ -81,8 +81,10 @@ def _of_photos(photos: Photos, is_raw: bool, inside: list[Any]) -> dict[str, Any
         steps.append({"rescale": {"from": decoding.value_range, "to": (0, 1), "clip": True}})
     mode = "cover" if decoding.resize == "crop" and decoding.interpolation else decoding.resize
     steps.append({"resize": {"size": size, "mode": mode, "filter": photos.filter, "antialias": True}})
-    if tuple(size) != photos.size:
-        steps.append({"center_crop": {"size": photos.size}})
+    if tuple(size) != photos.size or mode == "cover":
+        steps.append(
+            {"center_crop": {"size": photos.size, "round": "even" if decoding.rounds_to_even else "down"}}
+        )
     steps += ["reverse_channels"] * bool(scaling and scaling.bgr)
     if scaling and (any(scaling.mean) or set(scaling.std) != {1}):
         steps.append({"normalize": {"mean": scaling.mean, "std": scaling.std}})

@@ -111,9 +111,14 @@ def _weights(writer: Writer, name: str, photos: Photos) -> list[str]:
     taken = old = writer.cast(lengths, "float64")
     filled = new = writer.constant(size, "f8")
     starts = margin(old, old)
-    if decoding.resize == "crop" and decoding.interpolation:
-        cover = op("Max", whole(op("Mul", old, op("ReduceMax", op("Div", new, old)))), new)
-        taken, starts = (op("Div", op("Mul", x, old), cover) for x in (new, whole(margin(cover, new))))
+    if decoding.interpolation and decoding.resize != "pad":
+        cover = new
+        if decoding.resize == "crop":  # One side is multiplied first, so that a whole result stays whole.
+            swapped = [op("Gather", x, writer.integers([1, 0])) for x in (new, old)]
+            cover = op("Max", whole(op("Div", op("Mul", old, swapped[0]), swapped[1])), new)
+        filled = new = writer.constant(photos.size, "f8")
+        start = op("Round" if decoding.rounds_to_even else "Floor", margin(cover, new))
+        taken, starts = (op("Div", op("Mul", x, old), cover) for x in (new, start))
     elif decoding.resize == "crop":
         starts = margin(old, taken := op("Mul", new, op("ReduceMin", op("Div", old, new))))
     elif decoding.resize == "pad":
@@ -126,7 +131,7 @@ def _weights(writer: Writer, name: str, photos: Photos) -> list[str]:
         start, black, count, step = (
             op("Gather", writer.cast(x, "float32"), writer.integers(axis)) for x in pairs
         )
-        places = op("Sub", number((size[axis] - seen) // 2 + np.arange(seen)[:, None] + 0.5), black)
+        places = op("Sub", number(np.arange(seen)[:, None] + 0.5), black)
         sources = writer.cast(op("Range", writer.integers(0), length, writer.integers(1)), "float32")
         apart = op("Sub", op("Add", sources, number(0.5)), op("Add", start, op("Mul", places, step)))
         weights = _filter(writer, op("Div", op("Abs", apart), op("Max", step, number(1))), photos.filter)

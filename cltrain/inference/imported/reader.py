@@ -120,7 +120,12 @@ def pictures_of(schema: Schema) -> DataDescription:
     changes: dict[str, Any] = {"input_shape": shape, "input_dtype": "uint8", "input_kind": "image"}
     if scaling and not scaling.words:
         resize: Resize = "stretch" if scaling.stretch else "crop"
-        changes["images"] = Decoding(resize=resize, interpolation=scaling.interpolation)
+        changes["images"] = Decoding(
+            resize=resize,
+            interpolation=scaling.interpolation,
+            cropped=(height, width),
+            rounds_to_even=scaling.rounds_to_even,
+        )
     return about.model_copy(update=changes)
 
 
@@ -198,7 +203,7 @@ def _scaled(pixels: Array, schema: Schema) -> dict[str, Array]:
     feature = imported_inputs(schema)[INPUT]
     if scaling := feature.scaling:
         height, width, _ = _channels_last(schema, INPUT).input_shape
-        top, left = (pixels.shape[1] - height) // 2, (pixels.shape[2] - width) // 2
+        top, left = map(pictures_of(schema).decoding.margin, pixels.shape[1:3], (height, width))
         pixels = pixels[:, top : top + height, left : left + width, :: -1 if scaling.bgr else 1]
         if feature.about.input_dtype != "uint8":  # Otherwise the model scales them itself.
             pixels = (pixels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)

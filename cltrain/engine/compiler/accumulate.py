@@ -1,4 +1,4 @@
-"""Makes a sum of matrix products one main loop, where the schedule can step from one pair of operands to the next.
+"""Makes a sum of matrix products one main loop, if its schedule can go on to another pair of operands.
 
 Such sums come from adapters, and from the gradient of an input that several layers read. The new `matmul` has
 all the pairs as its inputs, and rounds once where each product did.

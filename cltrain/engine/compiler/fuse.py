@@ -125,7 +125,7 @@ class _Grouping:
                 self.readers[source][kernel] = None
 
     def _after_siblings(self, root: Tensor, loads: list[Tensor], needs: dict[Kernel, None]) -> Kernel | None:
-        """Of large products that could run at once, one waits for the others if its epilogue can combine them."""
+        """Of large products that could run at once, one waits if its epilogue can then combine them."""
         if root.size < LARGE_PRODUCT or root.op in ("write", *TILE_SUMS, *_FAMILIES) or needs_loop(root):
             return None
         products = [k for k in needs if k.roots[0].op == "matmul" and k.domain == (root.size,)]

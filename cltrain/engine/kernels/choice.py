@@ -11,10 +11,10 @@ from importlib import resources
 
 from cltrain.engine.graph.dtypes import HALVES
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.engine.kernels.contraction import describe
+from cltrain.engine.kernels.contraction import Contraction, describe
 from cltrain.engine.kernels.cpu.schedules import RegisterTiles, WinogradTiles
-from cltrain.engine.kernels.nvidia.bulk import BulkTiles
 from cltrain.engine.kernels.matrix.schedules import MatrixTiles
+from cltrain.engine.kernels.nvidia.bulk import BulkTiles
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles, TensorCoreTiles, WarpgroupTiles
 from cltrain.engine.kernels.operands import layout_of
 from cltrain.engine.kernels.portable.schedules import DepthwiseTiles, LocalTiles
@@ -40,7 +40,6 @@ SCHEDULES: dict[str, type[Schedule]] = {
 # What timing a contraction alone does not show.
 MERGE_KERNEL_NS = 2500
 OWN_LAUNCH_NS = 1500
-LARGE_FLOPS = 3e9
 
 Choices = Mapping[str, Schedule]
 """Schedules by `Problem.key`."""
@@ -49,6 +48,10 @@ Choices = Mapping[str, Schedule]
 @functools.cache
 def _weights() -> dict[str, dict[str, float]]:
     return json.loads(resources.files(__package__).joinpath("costs.json").read_text())
+
+
+def is_large(product: Contraction) -> bool:
+    return product.flops >= 3e9 and min(product.rows, product.columns) >= 128
 
 
 class Problem:
@@ -110,10 +113,10 @@ class Problem:
         shapes = dict.fromkeys(s for kind in self.kinds() for s in kind.shapes(self.product, self.target))
         options = [replace(shape, splits=n) for shape in shapes for n in sorted(self._splits(shape))]
         # All large products take one kind of schedule, so that they can share launches.
-        is_large = self.product.flops >= LARGE_FLOPS and min(self.product.rows, self.product.columns) >= 128
+        in_bulk = is_large(self.product)
         return sorted(
             filter(self.allows, options),
-            key=lambda s: (isinstance(s, BulkTiles) != is_large, self.estimate(s)),
+            key=lambda s: (isinstance(s, BulkTiles) != in_bulk, self.estimate(s)),
         )
 
     def weights_name(self, schedule: Schedule) -> str:

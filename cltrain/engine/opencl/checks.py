@@ -18,6 +18,7 @@ from cltrain.engine.graph.spatial import avg_pool, conv2d, max_pool
 from cltrain.engine.graph.tensor import Tensor, placeholder
 from cltrain.engine.graph.traversal import Graph
 from cltrain.engine.kernels.choice import Choices
+from cltrain.engine.kernels.nvidia.bulk import BulkTiles
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles
 from cltrain.engine.opencl.context import DeviceContext
 from cltrain.engine.reference.interpreter import evaluate
@@ -185,6 +186,9 @@ def _on_matrix_units(device: DeviceContext, amp: Amp) -> Iterator[Check]:
     yield from _with_each_schedule(device, _convolution, convolution_shapes((1, 4, 6), 64, 72), amp)
     in_blocks = _with_each_schedule(device, _convolution, convolution_shapes((3, 8, 24), 128, 64), amp)
     yield from (check for check in in_blocks if PatchTiles.template in check.name)
+    large = _with_each_schedule(device, _matmul, {"a": (1400, 1000), "b": (1000, 1096)}, amp)
+    if device.half_target("bfloat16").warpgroups:
+        yield from (check for check in large if BulkTiles.template in check.name)
     shapes = attention_shapes((2, 3), 70, 101, (24, 40))
     for name, function in {"masked": _attention, "causal": _causal_attention}.items():
         graph = traced(function, shapes, amp)

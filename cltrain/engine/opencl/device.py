@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,19 +11,24 @@ from cltrain.engine.backend import Amp, Device
 from cltrain.engine.graph.attention import is_attention
 from cltrain.engine.graph.dtypes import HALVES, DType
 from cltrain.engine.graph.traversal import Graph, topological
+from cltrain.engine.kernels.choice import is_large
+from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.nvidia.attention import suits
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl.context import DeviceContext
 from cltrain.engine.opencl.dry_run import DryRun
-from cltrain.engine.opencl.self_check import checked_target, with_attention
+from cltrain.engine.opencl.self_check import checked_target, with_attention, with_copy_engine
 from cltrain.engine.opencl.state import OpenCLState
+
+Extension = Callable[[DeviceContext, DType, Target], Target]
 
 
 class OpenCLDevice(DeviceContext):
     def __init__(self, cl_device: Any):
         super().__init__(cl_device)
         self._half_targets: dict[DType, Target] = {}
-        self._attention_targets: dict[DType, Target] = {}
+        self._extended: dict[tuple[Extension, DType, Target], Target] = {}
+        self._is_limited = False
 
     def half_target(self, half: DType) -> Target:
         if half not in self._half_targets:
@@ -32,7 +38,7 @@ class OpenCLDevice(DeviceContext):
     def limited(self, **limits: Any) -> Self:
         device = copy.copy(self)
         device.target = replace(self.target, **limits)
-        device._half_targets = device._attention_targets = dict.fromkeys(HALVES, device.target)
+        device._half_targets, device._is_limited = dict.fromkeys(HALVES, device.target), True
         device.tuned = {}
         return device
 
@@ -51,8 +57,13 @@ class OpenCLDevice(DeviceContext):
         if half is None:
             return self.target
         target = self.half_target(half)
-        if not any(is_attention(node) and suits(node, target) for node in nodes):
-            return target
-        if half not in self._attention_targets:
-            self._attention_targets[half] = with_attention(self, half, target)
-        return self._attention_targets[half]
+        attends = any(is_attention(node) and suits(node, target) for node in nodes)
+        if attends or any(node.op == "matmul" and is_large(describe(node)) for node in nodes):
+            target = self.extended(with_copy_engine, half, target)
+        return self.extended(with_attention, half, target) if attends else target
+
+    def extended(self, extension: Extension, half: DType, target: Target) -> Target:
+        """Each has a self-check, which only the programs that gain from it wait for."""
+        if (key := (extension, half, target)) not in self._extended and not self._is_limited:
+            self._extended[key] = extension(self, half, target)
+        return target if self._is_limited else self._extended[key]

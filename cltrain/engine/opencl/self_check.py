@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.attention import attention
-from cltrain.engine.graph.dtypes import Array, DType
+from cltrain.engine.graph.dtypes import Array, DType, Shape
 from cltrain.engine.graph.gradients import grad
 from cltrain.engine.graph.ops import iota
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph
 from cltrain.engine.kernels.choice import Problem
 from cltrain.engine.kernels.matrix_unit import TENSOR_CORES
+from cltrain.engine.kernels.nvidia.bulk import BulkTiles
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles, TensorCoreTiles, WarpgroupTiles
 from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.kernels.target import Target
@@ -35,6 +36,10 @@ from cltrain.errors import RunError
 
 # A target, and a schedule that needs what it adds.
 Step = tuple[Target, Schedule]
+
+
+def _dense_passes(x: Tensor, kernel: Tensor, dy: Tensor) -> Graph:
+    return {"y": x @ kernel, "by x": dy @ kernel.mT, "by kernel": x.mT @ dy}
 
 
 def _attention_passes(queries: Tensor, keys: Tensor, values: Tensor, dy: Tensor) -> Graph:
@@ -110,6 +115,25 @@ def checked_target(device: DeviceContext, half: DType) -> Target:
     if not out_of_order:
         device.cache.put(key, b"passed")
     return target
+
+
+def with_copy_engine(device: DeviceContext, half: DType, target: Target) -> Target:
+    """The target with bulk copies, if products that use them give the same bits as others."""
+    # Earlier drivers' assemblers take a tensor map's strides in other units.
+    if not target.warpgroups or int(device.cl_device.driver_version.split(".")[0]) < 570:
+        return target
+    bulk = replace(target, bulk_copies=True)
+    key = repr((half, bulk, engine_digest()))
+    if device.cache.get(key):
+        return bulk
+    shapes: dict[str, Shape] = {"x": (200, 136), "kernel": (136, 72), "dy": (200, 72)}
+    graph = traced(_dense_passes, shapes, AMP_OF[half])
+    check = Check("the copy engine", graph, shapes, tolerance=0, schedules={}, integers=True)
+    expected = check.outputs(device.limited(**vars(target)))
+    if not _passes(_with_schedule(check, bulk, BulkTiles(128, 128, 64, 1)), device, bulk, expected):
+        return target
+    device.cache.put(key, b"passed")
+    return bulk
 
 
 def with_attention(device: DeviceContext, half: DType, target: Target) -> Target:

@@ -134,6 +134,27 @@ def test_high_scores_that_tie_share_the_gradient(device, score):
     check(device, function, {"q": ones, "k": ones * np.float32(score), "v": ones})
 
 
+@pytest.mark.parametrize("score", [1e4, 1e8])
+def test_high_scores_that_tie_in_16_bits(device, score):
+    if not device.half_target("bfloat16").nvidia_arch:
+        pytest.skip("needs an NVIDIA GPU with tensor cores")
+    arrays = normal_arrays(v=(1, 200, 1, 16), dy=(1, 200, 1, 16))
+    state = device.state()
+    state.update(arrays | {"q": np.ones_like(arrays["v"]), "k": np.full_like(arrays["v"], score / 4)})
+
+    def function(t):
+        y = attention(t["q"], t["k"], t["v"])
+        return dict(zip(["dk", "dv"], e.grad((y * t["dy"]).sum(), [t["k"], t["v"]]), strict=True))
+
+    program = e.jit(function, state, "bf16")
+    program()
+    assert fuses(program)
+    mean = arrays["dy"].mean(1, keepdims=True)
+    by_keys = ((arrays["v"] - arrays["v"].mean(1, keepdims=True)) * mean).sum(3, keepdims=True) / 4
+    for name, wanted in {"dv": mean, "dk": by_keys}.items():
+        assert_close(state[name] * 10, np.broadcast_to(wanted * 10, (1, 200, 1, 16)), 0.02, name)
+
+
 def test_rules_of_any_type(device):
     def function(t):
         return {"y": attention(t["q"], t["k"], t["v"], e.relu(t["rule"]), t["rule"] < 1, causal=True)}

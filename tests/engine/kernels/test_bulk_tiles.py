@@ -1,4 +1,4 @@
-"""Products whose operands sm_90's copy engine moves. The plans are checked anywhere, and the values on such a GPU."""
+"""Products whose operands sm_90's copy engine moves. Only such a GPU can check their values."""
 
 import pytest
 
@@ -6,6 +6,7 @@ import cltrain.engine as e
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.kernels.nvidia.bulk import BulkTiles
+from cltrain.engine.opencl.self_check import with_copy_engine
 from cltrain.engine.tracing import with_precision
 from tests.engine.bench_plans import H100
 from tests.engine.compare import check, normal_arrays
@@ -98,8 +99,9 @@ def test_a_sum_of_products_is_one_main_loop():
 def test_values(device, name, columns, splits, units, amp):
     """With few compute units, each group takes many tiles."""
     target = device.half_target("bfloat16")
-    if not target.bulk_copies:
+    if not target.warpgroups:
         pytest.skip("needs an NVIDIA sm_90 GPU")
+    target = device.extended(with_copy_engine, "bfloat16", target)
     limits = {"compute_units": units}
     device = device.limited(**vars(target) | limits)
     schedules = imposed(graph_of(name, amp), device.target, columns, splits)

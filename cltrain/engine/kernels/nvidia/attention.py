@@ -44,7 +44,7 @@ class Tiling:
     def of(
         cls, makes: str, widths: tuple[int, int], has_rules: bool, by_warpgroups: bool, length: int
     ) -> Self:
-        """Rules, which mask or drop scores, take registers. Both gradients share a launch, and so its shape."""
+        """Masks and dropout take registers. Both gradients share a launch, and so its size."""
         is_wide, is_output = max(widths) > 64, makes == "output"
         if not by_warpgroups:
             resident = 2 if is_wide else 4 if is_output and not has_rules else 3

@@ -18,7 +18,7 @@ from cltrain.engine.kernels.views import behind_views, index_behind_views
 
 # Nanoseconds on an H100: a step, for each column and at least; and a group's start.
 _STEP_COLUMN, _STEP, _START = 2.9, 300, 2500
-# For each column and each byte that an element's epilogue moves: beside a main loop, and after a group's last.
+# For each column and each byte that an element's epilogue moves: beside a main loop, and after the last.
 _BYTE_BESIDE, _BYTE_LAST = 7, 4.5
 _UPDATE_BYTES = 16
 
@@ -74,7 +74,7 @@ class BulkTiles(Schedule):
         return alike and is_plain and node.shape == other.shape and self.takes(other)
 
     def times(self, node: Tensor, epilogue_bytes: float) -> tuple[float, float]:
-        """The nanoseconds that each tile takes, and that a group takes beside them. The bytes are per element."""
+        """The nanoseconds that each tile takes, and that a group adds. The bytes are per element."""
         steps, columns = ceil_div(sum(_steps(node)), self.splits), float(self.columns)
         if columns % PANEL and not _along_depth(node, 1):  # Whole panels are copied, across cache lines.
             columns = 1.1 * PANEL * ceil_div(self.columns, PANEL)

@@ -19,7 +19,7 @@ MOST_MAPS, MOST_UNITS = 16, 256
 
 
 def axes_of(source: Tensor, index: Index) -> list[Atom] | None:
-    """The terms of an index in the variables `along` (a line) and `line`, those first; None if no map fits."""
+    """The terms of an index, first its variables `along` (a line) and `line`; None if no map fits."""
     plain = {atom.operand: atom for atom in index.terms if atom.kind == "variable"}
     if "along" not in plain or "line" not in plain or index.terms[plain["along"]] != 1:
         return None

@@ -1,4 +1,4 @@
-"""Compiles a launch for a GPU that is not here. Clang stands in for the front end of the vendor's driver."""
+"""Compiles a launch for an NVIDIA GPU that is not here. Clang stands in for the driver's front end."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 from cltrain.engine.opencl.builder import for_sm_90a
 
 BUILT_INS = Path("/usr/lib/clc")
-AMD_PROCESSOR = "gfx1030"
+_TRIPLE = "nvptx64--nvidiacl"
 _CLANG_OPTIONS = ("-x", "cl", "-cl-std=CL1.2", "-O2", "-w", "-Dasm=__asm__", "-nogpulib", "-o", "-", "-")
 
 
@@ -44,13 +44,11 @@ class CrossCompilers:
         ptxas = _find_ptxas()
         return cls(clang, ptxas) if clang and ptxas and BUILT_INS.is_dir() else None
 
-    def _assembly(self, source, triple, processor):
-        linked = ("-Xclang", "-mlink-builtin-bitcode", "-Xclang", BUILT_INS / f"{triple}.bc")
-        command = [self.clang, "-target", triple, processor, *linked, "-S", *_CLANG_OPTIONS]
-        return _run(command, source.text.encode()).stdout
-
-    def _for_nvidia(self, source, arch):
-        ptx = self._assembly(source, "nvptx64--nvidiacl", "-march=sm_80")
+    def compile(self, source, target):
+        """Returns text that gives the launch's registers and spills."""
+        linked = ("-Xclang", "-mlink-builtin-bitcode", "-Xclang", BUILT_INS / f"{_TRIPLE}.bc")
+        command = [self.clang, "-target", _TRIPLE, "-march=sm_80", *linked, "-S", *_CLANG_OPTIONS]
+        ptx, arch = _run(command, source.text.encode()).stdout, target.nvidia_arch
         # What NVIDIA's front end would write, and Debian's clang cannot.
         ptx = re.sub(rb"\.version .*\n\.target \w+", b".version 8.6\n.target sm_%d" % arch, ptx)
         ptx = re.sub(rb"\.entry [^)]*\)", rb"\g<0>\n.reqntid %d, 1, 1" % source.group_size, ptx)
@@ -60,10 +58,4 @@ class CrossCompilers:
             ptx = re.sub(rb"\.address_size 64", rb"\g<0>\n.extern %s[];" % array[1], ptx)
         warpgroups = b"/*sm_90a" in ptx
         command = [self.ptxas, "-v", "-arch", f"sm_{arch}{'a' * warpgroups}", "-o", "/dev/null", "-"]
-        return _run(command, for_sm_90a(ptx) if warpgroups else ptx).stderr
-
-    def compile(self, source, target):
-        """Returns text that gives the launch's registers and spills. A portable target stands for AMD."""
-        if target.nvidia_arch:
-            return self._for_nvidia(source, target.nvidia_arch).decode()
-        return self._assembly(source, "amdgcn--amdhsa", f"-mcpu={AMD_PROCESSOR}").decode()
+        return _run(command, for_sm_90a(ptx) if warpgroups else ptx).stderr.decode()

@@ -8,8 +8,10 @@ import pytest
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.opencl.limits import NVIDIA_LOCAL_KB
 from cltrain.engine.tracing import with_precision
+from tests.benchmarks import spills
 from tests.conftest import skip_outside_ci
-from tests.engine.bench_plans import H100, PORTABLE_GPU, bench_graph
+from tests.engine import vendor_compilers
+from tests.engine.bench_plans import H100, bench_graph
 from tests.engine.cross_compilers import CompilerError, CrossCompilers
 from tests.engine.kernels.test_attention import CASES, case, traced
 
@@ -23,7 +25,7 @@ def earlier_nvidia(arch):
     )
 
 
-TARGETS = {"sm_90": H100, "sm_86": earlier_nvidia(86), "sm_80": earlier_nvidia(80), "amd": PORTABLE_GPU}
+TARGETS = {"sm_90": H100, "sm_86": earlier_nvidia(86), "sm_80": earlier_nvidia(80)}
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +50,6 @@ def compiled_text(compilers, graph, target):
         ("sm_90", "transformer", "bf16", ["// attention", "// scatter"]),
         ("sm_86", "awkward", "fp16", ["TensorCoreTiles"]),
         ("sm_80", "transformer", "bf16", ["// attention", "TensorCoreTiles"]),
-        ("amd", "awkward", "fp16", ["LocalTiles"]),
-        ("amd", "transformer", "off", ["LocalTiles", "// scatter"]),
     ],
 )
 def test_a_training_step_compiles(compilers, gpu, model, amp, parts):
@@ -70,7 +70,6 @@ def test_attention_compiles(compilers, gpu, name):
     [
         ("sm_90", "wgmma.fence", "wgmma.fench"),
         ("sm_86", "m16n8k16", "m16n8k24"),
-        ("amd", "get_group_id", "get_gruop_id"),
     ],
 )
 def test_a_misspelt_instruction_is_refused(compilers, gpu, right, wrong):
@@ -78,3 +77,49 @@ def test_a_misspelt_instruction_is_refused(compilers, gpu, right, wrong):
     source = next(source for source in plan.sources if right in source.text)
     with pytest.raises(CompilerError, match=wrong.split(".")[-1]):
         compilers.compile(replace(source, text=source.text.replace(right, wrong)), TARGETS[gpu])
+
+
+@pytest.fixture(scope="module")
+def usage():
+    if not vendor_compilers.are_installed():
+        skip_outside_ci("clang-22, rocm-device-libs or ocloc is not installed")
+    return vendor_compilers.usage
+
+
+@pytest.mark.parametrize(
+    ("chip", "model", "amp"),
+    [
+        ("gfx1030", "bench/transformer", "off"),
+        ("gfx1100", "bench/awkward", "fp16"),
+        ("gfx1201", "bench/resnet18", "bf16"),
+        ("dg2", "bench/resnet18", "bf16"),
+        ("dg2", "recurrent", "off"),
+        ("pvc", "bench/transformer", "fp16"),
+    ],
+)
+def test_the_longest_launches_have_matrix_instructions_and_no_spills(usage, chip, model, amp):
+    """tests/benchmarks/spills.py does the same for every launch of every model."""
+    texts = spills.sources_of(spills.step_of(model, amp), amp, chip)
+    sample = sorted({spills.form_of(text): text for text in texts}.values(), key=len)[-6:]
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(lambda text: usage(text, chip), sample))
+    assert [spills.fault(*each, chip, amp) for each in zip(sample, found, strict=True)] == [None] * 6
+    assert any(each.matrix_instructions for each in found) == (amp != "off")
+
+
+@pytest.mark.parametrize("chip", ["gfx1030", "dg2"])
+def test_a_spill_is_seen(usage, chip):
+    text = """#define EACH _Pragma("unroll") for (int i = 0; i < 300; i++)
+    kernel __attribute__((reqd_work_group_size(256, 1, 1))) void launch(global float *x, int turns) {
+      float held[300];
+      EACH held[i] = x[get_global_id(0) + 999 * i];
+      while (turns--) EACH held[i] *= held[(i + 1) % 300];
+      EACH x[get_global_id(0) + 999 * i] = held[i];
+    }"""
+    assert usage(text, chip).spilled > 0
+
+
+def test_a_product_that_the_compiler_drops_is_seen(usage):
+    texts = spills.sources_of(spills.step_of("bench/mlp", "bf16"), "bf16", "pvc")
+    text = min((text for text in texts if "MatrixTiles" in text), key=len)
+    assert spills.fault(text, usage(text, "dg2"), "dg2", "bf16") == "has 0 matrix instructions"

@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -20,6 +20,8 @@ import pyopencl as cl
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 INTEL_LIBRARY_NAMES = ("libintelocl.so", "intelocl64.dll")
+INTEL_VERSION = "2026.22."
+"""How the runtime of the `cpu` extra calls itself."""
 
 PROBE_SOURCE = """
 kernel void probe(global const float *x, global float *y) {
@@ -111,7 +113,12 @@ def merit(device: Any) -> tuple[int, ...]:
 @functools.cache
 def context_of(device: Any) -> Any:
     """One for the process, since a GPU's takes a third of a second to make."""
-    return cl.Context([device])
+    if device.platform.name != "Intel(R) OpenCL" or not device.driver_version.startswith(INTEL_VERSION):
+        return cl.Context([device])
+    # With AVX-512, this pass gives a wrong `~min(a, b)`. The runtime reads the option now. An older one would
+    # end the process at it, so the option is not left for other drivers or processes to see.
+    with _setting("CL_CONFIG_LLVM_OPTIONS", "-disable-x86-scalar-to-vector"):
+        return cl.Context([device])
 
 
 def probe(device: Any) -> str | None:
@@ -161,20 +168,9 @@ def _is_registered(library: str) -> bool:
     return False
 
 
-def _avoid_intel_compiler_faults() -> None:
-    """Turns off two passes of the CPU runtime's compiler. Our kernels are vectorised already."""
-    # Its loop vectoriser crashes on a scalar sum of sines.
-    os.environ.setdefault("CL_CONFIG_USE_VECTORIZER", "False")
-    with suppress(importlib.metadata.PackageNotFoundError):
-        # With AVX-512, this pass gives a wrong `~min(a, b)`. A runtime that does not know the option
-        # ends the process, so only the version that the `cpu` extra installs is told.
-        known = importlib.metadata.version("intel-opencl-rt").startswith("2026.2.")
-        if known and not _is_registered(INTEL_LIBRARY_NAMES[0]):
-            os.environ.setdefault("CL_CONFIG_LLVM_OPTIONS", "-disable-x86-scalar-to-vector")
-
-
 def _platforms() -> list[Any]:
-    _avoid_intel_compiler_faults()
+    # The loop vectoriser of Intel's CPU runtime crashes on a scalar sum of sines. Our kernels need none.
+    os.environ.setdefault("CL_CONFIG_USE_VECTORIZER", "False")
     with _also_loading(unregistered_libraries()):
         try:
             return cl.get_platforms()
@@ -182,15 +178,18 @@ def _platforms() -> list[Any]:
             return []
 
 
-@contextmanager
-def _also_loading(libraries: list[str]) -> Iterator[None]:
+def _also_loading(libraries: list[str]) -> AbstractContextManager[None]:
     """The loader reads this variable once, at the process's first query; child processes need not see it."""
-    variable = "OCL_ICD_FILENAMES"
-    before = os.environ.get(variable)
-    # Ours takes the place of another Intel runtime, which would end the process at our compiler's options.
+    # Ours takes the place of another Intel runtime, such as oneAPI's, which we have not tested.
     has_intel = any(name in library for library in libraries for name in INTEL_LIBRARY_NAMES)
-    listed = [x for x in (before or "").split(os.pathsep) if not (has_intel and "intelocl" in Path(x).name)]
-    os.environ[variable] = os.pathsep.join(filter(None, [*listed, *libraries]))
+    given = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
+    listed = [x for x in given if not (has_intel and "intelocl" in Path(x).name)]
+    return _setting("OCL_ICD_FILENAMES", os.pathsep.join(filter(None, [*listed, *libraries])))
+
+
+@contextmanager
+def _setting(variable: str, value: str) -> Iterator[None]:
+    before, os.environ[variable] = os.environ.get(variable), value
     try:
         yield
     finally:

@@ -5,6 +5,7 @@ import sys
 from importlib.metadata import distributions
 from types import SimpleNamespace
 
+import numpy as np
 import pyopencl as cl
 import pytest
 
@@ -72,6 +73,16 @@ def test_probe_accepts_a_working_device(cl_device):
 def test_probe_reports_a_failed_build_and_a_wrong_result(cl_device, monkeypatch, wrong, fault):
     monkeypatch.setattr(drivers, "PROBE_SOURCE", drivers.PROBE_SOURCE.replace("3.0f", wrong))
     assert fault in drivers.probe(cl_device)
+
+
+def test_intels_faulty_pass_is_off_and_no_other_runtime_is_told(cl_device):
+    context, numbers = drivers.context_of(cl_device), np.int32([5, -7, 0])
+    assert "CL_CONFIG_LLVM_OPTIONS" not in os.environ
+    queue, buffer = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=numbers)
+    program = cl.Program(context, "kernel void k(global int *x) { x[2] = ~min(x[0], x[1]); }")
+    program.build(cache_dir=False).k(queue, (1,), (1,), buffer)
+    cl.enqueue_copy(queue, numbers, buffer)
+    assert numbers[2] == 6
 
 
 def working_drivers(*wrapper, prelude="", **environment):

@@ -7,7 +7,7 @@
 {% set slab_rows = tile.rows // tile.row_blocks %}
 {% set across = tile.columns // (tile.column_blocks * unit.columns) %}
 
-{% macro ushorts(n) %}ushort{{ n if n > 1 }}{% endmacro %}
+{% macro words(values) %}{{ "ushort" if values == 1 else "uint" }}{{ values // 2 if values > 2 }}{% endmacro %}
 
 {% macro place(name, side, k) -%}
 {% set at = planes[name] -%}
@@ -29,26 +29,33 @@ UNROLL for (int turn = 0; turn < {{ (shares + group_size - 1) // group_size }}; 
 }
 {% endmacro %}
 
-{% macro fetch(operand) %}
+{% macro fetch(step) %}
+{% for operand in (a, b) %}
 {% call(pair) each_share(operand) %}
 UNROLL for (int i = 0; i < {{ pair }}; i++) {
   const int line = first_line + i;
-  {{ tiles.locate_vector(operand, "step") }}
-  {{ ushorts(operand.width) }} bits;
-  {{ operand.as_bits() }}
-  next_{{ operand.name }}[turn][i] = bits;
+  {{ tiles.locate_vector(operand, step) }}
+  {{ operand.as_address() }}
+  {# Whole words and no branch, or Intel's compiler waits for each load before it starts the next. #}
+  next_{{ operand.name }}[turn][i] = *(global const {{ words(operand.width) }} *)(inside ? source : {{ operand.pointer }});
+  exists_{{ operand.name }}[turn][i] = inside;
 }
 {% endcall %}
+{% endfor %}
 {% endmacro %}
 
 {% macro store(operand) %}
-{% set name, run = operand.name, planes[operand.name].run %}
+{% set name, at, width = operand.name, planes[operand.name], operand.width %}
 {% call(pair) each_share(operand) %}
-{% set together = 1 if pair == 2 else [operand.width, run if run > 1 else 8] | min %}
-{% for first in range(0, operand.width, together) %}
-{% set along = "position * %d + %d" % (operand.width, first) %}
-{% set lanes = ".s" ~ range(first, first + together) | join if operand.width > 1 else "" %}
-*(local {{ ushorts(pair * together) }} *)({{ place(name, "first_line", along) if operand.along_depth else place(name, along, "first_line") }}) = ({{ ushorts(pair * together) }})({% for i in range(pair) %}{{ ", " if i }}next_{{ name }}[turn][{{ i }}]{{ lanes }}{% endfor %});
+UNROLL for (int i = 0; i < {{ pair }}; i++) next_{{ name }}[turn][i] &= ({{ words([width, 2] | min) }})-exists_{{ name }}[turn][i];
+{% set along = "position * %d" % width %}
+local ushort *to = {{ place(name, "first_line", along) if operand.along_depth else place(name, along, "first_line") }};
+{% set together = 1 if pair == 2 else [width, at.run if at.run > 1 else 8] | min %}
+{% for first in range(0, width, together) %}
+{% set picked = ".s" ~ range(first // 2, (first + together - 1) // 2 + 1) | join if width > 2 else "" %}
+{% set x, y = "next_%s[turn][0]%s" % (name, picked), "next_%s[turn][1]%s" % (name, picked) %}
+{% set value = x if pair == 1 else ("%s >> 16 | (%s & 0xffff0000u)" if first % 2 else "(%s & 0xffffu) | (uint)%s << 16") % (x, y) %}
+*(local {{ words(pair * together) }} *)(to + {{ first // at.run * at.pitch if operand.along_depth else first * at.run }}) = {{ value }};
 {% endfor %}
 {% endcall %}
 {% endmacro %}
@@ -75,31 +82,32 @@ float8 sums[{{ tile.row_blocks }}][{{ tile.column_blocks }}];
 UNROLL for (int i = 0; i < {{ tile.row_blocks }}; i++) {
   UNROLL for (int j = 0; j < {{ tile.column_blocks }}; j++) sums[i][j] = 0.0f;
 }
+{% for operand in (a, b) %}
+{% set pair = pairs[operand.name] %}
+{% set turns = (operand.vectors // pair + group_size - 1) // group_size %}
+{{ words(operand.width) }} next_{{ operand.name }}[{{ turns }}][{{ pair }}];
+int exists_{{ operand.name }}[{{ turns }}][{{ pair }}];
+{# Intel's compiler keeps a variable that some path leaves unset in registers from the launch's start. #}
+UNROLL for (int i = 0; i < {{ turns * pair }}; i++) next_{{ operand.name }}[i / {{ pair }}][i % {{ pair }}] = exists_{{ operand.name }}[i / {{ pair }}][i % {{ pair }}] = 0;
+{% endfor %}
 
-// A turn multiplies what the turn before it fetched.
-_Pragma("unroll 1") for (int step = first_step; step <= end_step; step++) {
-  {% for operand in (a, b) %}
-  {% set pair = pairs[operand.name] %}
-  {{ ushorts(operand.width) }} next_{{ operand.name }}[{{ (operand.vectors // pair + group_size - 1) // group_size }}][{{ pair }}];
-  {% endfor %}
-  if (step < end_step) {
-    {{ fetch(a) }}
-    {{ fetch(b) }}
-  }
-  if (step > first_step) {
-    UNROLL for (int k = 0; k < {{ tile.depth }}; k += {{ unit.depth }}) {
-      uint{{ planes.b.fragment.words }} b[{{ tile.column_blocks }}];
-      UNROLL for (int j = 0; j < {{ tile.column_blocks }}; j++) b[j] = {{ fragment("b", "j * %d" % unit.columns) }};
-      UNROLL for (int i = 0; i < {{ tile.row_blocks }}; i++) {
-        const uint{{ planes.a.fragment.words }} a = {{ fragment("a", "i * %d" % slab_rows) }};
-        UNROLL for (int j = 0; j < {{ tile.column_blocks }}; j++) MULTIPLY_{{ dtype }}(a, b[j], sums[i][j]);
-      }
-    }
-  }
+if (first_step < end_step) {
+  {{ fetch("first_step") }}
+}
+_Pragma("unroll 1") for (int step = first_step; step < end_step; step++) {
+  {{ store(a) }}
+  {{ store(b) }}
   barrier(CLK_LOCAL_MEM_FENCE);
-  if (step < end_step) {
-    {{ store(a) }}
-    {{ store(b) }}
+  if (step + 1 < end_step) {
+    {{ fetch("(step + 1)") }}
+  }
+  UNROLL for (int k = 0; k < {{ tile.depth }}; k += {{ unit.depth }}) {
+    uint{{ planes.b.fragment.words }} b[{{ tile.column_blocks }}];
+    UNROLL for (int j = 0; j < {{ tile.column_blocks }}; j++) b[j] = {{ fragment("b", "j * %d" % unit.columns) }};
+    UNROLL for (int i = 0; i < {{ tile.row_blocks }}; i++) {
+      const uint{{ planes.a.fragment.words }} a = {{ fragment("a", "i * %d" % slab_rows) }};
+      UNROLL for (int j = 0; j < {{ tile.column_blocks }}; j++) MULTIPLY_{{ dtype }}(a, b[j], sums[i][j]);
+    }
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 }

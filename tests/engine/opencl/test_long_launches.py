@@ -9,7 +9,8 @@ import pytest
 import cltrain.engine as e
 from cltrain.engine.kernels import watchdog
 from cltrain.engine.kernels.kernel import Body
-from cltrain.engine.opencl import launch_list, start_order
+from cltrain.engine.opencl import launch_list, self_check, start_order
+from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.errors import RunError
 from tests.engine.bench_plans import PORTABLE_GPU
 from tests.engine.compare import check, normal_arrays, on_target
@@ -60,3 +61,16 @@ def test_groups_that_start_in_the_wrong_order_are_noticed(device, monkeypatch):
     assert not start_order.starts_in_order(device)
     monkeypatch.setattr(start_order, "SOURCE", reversed_order.replace("get_num_groups(0) - 1 -", "0 *"))
     assert start_order.starts_in_order(device)
+
+
+def test_a_wrong_order_turns_off_chains_and_nothing_else(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLTRAIN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(self_check, "nvidia_arch", lambda _: 86)
+    monkeypatch.setattr(self_check, "starts_in_order", lambda _: False)
+    monkeypatch.setattr(self_check.Check, "outputs", lambda *_: {})
+    monkeypatch.setattr(self_check, "_with_schedule", lambda check, *_: check)
+    monkeypatch.setattr(self_check, "_passes", lambda *_: True)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="not chained"):
+            target = OpenCLDevice(device.cl_device).half_target("bfloat16")
+        assert (target.chains, target.local_bytes) == (False, 99 * 1024)

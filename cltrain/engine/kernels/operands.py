@@ -93,7 +93,7 @@ class Operand:
 
     @property
     def pointer(self) -> str:
-        return self._function.pointer(self._source)
+        return self._function.pointer(self._function.parts(self._source)[0])
 
     def _block(self) -> Expression:
         return Expression(self._function, self.width)

@@ -1,6 +1,7 @@
 """Runs every kernel family in a simulator that reports races and out-of-bounds accesses."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +9,10 @@ from pathlib import Path
 import pytest
 
 import cltrain.engine as e
+from cltrain.engine.kernels.matrix_unit import DPAS_8, RDNA3
 from tests.engine.compare import TARGETS, check, normal_arrays
 from tests.engine.kernels import test_scan
-from tests.engine.kernels.test_contractions import SAME, normalised_block
+from tests.engine.kernels.test_contractions import SAME, convolution, normalised_block
 from tests.engine.random_graphs import random_program
 
 # Each temporary gets an arena to itself, so that running off its end is seen.
@@ -36,6 +38,7 @@ def simulate(oclgrind, log, *arguments):
         ("small gpu", "random"),
         ("narrow cpu", "block"),
         ("gpu", "loop"),
+        ("gpu", "matrix units"),
     ],
 )
 def test_no_race_and_no_access_out_of_bounds(oclgrind, tmp_path, target, program):
@@ -77,6 +80,20 @@ def random_programs(device):
         check(device, *random_program(seed, steps=5), tolerance=1e-4)
 
 
+def matrix_units(device):
+    """The instruction is left out, since the barriers of its emulation would hide a race."""
+    build, stub = device.builder._build, r"\1 sums += (float)(a.s0 + b.s3)"
+    device.builder._build = lambda source: build(
+        re.sub(r"(#define MULTIPLY\w+\(a, b, sums\)).*", stub, re.sub(r".*intel_reqd.*", "", source))
+    )
+    function, arrays = convolution((1, 5, 4, 8), (3, 2, 8, 3), {"strides": (2, 1), "padding": SAME})
+    for unit in (RDNA3, DPAS_8):
+        state = device.limited(matrix_unit=unit, max_group_size=64).state()
+        state.update(arrays)
+        e.jit(function, state, "bf16")()
+        state.wait()
+
+
 def without_barriers(device):
     build = device.builder._build
     device.builder._build = lambda source: build("#define barrier(flags)\n" + source)
@@ -88,5 +105,6 @@ def without_barriers(device):
 
 if __name__ == "__main__":
     programs = {"block": block, "classifier": classifier, "random": random_programs, "loop": loop}
+    programs["matrix units"] = matrix_units
     simulated = e.open_device("oclgrind").limited(**TARGETS[sys.argv[1]] | OWN_ARENAS)
     programs.get(sys.argv[2], without_barriers)(simulated)

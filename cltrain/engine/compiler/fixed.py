@@ -1,0 +1,79 @@
+"""Weights that never change. What a product needs of them is computed once, as the device reads it best."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from cltrain.engine.backend import State
+from cltrain.engine.graph.dtypes import Array
+from cltrain.engine.graph.ops import pad
+from cltrain.engine.graph.tensor import Tensor, placeholder
+from cltrain.engine.graph.traversal import Graph, description, rewrite, topological
+from cltrain.engine.kernels.cpu.panels import panel_width
+from cltrain.engine.reference.interpreter import evaluate
+
+
+class FixedWeights:
+    def __init__(self, state: State, arrays: Mapping[str, Array]):
+        """`arrays` are by the names of their placeholders."""
+        self._state, self._arrays, self._derived = state, arrays, dict[str, Tensor]()
+
+    def products(self, graph: Graph) -> set[Tensor]:
+        """The matrix products and convolutions of something that varies with a fixed matrix or kernel."""
+        fixed, found = set[Tensor](), set[Tensor]()
+        for node in topological(graph.values()):
+            is_plain = (
+                node.ndim == 2 if node.op == "matmul" else node.op == "conv" and node.attrs["groups"] == 1
+            )
+            if node.attrs["name"] in self._arrays if node.op == "input" else fixed.issuperset(node.inputs):
+                fixed.add(node)
+            elif is_plain and node.inputs[1] in fixed:
+                found.add(node)
+        return found
+
+    def stored(self, value: Tensor) -> Tensor:
+        """A placeholder for a function of the weights. The same function gets one name in all graphs."""
+        if value.op == "input":
+            return value
+        name = f"fixed/{hashlib.sha256(description({'': value}, topological([value])).encode()).hexdigest()}"
+        self._derived[name] = value
+        return placeholder(name, value.shape)
+
+    def in_panels(self, graph: Graph) -> Graph:
+        """For a CPU, which would otherwise join, transpose and pack the weights anew at every call."""
+        width = self._state.device.cpu_vector_width
+        products, tied = self.products(graph) if width else (), dict[Tensor, Tensor]()
+
+        def rule(old: Tensor, node: Tensor) -> Tensor:
+            if old not in products or not (panel := panel_width(columns := node.shape[-1], width)):
+                return node
+            x, weights = node.inputs[0], old.inputs[1]
+            matrix = pad(weights.reshape(-1, columns), [(0, 0), (0, -columns % panel)])
+            panels = self.stored(matrix.reshape(matrix.shape[0], -1, panel).permute(1, 0, 2))
+            b = panels.permute(1, 0, 2).reshape(*weights.shape[:-1], -1)
+            if weights.op == "permute" and weights.ndim == 2 and weights.inputs[0].op == "input":
+                tied[weights.inputs[0]] = b[:, :columns].mT  # An embedding that a head shares is held once.
+            shape = (*node.shape[:-1], b.shape[-1])
+            return Tensor(node.op, [x, b], shape, node.dtype, **node.attrs, panel=panel)[..., :columns]
+
+        graph = rewrite(graph, rule)
+        return rewrite(graph, lambda old, node: tied.get(old, node)) if tied else graph
+
+    def uploaded(self, graph: Graph, put: Callable[[str, Array], None]) -> Graph:
+        """Has `put` give the state what it lacks, and reads that in whatever type it was given."""
+
+        def rule(old: Tensor, node: Tensor) -> Tensor:
+            name = node.attrs["name"] if node.op == "input" else ""
+            if name not in self._arrays and name not in self._derived:
+                return node
+            if name not in self._state:
+                given = (
+                    evaluate({name: self._derived[name]}, self._arrays)
+                    if name in self._derived
+                    else self._arrays
+                )
+                put(name, np.asarray(given[name], np.float32, order="C"))
+            return self._state.tensors[name].astype("float32")
+
+        return rewrite(graph, rule)

@@ -3,9 +3,8 @@
 import asyncio
 import base64
 import hashlib
-import logging
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import Executor
 from importlib.resources import files
 from typing import Any
@@ -17,18 +16,17 @@ from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from cltrain.errors import CltrainError, InputError
+from cltrain.errors import InputError
 from cltrain.serve import limits
 from cltrain.serve.bodies import COMPLETIONS, Embeddings, Given, Options, Samples, Upload, parse
 from cltrain.serve.completions import Completer
 from cltrain.serve.embeddings import embeddings
 from cltrain.serve.guards import Guarded
-from cltrain.serve.limits import Refusal, check_limit
+from cltrain.serve.limits import Refusal, check_limit, failure
 from cltrain.serve.openapi import describe
 from cltrain.serve.responses import error_response, json_response
 from cltrain.serve.service import Service
 
-_log = logging.getLogger(__name__)
 _MOST_PARTS = 4 * limits.MOST_FILES
 """Where the parser gives up."""
 
@@ -84,7 +82,7 @@ def application(
             accepted = await in_pool(lambda: completer.accept(body))
             if body.stream:
                 return StreamingResponse(accepted.events(), media_type="text/event-stream")
-            return json_response(await accepted.whole())
+            return json_response(await _while_connected(request, accepted.whole()))
 
         return [Route(path, complete, methods=["POST"]) for path in COMPLETIONS]
 
@@ -122,15 +120,22 @@ async def _form(request: Request) -> tuple[bytes, tuple[Upload, ...]]:
     return body, tuple(uploads)
 
 
+async def _while_connected(request: Request, work: Coroutine[Any, Any, Any]) -> Any:
+    """Once the body is read, the only message still to come is that the client has left."""
+    answer, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    done, pending = await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
+    for each in pending:
+        each.cancel()
+    if answer not in done:
+        raise ClientDisconnect
+    return answer.result()
+
+
 def _attempt(compute: Callable[[], Any]) -> Response:
     try:
         return json_response(compute())
-    except InputError as error:
-        return _refusal(error)
     except Exception as error:
-        reason = str(error) if isinstance(error, CltrainError) else f"unexpected {type(error).__name__}."
-        _log.error("A request failed: %s: %s", type(error).__name__, error)
-        return error_response(500, f"the request failed: {reason}")
+        return _refusal(error if isinstance(error, InputError) else failure(error))
 
 
 async def _refused(request: Request, error: Exception) -> Response:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
 
 from cltrain.errors import InputError
 
@@ -70,9 +70,21 @@ class _Generating(BaseModel):
 class CompletionRequest(_Generating):
     prompt: str
 
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _unlisted(cls, prompt: Any) -> Any:
+        """Some clients always send a list."""
+        return prompt[0] if isinstance(prompt, list) and len(prompt) == 1 else prompt
+
 
 class ChatRequest(_Generating):
-    messages: list[Any]
+    messages: list[dict[str, Any]] = Field(fail_fast=True)
+
+    @field_validator("messages")
+    @classmethod
+    def _in_templates_terms(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """`developer` is the protocol's newer word for `system`."""
+        return [x | {"role": "system"} if x.get("role") == "developer" else x for x in messages]
 
 
 COMPLETIONS: dict[str, type[_Generating]] = {

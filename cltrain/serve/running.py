@@ -93,5 +93,7 @@ class Server:
     def take_over_the_process(self) -> None:
         """uvicorn raises a signal again once it has stopped, so a clean end would look like a kill."""
         sys.setswitchinterval(_SWITCH_SECONDS)
+        # Each request has a thread already, and the tokenizer's own would spin on the model's cores.
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self.stop)

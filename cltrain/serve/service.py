@@ -44,6 +44,7 @@ class _Rows(Predictions):
 
 class Service:
     def __init__(self, model: LoadedModel):
+        model = model.with_dialect(most_values=limits.MOST_SERIES_VALUES)
         self.model, self.batcher, self.forms = model, Batcher(model), forms_of(model.schema)
         self.name = model.checkpoint.config.name
         pipeline = model.pipeline

@@ -1,8 +1,9 @@
 """Times `cltrain serve` beside onnxruntime behind the same framework, with one sample in each request.
 
-python -m tests.benchmarks.serving [resnet18] [minilm] [--seconds 10] [--clients 32] [--minilm FOLDER]
+python -m tests.benchmarks.serving [resnet18] [minilm] [smollm] [--seconds 6] [--clients 32] [--device cpu]
 
 onnxruntime runs once with all cores for each request, and once with a core for each. The better counts.
+On a GPU, and for the language model, cltrain runs alone. The last lines are rows for docs/serving.md.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from tests.benchmarks.imported import write_resnet18
 from tests.serve.servers import started
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS = "my card has not arrived and I would like to know when the bank will send a new one".split()  # noqa: SIM905
 
 
@@ -46,12 +48,19 @@ def minilm(folder, options):
     from huggingface_hub import snapshot_download
 
     source = Path(options.minilm or snapshot_download(MINILM, allow_patterns=["*.json", "*.safetensors"]))
-    if not (file := folder / "minilm.onnx").exists():
+    if not (file := folder / "minilm.onnx").exists() and options.device == "cpu":
         export_encoder(source, file)
     generator = np.random.default_rng(0)
     texts = [" ".join(generator.choice(WORDS, generator.integers(5, 41))) for _ in range(64)]
     bodies = [json.dumps({"input": text, "encoding_format": "base64"}).encode() for text in texts]
     return f"hf:{source}", [file, source / "tokenizer.json"], [("/v1/embeddings", x, {}) for x in bodies]
+
+
+def smollm(folder, options):
+    """Each request asks for 16 tokens."""
+    prompts = [" ".join(WORDS[n % 12 :][: 4 + n % 5]) for n in range(60)]
+    bodies = [json.dumps({"prompt": x, "max_tokens": 16, "temperature": 0}).encode() for x in prompts]
+    return f"hf:{options.smollm}", [], [("/v1/completions", x, {}) for x in bodies]
 
 
 def export_encoder(source, file):
@@ -111,37 +120,47 @@ def measure(url, requests, clients, seconds):
 
 
 def compare(name, folder, options):
-    model, (file, *more), requests = MODELS[name](folder, options)
-    sides = {
-        "cltrain": ("cltrain", "serve", model, "--port", 0, "--device", options.device, "--json"),
-        "onnxruntime, all cores": ("tests.benchmarks.serving_peer", file, 0, *more),
-        "onnxruntime, a core each": ("tests.benchmarks.serving_peer", file, 1, *more),
-    }
-    rates, answers = {1: [], options.clients: []}, []
+    """Gives the table's rows."""
+    model, files, requests = MODELS[name](folder, options)
+    sides = {"cltrain": ("cltrain", "serve", model, "--port", 0, "--device", options.device, "--json")}
+    if files and options.device == "cpu":
+        for setting, threads in {"all cores": 0, "a core each": 1}.items():
+            sides[f"onnxruntime, {setting}"] = (
+                "tests.benchmarks.serving_peer",
+                files[0],
+                threads,
+                *files[1:],
+            )
+    figures, answers = {1: [], options.clients: []}, []
     for side, (module, *words) in sides.items():
+        began = time.perf_counter()
         with started(*words, module=module) as (_, url):
-            answers.append(list(numbers(url, requests)))
-            for clients, found in rates.items():
-                rate, median, worst = measure(url, requests, clients, options.seconds)
-                found.append(rate)
-                figures = f"{rate:7.1f} requests/s, median {median:6.1f} ms, 99th percentile {worst:6.1f} ms"
-                print(f"{name}: {side:24} {clients:2} at once: {figures}", flush=True)
+            print(f"{name}: {side} is ready after {time.perf_counter() - began:.0f} s", flush=True)
+            answers.append(list(numbers(url, requests)) if files else [])
+            for clients, found in figures.items():
+                found.append(measure(url, requests, clients, options.seconds))
+                text = "{:7.1f} requests/s, median {:6.1f} ms, 99th percentile {:6.1f} ms".format(*found[-1])
+                print(f"{name}: {side:24} {clients:2} at once: {text}", flush=True)
         np.testing.assert_allclose(answers[-1], answers[0], atol=1e-3)
-    for clients, (own, *peers) in rates.items():
-        print(f"{name}: with {clients} at once, cltrain serves {own / max(*peers, 1e-9):.2f} times as many")
+    for clients, (own, *peers) in figures.items():
+        pairs = zip(own, *sorted(peers)[-1:], strict=True)
+        rates, *times = (" / ".join(f"{x:.1f}" for x in pair) for pair in pairs)
+        ratio = [f"{own[0] / max(peers)[0]:.2f}"] if peers else []
+        yield f"| {' | '.join([name, str(clients), rates, *ratio, *times])} |"
 
 
-MODELS = {"resnet18": resnet18, "minilm": minilm}
+MODELS = {"resnet18": resnet18, "minilm": minilm, "smollm": smollm}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
-    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("models", nargs="*", default=["resnet18", "minilm"])
+    parser.add_argument("--seconds", type=float, default=6)
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--minilm", help="A folder with the model's files, in the place of the Hub's.")
+    parser.add_argument("--smollm", default=SMOLLM, help="The same for the language model.")
     parser.add_argument("--folder", help="Where to keep the ONNX files for the next run.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        for each in arguments.models:
-            compare(each, Path(arguments.folder or temporary), arguments)
+        kept = Path(arguments.folder or temporary)
+        print(*[row for each in arguments.models for row in compare(each, kept, arguments)], sep="\n")

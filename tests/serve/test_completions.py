@@ -1,16 +1,22 @@
 """A language model behind OpenAI's protocol, with the official client."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import openai
 import pytest
 
+from cltrain.inference.generation.decoder import BATCH, Decoder
 from cltrain.inference.generation.text import Sampling, Writer
 from cltrain.inference.loading import load_model
+from cltrain.serve.writing import Job
 from tests.language import chats, save_language_model
 from tests.report.test_browser import browser  # noqa: F401
 from tests.serve.servers import message, serving
+from tests.serve.test_guards import begun
 from tests.serve.test_page import Page
+from tests.serve.test_running import until
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +60,45 @@ def test_a_completion_ends_before_its_stop_and_a_client_may_leave(served):
         "".join(x.text for x in parts) == text[: text.index(text[4:8])] and parts[-1].finish_reason == "stop"
     )
     assert api.completions.create(**options).choices[0].text == text
+
+
+def test_other_clients_spellings(served):
+    _, api, _ = served
+    options = {"model": "any", "max_tokens": 4, "temperature": 0}
+    plain, listed = (api.completions.create(prompt=x, **options) for x in ("the cat", ["the cat"]))
+    assert plain.choices == listed.choices
+    system, developer = (
+        api.chat.completions.create(messages=[{"role": role, "content": "a"}], **options)
+        for role in ("system", "developer")
+    )
+    assert (system.choices, system.usage) == (developer.choices, developer.usage)
+
+
+def test_a_long_answer_holds_up_no_short_one_and_ends_when_its_client_leaves(served, monkeypatch):
+    client, api, _ = served
+    add, batcher = Job.add, client.service.batcher
+    monkeypatch.setattr(Job, "add", lambda job, x: add(job, x) if job.text.tokens[1:] else None)  # Endless.
+    body = json.dumps({"prompt": "a"}).encode()
+    with begun(client, f"Content-Length: {len(body)}", body, "/v1/completions"):
+        until(lambda: batcher._waiting)
+        assert api.completions.create(model="any", prompt="the cat", max_tokens=3).usage.completion_tokens
+    until(lambda: not batcher._waiting)
+
+
+def test_texts_that_share_the_cache_get_the_logits_that_they_get_alone(served):
+    """They come and go at random, and often fill the cache."""
+    model, random = served[2]._model, np.random.default_rng(0)
+    shared, alone = (Decoder(model.device, model.pipeline, model.checkpoint.weights, 48) for _ in range(2))
+    texts = {}
+    for step in range(30):
+        texts[step] = [7, 8, 9, *random.integers(290, size=14).tolist()][: random.choice([1, 1, 1, 4, 17])]
+        while sum(map(len, texts.values())) > shared.capacity:
+            del texts[random.choice(list(texts))]
+        for text, logits in zip(texts.values(), shared.logits_of(texts), strict=True):
+            if step % 3 == 0:
+                np.testing.assert_allclose(logits, alone.logits(text), atol=1e-4 * abs(logits).max())
+            text.append(int(random.integers(290)))
+    assert set(shared._programs) == {1, BATCH, 48}
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,12 @@ import pytest
 from PIL import Image
 
 from cltrain.data.images import decode
+from cltrain.experiment.config import load_experiment
 from cltrain.serve import limits
+from tests.exports import lively_model
 from tests.photos import photo
 from tests.sales import write_table
+from tests.series import tables as series
 from tests.serve import kinds
 from tests.serve.servers import message, serving
 
@@ -153,9 +156,18 @@ def test_photos_and_arrays_that_are_refused(monkeypatch):
         assert "the limit is 2" in client.refusal(413, good, good, good)
 
 
-def begun(client, headers, body=b""):
+def test_a_mistyped_year_does_not_fill_the_memory():
+    """Where a missing row means zero, every series goes on for as long as any other."""
+    series.write(rows := series.sales(40))
+    lively_model(load_experiment(series.configure(f"{series.SALES}, gaps: zero")))
+    with serving(kinds.MODEL) as client:
+        late = rows[0] | {"store": "west", "day": "9023-01-02"}
+        assert "over 4,194,304 values. Correct any mistyped time" in client.refusal(422, rows=[*rows, late])
+
+
+def begun(client, headers, body=b"", path="/predict"):
     connection = socket.create_connection(client.address, 30)
-    connection.sendall(f"POST /predict HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n\r\n".encode() + body)
+    connection.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n\r\n".encode() + body)
     return connection
 
 

@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from cltrain.engine.reference.device import NumpyDevice
 from cltrain.errors import RunError
 from cltrain.inference import predictor
 from cltrain.inference.loading import load_model
+from cltrain.serve import shapes
 from cltrain.serve.batching import Batcher
 from cltrain.serve.running import Server, listen
 from cltrain.serve.service import Service
@@ -46,12 +48,39 @@ def test_all_is_compiled_before_it_is_ready(monkeypatch, kind):
             assert client.predict(arrays=np.full((2, 8, 8, 3), 9.5).tolist())
 
 
-def test_short_texts_are_padded_little(cli):
+@pytest.mark.parametrize(
+    ("kind", "width", "lengths", "sizes"),
+    [
+        ("cpu", 4, [32, 64, 128, None], [[1, 4, 16]] * 4),
+        ("gpu", 2048, [32, 64, 128, None], [[1, 4, 16]] * 4),
+        (
+            "cpu",
+            2048,
+            [16, 24, 32, 40, 48, 64, 96, 128, 192, None],
+            [[1, 4, 16]] * 3 + [[1, 4]] * 5 + [[1]] * 2,
+        ),
+    ],
+)
+def test_costly_texts_on_a_cpu_get_finer_lengths_and_smaller_batches(
+    monkeypatch, kind, width, lengths, sizes
+):
+    monkeypatch.setattr(NumpyDevice, "kind", kind)
+    monkeypatch.setattr(shapes, "thread_count", lambda: 2)
+    write_table("a.csv", reviews())
+    layers = f"[embedding: {width}, dense: {width * 3 // 4}, global_avg_pool, dense: $outputs]"
+    file = kinds.save("{text: {path: a.csv, target: label, length: 256}}", "data.batch_size=16", model=layers)
+    model, found = shapes.with_shapes(load_model(file, "numpy"))
+    assert [x.get("review") for x in model.pipeline.buckets] == lengths and found == sizes
+
+
+def test_texts_of_any_length_get_the_answers_of_predict(cli, monkeypatch):
+    monkeypatch.setattr(NumpyDevice, "kind", "cpu")
+    monkeypatch.setattr(shapes, "_COSTLY_TOKEN_FLOPS", 0)
     write_table("a.csv", reviews())
     model = kinds.save("{text: {path: a.csv, target: label, length: 256}}", model=kinds.WORDS)
     texts = ["so " * n + "great" for n in (0, 15, 16, 47, 48, 300)]
     with serving(model) as client:
-        assert [x.get("review") for x in client.service.batcher._buckets] == [16, 32, 48, 64, 128, None]
+        assert len(client.service.batcher._buckets) == 10
         found = [row["probability"] for row in client.predict(texts=texts)]
     expected = cli.json("predict", model, write_table("new.csv", [{"review": x} for x in texts]))
     assert found == pytest.approx([row["probability"] for row in expected["predictions"]])

@@ -43,6 +43,8 @@ class Dialect(Record):
     """The ignored columns that name a row or its group. Predictions keep them."""
     refuses_misfits: bool = Field(default=True, exclude=True)
     """Whether a new column that is wholly unlike the training rows is an error."""
+    most_values: int | None = Field(default=None, exclude=True)
+    """A lower limit than usual on what a new table may grow to, as a series does with its gaps."""
     split: str | None = None
     """The column that named each row's split."""
 

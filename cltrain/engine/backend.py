@@ -200,6 +200,11 @@ class Device(ABC):
     capacity_bytes: int | None = None
     """The most that a state and its programs may hold, if the device says."""
 
+    @property
+    def cpu_vector_width(self) -> int:
+        """Private. The floats in a vector register, where it runs the schedules for CPUs; else 0."""
+        return 0
+
     @abstractmethod
     def state(self) -> State:
         """A new, empty state on this device."""

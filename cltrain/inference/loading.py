@@ -59,7 +59,7 @@ class LoadedModel:
         place = partial(moved_along, then=self.checkpoint.folder, now=self.path.parent)
         return self.experiment and self.experiment.with_data_at(place)
 
-    @property
+    @cached_property
     def reader(self) -> Reader:
         if self.experiment:
             return self.experiment.data.source
@@ -120,7 +120,10 @@ class LoadedModel:
         return self.pipeline.summary if isinstance(self.pipeline, Averaged) else None
 
     def taking_columns_as_they_are(self) -> Self:
-        dialect = self.schema.dialect and self.schema.dialect.model_copy(update={"refuses_misfits": False})
+        return self.with_dialect(refuses_misfits=False)
+
+    def with_dialect(self, **changes: Any) -> Self:
+        dialect = self.schema.dialect and self.schema.dialect.model_copy(update=changes)
         return replace(
             self, checkpoint=replace(self.checkpoint, schema=replace(self.schema, dialect=dialect))
         )

@@ -8,10 +8,12 @@ from cltrain.data.feeding.epochs import bucket_of
 from cltrain.data.samples import Arrays
 from cltrain.engine import Device, Program, Tensor, jit
 from cltrain.engine.backend import Amp
+from cltrain.engine.compiler.fixed import FixedWeights
 from cltrain.engine.compiler.precision import only_rounded
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import placeholder
-from cltrain.engine.tracing import Step, with_precision
+from cltrain.engine.graph.traversal import Graph
+from cltrain.engine.tracing import with_precision
 from cltrain.errors import RunError
 from cltrain.experiment.config import AmpChoice
 from cltrain.experiment.pipeline import WEIGHTS, Pipeline
@@ -33,7 +35,8 @@ class Predictor:
     ):
         self.amp: Amp = device.fastest_amp() if amp == "auto" else amp
         self.state = device.state()
-        self._pipeline, self._weights, self._largest_batch = pipeline, weights, largest_batch
+        self._pipeline, self._largest_batch = pipeline, largest_batch
+        self._weights = FixedWeights(self.state, {WEIGHTS + name: x for name, x in weights.items()})
         self._programs: dict[tuple[int, int], Program] = {}  # By bucket and batch size.
         self._bytes = {name for name, each in pipeline.schema.inputs.items() if each.dtype == "uint8"}
 
@@ -74,28 +77,30 @@ class Predictor:
             self.state[f"{prefix}inputs/{name}"] = np.asarray(values, dtype)
 
         def forward(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-            weights = {name: x.astype("float32") for name, x in pipeline.weights_in(tensors).items()}
+            weights = {name: placeholder(WEIGHTS + name, x) for name, x in pipeline.network.shapes.items()}
             raw = {name: tensors[f"{prefix}inputs/{name}"] for name in batch}
             return {f"{prefix}outputs/{name}": x for name, x in pipeline.predict(weights, raw).items()}
 
-        if not any(name.startswith(WEIGHTS) for name in self.state):
-            with stage("upload"):
-                self._put_weights(forward)
         if (bucket, size) not in self._programs:
+            with stage("upload"):
+                graph = self._with_weights(forward(self.state.tensors))
             with stage("compile"):
-                self._programs[bucket, size] = jit(forward, self.state, self.amp)
+                self._programs[bucket, size] = jit(lambda _: graph, self.state, self.amp)
         return self._programs[bucket, size]
 
     def _prefix(self, bucket: int, size: int) -> str:
         return f"prediction/{bucket}/{size}/{len(self._bytes)}/"
 
-    def _put_weights(self, forward: Step) -> None:
+    def _with_weights(self, graph: Graph) -> Graph:
         """Those that every call would round are rounded once, which halves their memory."""
-        weights = {WEIGHTS + name: np.asarray(x, np.float32) for name, x in self._weights.items()}
-        tensors = {**self.state.tensors, **{name: placeholder(name, x.shape) for name, x in weights.items()}}
-        halves = {} if self.amp == "off" else only_rounded(with_precision(forward(tensors), self.amp))
-        for name, array in weights.items():
+        if self.amp == "off":
+            return self._weights.uploaded(self._weights.in_panels(graph), self.state.__setitem__)
+        halves = only_rounded(with_precision(graph, self.amp))
+
+        def put(name: str, array: Array) -> None:
             if name in halves:
                 self.state.put_rounded(name, array, halves[name])
             else:
                 self.state[name] = array
+
+        return self._weights.uploaded(graph, put)

@@ -15,6 +15,7 @@ from cltrain.data.splits import Split
 from tests import netcl_files
 from tests.photos import class_folders, photo, scene
 from tests.sales import reviews, sales, write_table
+from tests.series.tables import days
 
 _RANDOM = np.random.default_rng(0)
 
@@ -38,6 +39,10 @@ def _mnist(_):
         (folder / name.removesuffix(".gz")).write_bytes(header + array.tobytes())
 
 
+def _visits(path):
+    write_table(path, [{"day": day, "visits": 90 + n % 7 * 5 + n % 3} for n, day in enumerate(days(120))])
+
+
 def _coloured():
     return _RANDOM.random((4, 8, 8, 3), np.float32)
 
@@ -51,6 +56,7 @@ FILES = {
     **dict.fromkeys(("input.npy", "batch.npy"), lambda path: np.save(path, _coloured())),
     "labelled.npz": lambda path: np.savez(path, x=_coloured(), y=np.arange(4)),
     "roads": lambda path: [scene(path, number) for number in range(8)],
+    "visits.csv": _visits,
     "reviews.csv": lambda path: write_table(path, reviews()),
     "model.netcl": lambda path: netcl_files.save_netcl(netcl_files.CNN, path=path),
     "layers.json": lambda path: path.write_text(json.dumps(netcl_files.CNN)),
@@ -63,6 +69,7 @@ COMMANDS = {
     "runs/roads-1": ["init roads", "fit roads.yaml"],
     "runs/sales-1": ["init sales.csv --target price -o sales.yaml", "fit sales.yaml"],
     "runs/reviews-1": ["init reviews.csv --target label -o reviews.yaml", "fit reviews.yaml"],
+    "runs/visits-1": ["init visits.csv --target visits --horizon 7 -o visits.yaml", "fit visits.yaml"],
     "runs/cnn-2": ["fit configs/cnn.yaml seed=1"],
     "resnet18.onnx": ["export model.netcl -o resnet18.onnx"],
 }

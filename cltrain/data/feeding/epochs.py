@@ -58,8 +58,11 @@ def sampled_epochs(sampler: Sampler, labels: Array, batch_size: int, seed: int) 
 def bucket_of(inputs: Arrays, buckets: Sequence[Lengths]) -> Array:
     """For each sample, the place of the first bucket that holds all its tokens. The last holds any."""
     places = np.zeros(len(next(iter(inputs.values()))), int)
-    for lengths in buckets[:-1]:
-        places += np.any([inputs[name][:, length:].any(1) for name, length in lengths.items()], 0)
+    for name in buckets[0] if buckets[1:] else ():
+        lengths = [each[name] for each in buckets[:-1] if name in each]
+        # Whether there is a token between each length and the next.
+        beyond = np.logical_or.reduceat(inputs[name][:, :], lengths, 1)
+        places = np.maximum(places, (beyond * np.arange(1, len(lengths) + 1)).max(1))
     return places
 
 

@@ -64,7 +64,7 @@ class Grid:
         return origins[is_whole | ~np.isin(series[origins], series[origins[is_whole]])]
 
 
-def on_grid(timeline: Timeline) -> Grid:
+def on_grid(timeline: Timeline, most_values: int | None = None) -> Grid:
     layout, step, count = timeline.layout, timeline.steps(), len(timeline.layout.targets)
     opens = np.flatnonzero(timeline.opens)
     observed = np.maximum.reduceat(np.where(timeline.has_target, step + 1, 0), opens)
@@ -72,10 +72,11 @@ def on_grid(timeline: Timeline) -> Grid:
         last = np.maximum.reduceat(np.where(timeline.has_target, timeline.times, -np.inf), opens)
         observed += layout.clock.between(last, np.full(len(last), last.max())).round().astype(int)
     sizes = layout.window + np.maximum(observed + layout.horizon, np.maximum.reduceat(step + 1, opens))
-    if sizes.sum() * (timeline.values.shape[1] + 3) > _MOST_VALUES:
+    if sizes.sum() * (timeline.values.shape[1] + 3) > (most_values := most_values or _MOST_VALUES):
         raise InputError(
             f"{timeline.cells.path}: with their gaps and padding the series have {sizes.sum():,} steps, "
-            f"and so over {_MOST_VALUES:,} values. Use fewer series or columns, or longer steps."
+            f"and so over {most_values:,} values. Correct any mistyped time, or use fewer series "
+            "or columns, or longer steps."
         )
     starts = sizes.cumsum() - sizes
     firsts, every = starts + layout.window, np.arange(sizes.sum())

@@ -53,7 +53,7 @@ class NewSeries(NewTable):
         ids = {name: timeline.texts(name, opens) for name in layout.ids}
         names = [", ".join(each) for each in zip(*ids.values(), strict=True)] or [str(cells.path)]
         if layout.forecast:
-            grid = on_grid(timeline)
+            grid = on_grid(timeline, self._dialect.most_values)
             self._check(grid)
             times = grid.times[grid.ends[:, None] + np.arange(layout.horizon)].ravel()
             example = timeline.texts(layout.time[0], [-1])[0] if layout.time else ""

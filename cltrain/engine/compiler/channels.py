@@ -59,6 +59,7 @@ def pad_channels(graph: Graph, target: Target) -> Graph:
             gains = x.shape[3] <= 4 and size[0] * size[1] * x.shape[3] > MOST_UNROLLED
         else:
             gains = x.dtype in HALVES and target.matrix_unit is not None
-        return _padded(node) if gains and x.shape[3] % 8 and describe(node).flops >= FEWEST_FLOPS else node
+        fewest = FEWEST_FLOPS / 10 if target.kind == "cpu" else FEWEST_FLOPS
+        return _padded(node) if gains and x.shape[3] % 8 and describe(node).flops >= fewest else node
 
     return rewrite(graph, rule)

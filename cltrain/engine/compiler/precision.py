@@ -38,6 +38,20 @@ def as_operand(x: Tensor, half: DType) -> Tensor:
     return _showing(x, lambda source: source.astype(half))
 
 
+def without_widening(graph: Graph) -> Graph:
+    """A float32 product reads a 16-bit b as it is stored, where it would else be copied to float32."""
+
+    def as_stored(x: Tensor) -> Tensor:
+        return x.inputs[0] if x.op == "cast" and x.inputs[0].dtype in HALVES else x
+
+    def rule(old: Tensor, node: Tensor) -> Tensor:
+        if node.op != "matmul":
+            return node
+        return with_inputs(node, [node.inputs[0], _showing(node.inputs[1], as_stored)])
+
+    return rewrite(graph, rule)
+
+
 def _activations(graph: Graph) -> set[Tensor]:
     """The tensors that every reader sees rounded, so that no float32 copy has to be kept."""
     order = topological(graph.values())

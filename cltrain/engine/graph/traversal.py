@@ -1,5 +1,6 @@
 """Walking and rebuilding graphs, without recursion, since they can be thousands of nodes deep."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from cltrain.engine.graph.tensor import Tensor, origin
@@ -24,6 +25,20 @@ def topological(
             stack.append((node, True))
             stack.extend((source, False) for source in reversed(inputs_of(node)))
     return order
+
+
+def description(graph: Graph, order: list[Tensor]) -> str:
+    """A text that only equal graphs share. `order` is the topological one."""
+    number = {node: position for position, node in enumerate(order)}
+    lines = [repr({name: number[node] for name, node in graph.items()})]
+    for node in order:
+        attrs = (
+            hashlib.sha256(node.attrs["value"].tobytes()).digest() if node.op == "constant" else node.attrs
+        )
+        lines.append(
+            repr((node.op, [number[x] for x in node.inputs], node.shape, node.dtype, attrs, node.origin))
+        )
+    return "\n".join(lines)
 
 
 def with_inputs(node: Tensor, inputs: Sequence[Tensor]) -> Tensor:

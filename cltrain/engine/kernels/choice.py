@@ -12,6 +12,7 @@ from importlib import resources
 from cltrain.engine.graph.dtypes import HALVES
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import Contraction, describe
+from cltrain.engine.kernels.cpu.panels import PanelTiles
 from cltrain.engine.kernels.cpu.schedules import RegisterTiles, WinogradTiles
 from cltrain.engine.kernels.matrix.schedules import MatrixTiles
 from cltrain.engine.kernels.nvidia.bulk import BulkTiles
@@ -34,6 +35,7 @@ SCHEDULES: dict[str, type[Schedule]] = {
         PatchTiles,
         BulkTiles,
         DepthwiseTiles,
+        PanelTiles,
     )
 }
 
@@ -90,9 +92,12 @@ class Problem:
         in_patches = target.patches and along_columns and PatchTiles.suit(self.product)
         return [TensorCoreTiles, WarpgroupTiles, *([PatchTiles] if in_patches else [])]
 
+    def _all_kinds(self) -> list[type[Schedule]]:
+        return [*self.kinds(), *[PanelTiles] * ("panel" in self.node.attrs)]
+
     def allows(self, schedule: Schedule) -> bool:
         return (
-            type(schedule) in self.kinds()
+            type(schedule) in self._all_kinds()
             and (schedule.splits == 1 or schedule.can_split(self.product))
             and (not isinstance(schedule, BulkTiles) or schedule.takes(self.node))
             and schedule.fits_group(self.target)
@@ -110,7 +115,9 @@ class Problem:
 
     def candidates(self) -> list[Schedule]:
         """Best first, by the model."""
-        shapes = dict.fromkeys(s for kind in self.kinds() for s in kind.shapes(self.product, self.target))
+        shapes = dict.fromkeys(
+            s for kind in self._all_kinds() for s in kind.shapes(self.product, self.target)
+        )
         options = [replace(shape, splits=n) for shape in shapes for n in sorted(self._splits(shape))]
         # All large products take one kind of schedule, so that they can share launches.
         in_bulk = is_large(self.product)

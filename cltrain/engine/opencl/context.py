@@ -41,6 +41,10 @@ class DeviceContext(Device):
         self.builder = Builder(self.context, cl_device, self.cache)
         self.tuned: Choices = read_tuned(self.cache)
 
+    @property
+    def cpu_vector_width(self) -> int:
+        return self.target.vector_width * (self.target.kind == "cpu")
+
     @abstractmethod
     def half_target(self, half: DType) -> Target:
         """The target of 16-bit programs: with whichever of the vendor's schedules pass the self-check."""

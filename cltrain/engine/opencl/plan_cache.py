@@ -13,8 +13,7 @@ import numpy as np
 
 from cltrain.engine.compiler.memory import MemoryPlan
 from cltrain.engine.compiler.plan import Plan, make_plan
-from cltrain.engine.graph.tensor import Tensor
-from cltrain.engine.graph.traversal import Graph, topological
+from cltrain.engine.graph.traversal import Graph, description, topological
 from cltrain.engine.kernels.choice import Choices
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl.cache import DeviceCache
@@ -32,19 +31,6 @@ def engine_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
 
 
-def _describe(graph: Graph, order: list[Tensor]) -> str:
-    number = {node: position for position, node in enumerate(order)}
-    lines = [repr({name: number[node] for name, node in graph.items()})]
-    for node in order:
-        attrs = (
-            hashlib.sha256(node.attrs["value"].tobytes()).digest() if node.op == "constant" else node.attrs
-        )
-        lines.append(
-            repr((node.op, [number[x] for x in node.inputs], node.shape, node.dtype, attrs, node.origin))
-        )
-    return "\n".join(lines)
-
-
 def fitting_plan(
     graph: Graph,
     target: Target,
@@ -59,11 +45,11 @@ def fitting_plan(
     """
     order = topological(graph.values())
     is_kept = len(order) >= MIN_NODES
-    description = _describe(graph, order) if is_kept else ""
+    described = description(graph, order) if is_kept else ""
 
     def within(room: float) -> Plan:
         """`make_plan`'s result, less what points back into the graph: problems and places."""
-        key = repr((engine_digest(), np.__version__, target, dict(tuned), room)) + description
+        key = repr((engine_digest(), np.__version__, target, dict(tuned), room)) + described
         if is_kept and (stored := cache.get(key)):
             # Our own file, beside the driver's binaries, and trusted as they are.
             return pickle.loads(zlib.decompress(stored))

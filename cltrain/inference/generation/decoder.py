@@ -1,17 +1,16 @@
 """A language model on a device, with the keys and values of the tokens that it has read."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from cltrain.data.schema import INPUT
 from cltrain.engine import Device, Program, Tensor, jit
+from cltrain.engine.compiler.fixed import FixedWeights
+from cltrain.engine.compiler.precision import without_widening
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.tensor import placeholder
-from cltrain.engine.graph.traversal import Graph, rewrite, topological
-from cltrain.engine.reference.interpreter import evaluate
+from cltrain.engine.graph.traversal import Graph, rewrite
 from cltrain.experiment.pipeline import Pipeline
 from cltrain.nn.building.decoding import Decoding
 from cltrain.nn.building.lora import merged_weights
@@ -20,101 +19,123 @@ from cltrain.nn.building.tree import OUTPUT
 
 CHUNK = 64
 """A prompt is read so many tokens at a time."""
-_LOGITS, _FRESH = "logits", "fresh/"
+BATCH, _FEWEST_IN_BATCH = 8, 3
+"""So many texts get their next tokens at a time."""
+_FRESH, _FREE = "fresh/", -1
 
 
 class Decoder:
-    """It has two programs, for one token and for a chunk. Neither depends on the length of the text."""
+    """It has programs for one token, a batch and a chunk. None depends on the length of a text."""
 
     def __init__(self, device: Device, pipeline: Pipeline, weights: Mapping[str, Array], capacity: int):
         self.capacity, self._pipeline, self._state = capacity, pipeline, device.state()
-        self._weights, self._held = merged_weights(weights), list[int]()
-        self._chunk_size = min(CHUNK, capacity)
+        self._weights = FixedWeights(self._state, merged_weights(weights))
+        self._chunk, self._batch = min(CHUNK, capacity), min(BATCH, capacity)
+        self._programs: dict[int, tuple[Program, list[str]]] = {}
+        self._held: dict[int, list[int]] = {}
+        """By a text's number, its tokens in the cache."""
+        self._texts = np.full(capacity, _FREE, np.int32)
+        """Whose each row of the cache is. A text's rows are in order."""
         # A chunk costs as much as about so many single tokens.
-        self._fewest_in_chunk = 3 if device.kind == "gpu" else 12
-        self._step, self._caches = self._compile(1)
+        self._fewest_in_chunk = 3 if device.kind == "gpu" else 8
+        self._program(1)
 
     def prepare(self, prompt_tokens: int) -> None:
         """Compiles now what such a prompt needs."""
         if prompt_tokens > self._fewest_in_chunk:
-            _ = self._chunk
+            self._program(self._chunk)
 
     def logits(self, tokens: Sequence[int]) -> Array:
-        """For the token after these. What they share with the last call's is not read again."""
-        assert 0 < len(tokens) <= self.capacity
-        shared = next(
-            (n for n, (a, b) in enumerate(zip(self._held, tokens, strict=False)) if a != b), len(self._held)
-        )
-        del self._held[min(shared, len(tokens) - 1) :]
-        while (start := len(self._held)) < len(tokens):
-            before_last = len(tokens) - 1 - start
-            size = self._chunk_size if before_last >= self._fewest_in_chunk else 1
-            taken = tokens[start : start + min(size, max(before_last, 1))]
-            given = np.zeros(1 + size, np.int32)
-            given[: 1 + len(taken)] = [start, *(token + 1 for token in taken)]
-            self._state[f"given/{size}"] = given
-            (self._step if size == 1 else self._chunk)()
-            for cache in self._caches:
-                self._state.copy_rows(f"{_FRESH}{size}/{cache}", cache, start, len(taken))
-            self._held += taken
-        return self._state[_LOGITS]
+        """For the token after these."""
+        return self.logits_of({0: tokens})[0]
 
-    @cached_property
-    def _chunk(self) -> Program:
-        return self._compile(self._chunk_size)[0]
+    def logits_of(self, texts: Mapping[int, Sequence[int]]) -> list[Array]:
+        """For the token after each text, by its number. What the cache holds of one is not read again."""
+        assert all(texts.values()) and sum(map(len, texts.values())) <= self.capacity
+        for number, tokens in texts.items():
+            self._keep_start(number, tokens[:-1], texts.keys())
+        self._make_room(texts)
+        for number, tokens in texts.items():
+            while unread := tokens[len(self._held[number]) : -1]:
+                size = self._chunk if len(unread) >= self._fewest_in_chunk else 1
+                self._read([(number, token) for token in unread[:size]], size)
+        last, found = [(number, tokens[-1]) for number, tokens in texts.items()], list[Array]()
+        while unanswered := last[len(found) :]:
+            size = self._batch if len(unanswered) >= _FEWEST_IN_BATCH else 1
+            self._read(unanswered[:size], size)
+            found += [*self._state[f"logits/{size}"][: len(unanswered)]]
+        return found
 
-    def _compile(self, size: int) -> tuple[Program, list[str]]:
-        given = placeholder(f"given/{size}", (1 + size,), "int32")
-        decoding = Decoding(given[0], self.capacity)
-        output = self._pipeline.network.forward(
-            None, {INPUT: given[None, 1:]}, Mode(decoding=decoding, is_merged=True)
-        ).outputs[OUTPUT]
-        graph = {f"{_FRESH}{size}/{name}": rows for name, rows in decoding.fresh.items()}
-        graph |= {_LOGITS: output[0, 0]} if size == 1 else {}
-        return jit(lambda _: self._with_stored_weights(graph), self._state), list(decoding.fresh)
+    def _keep_start(self, number: int, tokens: Sequence[int], active: Collection[int]) -> None:
+        """A new text takes over the idle one that begins most like it."""
+
+        def shared(other: int) -> int:
+            held = self._held[other][: len(tokens)]
+            return next((n for n, token in enumerate(held) if token != tokens[n]), len(held))
+
+        if number not in self._held and (idle := [each for each in self._held if each not in active]):
+            self._held[number] = self._held.pop(other := max(idle, key=shared))
+            self._texts[self._texts == other] = number
+        self._held.setdefault(number, [])
+        del self._held[number][shared(number) :]
+        self._texts[np.flatnonzero(self._texts == number)[len(self._held[number]) :]] = _FREE
+
+    @property
+    def _end(self) -> int:
+        """New rows go here, after all others."""
+        return int(np.flatnonzero(self._texts != _FREE).max(initial=-1)) + 1
+
+    def _make_room(self, texts: Mapping[int, Sequence[int]]) -> None:
+        """Drops the idle texts, and closes the gaps."""
+        if self._end + sum(len(x) - len(self._held[number]) for number, x in texts.items()) > self.capacity:
+            self._held = {number: self._held[number] for number in texts}
+            self._texts[~np.isin(self._texts, list(texts))] = _FREE
+            order = np.argsort(self._texts == _FREE, kind="stable")
+            self._texts = self._texts[order]
+            for cache in self._program(1)[1]:
+                self._state[cache] = self._state[cache][order]
+
+    def _read(self, tokens: Sequence[tuple[int, int]], size: int) -> None:
+        """Each comes with the number of its text."""
+        (program, caches), end = self._program(size), self._end
+        given, lengths = np.zeros((3, size), np.int32), {n: len(x) for n, x in self._held.items()}
+        for place, (number, token) in enumerate(tokens):
+            given[:, place] = token + 1, lengths[number], number
+            lengths[number] += 1
+        self._state[f"given/{size}"] = np.concatenate([given.ravel(), self._texts])
+        program()
+        for cache in caches:
+            self._state.copy_rows(f"{_FRESH}{size}/{cache}", cache, end, len(tokens))
+        for row, (number, token) in enumerate(tokens, end):
+            self._texts[row] = number
+            self._held[number].append(token)
+
+    def _program(self, size: int) -> tuple[Program, list[str]]:
+        """With the names of the cache's arrays."""
+        if size not in self._programs:
+            given = placeholder(f"given/{size}", (3 * size + self.capacity,), "int32")
+            ids, positions, texts = (given[n * size : (n + 1) * size] for n in range(3))
+            decoding = Decoding(positions, texts, given[3 * size :])
+            output = self._pipeline.network.forward(
+                None, {INPUT: ids[None]}, Mode(decoding=decoding, is_merged=True)
+            ).outputs[OUTPUT]
+            graph = {f"{_FRESH}{size}/{name}": rows for name, rows in decoding.fresh.items()}
+            graph |= {} if size > BATCH else {f"logits/{size}": output[0]}
+            program = jit(lambda _: self._with_stored_weights(graph), self._state)
+            self._programs[size] = program, list(decoding.fresh)
+        return self._programs[size]
 
     def _with_stored_weights(self, graph: Graph) -> Graph:
-        """Each product's matrix is stored with a row for each output, so that one token reads it in order."""
-        fixed: set[Tensor] = set()
-        for node in topological(graph.values()):
-            if (
-                node.attrs["name"] in self._weights
-                if node.op == "input"
-                else node.inputs and fixed.issuperset(node.inputs)
-            ):
-                fixed.add(node)
+        """A matrix is stored in panels, or else with a row for each output, so that it is read in order."""
+        graph = self._weights.in_panels(graph)
+        products = self._weights.products(graph)
 
-        def rule(old: Tensor, node: Tensor) -> Tensor:
-            if old.op != "matmul" or old.inputs[1] not in fixed or old.inputs[1].ndim != 2:
+        def by_rows(old: Tensor, node: Tensor) -> Tensor:
+            if old not in products or old.op != "matmul":
                 return node
-            x, rows = node.inputs[0], self._stored_matrix(old.inputs[1])
+            x, matrix = node.inputs[0], old.inputs[1]
+            # A tied head reads the embedding's own table.
+            rows = self._weights.stored(matrix.inputs[0] if matrix.op == "permute" else matrix.mT)
             return (x * rows).sum(1)[None] if x.shape[0] == 1 else x @ rows.mT
 
-        def remaining(old: Tensor, node: Tensor) -> Tensor:
-            name = node.attrs["name"] if node.op == "input" else None
-            return (
-                self._stored(name, self._weights[name])
-                if name in self._weights and node.dtype == "float32"
-                else node
-            )
-
-        return rewrite(rewrite(graph, rule), remaining)
-
-    def _stored_matrix(self, matrix: Tensor) -> Tensor:
-        nodes = topological([matrix])
-        sources = [each.attrs["name"] for each in nodes if each.op == "input"]
-        if matrix.op == "permute" and len(nodes) == 2:  # A tied head reads the embedding's own table.
-            return self._stored(sources[0], self._weights[sources[0]])
-        name = (
-            "matrix/" + hashlib.sha256(repr((sources, [(x.op, x.shape) for x in nodes])).encode()).hexdigest()
-        )
-        if name in self._state:
-            return self._state.tensors[name].astype("float32")
-        return self._stored(
-            name, evaluate({"rows": matrix.mT}, {x: self._weights[x] for x in sources})["rows"]
-        )
-
-    def _stored(self, name: str, array: Array) -> Tensor:
-        if name not in self._state:
-            self._state.put_exact(name, np.ascontiguousarray(array, np.float32))
-        return self._state.tensors[name].astype("float32")
+        return without_widening(self._weights.uploaded(rewrite(graph, by_rows), self._state.put_exact))

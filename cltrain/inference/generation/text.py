@@ -12,7 +12,7 @@ from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import InputError, RunError
 from cltrain.inference.generation.decoder import Decoder
 from cltrain.inference.loading import LoadedModel
-from cltrain.interop.huggingface.language import Messages
+from cltrain.interop.huggingface.language import Language, Messages
 
 _FEWEST_HELD = 128
 
@@ -49,6 +49,39 @@ class Completion:
     """With the end token, if one came."""
     seconds: float = 0.0
     stop: Literal["end", "max_tokens", "context"] = "max_tokens"
+
+
+class Continuation:
+    """A text that grows by a token at a time."""
+
+    def __init__(self, language: Language, prompt: Sequence[int], sampling: Sampling, result: Completion):
+        self._language, self._sampling, self.result = language, sampling, result
+        self.tokens = list(prompt)
+        self._generator, self._size = np.random.default_rng(sampling.seed), language.tokens.get_vocab_size()
+        # A token's text may depend on the one before it, and a character may take several tokens.
+        self._unshown, self._known = self.tokens[-4:], len(language.tokens.decode(self.tokens[-4:]))
+
+    @property
+    def is_done(self) -> bool:
+        return self.result.stop != "max_tokens" or len(self.result.tokens) >= self._sampling.max_tokens
+
+    def add(self, logits: Array) -> str:
+        """Draws the next token, and gives the text that has become whole with it."""
+        language, result = self._language, self.result
+        result.tokens.append(token := self._sampling.draw(logits[: self._size], self._generator))
+        self.tokens.append(token)
+        if token in language.ends:
+            result.stop = "end"
+        else:
+            self._unshown.append(token)
+            if len(self.tokens) > language.context and not self.is_done:
+                result.stop = "context"
+        piece = language.tokens.decode(self._unshown)[self._known :]
+        if not piece or (piece.endswith("\ufffd") and not self.is_done):
+            return ""
+        self._unshown, result.text = self._unshown[-4:], result.text + piece
+        self._known = len(language.tokens.decode(self._unshown))
+        return piece
 
 
 class Writer:
@@ -89,32 +122,14 @@ class Writer:
         self._decoder.prepare(prompt_tokens)
         return self._decoder
 
-    def warm_up(self, tokens: int) -> None:
-        """For any text of up to so many. Some drivers finish compiling only when a program first runs."""
-        self.prepare(tokens, 0).logits([0] * min(tokens, 16))
-
     def pieces(self, prompt: Sequence[int], sampling: Sampling, result: Completion) -> Iterator[str]:
-        decoder, tokens = self.prepare(len(prompt), sampling.max_tokens), self.language.tokens
-        generator, size = np.random.default_rng(sampling.seed), tokens.get_vocab_size()
-        # A token's text may depend on the one before it, and a character may take several tokens.
-        unshown, known = [*prompt[-4:]], len(tokens.decode(prompt[-4:]))
-        while len(result.tokens) < sampling.max_tokens and result.stop == "max_tokens":
+        decoder = self.prepare(len(prompt), sampling.max_tokens)
+        text = Continuation(self.language, prompt, sampling, result)
+        while not text.is_done:
             began = time.perf_counter()
-            result.tokens.append(
-                token := sampling.draw(decoder.logits([*prompt, *result.tokens])[:size], generator)
-            )
-            if token in self.language.ends:
-                result.stop = "end"
-            else:
-                unshown.append(token)
-                if len(prompt) + len(result.tokens) > self.language.context:
-                    result.stop = "context" if len(result.tokens) < sampling.max_tokens else result.stop
-            is_last = result.stop != "max_tokens" or len(result.tokens) == sampling.max_tokens
-            piece = tokens.decode(unshown)[known:]
+            piece = text.add(decoder.logits(text.tokens))
             result.seconds += time.perf_counter() - began
-            if piece and (is_last or not piece.endswith("\ufffd")):
-                unshown, result.text = unshown[-4:], result.text + piece
-                known = len(tokens.decode(unshown))
+            if piece:
                 yield piece
 
     def complete(self, prompt: Sequence[int], sampling: Sampling) -> Completion:

@@ -202,9 +202,15 @@ def _moved(feature: Imported, samples: Array) -> Array:
 def _scaled(pixels: Array, schema: Schema) -> dict[str, Array]:
     feature = imported_inputs(schema)[INPUT]
     if scaling := feature.scaling:
-        height, width, _ = _channels_last(schema, INPUT).input_shape
+        height, width = feature.shape[1:] if feature.channels_first else feature.shape[:2]
         top, left = map(pictures_of(schema).decoding.margin, pixels.shape[1:3], (height, width))
         pixels = pixels[:, top : top + height, left : left + width, :: -1 if scaling.bgr else 1]
         if feature.about.input_dtype != "uint8":  # Otherwise the model scales them itself.
-            pixels = (pixels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
+            # As whole rows, since NumPy is slow along an axis of three colours.
+            mean, std = (
+                _moved(feature, np.full((1, 1, *pixels.shape[2:]), x, np.float32)).copy()
+                for x in (scaling.mean, scaling.std)
+            )
+            values = np.array(_moved(feature, pixels), np.float32, order="C")
+            return {INPUT: np.divide(np.subtract(values, mean, values), std, values)}
     return {INPUT: np.ascontiguousarray(_moved(feature, pixels))}

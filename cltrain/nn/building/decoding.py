@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from cltrain.engine import Tensor, exp, iota, maximum, where
+from cltrain.engine import Tensor, equal, exp, iota, maximum, where
 from cltrain.engine.graph.tensor import placeholder
 
 CACHE = "cache/"
@@ -11,11 +11,14 @@ _HIDDEN = -1e30
 
 @dataclass(frozen=True)
 class Decoding:
-    """For a batch of one."""
+    """For one row of new tokens. They may continue different texts, which share the cache."""
 
-    start: Tensor
-    """How many tokens the cache holds."""
-    capacity: int
+    positions: Tensor
+    """Of each new token in its text."""
+    texts: Tensor
+    """The number of each new token's text."""
+    cached_texts: Tensor
+    """The same for each row of the cache."""
     fresh: dict[str, Tensor] = field(default_factory=dict)
     """By array of the cache, the rows of the new tokens. The caller appends them."""
 
@@ -28,9 +31,11 @@ class Decoding:
         shared, held = keys.shape[2], []
         for name, new in {"keys": keys[0], "values": values[0]}.items():
             self.fresh[key := f"{CACHE}{layer}/{name}"] = new
-            held.append(placeholder(key, (self.capacity, *new.shape[1:])))
+            held.append(placeholder(key, (self.cached_texts.size, *new.shape[1:])))
         rows = (queries[0] * width**-0.5).permute(1, 0, 2).reshape(shared, -1, width)
-        seen = iota(self.capacity) < self.start, iota(tokens) <= (iota(rows.shape[1]) % tokens)[:, None]
+        own = self.texts.broadcast_to((heads // shared, tokens)).reshape(-1, 1)
+        is_earlier = iota(tokens) <= (iota(own.size) % tokens)[:, None]
+        seen = equal(self.cached_texts, own), equal(self.texts, own) & is_earlier
         scores = [
             where(mask, _scores(rows, each.permute(1, 0, 2), tokens), _HIDDEN)
             for mask, each in zip(seen, (held[0], keys[0]), strict=True)

@@ -108,7 +108,7 @@ class Trace:
     def _unpacked(self, ids: Tensor, about: Input) -> Tensor:
         self.corpus, self.needs_full_length, steps = about.corpus, True, iota(ids.shape[1])
         if self.mode.decoding:
-            self.positions = (self.mode.decoding.start + steps)[None]
+            self.positions = self.mode.decoding.positions[None]
         elif about.corpus == "packed":
             self.positions = steps - where((ids <= 0)[:, None] & (steps <= steps[:, None]), steps, 0).max(2)
             return abs(ids)

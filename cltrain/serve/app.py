@@ -88,11 +88,12 @@ def application(
 
     async def models(request: Request) -> Response:
         model = {"id": service.name, "object": "model", "created": 0, "owned_by": "cltrain"}
-        return json_response({"object": "list", "data": [model]})
+        return json_response(model if request.path_params else {"object": "list", "data": [model]})
 
     routes = [
         *(predicting(service) if isinstance(service, Service) else completing(service)),
         Route("/v1/models", models),
+        Route("/v1/models/{name:path}", models),
         Route("/health", health),
         Route("/openapi.json", openapi),
         Route("/", home),
@@ -115,7 +116,7 @@ async def _form(request: Request) -> tuple[bytes, tuple[Upload, ...]]:
             else:
                 raise InputError(
                     f"expected parts named `file`, each with a file's name and bytes, found '{name[:100]}'. "
-                    "With curl, write: -F file=@photo.jpg"
+                    "With curl, write: -F file=@photo.jpg. Options belong in the query."
                 )
     return body, tuple(uploads)
 

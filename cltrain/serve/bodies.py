@@ -3,11 +3,25 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from cltrain.errors import InputError
 
 _Stop = Annotated[str, Field(max_length=1000)]
+_LACKING = {
+    **dict.fromkeys(("n", "best_of"), 1),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty", "logprobs", "top_logprobs", "echo"), 0),
+    **{"tools": [], "functions": [], "logit_bias": {}, "response_format": {"type": "text"}, "suffix": ""},
+}
+"""Options of OpenAI's protocol, each with the value that asks for nothing."""
 
 
 class Upload(NamedTuple):
@@ -51,20 +65,18 @@ class _Generating(BaseModel):
     max_completion_tokens: PositiveInt | None = None
     temperature: float | None = Field(default=None, ge=0, le=2)
     top_p: float | None = Field(default=None, ge=0, le=1)
-    seed: int | None = Field(default=None, ge=0)
+    seed: int | None = None
     stop: _Stop | Annotated[list[_Stop], Field(max_length=4)] | None = None
     stream: bool | None = None
     stream_options: dict[str, Any] | None = None
-    n: Literal[1] | None = None
-    best_of: Literal[1] | None = None
-    frequency_penalty: float | None = Field(default=None, ge=0, le=0)
-    presence_penalty: float | None = Field(default=None, ge=0, le=0)
-    logprobs: Literal[False] | None = None
-    echo: Literal[False] | None = None
-    logit_bias: dict[str, Any] | None = Field(default=None, max_length=0)
-    tools: list[Any] | None = Field(default=None, max_length=0)
-    response_format: dict[str, Literal["text"]] | None = None
-    suffix: None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_what_is_lacking(cls, given: Any) -> Any:
+        for name, neutral in _LACKING.items() if isinstance(given, dict) else ():
+            if given.get(name) not in (None, neutral):
+                raise InputError(f"{name}: the server lacks this option. Leave it out.")
+        return given
 
 
 class CompletionRequest(_Generating):
@@ -114,4 +126,6 @@ def parse(kind: type[Body], content: bytes | dict[str, Any]) -> Body:
         place = ".".join(map(str, first["loc"]))[:100] or "the body"
         known = f"expected one of the keys {', '.join(kind.model_fields)}"
         reason = known if first["type"] == "extra_forbidden" else first["msg"]
-        raise InputError(f"{place}: {reason}.") from None
+        is_file = first["type"] == "json_invalid" and kind is Samples
+        advice = " A file must come as a part of a form. With curl, write: -F file=@photo.jpg" * is_file
+        raise InputError(f"{place}: {reason}.{advice}") from None

@@ -49,9 +49,8 @@ class Completer:
             or (self.room if isinstance(body, ChatRequest) else 16)
         )
         temperature, top_p = (1.0 if each is None else each for each in (body.temperature, body.top_p))
-        return Answer(
-            self, body, ids, Sampling(min(wanted, self.room - len(ids)), temperature, top_p, body.seed)
-        )
+        seed = body.seed and body.seed % 2**64
+        return Answer(self, body, ids, Sampling(min(wanted, self.room - len(ids)), temperature, top_p, seed))
 
 
 class Answer:

@@ -17,7 +17,7 @@ _MOST_VALUES = 2**22
 _FINE_LENGTHS, _COSTLY_TOKEN_FLOPS = (16, 24, 32, 40, 48, 64, 96, 192, 384), 2e6
 """On a CPU, padding costs as much as text."""
 _ENOUGH_FLOPS_A_CORE, _ENOUGH_FLOPS_A_BYTE = 5e8, 32
-"""A CPU then waits neither for launches nor for the weights, so a larger batch would gain nothing."""
+"""A CPU then waits neither for launches nor for the weights, so a larger batch would gain little."""
 
 
 def with_shapes(model: LoadedModel) -> tuple[LoadedModel, list[list[int]]]:
@@ -31,8 +31,9 @@ def with_shapes(model: LoadedModel) -> tuple[LoadedModel, list[list[int]]]:
     products = [x for x in topological(pipeline.predict(None, raw).values()) if x.op in CONTRACTIONS]
     flops = sum(describe(x).flops for x in products)
     weights = sum(x.inputs[1].nbytes for x in products)
-    enough = max(_ENOUGH_FLOPS_A_CORE * thread_count(), _ENOUGH_FLOPS_A_BYTE * weights)
     full = {name: each.shape[0] for name, each in inputs.items() if each.vocabulary}
+    per_core = _ENOUGH_FLOPS_A_CORE * (1 if full else 4)  # With one length, a further size is one program.
+    enough = max(per_core * thread_count(), _ENOUGH_FLOPS_A_BYTE * weights)
     if full and flops >= _COSTLY_TOKEN_FLOPS * sum(full.values()):
         parts = {*pipeline.bucket_parts, *(Fraction(max(full.values()), n) for n in _FINE_LENGTHS)}
         pipeline = replace(pipeline, bucket_parts=tuple(sorted(parts, reverse=True)))

@@ -64,7 +64,7 @@ def test_a_completion_ends_before_its_stop_and_a_client_may_leave(served):
 
 def test_other_clients_spellings(served):
     _, api, _ = served
-    options = {"model": "any", "max_tokens": 4, "temperature": 0}
+    options = {"model": api.models.retrieve("org/any").id, "max_tokens": 4, "seed": -1, "n": 1}
     plain, listed = (api.completions.create(prompt=x, **options) for x in ("the cat", ["the cat"]))
     assert plain.choices == listed.choices
     system, developer = (
@@ -105,7 +105,8 @@ def test_texts_that_share_the_cache_get_the_logits_that_they_get_alone(served):
     ("body", "status", "words"),
     [
         ({"prompt": "cat " * 200}, 413, "tokens in its prompt, and the limit is 159"),
-        ({"prompt": "a", "n": 2}, 422, "n: "),
+        ({"prompt": "a", "n": 2}, 422, "n: the server lacks"),
+        ({"prompt": "a", "functions": [{"name": "f"}]}, 422, "functions: "),
         ({"prompt": "a", "presence_penalty": 0.5}, 422, "presence_penalty: "),
         ({"messages": [{"role": "robot", "content": "a"}]}, 422, "expected a 'role' among"),
     ],

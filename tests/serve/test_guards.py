@@ -98,6 +98,7 @@ def test_no_path_or_url_is_opened(monkeypatch, tmp_path):
     ("body", "status", "words"),
     [
         (b"", 422, "Invalid JSON"),
+        (b"\xff\xd8\xff", 422, "A file must come as a part of a form"),
         (b'{"rows": [', 422, "Invalid JSON"),
         (b"[" * 5000, 422, "recursion limit"),
         (b'{"rows": [{"area": "\\ud800"}]}', 422, "Invalid JSON"),

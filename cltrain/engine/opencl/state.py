@@ -172,9 +172,15 @@ class OpenCLState(State):
         with driver_errors(self.device.name):
             self.buffers[name] = self.device.allocate(tensor.nbytes)
 
+    def _join_the_work(self) -> None:
+        """Intel's CPU runtime leaves one core to the thread that waits, which a copy behind a marker idles."""
+        if self.device.kind == "cpu":
+            self.device.queue.finish()
+
     def _read(self, name: str) -> Array:
         array = np.empty(self.tensors[name].shape, self.tensors[name].dtype)
         with driver_errors(self.device.name):
+            self._join_the_work()
             cl.enqueue_copy(self.device.queue, array.reshape(-1).view(np.uint8), self.buffers[name])
             self._check_loops()
         return array
@@ -182,6 +188,7 @@ class OpenCLState(State):
     def _write(self, name: str, array: Array, first_row: int = 0) -> None:
         offset = first_row * array[0].nbytes if first_row else 0
         with driver_errors(self.device.name):
+            self._join_the_work()
             cl.enqueue_copy(
                 self.device.queue, self.buffers[name], array.reshape(-1).view(np.uint8), dst_offset=offset
             )

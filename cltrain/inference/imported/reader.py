@@ -63,8 +63,10 @@ class ImportedReader(Reader):
         parts: list[Iterator[Chunk[Arrays]]] = []
         for are_images, run in groupby(paths, lambda path: _holds_images(path, schema)):
             if are_images:
-                chunks: Iterator[Chunk[Any]] = image_chunks(list(run), self._pictures(schema))
-                parts.append(replace(x, inputs=_scaled(x.inputs, schema)) if x.names else x for x in chunks)
+                chunks: Iterator[Chunk[Any]] = image_chunks(list(run), pictures := self._pictures(schema))
+                parts.append(
+                    replace(x, inputs=_scaled(x.inputs, schema, pictures)) if x.names else x for x in chunks
+                )
             else:
                 parts += [chunks_from(path, self.read_values(path, schema, str(path))) for path in run]
         return chain.from_iterable(parts)
@@ -79,7 +81,7 @@ class ImportedReader(Reader):
                 classes = tuple({class_of(file): None for file in files if file.folders})
                 pictures = pictures.model_copy(update={"classes": classes})
             split = labelled_folder(path, pictures)
-            inputs = _scaled(split.inputs[:], schema)
+            inputs = _scaled(split.inputs[:], schema, pictures)
             targets = {first: inputs[INPUT] if split.targets is None else split.targets}
             return Samples(inputs, targets, {}, split.origins)
         if path.is_dir():
@@ -199,11 +201,11 @@ def _moved(feature: Imported, samples: Array) -> Array:
     return np.moveaxis(samples, -1, 1) if feature.channels_first else samples
 
 
-def _scaled(pixels: Array, schema: Schema) -> dict[str, Array]:
+def _scaled(pixels: Array, schema: Schema, pictures: DataDescription) -> dict[str, Array]:
     feature = imported_inputs(schema)[INPUT]
     if scaling := feature.scaling:
         height, width = feature.shape[1:] if feature.channels_first else feature.shape[:2]
-        top, left = map(pictures_of(schema).decoding.margin, pixels.shape[1:3], (height, width))
+        top, left = map(pictures.decoding.margin, pixels.shape[1:3], (height, width))
         pixels = pixels[:, top : top + height, left : left + width, :: -1 if scaling.bgr else 1]
         if feature.about.input_dtype != "uint8":  # Otherwise the model scales them itself.
             # As whole rows, since NumPy is slow along an axis of three colours.

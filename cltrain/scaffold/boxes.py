@@ -1,5 +1,6 @@
 """The config for photos with boxes."""
 
+from itertools import chain
 from pathlib import Path
 
 from cltrain.data.boxes.annotations import start_of
@@ -63,12 +64,19 @@ def propose_for_boxes(request: Request) -> Proposal | None:
     return Proposal(text, [*findings, advice or f"It starts from the pretrained {RESNET.name}."])
 
 
+def _is_tools_own(path: Path) -> bool:
+    """CVAT's and Label Studio's own formats are not read, and the source says what to export instead."""
+    is_markup = path.suffix.lower() in (".xml", ".json")
+    return is_markup and any(sign in start_of(path) for sign in (b"<box label=", b'"rectanglelabels"'))
+
+
 def _is_meant(path: Path) -> bool:
     """Some sets have boxes beside their masks or their folders of classes, which then come first."""
-    if not (kind := box_format(path)):
-        return False
+    kind = box_format(path)
     if not path.is_dir():
-        return kind != COCO or looks_like_coco(start_of(path))
+        return kind == YOLO or _is_tools_own(path) or (kind == COCO and looks_like_coco(start_of(path)))
+    if not (kind or any(map(_is_tools_own, chain(path.glob("*.xml"), path.glob("*.json"))))):
+        return False
     with quietly():
         files = list(walk_images(path))
         folders = {file.folders[0] for file in by_split(files).get("train", ()) if file.folders}

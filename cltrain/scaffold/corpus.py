@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from cltrain.data.corpus.documents import corpus_files, first_document, is_json, is_plain_text
+from cltrain.data.corpus.documents import corpus_files, first_keys, is_json, is_plain_text
 from cltrain.data.corpus.splitting import divide
 from cltrain.data.images.files import walk_images
 from cltrain.data.images.layouts import split_named
@@ -18,6 +18,8 @@ from cltrain.scaffold.pretrained import USUAL_SECONDS, Choice, seconds_for
 
 MODEL = Choice("HuggingFaceTB/SmolLM2-135M-Instruct", 269, 270e6)
 _CONTEXT, _TOKENS_A_STEP, _MOST_MEASURED, _WANTED_STEPS = 8192, 1024, 2000, 150
+_CHATS = {"messages"}, {"conversations"}, {"instruction", "output"}, {"prompt", "completion"}
+"""The keys of a chat. The corpus refuses all but the first, and says what it takes."""
 _FROM_SCRATCH = "gpt: {width: 128, depth: 4, num_heads: 4, dropout: 0.1}", 2.6e6
 
 
@@ -30,8 +32,8 @@ def _is_corpus(request: Request) -> bool:
         places = {folder for file in files for folder in file.folders}
         return all(split_named(x)[0] for x in places) and not any(walk_images(data, quietly=True))
     if is_json(data):
-        first = first_document(data, request.layout.encoding)
-        return first is not None and not (isinstance(first, str) and _has_labels(request))
+        keys = first_keys(data, request.layout.encoding)
+        return any(map(keys.issuperset, _CHATS)) or ("text" in keys and not _has_labels(request))
     return is_plain_text(data) and not _has_labels(request)
 
 

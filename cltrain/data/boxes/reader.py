@@ -50,7 +50,8 @@ def read_boxes(path: Path, alone: bool = False) -> Parts:
     """With `alone`, a COCO file does not bring the other splits' files with it."""
     if not path.exists():
         raise InputError(f"{path}: expected photos with boxes, found nothing there.")
-    if not (kind := box_format(path)):
+    kind = box_format(path)
+    if not kind or (kind == COCO and start_of(path).lstrip().startswith(b"[")):
         raise InputError(
             f"{path}: expected a Pascal VOC folder, a YOLO folder or its data.yaml, or a COCO .json file, "
             "but found no boxes in those formats. Export the labels as one of them."

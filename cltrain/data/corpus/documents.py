@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,7 +49,7 @@ def corpus_files(path: Path) -> tuple[list[ImageFile], list[str]]:
     for file in walk_files(path, bool):
         # A .json file beside the corpus is often about it.
         is_text = _suffix(own := Path(file.path)) in (*_PLAIN, *_JSON_LINES) or (
-            is_json(own) and first_document(own) is not None
+            is_json(own) and not first_keys(own).isdisjoint(("text", "messages"))
         )
         if is_text and not _NOTICE.match(file.name):
             files.append(file)
@@ -57,12 +58,12 @@ def corpus_files(path: Path) -> tuple[list[ImageFile], list[str]]:
     return files, others
 
 
-def first_document(path: Path, encoding: str | None = None) -> str | Messages | None:
-    """Of a JSON file. None if that is neither a text nor a chat."""
-    try:
-        return _content(next(_records(path, encoding))[1])
-    except (InputError, ValueError, OSError, StopIteration):
-        return None
+def first_keys(path: Path, encoding: str | None = None) -> set[str]:
+    """Of a JSON file's first record, without those that are null."""
+    with suppress(InputError, ValueError, OSError, StopIteration):
+        if isinstance(record := next(_records(path, encoding))[1], dict):
+            return {key for key, value in record.items() if value is not None}
+    return set()
 
 
 def refusal(faults: Sequence[str]) -> InputError:

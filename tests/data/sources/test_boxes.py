@@ -361,3 +361,13 @@ def test_roboflows_voc_counts_from_one():
         voc_text(each).replace("<size>", "<source><database>roboflow.com</database></source><size>"),
     )
     assert only() == {"a": [("a", 0, 2, 32, 8, 1)]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.xml", '<annotations><image><box label="a"/>'), ("a.json", '[{"type": "rectanglelabels"}]')],
+)
+def test_init_says_what_to_export_instead_of_a_tools_own_format(cli, name, text):
+    one([], name, text)
+    for path in ("d", f"d/{name}"):
+        assert "Export the labels as one of them" in cli("init", path, status=2).err

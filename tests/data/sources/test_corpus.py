@@ -233,3 +233,8 @@ def test_a_corpus_keeps_to_the_caches_limit(language, monkeypatch, caplog):
     monkeypatch.setenv("CLTRAIN_CACHE_GB", "0")
     np.testing.assert_equal(read("t.txt", language=language)[1], first)
     assert size not in cached() and "Raise CLTRAIN_CACHE_GB" in caplog.text
+
+
+def test_init_says_what_form_chats_need(cli):
+    Path("c.json").write_text(json.dumps([{"instruction": "a", "output": "b"}]))
+    assert "item 1: expected an object with 'text' or 'messages'" in cli("init", "c.json", status=2).err

@@ -223,6 +223,13 @@ class Task(Component, kind="task"):
         """The baseline's loss and metrics, for a task that has a far shorter way to them."""
         return None
 
+    def recentring(self, train: Array) -> Array | None:
+        """If an output of 0 stands for the mean of all targets: the output for the mean of these.
+
+        Each copy of a cross-validation starts there, or it would know something of the targets that score it.
+        """
+        return None
+
     def beats(self, scores: Mapping[str, float], baseline: Mapping[str, float], samples: int) -> bool:
         """Whether the loss or the first metric is better than the baseline's by more than chance gives."""
         margin = max(0.01, 4 / samples)

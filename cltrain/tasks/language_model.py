@@ -75,6 +75,10 @@ class LanguageModel(Task):
         logits = np.log(counts / counts.sum())
         return Baseline("predicts each token by how common it is", logits, logits)
 
+    def beats(self, scores: Mapping[str, float], baseline: Mapping[str, float], samples: int) -> bool:
+        """A sample is many predictions, though not each of its tokens counts, or counts on its own."""
+        return super().beats(scores, baseline, samples * max(self.target.positions[0] // 8, 1))
+
     def figures(self, baseline: Baseline, targets: Array) -> dict[str, float]:
         loss = -float(baseline.scores[targets[targets >= 0]].mean())
         return {"loss": loss, "perplexity": math.exp(loss)}

@@ -269,6 +269,17 @@ def test_init_recognises_a_corpus(data):
     )
 
 
+def test_one_sample_of_many_tokens_can_beat_the_baseline():
+    task = plan_run(load_experiment(Path("scratch.yaml"), ["data.source.length=128"])).pipeline.tasks[
+        "output"
+    ]
+    found = [
+        task.beats({"loss": x, "perplexity": np.exp(x)}, {"loss": 7, "perplexity": np.exp(7)}, 1)
+        for x in (1, 6.9)
+    ]
+    assert found == [True, False]
+
+
 @pytest.mark.parametrize("change", ["seed=5", "data.validation=0.5"])
 def test_chats_that_an_earlier_model_trained_on_do_not_validate(change):
     def held_out(config, *overrides):

@@ -86,6 +86,22 @@ def test_a_held_out_row_changes_nothing_in_its_copy(cli, table):
     assert moved[1] < 1e-5 and min(moved[0], moved[2]) > 1e-3
 
 
+@pytest.mark.parametrize(
+    "change", ["seed=0", "loss=quantile", "model=[ensemble: 2, dense: 3, ensemble_head: $outputs]"]
+)
+def test_a_copy_that_has_learned_nothing_is_no_better_than_the_baseline(cli, table, change):
+    """The mean of all rows would tell it on which side its own fold lies."""
+    write(np.ones((ROWS, 2)), np.arange(ROWS) // 4 % 3 * 10.0 + np.arange(ROWS) / 7)
+    overrides = "data.validation.group=who", "optimizer.lr=1e-9", "train.epochs=1", change
+    folds, y = (
+        planned(*overrides).dataset.division.folds,
+        np.loadtxt("t.csv", delimiter=",", skiprows=1)[:, -1],
+    )
+    means = np.array([y[folds != n].mean() for n in range(3)])
+    found = cli.json("fit", "c.yaml", *overrides)["best"]["val_rmse"]
+    assert found == pytest.approx(np.sqrt(np.mean((means[folds] - y) ** 2)), rel=1e-4) != y.std()
+
+
 def test_the_refit_is_the_model_that_a_plain_run_on_all_rows_gives(cli, table):
     common = "data.shuffle=false", "data.batch_size=15", "train.epochs=12"
     result = cli.json("fit", "c.yaml", REFIT, *common, "--out", "refit")
@@ -107,7 +123,7 @@ def test_each_copy_gets_the_gradient_that_it_would_get_alone(cli, table):
     cli("fit", "c.yaml", zeros, "data.batch_size=40", "train.epochs=1", "--out", "run")
     own = planned().dataset.division.folds != 2
     x, y = ((x - x.mean(0)) / x.std(0))[own], ((y - y.mean()) / y.std())[own]
-    assert weights("run", 3)[0][:, 0] == pytest.approx(0.1 * 2 * x.T @ y / 40, abs=1e-5)
+    assert weights("run", 3)[0][:, 0] == pytest.approx(0.1 * 2 * x.T @ (y - y.mean()) / 40, abs=1e-5)
 
 
 @pytest.mark.parametrize("overrides", [[], [REFIT]])

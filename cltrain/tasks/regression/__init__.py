@@ -8,6 +8,7 @@ import numpy as np
 
 from cltrain.data.description import Target
 from cltrain.data.samples import Arrays
+from cltrain.data.targets.arrays import measure_targets
 from cltrain.engine import Tensor, sigmoid
 from cltrain.engine.graph.dtypes import Array
 from cltrain.errors import ShapeError
@@ -94,6 +95,12 @@ class Regression(Task):
     def _predicting(self, name: str, values: Array) -> Baseline:
         output = (values - self.units.offset) / self.units.scale
         return Baseline(name, values, log_odds(output) if self._squashing_loss else output)
+
+    def recentring(self, train: Array) -> Array | None:
+        measured = self.target.statistics
+        if not measured or self.units.offset[: len(measured.mean)] != measured.mean:
+            return None
+        return np.resize((np.array(measure_targets(train).mean) - measured.mean) / measured.std, self.width)
 
     def beats(self, scores: Mapping[str, float], baseline: Mapping[str, float], samples: int) -> bool:
         """With an R² of 0 it is no better than a constant, even where the training mean is a poor one."""

@@ -77,7 +77,7 @@ def carried_weights(train: TrainSection, origin: Checkpoint, pipeline: Pipeline)
     fresh = [
         name for name in network.single.weights if name not in carried and not name.startswith(pretrained)
     ]
-    new_head = [name for output in network.heads for name in _head(network, output) if set_aside]
+    new_head = [name for output in network.heads for name in head_weights(network, output) if set_aside]
     if origin.schema.dialect and pipeline.schema.dialect:
         _tell_of_columns(train, origin.schema, pipeline.schema)
     if set_aside:
@@ -107,9 +107,11 @@ def _old_heads(origin: Checkpoint, new: Pipeline) -> list[str]:
         new.network.shapes,
         [],
     )
-    meanings = {tuple(_head(new.network, name)): _meaning(task.target) for name, task in new.tasks.items()}
+    meanings = {
+        tuple(head_weights(new.network, name)): _meaning(task.target) for name, task in new.tasks.items()
+    }
     for output, task in old.tasks.items():
-        head, meaning = _head(old.network, output), _meaning(task.target)
+        head, meaning = head_weights(old.network, output), _meaning(task.target)
         embeds = all(isinstance(loss, PairLoss) for loss in task.losses)
         # Another program's file may not say what its outputs mean.
         is_unnamed = not isinstance(origin.config, Experiment) and all(map(str.isdigit, task.target.classes))
@@ -126,7 +128,7 @@ def zero_heads(pipeline: Pipeline) -> dict[str, Array]:
     """
     network, zeros = pipeline.network, {}
     for output, task in pipeline.tasks.items():
-        for name in _head(network, output)[:1]:
+        for name in head_weights(network, output)[:1]:
             weight, after = network.weights[name], dict[int, str]()
             for node in topological([logits(network.heads[output].output)]):
                 if node.attrs.get("name") == name or any(id(each) in after for each in node.inputs):
@@ -139,7 +141,7 @@ def zero_heads(pipeline: Pipeline) -> dict[str, Array]:
     return zeros
 
 
-def _head(network: Network, output: str) -> list[str]:
+def head_weights(network: Network, output: str) -> list[str]:
     """The weights from this output's last kernel on."""
     read = {node.attrs["name"] for node in topological([network.heads[output].output]) if node.op == "input"}
     names = [name for name in network.weights if name in read and not is_adapter(name)]

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Self, cast
 
 import numpy as np
@@ -18,7 +19,7 @@ from cltrain.experiment.config import Experiment
 from cltrain.experiment.data_section import DataSection
 from cltrain.experiment.dataset import Dataset, FitTransforms, load_dataset, measured_transforms
 from cltrain.experiment.factory import build_pipeline, with_defaults_written_out
-from cltrain.experiment.folds import side_by_side
+from cltrain.experiment.folds import side_by_side, weight_of
 from cltrain.experiment.pipeline import Pipeline
 from cltrain.experiment.splitting import Earlier
 from cltrain.experiment.train_section import Monitor
@@ -29,7 +30,7 @@ from cltrain.spec.problems import Place
 from cltrain.spec.reader import read_text
 from cltrain.tasks.objective import Objective
 from cltrain.training.fitted import fitted_weights
-from cltrain.training.init_from import carried_weights, read_origin, zero_heads
+from cltrain.training.init_from import carried_weights, head_weights, read_origin, zero_heads
 from cltrain.training.pretrained import (
     Pretraining,
     transforms_of_onnx,
@@ -118,7 +119,20 @@ class Plan:
         learned = pretrained | dict(self.carried)
         heads = zero_heads(self.pipeline) if learned or network.assets.contents else {}  # Assets: ONNX files.
         fitted = fitted_weights(self.pipeline, self.dataset, learned)
-        return network.initial_weights(self.experiment.seed, heads | fitted | learned)
+        weights = network.initial_weights(self.experiment.seed, heads | fitted | learned)
+        return weights | {name: weights[name] + x for name, x in self._recentrings() if name not in learned}
+
+    def _recentrings(self) -> Iterator[tuple[str, Array]]:
+        """With folds, what each copy's last bias gains, to start from the mean of its own training rows."""
+        train, network = self.dataset.splits["train"], self.pipeline.network
+        for (output, task), copy in product(
+            self.pipeline.tasks.items(), range(self.dataset.holdout.folds or 0)
+        ):
+            own = train.take(np.flatnonzero(self.dataset.division.folds != copy)).known_targets(output)
+            for bias in head_weights(network, output)[-1:] if len(own) else ():
+                is_bias = bias.endswith("/bias") and network.shapes[bias][-1] == task.width
+                if is_bias and (shift := task.recentring(own)) is not None:
+                    yield weight_of(copy, bias), shift.astype(np.float32)
 
 
 def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download: bool = True) -> Plan:

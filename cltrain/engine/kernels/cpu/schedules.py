@@ -1,14 +1,40 @@
-"""Contraction schedules for a CPU's vector registers."""
+"""Contraction schedules for a CPU's vector registers and matrix tiles."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from cltrain.engine.kernels.contraction import Contraction
+import numpy as np
+
+from cltrain.engine.kernels.contraction import Contraction, Image
+from cltrain.engine.kernels.cpu.lines import FEW_CHANNELS
+from cltrain.engine.kernels.cpu.winograd import planes_of, quad_grid
 from cltrain.engine.kernels.schedule import Schedule
-from cltrain.engine.kernels.target import Target, ceil_div, floor_power_of_two
+from cltrain.engine.kernels.target import Target, ceil_div
+
+
+def round_up(n: int, unit: int) -> int:
+    return ceil_div(n, unit) * unit
+
+
+def _even_cuts(length: int, limits: Iterable[int], unit: int) -> list[int]:
+    """For each limit, a multiple of `unit` that cuts the length into the fewest, nearly equal parts."""
+    counts = (ceil_div(length, max(limit // unit, 1) * unit) for limit in limits)
+    return sorted({round_up(ceil_div(length, count), unit) for count in counts})
+
+
+def _tap_cuts(length: int, limits: Iterable[int], image: Image) -> list[int]:
+    """Cuts of the axis that counts taps and channels: whole taps, or equal parts of one."""
+    tap = image.channels * (image.adjacent_taps if image.channels < FEW_CHANNELS else 1)
+    cuts = set[int]()
+    for limit in limits:
+        part = next(n for n in range(min(limit, tap), 0, -1) if tap % n == 0)
+        cuts.update(_even_cuts(length, [limit], part if 3 * part > limit or tap > 4 * limit else tap))
+    return sorted(cuts)
 
 
 @dataclass(frozen=True)
@@ -17,56 +43,123 @@ class RegisterTiles(Schedule):
     block_vectors: int
 
     template = "register_tiles"
+    word_terms: ClassVar[int] = 1
+    """Terms of the sum in 32 bits of a packed operand."""
+    turn_terms: ClassVar[int] = 1
+    """Terms that one instruction takes."""
+    row_limits: ClassVar[tuple[int, ...]] = (48, 96, 144, 192)
+    depth_limits: ClassVar[tuple[int, ...]] = (96, 144, 200, 300)
+
+    @staticmethod
+    def blocks(target: Target) -> list[tuple[int, int]]:
+        """Sums, one row of b and one broadcast value must fit 32 registers with AVX-512, else 16."""
+        if target.vector_width == 16:
+            return [(6, 4), (4, 4), (5, 5), (8, 3), (12, 2), (16, 1)]
+        return [(6, 2), (4, 3), (12, 1)]
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
-        width = target.vector_width
-        # Sums, one row of b and one broadcast value must fit 32 registers with AVX-512, else 16.
-        blocks = [(6, 4), (4, 4), (8, 3), (12, 2), (16, 1)] if width == 16 else [(6, 2), (4, 3), (12, 1)]
-        depths = [product.depth] if product.depth <= 160 else [64, 96, 112, 128, 144]
-        for (block_rows, vectors), rows, across, depth in itertools.product(
-            blocks, (48, 64, 96, 128, 144, 192), (1, 2, 4, 6, 8, 16, 24), depths
-        ):
-            block_rows, columns = min(block_rows, product.rows), vectors * width * across
-            if product.rows < 32:
-                rows = ceil_div(product.rows, block_rows) * block_rows
-            if columns <= 384 and rows % block_rows == 0:
-                yield cls(rows, columns, depth, 1, block_rows, vectors)
+        width, image = target.vector_width, product.image
+        for block_rows, vectors in cls.blocks(target):
+            if vectors * width >= product.columns + width and vectors > min(v for _, v in cls.blocks(target)):
+                continue
+            if cls.turn_terms <= 2:
+                block_rows = min(block_rows, product.rows)
+            # The stretch of b that a block sweeps must stay in the first cache.
+            limits = [n * cls.word_terms for n in cls.depth_limits if n * vectors <= 600]
+            heights = _even_cuts(product.rows, cls.row_limits, block_rows)
+            depths = _even_cuts(product.depth, limits, max(width * cls.word_terms, cls.turn_terms))
+            if image and image.summed and math.prod(image.size) > 1:
+                heights = _tap_cuts(product.rows, cls.row_limits, image)
+            elif image and math.prod(image.size) > 1:
+                depths = _tap_cuts(product.depth, limits, image)
+            widths = _even_cuts(product.columns, (64, 128, 256, 384), vectors * width)
+            for rows, columns, depth in itertools.product(heights, widths, depths):
+                columns = min(columns, round_up(product.columns, width))
+                yield cls(rows, columns, max(min(depth, product.depth), 1), 1, block_rows, vectors)
 
-    def load_width(self, target: Target) -> int:
-        return target.vector_width
-
-    def private_bytes(self, target: Target) -> int:
-        return 4 * (self.depth * (self.rows + self.columns) + self.rows * self.columns)
+    def private_bytes(self, product: Contraction, target: Target) -> int:
+        rows, columns = round_up(self.rows, 16) + 32, round_up(self.columns, self.block_vectors * 16)
+        words = round_up(self.depth, 16 * self.word_terms) // self.word_terms + 16
+        return 4 * (words * (rows + columns) + rows * columns)
 
     def register_block(self, target: Target) -> tuple[int, int]:
         return self.block_rows, self.block_vectors
 
 
 @dataclass(frozen=True)
+class PairTiles(RegisterTiles):
+    """With AVX-512 BF16, whose instruction adds two products of bfloat16 to each float32 sum."""
+
+    template = "pair_tiles"
+    helpers = ("dot_pairs",)
+    word_terms = turn_terms = 2
+
+
+@dataclass(frozen=True)
+class AmxTiles(RegisterTiles):
+    """With AMX, whose instruction multiplies 16x32 by 32x16 bfloat16. A block is 2x2 of its results."""
+
+    template = "amx_tiles"
+    helpers = ("amx",)
+    word_terms, turn_terms = 2, 32
+    row_limits = (64, 128, 192, 256, 384)
+
+    @staticmethod
+    def blocks(target: Target) -> list[tuple[int, int]]:
+        return [(32, 2)]
+
+
+@dataclass(frozen=True)
 class WinogradTiles(RegisterTiles):
-    """Rows and depth count pixels and taps as the direct sum does: 4 for a quad, 9 for a channel."""
+    """Rows and depth count pixels and taps as the direct sum does: 4 for a quad, and all taps for a channel."""
 
     template = "winograd_tiles"
+
+    @staticmethod
+    def suit(product: Contraction, target: Target) -> bool:
+        image = product.image
+        if image is None or not image.plain or image.channels < target.vector_width:
+            return False
+        return max(image.size) <= 5 and min(image.size) > 1
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
         image, width = product.image, target.vector_width
         assert image is not None
-        most_rows = {4: 6, 2: 12} if width == 16 else {2: 6}
-        for (vectors, most), quads, channels, columns in itertools.product(
-            most_rows.items(), (48, 64, 96, 128), (16, 32, 64), (32, 64, 128)
-        ):
-            if image.channels % channels or columns % (vectors * width):
-                continue
-            if image.summed:
-                yield cls(9 * channels, columns, 4 * quads, 1, floor_power_of_two(most), vectors)
-            else:
-                block_rows = most if quads % most == 0 else floor_power_of_two(most)
-                yield cls(4 * quads, columns, 9 * channels, 1, block_rows, vectors)
+        taps, all_quads = math.prod(image.size), math.prod(quad_grid(image))
+        parts = [n for n in range(width, 129) if image.channels % n == 0]
+        blocks = [(n, vectors) for n, vectors in cls.blocks(target) if vectors * width < product.columns + width]
+        for (block_rows, vectors), channels in itertools.product(blocks, parts):
+            for quads, columns in itertools.product(
+                _even_cuts(all_quads, (24, 32, 48, 64, 96, 128), 1 if image.summed else block_rows),
+                _even_cuts(product.columns, (32, 64, 128), vectors * width),
+            ):
+                rows, depth = (taps * channels, 4 * quads) if image.summed else (4 * quads, taps * channels)
+                yield cls(rows, min(columns, round_up(product.columns, width)), depth, 1, block_rows, vectors)
 
-    def private_bytes(self, target: Target) -> int:
-        """16 planes of each of a, b and the sums. One of rows and depth counts quads, the other channels."""
-        summed = self.rows % 9 == 0
-        rows, depth = (self.rows // 9, self.depth // 4) if summed else (self.rows // 4, self.depth // 9)
-        return 64 * (rows * depth + (rows + depth) * self.columns)
+    def quads_and_channels(self, image: Image) -> tuple[int, int]:
+        pixels, terms = (self.depth, self.rows) if image.summed else (self.rows, self.depth)
+        return pixels // 4, terms // math.prod(image.size)
+
+    def covered(self, product: Contraction) -> Contraction:
+        assert product.image is not None
+        pixels = 4 * math.prod(quad_grid(product.image))
+        return replace(product, depths=(pixels,)) if product.image.summed else replace(product, rows=pixels)
+
+    def row_counts(self, product: Contraction) -> list[int]:
+        image = product.image
+        if image is None or image.summed:
+            return super().row_counts(product)
+        heights, widths = (np.minimum(np.arange(n, 0, -2), 2) for n in (image.height, image.width))
+        pixels = np.tile(np.outer(heights, widths).ravel(), image.samples)
+        return np.add.reduceat(pixels, range(0, len(pixels), self.rows // 4)).tolist()
+
+    def private_bytes(self, product: Contraction, target: Target) -> int:
+        """The planes of a, b and the sums."""
+        assert product.image is not None
+        quads, channels = self.quads_and_channels(product.image)
+        rows, depth = (channels, quads) if product.image.summed else (quads, channels)
+        a = quads * round_up(channels, target.vector_width)
+        b = depth * round_up(self.columns, self.block_vectors * target.vector_width)
+        return 4 * planes_of(product.image) * (a + b + round_up(rows, self.block_rows) * self.columns + 48)

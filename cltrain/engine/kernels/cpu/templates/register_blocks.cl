@@ -17,8 +17,9 @@ UNROLL for (int span = 1; span < {{ side }}; span *= 2) {
 {% endmacro %}
 
 {# block[i][j] = sum over k of left[row + i, k] * right[k, j], for `rows` by `vectors` registers.
-   `right` points to floats, and its lines are `line_vectors` apart. The caller stores each block[i][j]. #}
-{% macro product(left, row_stride, k_stride, right, line_vectors, depth, rows, vectors) %}
+   `right` points to floats, and its lines are `line_vectors` apart. The caller stores each block[i][j].
+   With `pairs`, each float of the operands stands for two bfloat16. #}
+{% macro product(left, row_stride, k_stride, right, line_vectors, depth, rows, vectors, pairs=false) %}
 #pragma OPENCL FP_CONTRACT ON
 {{ vector }} block[{{ rows }}][{{ vectors }}];
 UNROLL for (int i = 0; i < {{ rows }}; i++) {
@@ -30,7 +31,11 @@ _Pragma("unroll 2") for (int k = 0; k < {{ depth }}; k++) {
   UNROLL for (int i = 0; i < {{ rows }}; i++) {
     const {{ vector }} factor = factors[i * {{ row_stride }} + k * {{ k_stride }}];
     UNROLL for (int j = 0; j < {{ vectors }}; j++) {
+      {% if pairs %}
+      ADD_PAIRS(block[i][j], factor, lines[k * {{ line_vectors }} + j]);
+      {% else %}
       block[i][j] = factor * lines[k * {{ line_vectors }} + j] + block[i][j];
+      {% endif %}
     }
   }
 }

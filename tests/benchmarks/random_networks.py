@@ -1,6 +1,6 @@
-"""Trains small convolutional networks of seeded random shapes, in cltrain and in eager PyTorch's faster layout.
+"""Trains small convolutional networks of seeded random shapes, in cltrain and eager PyTorch's faster layout.
 
-python -m tests.benchmarks.random_networks [--seed N] [--count N] [--device cpu] [--amp off] [--configs FOLDER]
+python -m tests.benchmarks.random_networks [--seed N] [--count N] [--device cpu] [--amp off]
 """
 
 import argparse
@@ -32,7 +32,8 @@ class Stage:
     pooled: bool
 
     def __str__(self):
-        return f"{self.size}x{self.size}{'/2' * (self.stride > 1)}:{self.filters}{'n' * self.normed}{'p' * self.pooled}"
+        window = f"{self.size}x{self.size}{'/2' * (self.stride > 1)}"
+        return f"{window}:{self.filters}{'n' * self.normed}{'p' * self.pooled}"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Network:
             size = chance.choice([1, 3, 3, 5] if number else [3, 5, 7])
             shrinks = chance.choice(["stride", "pool", "pool", None]) if side >= 10 else None
             filters = chance.randint(8 + 8 * number, 48 + 24 * number)
-            stages.append(Stage(filters, size, 1 + (shrinks == "stride"), chance.random() < 0.7, shrinks == "pool"))
+            stages.append(
+                Stage(filters, size, 1 + (shrinks == "stride"), chance.random() < 0.7, shrinks == "pool")
+            )
             side //= 2 if shrinks else 1
         return cls(chance.randint(16, 64), image, tuple(stages))
 
@@ -82,7 +85,11 @@ class Network:
         inputs = torch.randn(self.batch, channels, height, width).contiguous(memory_format=layout)
         for x in self.stages:
             layers.append(nn.Conv2d(channels, x.filters, x.size, x.stride, x.size // 2, bias=not x.normed))
-            layers += [nn.BatchNorm2d(x.filters)] * x.normed + [nn.ReLU(inplace=True)] + [nn.MaxPool2d(2)] * x.pooled
+            layers += (
+                [nn.BatchNorm2d(x.filters)] * x.normed
+                + [nn.ReLU(inplace=True)]
+                + [nn.MaxPool2d(2)] * x.pooled
+            )
             channels = x.filters
         network = nn.Sequential(*layers, averaging_head(channels, CLASSES)).to(memory_format=layout)
         optimizer, labels = optimizer_for(network), torch.randint(CLASSES, (self.batch,))
@@ -122,19 +129,23 @@ def main(arguments=None):
     chance = random.Random(options.seed)
     networks, ratios = [Network.draw(chance) for _ in range(options.count)], []
     with tempfile.TemporaryDirectory() as scratch:
-        configs = [(options.configs or Path(scratch)) / f"{options.seed}-{n}.yaml" for n in range(options.count)]
+        configs = [
+            (options.configs or Path(scratch)) / f"{options.seed}-{n}.yaml" for n in range(options.count)
+        ]
         for network, config in zip(networks, configs, strict=True):
             config.write_text(yaml.safe_dump(network.config()))
         if options.configs:
             return 0
         device = open_device(options.device)
-        print(f"{describe_host()}; {device.name}\nA stage is window/stride:filters, with n for batch norm and p for a pool.")
+        print(f"{describe_host()}; {device.name}")
+        print("A stage is window/stride:filters, with n for batch norm and p for a pool.")
         print("cltrain ms   PyTorch ms   ratio   batch x image, stages")
         for network, config in zip(networks, configs, strict=True):
             own, theirs = milliseconds(network, config, device, options.amp, options.seconds)
             ratios.append(theirs / own)
             print(f"{own:10.1f} {theirs:12.1f} {ratios[-1]:7.2f}   {network}", flush=True)
-    print(f"The ratios are {min(ratios):.2f} to {max(ratios):.2f}, with a geometric mean of {statistics.geometric_mean(ratios):.2f}.")
+    mean = statistics.geometric_mean(ratios)
+    print(f"The ratios are {min(ratios):.2f} to {max(ratios):.2f}, with a geometric mean of {mean:.2f}.")
     return 0 if min(ratios) > 1 else "PyTorch was faster on a network"
 
 

@@ -16,7 +16,7 @@ def _epilogue(function: Function, columns: int, tile: RegisterTiles) -> Epilogue
     def build(width: int) -> tuple[Epilogue, list[Expression]]:
         epilogue = Epilogue(function, width)
         function.unaligned(epilogue.c_type)
-        return epilogue, [epilogue.step]
+        return epilogue, epilogue.blocks
 
     # A vector may overlap another only within its tile.
     limit = min(function.target.vector_width, floor_power_of_two(columns % tile.columns or columns))
@@ -24,8 +24,8 @@ def _epilogue(function: Function, columns: int, tile: RegisterTiles) -> Epilogue
     return widest(limit, columns, build, overlapping_width(function.kernel, function.target, columns, limit))
 
 
-def register_values(function: Function, node: Tensor) -> dict[str, object]:
-    product, tile = describe(node), node.attrs["schedule"]
+def register_values(function: Function, node: Tensor, tile: RegisterTiles) -> dict[str, object]:
+    product = describe(node)
 
     def lines(which: int, side: int, depth: int) -> Lines:
         runs = Runs.of(node, product, which, layout_of(node, which, 16))

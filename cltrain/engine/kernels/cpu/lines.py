@@ -8,7 +8,7 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.contraction import Contraction, describe
 from cltrain.engine.kernels.expression import Expression
-from cltrain.engine.kernels.index import Bound, Index, Mask, lanes, variable, within
+from cltrain.engine.kernels.index import ZERO, Bound, Index, Mask, lanes, variable, within
 from cltrain.engine.kernels.operands import Layout
 from cltrain.engine.kernels.syntax import MEMORY_TYPES, suffix
 from cltrain.engine.kernels.target import ceil_div, floor_power_of_two
@@ -28,7 +28,7 @@ def _element(node: Tensor, product: Contraction, which: int, side: Index, k: Ind
 
 @dataclass(frozen=True)
 class Runs:
-    """Which way an operand's elements are consecutive, in runs that are wholly inside it or wholly padding."""
+    """Which way an operand's elements are consecutive, in runs that are all inside it or all padding."""
 
     along_depth: bool
     length: int
@@ -74,13 +74,21 @@ class Lines:
         self._converts = as_floats and self._source.dtype != "float32"
         self._bytes = 4 if as_floats else ITEM_BYTES[self._source.dtype]
         self.c_type = "float" if as_floats else MEMORY_TYPES[self._source.dtype]
-        pieces = ceil_div(self._total, self.length) * self.length // self.piece
         line = variable("line", ceil_div(across, self.count) * self.count)
 
-        def element(along: Index) -> tuple[Index, Mask]:
-            return _element(node, product, which, *((line, along) if runs.along_depth else (along, line)))
+        def element(name: str, length: int, offset: Index) -> tuple[Index, Mask]:
+            """In the part of a line that has this length, and whose number has this name."""
+            number, bounds = (
+                variable(name, ceil_div(self._total, self.length) * self.length // length),
+                list[Bound](),
+            )
+            along = within(number, ceil_div(self._total, length), bounds) * length + offset
+            index, mask = _element(
+                node, product, which, *((line, along) if runs.along_depth else (along, line))
+            )
+            return index, (*bounds, *mask)
 
-        self._index, self._mask = element(variable("piece", pieces) * self.piece)
+        self._index, self._mask = element("piece", self.piece, ZERO)
         self.joined = 1
         """How many pieces are copied as one: a row of the window, where its taps have few channels."""
         image = None if which or self._converts else product.image
@@ -88,7 +96,7 @@ class Lines:
             taps = image.adjacent_taps
             if taps > 1 and self.length % (taps * self.piece) == 0 and runs.along_depth != image.summed:
                 self.joined = taps
-                self._joined = element((variable("row", pieces // taps) * taps + variable("tap", taps)) * self.piece)
+                self._joined = element("row", taps * self.piece, variable("tap", taps) * self.piece)
 
     def address(self) -> str:
         """Statements that declare `inside` and `source`, for `piece` of the operand's `line`."""
@@ -115,28 +123,30 @@ class Lines:
             stored, unpack = self._function.unaligned(name), f"unpack_{name}"
         source = f"(global const {MEMORY_TYPES[dtype]} *)source"
         return "\n".join(
-            f"*({moved} *)({to} + {n}) = {unpack}(*(global const {stored} *)({source} + {n}));" for n in starts
+            f"*({moved} *)({to} + {n}) = {unpack}(*(global const {stored} *)({source} + {n}));"
+            for n in starts
         )
 
     def copy_joined(self, to: str, wanted: str) -> str:
-        """An `if` that copies `row` of the window, and masks its padding, unless it leaves the whole tensor."""
+        """An `if` that copies `row` of the window and masks its padding, unless it leaves the tensor."""
         block, (index, mask), count = Expression(self._function, 1), self._joined, self.joined * self.piece
         (tap,) = variable("tap", self.joined).terms
         sideways = [bound for bound in mask if tap in bound.value.terms]
         inside = block.condition(tuple(bound for bound in mask if bound not in sideways))
         first, (width, starts) = block.index(index), self._vectors(count)
-        bits = self._function.unaligned(f"{'uint' if self._bytes == 4 else 'ushort'}{width}")
-        copies = []
+        bits = f"{'uint' if self._bytes == 4 else 'ushort'}{width}"
+        self._function.unaligned(bits)
+        copies, vector = [], f"int{width}"
         for start in starts:
-            taps = ", ".join(str((start + lane) // self.piece) for lane in range(width))
-            tests = [
-                f" & (as_uint{width}((int{width})({taps}) + ({block.index(x.value)})) < {x.length}u)" for x in sideways
-            ]
-            kept = f"convert_{bits.removeprefix('any_')}((int{width})(-(int)({inside} & {wanted})){''.join(tests)})"
-            source = f"{self._function.pointer(self._source)} + ({first} + {start})"
-            copies.append(f"*({bits} *)({to} + {start}) = *(global const {bits} *)({source}) & {kept};")
-        lines = ["const int tap = 0;", str(block), f"if ((uint)({first}) < {max(self._source.size - count + 1, 0)}u) {{"]
-        return "\n".join([*lines, *copies, "}"])
+            taps = f"({vector})({', '.join(str((start + lane) // self.piece) for lane in range(width))})"
+            tests = [f"(as_u{vector}({taps} + ({block.index(x.value)})) < {x.length}u)" for x in sideways]
+            kept = " & ".join([f"({vector})(-(int)({inside} & {wanted}))", *tests])
+            loaded = (
+                f"*(global const any_{bits} *)({self._function.pointer(self._source)} + ({first} + {start}))"
+            )
+            copies.append(f"*(any_{bits} *)({to} + {start}) = {loaded} & convert_{bits}({kept});")
+        in_tensor = f"(uint)({first}) < {max(self._source.size - count + 1, 0)}u"
+        return "\n".join(["const int tap = 0;", str(block), f"if ({in_tensor}) {{", *copies, "}"])
 
     def zero(self, to: str, count: int) -> str:
         width, starts = self._vectors(count)

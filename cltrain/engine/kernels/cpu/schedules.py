@@ -54,7 +54,7 @@ class RegisterTiles(Schedule):
     def blocks(target: Target) -> list[tuple[int, int]]:
         """Sums, one row of b and one broadcast value must fit 32 registers with AVX-512, else 16."""
         if target.vector_width == 16:
-            return [(6, 4), (4, 4), (5, 5), (8, 3), (12, 2), (16, 1)]
+            return [(6, 4), (4, 4), (8, 3), (12, 2), (16, 1)]
         return [(6, 2), (4, 3), (12, 1)]
 
     @classmethod
@@ -112,7 +112,7 @@ class AmxTiles(RegisterTiles):
 
 @dataclass(frozen=True)
 class WinogradTiles(RegisterTiles):
-    """Rows and depth count pixels and taps as the direct sum does: 4 for a quad, and all taps for a channel."""
+    """Rows and depth count pixels and taps as the direct sum does: 4 for a quad, all taps for a channel."""
 
     template = "winograd_tiles"
 
@@ -129,7 +129,9 @@ class WinogradTiles(RegisterTiles):
         assert image is not None
         taps, all_quads = math.prod(image.size), math.prod(quad_grid(image))
         parts = [n for n in range(width, 129) if image.channels % n == 0]
-        blocks = [(n, vectors) for n, vectors in cls.blocks(target) if vectors * width < product.columns + width]
+        blocks = [
+            (n, vectors) for n, vectors in cls.blocks(target) if vectors * width < product.columns + width
+        ]
         for (block_rows, vectors), channels in itertools.product(blocks, parts):
             for quads, columns in itertools.product(
                 _even_cuts(all_quads, (24, 32, 48, 64, 96, 128), 1 if image.summed else block_rows),
@@ -161,5 +163,9 @@ class WinogradTiles(RegisterTiles):
         quads, channels = self.quads_and_channels(product.image)
         rows, depth = (channels, quads) if product.image.summed else (quads, channels)
         a = quads * round_up(channels, target.vector_width)
-        b = depth * round_up(self.columns, self.block_vectors * target.vector_width)
-        return 4 * planes_of(product.image) * (a + b + round_up(rows, self.block_rows) * self.columns + 48)
+        b = round_up(depth, 1 if product.image.summed else 16) * round_up(
+            self.columns, self.block_vectors * target.vector_width
+        )
+        sums = round_up(rows, self.block_rows) * self.columns
+        staged = max(16 * round_up(channels, 16), 4 * self.columns)
+        return 4 * (planes_of(product.image) * (a + b + sums + 48) + staged)

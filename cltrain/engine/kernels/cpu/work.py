@@ -59,7 +59,10 @@ def _winograd(tile: WinogradTiles, product: Contraction, runs: Sequence[Runs], w
     planes, vectors = planes_of(image), ceil_div(product.columns, width)
     quad_parts, channel_parts = ceil_div(all_quads, quads), image.channels // channels
     patches = all_quads * channel_parts * ceil_div(product.columns, tile.columns)
-    counts: Counts = {"patch_pixels": planes * patches, "patch_vectors": planes * patches * ceil_div(channels, width)}
+    counts: Counts = {
+        "patch_pixels": planes * patches,
+        "patch_vectors": planes * patches * ceil_div(channels, width),
+    }
     if image.summed:
         rows = channel_parts * round_up(channels, tile.block_rows)
         counts |= _multiplying(tile, planes * rows, vectors, all_quads, quad_parts)

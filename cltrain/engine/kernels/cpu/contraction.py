@@ -41,6 +41,8 @@ def register_values(function: Function, node: Tensor, tile: RegisterTiles) -> di
         }
     assert product.image is not None
     quads, channels = tile.quads_and_channels(product.image)
+    patch_width = min(function.target.vector_width, floor_power_of_two(channels))
+    function.unaligned(f"float{patch_width}")
     return values | {
         "quads": quads,
         "channels": channels,
@@ -48,6 +50,7 @@ def register_values(function: Function, node: Tensor, tile: RegisterTiles) -> di
         "planes": winograd.planes_of(product.image),
         "transforms": winograd.transforms(product.image),
         "patch_addresses": winograd.patch_addresses(function, node),
-        "any_vector": function.unaligned(f"float{function.target.vector_width}"),
+        "at_once": tile.quads_at_once(product.image),
+        "patch_width": patch_width,
         "b": lines(1, tile.columns, 1 if product.image.summed else channels),
     }

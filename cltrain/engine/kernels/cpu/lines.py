@@ -104,9 +104,9 @@ class Lines:
         block.address(self._source, self._index, self._mask)
         return str(block)
 
-    def _vectors(self, count: int) -> tuple[int, list[int]]:
+    def _vectors(self, count: int, most: int = 32) -> tuple[int, list[int]]:
         """A width, and the starts of the vectors that cover so many elements. The last may overlap."""
-        width = min(floor_power_of_two(count), 4 * self._function.target.vector_width // self._bytes)
+        width = min(floor_power_of_two(count), most, 4 * self._function.target.vector_width // self._bytes)
         return width, [min(start, count - width) for start in range(0, count, width)]
 
     def _moved_type(self, width: int) -> str:
@@ -127,25 +127,31 @@ class Lines:
             for n in starts
         )
 
-    def copy_joined(self, to: str, wanted: str) -> str:
-        """An `if` that copies `row` of the window and masks its padding, unless it leaves the tensor."""
+    def copy_joined(self, to: str, wanted: str, spare: int) -> str:
+        """An `if` that copies `row` of the window and masks its padding, unless it leaves the tensor.
+
+        It may add `spare` zeros, which the next row overwrites.
+        """
         block, (index, mask), count = Expression(self._function, 1), self._joined, self.joined * self.piece
         (tap,) = variable("tap", self.joined).terms
         sideways = [bound for bound in mask if tap in bound.value.terms]
         inside = block.condition(tuple(bound for bound in mask if bound not in sideways))
-        first, (width, starts) = block.index(index), self._vectors(count)
+        whole_vector = 2 * floor_power_of_two(count - 1)
+        reach = whole_vector if whole_vector <= min(count + spare, 16) else count
+        first, (width, starts) = block.index(index), self._vectors(reach, 16)
         bits = f"{'uint' if self._bytes == 4 else 'ushort'}{width}"
         self._function.unaligned(bits)
         copies, vector = [], f"int{width}"
         for start in starts:
             taps = f"({vector})({', '.join(str((start + lane) // self.piece) for lane in range(width))})"
             tests = [f"(as_u{vector}({taps} + ({block.index(x.value)})) < {x.length}u)" for x in sideways]
-            kept = " & ".join([f"({vector})(-(int)({inside} & {wanted}))", *tests])
+            own = ", ".join(str(-(start + lane < count)) for lane in range(width))
+            kept = " & ".join([f"({vector})({own}) & -(int)({inside} & {wanted})", *tests])
             loaded = (
                 f"*(global const any_{bits} *)({self._function.pointer(self._source)} + ({first} + {start}))"
             )
             copies.append(f"*(any_{bits} *)({to} + {start}) = {loaded} & convert_{bits}({kept});")
-        in_tensor = f"(uint)({first}) < {max(self._source.size - count + 1, 0)}u"
+        in_tensor = f"(uint)({first}) < {max(self._source.size - reach + 1, 0)}u"
         return "\n".join(["const int tap = 0;", str(block), f"if ({in_tensor}) {{", *copies, "}"])
 
     def zero(self, to: str, count: int) -> str:

@@ -51,20 +51,21 @@ class RegisterTiles(Schedule):
     depth_limits: ClassVar[tuple[int, ...]] = (96, 144, 200, 300)
 
     @staticmethod
-    def blocks(target: Target) -> list[tuple[int, int]]:
+    def blocks(product: Contraction, target: Target) -> list[tuple[int, int]]:
         """Sums, one row of b and one broadcast value must fit 32 registers with AVX-512, else 16."""
-        if target.vector_width == 16:
-            return [(6, 4), (4, 4), (8, 3), (12, 2), (16, 1)]
-        return [(6, 2), (4, 3), (12, 1)]
+        rows = {1: 16, 2: 12, 3: 8, 4: 6} if target.vector_width == 16 else {1: 12, 2: 6, 3: 4}
+        most = ceil_div(product.columns, target.vector_width)
+        return [(rows[vectors], vectors) for vectors in rows if min(most, 2) <= vectors <= most]
+
+    @staticmethod
+    def even_block(rows: int, most: int) -> int:
+        """The height of the fewest blocks that hold these rows."""
+        return ceil_div(rows, ceil_div(rows, most))
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
         width, image = target.vector_width, product.image
-        for block_rows, vectors in cls.blocks(target):
-            if vectors * width >= product.columns + width and vectors > min(v for _, v in cls.blocks(target)):
-                continue
-            if cls.turn_terms <= 2:
-                block_rows = min(block_rows, product.rows)
+        for block_rows, vectors in cls.blocks(product, target):
             # The stretch of b that a block sweeps must stay in the first cache.
             limits = [n * cls.word_terms for n in cls.depth_limits if n * vectors <= 600]
             heights = _even_cuts(product.rows, cls.row_limits, block_rows)
@@ -75,8 +76,10 @@ class RegisterTiles(Schedule):
                 depths = _tap_cuts(product.depth, limits, image)
             widths = _even_cuts(product.columns, (64, 128, 256, 384), vectors * width)
             for rows, columns, depth in itertools.product(heights, widths, depths):
-                columns = min(columns, round_up(product.columns, width))
-                yield cls(rows, columns, max(min(depth, product.depth), 1), 1, block_rows, vectors)
+                rows, columns = min(rows, product.rows), min(columns, round_up(product.columns, width))
+                yield cls(
+                    rows, columns, min(depth, product.depth), 1, cls.even_block(rows, block_rows), vectors
+                )
 
     def private_bytes(self, product: Contraction, target: Target) -> int:
         rows, columns = round_up(self.rows, 16) + 32, round_up(self.columns, self.block_vectors * 16)
@@ -106,8 +109,12 @@ class AmxTiles(RegisterTiles):
     row_limits = (64, 128, 192, 256, 384)
 
     @staticmethod
-    def blocks(target: Target) -> list[tuple[int, int]]:
+    def blocks(product: Contraction, target: Target) -> list[tuple[int, int]]:
         return [(32, 2)]
+
+    @staticmethod
+    def even_block(rows: int, most: int) -> int:
+        return most
 
 
 @dataclass(frozen=True)
@@ -117,9 +124,9 @@ class WinogradTiles(RegisterTiles):
     template = "winograd_tiles"
 
     @staticmethod
-    def suit(product: Contraction, target: Target) -> bool:
+    def suit(product: Contraction) -> bool:
         image = product.image
-        if image is None or not image.plain or image.channels < target.vector_width:
+        if image is None or not image.plain or image.channels < FEW_CHANNELS:
             return False
         return max(image.size) <= 5 and min(image.size) > 1
 
@@ -128,21 +135,26 @@ class WinogradTiles(RegisterTiles):
         image, width = product.image, target.vector_width
         assert image is not None
         taps, all_quads = math.prod(image.size), math.prod(quad_grid(image))
-        parts = [n for n in range(width, 129) if image.channels % n == 0]
-        blocks = [
-            (n, vectors) for n, vectors in cls.blocks(target) if vectors * width < product.columns + width
-        ]
-        for (block_rows, vectors), channels in itertools.product(blocks, parts):
-            for quads, columns in itertools.product(
-                _even_cuts(all_quads, (24, 32, 48, 64, 96, 128), 1 if image.summed else block_rows),
-                _even_cuts(product.columns, (32, 64, 128), vectors * width),
-            ):
-                rows, depth = (taps * channels, 4 * quads) if image.summed else (4 * quads, taps * channels)
-                yield cls(rows, min(columns, round_up(product.columns, width)), depth, 1, block_rows, vectors)
+        parts = [n for n in range(min(image.channels, 16), 129) if image.channels % n == 0][-3:]
+        for (most_rows, vectors), channels in itertools.product(cls.blocks(product, target), parts):
+            widths = _even_cuts(product.columns, (32, 64, 128), vectors * width)
+            for columns in (min(n, round_up(product.columns, width)) for n in widths):
+                if image.summed:
+                    block = cls.even_block(channels, most_rows), vectors
+                    counts = _even_cuts(all_quads, (24, 32, 48, 64), 1)
+                    yield from (cls(taps * channels, columns, 4 * n, 1, *block) for n in counts)
+                else:
+                    counts = _even_cuts(all_quads, (48, 96, 192), most_rows)
+                    yield from (cls(4 * n, columns, taps * channels, 1, most_rows, vectors) for n in counts)
 
     def quads_and_channels(self, image: Image) -> tuple[int, int]:
         pixels, terms = (self.depth, self.rows) if image.summed else (self.rows, self.depth)
         return pixels // 4, terms // math.prod(image.size)
+
+    def quads_at_once(self, image: Image) -> int:
+        """How many have their planes in the cache together."""
+        quads, _ = self.quads_and_channels(image)
+        return quads if image.summed else round_up(min(quads, 24), self.block_rows)
 
     def covered(self, product: Contraction) -> Contraction:
         assert product.image is not None
@@ -158,14 +170,10 @@ class WinogradTiles(RegisterTiles):
         return np.add.reduceat(pixels, range(0, len(pixels), self.rows // 4)).tolist()
 
     def private_bytes(self, product: Contraction, target: Target) -> int:
-        """The planes of a, b and the sums."""
-        assert product.image is not None
-        quads, channels = self.quads_and_channels(product.image)
-        rows, depth = (channels, quads) if product.image.summed else (quads, channels)
-        a = quads * round_up(channels, target.vector_width)
-        b = round_up(depth, 1 if product.image.summed else 16) * round_up(
-            self.columns, self.block_vectors * target.vector_width
-        )
-        sums = round_up(rows, self.block_rows) * self.columns
-        staged = max(16 * round_up(channels, 16), 4 * self.columns)
-        return 4 * (planes_of(product.image) * (a + b + sums + 48) + staged)
+        image = product.image
+        assert image is not None
+        quads, channels = self.quads_at_once(image), round_up(self.quads_and_channels(image)[1], 16)
+        rows, depth = (round_up(channels, self.block_rows), quads) if image.summed else (quads, channels)
+        b = depth * round_up(self.columns, self.block_vectors * target.vector_width)
+        planes = planes_of(image) * (quads * channels + b + rows * self.columns + 64)
+        return 4 * (planes + 16 * channels + (4 if image.summed else self.rows) * self.columns)

@@ -72,7 +72,7 @@ def _winograd(tile: WinogradTiles, product: Contraction, runs: Sequence[Runs], w
     counts |= _multiplying(tile, planes * rows, vectors, image.channels, channel_parts)
     counts |= _packing("b", runs[1], (tile.columns, channels), kernels * width * product.depth, width)
     counts["tap_vectors"] = planes * image.channels * kernels
-    return counts | {"result_vectors": planes * rows * vectors * tile.splits}
+    return counts | {"result_vectors": planes * rows * vectors * channel_parts}
 
 
 def register_work(tile: RegisterTiles, product: Contraction, runs: Sequence[Runs], target: Target) -> Counts:

@@ -36,9 +36,9 @@ for (int step = first_step; step < end_step; step++) {
     const int line = {{ first_row if a.along_depth else first_k }} + done;
     {{ a.c_type }} *to = ({{ a.c_type }} *)(packed_a + done * {{ a_stride }});
     {% if a.along_depth %}
-    {{ registers.copy_line(a, "to", first_k, padded_depth, "(done < %d)" % tile.rows if padded_rows > tile.rows else "true") }}
+    {{ registers.copy_line(a, "to", first_k, padded_depth, "(done < %d)" % tile.rows if padded_rows > tile.rows else "true", a_line * terms) }}
     {% else %}
-    {{ registers.copy_line(a, "to", first_row, padded_rows) }}
+    {{ registers.copy_line(a, "to", first_row, padded_rows, room=a_line) }}
     {% endif %}
   }
   {% else %}

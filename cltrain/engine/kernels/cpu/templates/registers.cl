@@ -24,8 +24,9 @@
 }
 {% endmacro %}
 
-{# Copies the operand's `line` from element `first` on, or zeros unless it is `wanted`, and pads it with zeros. #}
-{% macro copy_line(operand, to, first, padded, wanted="true") %}
+{# Copies the operand's `line` from element `first` on, or zeros unless it is `wanted`, and pads it with zeros.
+   More zeros may follow, up to `room` elements in all. #}
+{% macro copy_line(operand, to, first, padded, wanted="true", room=0) %}
 {% set pieces = operand.length // operand.piece %}
 {% if padded > operand.length %}
 {{ operand.zero("%s + %d" % (to, operand.length), padded - operand.length) }}
@@ -35,7 +36,7 @@
 {% else %}
 UNROLL for (int start = 0; start < {{ pieces }}; start += {{ operand.joined }}) {
   const int row = (uint)({{ first }}) / {{ operand.joined * operand.piece }} + start / {{ operand.joined }};
-  {{ operand.copy_joined("%s + start * %d" % (to, operand.piece), wanted) }} else {
+  {{ operand.copy_joined("%s + start * %d" % (to, operand.piece), wanted, [padded, room] | max - operand.length) }} else {
     {{ each_piece(operand, to, first, wanted, "start", operand.joined, false) }}
   }
 }
@@ -95,12 +96,12 @@ for (int column = 0; column < columns; column += {{ block_columns }}) {
 {% endmacro %}
 
 {# to[row][column] (+)= sum over `count` words k of left[row, k] * right[k, column], a block of registers at a
-   time. `right` is laid out as by pack_b, for `words`. The first step sets `to`, and later ones add to it. #}
-{% macro multiply(to, left, row_stride, k_stride, right, rows, words, count) %}
+   time. `right` is laid out as by pack_b, for `words`. With `adding`, later steps add to `to`. #}
+{% macro multiply(to, left, row_stride, k_stride, right, rows, words, count, adding=true) %}
 {% call(vectors) each_block(rows) %}
 {% call blocks.product(left, row_stride, k_stride, "%s + column * %d" % (right, words), tile.block_vectors, count, tile.block_rows, vectors, terms == 2) %}
 {{ vector }} *line = ({{ vector }} *)({{ to }} + (row + i) * {{ tile.columns }} + column);
-line[j] = step == first_step ? block[i][j] : line[j] + block[i][j];
+line[j] = {{ "step != first_step ? line[j] + block[i][j] : " if adding }}block[i][j];
 {% endcall %}
 {% endcall %}
 {% endmacro %}

@@ -86,6 +86,6 @@ def register_work(tile: RegisterTiles, product: Contraction, runs: Sequence[Runs
         "result_lines": results,
         "out_of_cache": counts["multiplies"] * max(tile.private_bytes(product, target) / 2**19 - 1, 0),
     }
-    # Cores start and run unevenly, so the others wait for part of the last tile.
-    share = (ceil_div(tiles, target.compute_units) + 0.25 * (target.compute_units > 1)) / tiles
+    # Cores start and run unevenly, and the more there are, the longer they wait for the last tile.
+    share = (ceil_div(tiles, target.compute_units) + min(0.02 * (target.compute_units - 1), 0.3)) / tiles
     return {name: count * share for name, count in counts.items()}

@@ -95,8 +95,10 @@ class Lines:
         if image and image.channels == self.piece < FEW_CHANNELS and not runs.whole:
             taps = image.adjacent_taps
             if taps > 1 and self.length % (taps * self.piece) == 0 and runs.along_depth != image.summed:
-                self.joined = taps
-                self._joined = element("row", taps * self.piece, variable("tap", taps) * self.piece)
+                tap = variable("tap", taps) * self.piece
+                self._joined = element("row", taps * self.piece, tap)
+                # In an image that is one pixel wide, all taps have one index.
+                self.joined = taps if tap.terms.items() <= self._joined[0].unguarded().terms.items() else 1
 
     def address(self) -> str:
         """Statements that declare `inside` and `source`, for `piece` of the operand's `line`."""

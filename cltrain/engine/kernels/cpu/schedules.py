@@ -135,7 +135,7 @@ class WinogradTiles(RegisterTiles):
         image, width = product.image, target.vector_width
         assert image is not None
         taps, all_quads = math.prod(image.size), math.prod(quad_grid(image))
-        parts = [n for n in range(min(image.channels, 16), 129) if image.channels % n == 0][-3:]
+        parts = [n for n in range(min(image.channels, 16), 129) if image.channels % n == 0][-4:]
         for (most_rows, vectors), channels in itertools.product(cls.blocks(product, target), parts):
             widths = _even_cuts(product.columns, (32, 64, 128), vectors * width)
             for columns in (min(n, round_up(product.columns, width)) for n in widths):

@@ -19,6 +19,8 @@ from cltrain.engine.graph.traversal import Graph
 from cltrain.errors import ShapeError
 
 Amp = Literal["off", "bf16", "fp16"]
+# A CPU trains a smaller model so quickly that 16 bits would save less time than their self-check takes.
+FEWEST_CPU_HALF_FLOPS = 2e7
 
 
 @dataclass(frozen=True)
@@ -220,3 +222,7 @@ class Device(ABC):
     def fastest_amp(self) -> Amp:
         """What `amp: auto` means here."""
         return "off"
+
+    def amp_for(self, flops: float) -> Amp:
+        """The same, for a model whose products take so many operations for one sample."""
+        return "off" if self.kind == "cpu" and flops < FEWEST_CPU_HALF_FLOPS else self.fastest_amp()

@@ -81,7 +81,7 @@ def evaluator(model: LoadedModel, samples: Samples[Array], source: str) -> Evalu
     model.pipeline.check_ids(samples.inputs, source)
     state, stream = model.device.state(), model.experiment.data.stream if model.experiment else "auto"
     put_weights(state, model.checkpoint.weights)
-    amp = model.device.fastest_amp() if model.amp == "auto" else model.amp
+    amp = model.device.amp_for(model.pipeline.network.single.flops) if model.amp == "auto" else model.amp
     return Evaluator(state, model.pipeline, samples, model.batch_size, amp, stream)
 
 

@@ -33,7 +33,7 @@ class Predictor:
         largest_batch: int,
         amp: AmpChoice = "off",
     ):
-        self.amp: Amp = device.fastest_amp() if amp == "auto" else amp
+        self.amp: Amp = device.amp_for(pipeline.network.single.flops) if amp == "auto" else amp
         self.state = device.state()
         self._pipeline, self._largest_batch = pipeline, largest_batch
         self._weights = FixedWeights(self.state, {WEIGHTS + name: x for name, x in weights.items()})

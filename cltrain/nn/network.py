@@ -8,8 +8,10 @@ import numpy as np
 
 from cltrain.engine import Tensor
 from cltrain.engine.graph.dtypes import Array, Shape
+from cltrain.engine.graph.primitives import CONTRACTIONS
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.graph.traversal import topological
+from cltrain.engine.kernels.contraction import describe
 from cltrain.errors import ShapeError
 from cltrain.nn.blocks import Block
 from cltrain.nn.building.lora import factored
@@ -80,6 +82,13 @@ class Network:
     def single(self) -> "Network":
         """One copy, where there are several for cross-validation."""
         return self
+
+    @property
+    def flops(self) -> float:
+        """Of the matrix products and convolutions that predict one sample."""
+        nodes = topological([head.output for head in self.heads.values()])
+        products = [describe(node) for node in nodes if node.op in CONTRACTIONS]
+        return sum(product.flops for product in products) / 2  # The heads were traced for two samples.
 
     @property
     def unfreezing_epochs(self) -> list[int]:

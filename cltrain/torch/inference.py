@@ -174,7 +174,7 @@ def backend(
         for n, x in enumerate(arguments)
         if isinstance(x, torch.nn.Parameter) or hasattr(x, "_dynamo_static_input_type")
     }
-    return _Graph(graph, weights, device, chosen_amp(chosen["amp"], device))
+    return _Graph(graph, weights, device, chosen_amp(chosen["amp"], device, (arguments[n] for n in weights)))
 
 
 # An installed package has an entry point, and PyTorch refuses a name that comes twice.

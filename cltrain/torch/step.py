@@ -1,7 +1,7 @@
 """A whole training step of a PyTorch model, as one program."""
 
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -30,10 +30,11 @@ _Compiled = tuple[Program, frozenset[str]]
 """With the names of the residents that the program changes."""
 
 
-def chosen_amp(amp: Any, device: Device) -> Amp:
+def chosen_amp(amp: Any, device: Device, weights: Iterable[torch.Tensor]) -> Amp:
+    """No batch has been seen yet, so each weight counts as one product for a sample."""
     if amp not in ("auto", "off", "bf16", "fp16"):
         raise InputError(f"amp must be 'auto', 'off', 'bf16' or 'fp16', found {amp!r}.")
-    return device.fastest_amp() if amp == "auto" else amp
+    return device.amp_for(2 * sum(x.numel() for x in weights)) if amp == "auto" else amp
 
 
 @dataclass
@@ -69,7 +70,7 @@ class Step:
         clip_value: float | None,
     ):
         self.device = open_device(device)
-        self.amp = chosen_amp(amp, self.device)
+        self.amp = chosen_amp(amp, self.device, model.parameters())
         self.program: Program | None = None
         """That of the latest step."""
         self._model, self._loss_fn, self._optimizer = model, loss_fn, optimizer

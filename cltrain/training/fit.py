@@ -113,6 +113,6 @@ class Trainer:
 def _checked_device(experiment: Experiment) -> Device:
     """A new GPU's self-check takes seconds, which can pass while the data is read."""
     device = open_device(experiment.device)
-    if experiment.amp == "auto":
+    if experiment.amp == "auto" and device.kind == "gpu":
         device.fastest_amp()
     return device

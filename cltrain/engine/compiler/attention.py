@@ -65,8 +65,9 @@ def fuse_attention(graph: Graph, target: Target) -> Graph:
         dtype, operands = _operand_type(old), [*node.inputs[1:4], *node.inputs[6:7]]
         if dtype in HALVES and target.fused_attention and suits(node, target):
             return _on_tensor_cores(node, [_operand(x, dtype) for x in operands]).astype("float32")
-        if dtype == "float32" and suits_cpu(node, target):
-            return _on_cpu(node, operands, target)
+        if suits_cpu(node, target):
+            rounded = [as_operand(x, dtype) if dtype in HALVES else x for x in operands]
+            return _on_cpu(node, rounded, target).astype("float32")
         return node
 
     return rewrite(graph, rule) if target.fused_attention or target.kind == "cpu" else graph

@@ -14,8 +14,6 @@ from cltrain.engine.kernels.target import Target, ceil_div
 
 # A smaller product gains less than the padded copy costs.
 FEWEST_FLOPS = 4e8
-# A CPU packs a shorter sum with constant offsets, which is quick enough.
-MOST_UNROLLED = 100
 
 
 def _padded(node: Tensor) -> Tensor:
@@ -54,12 +52,8 @@ def pad_channels(graph: Graph, target: Target) -> Graph:
     def rule(old: Tensor, node: Tensor) -> Tensor:
         if node.op not in ("conv", "conv_kernel_gradient") or node.attrs["groups"] > 1:
             return node
-        x, size = node.inputs[0], node.attrs["window"].size
-        if target.kind == "cpu":
-            gains = x.shape[3] <= 4 and size[0] * size[1] * x.shape[3] > MOST_UNROLLED
-        else:
-            gains = x.dtype in HALVES and target.matrix_unit is not None
-        fewest = FEWEST_FLOPS / 10 if target.kind == "cpu" else FEWEST_FLOPS
-        return _padded(node) if gains and x.shape[3] % 8 and describe(node).flops >= fewest else node
+        x = node.inputs[0]
+        gains = x.dtype in HALVES and target.kind == "gpu" and target.matrix_unit is not None
+        return _padded(node) if gains and x.shape[3] % 8 and describe(node).flops >= FEWEST_FLOPS else node
 
     return rewrite(graph, rule)

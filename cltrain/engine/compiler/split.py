@@ -63,11 +63,11 @@ def epilogue_sums(graph: Graph) -> dict[Tensor, Tensor]:
     return found
 
 
-def _counts(length: int, chunk: int) -> Tensor:
+def _counts(lengths: list[int]) -> Tensor:
     """How many elements each chunk has, as (1, chunks, 1)."""
-    if length % chunk == 0:
-        return constant(float(chunk))
-    return constant(np.minimum(chunk, length - np.arange(0, length, chunk), dtype=np.float32)[None, :, None])
+    if len(set(lengths)) == 1:
+        return constant(float(lengths[0]))
+    return constant(np.array(lengths, np.float32)[None, :, None])
 
 
 class _Splitter:
@@ -87,7 +87,8 @@ class _Splitter:
         padded = ops.pad(x, [(0, 0), (0, chunks * chunk - length), (0, 0)], fill).reshape(-1, chunk, inner)
         if op != "deviation":
             return self.reduce(op, self._whole(op, padded).reshape(outer, chunks, inner))
-        sums, counts = self._whole("sum", padded).reshape(outer, chunks, inner), _counts(length, chunk)
+        sums = self._whole("sum", padded).reshape(outer, chunks, inner)
+        counts = _counts([min(chunk, length - first) for first in range(0, length, chunk)])
         centred = padded.reshape(outer, chunks, chunk, inner) - (sums / counts)[:, :, None]
         if length % chunk:
             centred = ops.where(ops.iota(chunks * chunk).reshape(chunks, chunk, 1) < length, centred, 0.0)
@@ -138,15 +139,16 @@ def split_reductions(
         if old not in in_epilogue or old.inputs[0] in refused:
             return splitter.reduce(node.op, x)
         product = products[in_epilogue[old]]
-        layout, tile_rows = describe(product), product.attrs["schedule"].rows
-        shape = (1, layout.batch * ceil_div(layout.rows, tile_rows), layout.columns)
+        layout = describe(product)
+        rows = product.attrs["schedule"].row_counts(layout)
+        shape = (1, layout.batch * len(rows), layout.columns)
 
         def per_tile(op: str) -> Tensor:
             return Tensor(op, [x, product], shape, "float32", serves=old.inputs[0])
 
         if node.op == "sum":
             return splitter.reduce("sum", per_tile("tile_sum"))
-        counts = _counts(layout.rows, tile_rows)
+        counts = _counts(rows)
         return splitter.merge_deviations(
             per_tile("tile_deviation"), per_tile("tile_sum"), counts, layout.rows
         )

@@ -45,6 +45,13 @@ class Function:
     def stored_type(self, dtype: DType, width: int) -> str:
         return self.half_helpers(dtype, width) if dtype in HALVES else MEMORY_TYPES[dtype] + suffix(width)
 
+    def unaligned(self, c_type: str) -> str:
+        """For CPUs: the type at any address. PoCL's vload and vstore may take their elements one by one."""
+        self.helpers[f"any_{c_type}"] = (
+            f"typedef {c_type} any_{c_type} __attribute__((aligned(1), may_alias));"
+        )
+        return f"any_{c_type}"
+
     def aligned_load(self, node: Tensor, c_type: str, width: int, address: str, masked: bool) -> str:
         size = width * ITEM_BYTES[node.dtype]
         written = any(self.parameters[buffer_of(part)].written for part in self.parts(node))
@@ -107,6 +114,8 @@ class Block:
         operand = f"(uint)({self.index(atom.operand)})"
         if atom.kind == "lookup":  # Clamped, since a masked-off item may hold any position.
             text = f"{self.function.table(atom.parameter)}[min({operand}, {len(atom.parameter) - 1}u)]"
+        elif atom.kind == "capped":
+            text = f"min({operand}, {atom.parameter}u)"
         else:
             text = f"{operand} {'/' if atom.kind == 'quotient' else '%'} {atom.parameter}"
         return f"(int)({text})" if atom.per_lane else self._declare("int", text)
@@ -183,6 +192,8 @@ class Block:
         elif start.is_multiple_of(width):
             address = self.pointer_to(node, start)
             text = self.function.aligned_load(node, packed, width, address, masked=bool(mask))
+        elif self.function.target.kind == "cpu":
+            text = f"*(global const {self.function.unaligned(packed)} *)({self.pointer_to(node, start)})"
         else:
             text = f"as_{packed}(vload{width}(0, {self.pointer_to(node, start)}))"
         return self._declare(
@@ -202,14 +213,17 @@ class Block:
         return self.let(f"unpack_{name}({bits})", dtype, value.width)._replace(bits=bits)
 
     def store(self, node: Tensor, index: Index, value: Value) -> None:
-        """The index is that of a whole, aligned vector."""
+        """The index is that of a whole vector, which on a GPU is aligned."""
         value = syntax.widen(value, self.width)
         c_type, text = self.function.stored_type(node.dtype, self.width), value.text
         if node.dtype in HALVES:
             text = value.bits or f"pack_{c_type}({text})"
         elif MEMORY_TYPES[node.dtype] == "uchar":
             text = f"convert_{c_type}({text}{' & 1' if node.dtype == 'bool' else ''})"
-        address = f"{self.function.pointer(node)} + ({self.index(index.first_lane() or index)})"
+        start = index.first_lane() or index
+        if self.function.target.kind == "cpu" and not start.is_multiple_of(self.width):
+            c_type = self.function.unaligned(c_type)
+        address = f"{self.function.pointer(node)} + ({self.index(start)})"
         self._stores.append(f"*(global {c_type} *)({address}) = {text};")
 
     def append(self, statement: str) -> None:

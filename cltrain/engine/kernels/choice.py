@@ -13,7 +13,8 @@ from cltrain.engine.graph.dtypes import HALVES
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import Contraction, describe
 from cltrain.engine.kernels.cpu.panels import PanelTiles
-from cltrain.engine.kernels.cpu.schedules import RegisterTiles, WinogradTiles
+from cltrain.engine.kernels.cpu.schedules import AmxTiles, PairTiles, RegisterTiles, WinogradTiles
+from cltrain.engine.kernels.cpu.units import AMX, CPU_UNITS
 from cltrain.engine.kernels.matrix.schedules import MatrixTiles
 from cltrain.engine.kernels.nvidia.bulk import BulkTiles
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles, TensorCoreTiles, WarpgroupTiles
@@ -28,6 +29,8 @@ SCHEDULES: dict[str, type[Schedule]] = {
     for kind in (
         RegisterTiles,
         WinogradTiles,
+        PairTiles,
+        AmxTiles,
         LocalTiles,
         MatrixTiles,
         TensorCoreTiles,
@@ -77,8 +80,9 @@ class Problem:
         # Schedules that sum over pixels in an order of their own read b a pixel at a time.
         along_columns = not self.layouts[1].along_depth or self.node.op != "conv_kernel_gradient"
         if target.kind == "cpu":
-            whole_vectors = all(layout.width >= target.vector_width for layout in self.layouts)
-            suits = self.product.image and self.dtype == "float32" and whole_vectors and along_columns
+            if self.dtype == "bfloat16" and target.matrix_unit in CPU_UNITS:
+                return [AmxTiles if target.matrix_unit == AMX else PairTiles]
+            suits = self.dtype == "float32" and along_columns and WinogradTiles.suit(self.product)
             return [RegisterTiles, WinogradTiles] if suits else [RegisterTiles]
         if self.dtype not in HALVES or target.matrix_unit is None:
             return [LocalTiles]
@@ -101,14 +105,14 @@ class Problem:
             and (schedule.splits == 1 or schedule.can_split(self.product))
             and (not isinstance(schedule, BulkTiles) or schedule.takes(self.node))
             and schedule.fits_group(self.target)
-            and schedule.private_bytes(self.target) <= self.target.private_bytes
+            and schedule.private_bytes(self.product, self.target) <= self.target.private_bytes
             and schedule.local_bytes(self.target) <= self.target.local_bytes
             and (schedule.splits == 1 or schedule.splits * self.node.nbytes <= self.target.max_buffer_bytes)
         )
 
     def _splits(self, shape: Schedule) -> set[int]:
         """Counts that fill the device a whole number of times, with no split left empty."""
-        steps, tiles = ceil_div(self.product.depth, shape.depth), shape.tiles(self.product)
+        steps, tiles = ceil_div(shape.covered(self.product).depth, shape.depth), shape.tiles(self.product)
         wanted = {1, 2, 4, *(self.target.compute_units * waves // tiles for waves in (1, 2, 3, 4))}
         wanted |= {3, self.target.compute_units // (2 * tiles)} if isinstance(shape, BulkTiles) else set()
         return {ceil_div(steps, ceil_div(steps, n)) for n in wanted if 1 <= n <= max(steps // 2, 1)}

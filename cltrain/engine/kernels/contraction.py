@@ -24,17 +24,21 @@ IndexMap = Callable[[Index, Index, Index, list[Bound]], Index]
 
 
 @dataclass(frozen=True)
-class QuadImage:
-    """A pass of a 3x3 convolution of stride 1 whose pixels pair up into 2x2 quads.
+class Image:
+    """A pass of a convolution whose a lies in its own order, as taps and channels of pixels."""
 
-    Winograd's and the patch schedules need that, and that a lies in its own order.
-    """
-
+    samples: int
     height: int
     width: int
     """Of the image whose pixels are the rows, or else the terms of the sum."""
     channels: int
-    """Of a."""
+    """Of a, in one group."""
+    size: tuple[int, int]
+    """Of the window."""
+    plain: bool
+    """Whether strides, dilation and groups are all 1."""
+    adjacent_taps: int
+    """How many taps in turn read on in memory."""
     summed: bool
     """Whether the sum runs over the pixels, as in the kernel's gradient."""
     mirrored: bool
@@ -63,7 +67,7 @@ class Contraction:
     """Of (batch, column, k)."""
     out: IndexMap
     """Of (batch, row, column)."""
-    image: QuadImage | None = None
+    image: Image | None = None
     depthwise: Depthwise | None = None
 
     def __str__(self) -> str:
@@ -231,19 +235,15 @@ _CONVOLUTIONS = {
 }
 
 
-def _quad_image(node: Tensor) -> QuadImage | None:
-    window, a, summed = node.attrs["window"], node.inputs[0], node.op == "conv_kernel_gradient"
-    height, width = node.inputs[1].shape[1:3] if summed else node.shape[-3:-1]
-    plain = (window.size, window.strides, window.dilation, node.attrs["groups"]) == (
-        (3, 3),
-        (1, 1),
-        (1, 1),
-        1,
-    )
-    in_order = (a.inputs[0] if a.op == "reshape" else a).op not in OPERAND_VIEWS
-    if not plain or not in_order or height % 2 or width % 2:
+def _image(node: Tensor) -> Image | None:
+    window, groups, a = node.attrs["window"], node.attrs["groups"], node.inputs[0]
+    summed, mirrored = node.op == "conv_kernel_gradient", node.op == "conv_input_gradient"
+    if (a.inputs[0] if a.op == "reshape" else a).op in OPERAND_VIEWS:
         return None
-    return QuadImage(height, width, a.shape[3], summed, mirrored=node.op == "conv_input_gradient")
+    samples, height, width = (node.inputs[1] if summed else node).shape[-4:-1]
+    plain = (window.strides, window.dilation, groups) == ((1, 1), (1, 1), 1)
+    adjacent = window.size[1] if window.dilation[1] == groups == 1 and not mirrored else 1
+    return Image(samples, height, width, a.shape[3] // groups, window.size, plain, adjacent, summed, mirrored)
 
 
 def describe(node: Tensor) -> Contraction:
@@ -254,4 +254,4 @@ def describe(node: Tensor) -> Contraction:
     if is_depthwise(whole if node.op == "conv_kernel_gradient" else b, node.attrs["groups"]):
         return _depthwise(node.op, a, b, whole, node.attrs["window"])
     product = _CONVOLUTIONS[node.op](a, b, whole, node.attrs["window"], node.attrs["groups"])
-    return replace(product, image=_quad_image(node))
+    return replace(product, image=_image(node))

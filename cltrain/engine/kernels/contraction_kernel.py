@@ -5,6 +5,8 @@ from typing import Any
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.contraction import describe
+from cltrain.engine.kernels.cpu.contraction import register_values
+from cltrain.engine.kernels.cpu.schedules import RegisterTiles
 from cltrain.engine.kernels.epilogue import Epilogue, Fetching
 from cltrain.engine.kernels.expression import Expression, widest
 from cltrain.engine.kernels.kernel import Body, Kernel
@@ -38,6 +40,8 @@ def _epilogue(function: Function, node: Tensor, schedule: Schedule) -> Epilogue:
 
 def _tiled_values(function: Function, node: Tensor, schedule: Schedule) -> dict[str, object]:
     """The operands and the epilogue of a schedule that stages tiles."""
+    if isinstance(schedule, RegisterTiles):
+        return register_values(function, node, schedule)
     target, epilogue = function.target, _epilogue(function, node, schedule)
     values: dict[str, object] = {"epilogue": epilogue}
     if isinstance(schedule, BulkTiles):
@@ -57,7 +61,8 @@ def generate_contraction(kernel: Kernel, target: Target) -> Body:
     product = describe(node)
     schedule: Schedule = kernel.schedule or node.attrs["schedule"]
     function = Function(kernel, target)
-    steps = [ceil_div(depth, schedule.depth) for depth in product.depths]
+    covered = schedule.covered(product)
+    steps = [ceil_div(depth, schedule.depth) for depth in covered.depths]
     values: dict[str, Any] = {
         "groups": schedule.tiles(product),
         "flops": product.flops,
@@ -66,7 +71,7 @@ def generate_contraction(kernel: Kernel, target: Target) -> Body:
         "target": target,
         "dtype": node.inputs[0].dtype,
         "group_size": schedule.group_size(target),
-        "row_tiles": ceil_div(product.rows, schedule.rows),
+        "row_tiles": ceil_div(covered.rows, schedule.rows),
         "column_tiles": ceil_div(product.columns, schedule.columns),
         "steps": steps[0] if len(set(steps)) == 1 else f"{function.table(tuple(steps))}[batch]",
         "steps_per_split": ceil_div(max(steps), schedule.splits),

@@ -9,7 +9,7 @@ from cltrain.engine.graph.traversal import topological
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.expression import Expression
-from cltrain.engine.kernels.index import LANE, Bound, Index, Mask, lanes, variable
+from cltrain.engine.kernels.index import LANE, Bound, Index, Mask, row_lanes, variable
 from cltrain.engine.kernels.kernel import TILE_SUMS, Kernel, expression_inputs
 from cltrain.engine.kernels.syntax import Value, register_type
 from cltrain.engine.kernels.target import ceil_div
@@ -159,7 +159,8 @@ class Epilogue:
         return name
 
     def _columns(self) -> Index:
-        return lanes(variable("column", self._product.columns // self.width), self.width)
+        columns = self._product.columns
+        return row_lanes(variable("column", ceil_div(columns, self.width)), columns, self.width)
 
     def _index(self, row: str) -> tuple[Index, Mask]:
         product, bounds = self._product, list[Bound]()

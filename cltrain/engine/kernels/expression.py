@@ -9,9 +9,10 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels import syntax
 from cltrain.engine.kernels.block import Block, Function
 from cltrain.engine.kernels.index import LANE, Index, Mask, variable
+from cltrain.engine.kernels.kernel import Kernel, buffer_of
 from cltrain.engine.kernels.rendering import render
 from cltrain.engine.kernels.syntax import Value, literal, register_type, widen
-from cltrain.engine.kernels.target import halvings
+from cltrain.engine.kernels.target import Target, floor_power_of_two, halvings
 from cltrain.engine.kernels.views import ALIASES, INDEX_MAPS, reduced_indices, source_index
 
 COMBINE = {"sum": "add", "max": "maximum"}
@@ -133,12 +134,24 @@ class Expression(Block):
         )
 
 
-def widest(limit: int, length: int, build: Callable[[int], tuple[T, list[Expression]]]) -> T:
-    """`build`'s result at the widest vector that divides `length` and loads without lane loops.
+def overlapping_width(kernel: Kernel, target: Target, length: int, limit: int) -> int:
+    """Of a CPU's vectors that overlap at the end of a row, if those that divide it are much narrower; else 0.
+
+    Some elements are then made twice, so the kernel must not overwrite what it reads.
+    """
+    width = min(limit, floor_power_of_two(length))
+    in_place = {*map(buffer_of, kernel.writes)} & {*map(buffer_of, kernel.reads)}
+    return width if target.kind == "cpu" and width > 2 * (length & -length) and not in_place else 0
+
+
+def widest(
+    limit: int, length: int, build: Callable[[int], tuple[T, list[Expression]]], overlapping: int = 0
+) -> T:
+    """`build`'s result at the widest vector that overlaps or divides `length`, and loads without lane loops.
 
     Where only scalars avoid them, a few lane loops beside whole-vector work are the better trade.
     """
-    widths = [width for width in halvings(limit) if length % width == 0]
+    widths = [width for width in halvings(limit) if length % width == 0 or width == overlapping]
     fallback = None
     for width in widths:
         result, blocks = build(width)

@@ -16,11 +16,11 @@ LANE = "lane"
 
 
 class Atom(NamedTuple):
-    kind: Literal["variable", "quotient", "remainder", "within", "lookup"]
+    kind: Literal["variable", "quotient", "remainder", "within", "lookup", "capped"]
     operand: Any
     """A variable's name; for the other kinds, an Index."""
     parameter: Any
-    """The divisor, or the table of a lookup."""
+    """The divisor, the table of a lookup, or the cap."""
     low: int
     high: int
     per_lane: bool
@@ -150,6 +150,16 @@ def variable(name: str, length: int, per_lane: bool = False) -> Index:
 def lanes(first: Index, width: int) -> Index:
     """The elements of vector number `first`."""
     return first * width + variable(LANE, width, per_lane=True)
+
+
+def row_lanes(vector: Index, length: int, width: int) -> Index:
+    """As `lanes`, in rows of this length. Where vectors do not fill a row, its last two overlap."""
+    if length % width == 0:
+        return lanes(vector, width)
+    count, last = length // width + 1, length - width
+    return (
+        vector // count * length + _atom("capped", vector % count * width, last, 0, last) + lanes(ZERO, width)
+    )
 
 
 def lookup(table: Sequence[int], position: Index) -> Index:

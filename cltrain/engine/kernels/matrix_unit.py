@@ -55,6 +55,7 @@ class MatrixUnit:
     depth: int
     builtin: Builtin | None = None
     """None if OpenCL C cannot reach the unit, which then has schedules of its own."""
+    types: tuple[DType, ...] = ("bfloat16", "float16")
 
 
 TENSOR_CORES = MatrixUnit("tensor cores", 32, 16, 8, 16)

@@ -61,7 +61,7 @@ def patch_address(function: Function, node: Tensor) -> str:
     product, bounds = describe(node), list[Bound]()
     image = product.image
     assert image is not None
-    samples = (product.depth if image.summed else product.rows) // (image.height * image.width)
+    samples = image.samples
     position = [
         within(variable("sample", samples + 4), samples, bounds),  # The last tile may be partly empty.
         variable("block_y", image.height // 8) * 8 + variable("y", 8),

@@ -35,9 +35,17 @@ class Schedule:
     def can_split(self, product: Contraction) -> bool:
         return True
 
+    def covered(self, product: Contraction) -> Contraction:
+        """The product with the rows and terms that the tiles divide, if some of those are not real."""
+        return product
+
+    def row_counts(self, product: Contraction) -> list[int]:
+        """The real rows of each tile, from the top down."""
+        return [min(self.rows, product.rows - first) for first in range(0, product.rows, self.rows)]
+
     def tiles(self, product: Contraction) -> int:
         across = ceil_div(product.columns, self.columns)
-        return product.batch * self.splits * ceil_div(product.rows, self.rows) * across
+        return product.batch * self.splits * ceil_div(self.covered(product).rows, self.rows) * across
 
     def group_size(self, target: Target) -> int:
         return target.group_size
@@ -53,7 +61,7 @@ class Schedule:
     def local_bytes(self, target: Target) -> int:
         return 0
 
-    def private_bytes(self, target: Target) -> int:
+    def private_bytes(self, product: Contraction, target: Target) -> int:
         return 0
 
     def fits_group(self, target: Target) -> bool:

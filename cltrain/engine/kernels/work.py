@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import Contraction
+from cltrain.engine.kernels.cpu.lines import Runs
 from cltrain.engine.kernels.cpu.schedules import RegisterTiles
+from cltrain.engine.kernels.cpu.work import register_work
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles, WarpgroupTiles
 from cltrain.engine.kernels.operands import Layout
 from cltrain.engine.kernels.portable.schedules import DepthwiseTiles
@@ -35,8 +38,19 @@ class Work:
         self._node, self._product, self._layouts, self._target = node, product, layouts, target
         self._depth_counts = Counter(product.depths)
 
+    @cached_property
+    def _runs(self) -> list[Runs]:
+        return [Runs.of(self._node, self._product, *operand) for operand in enumerate(self._layouts)]
+
     def __call__(self, schedule: Schedule) -> Counts:
-        load, split, area = self._unit_load(schedule), schedule.splits > 1, _area(schedule)
+        split = schedule.splits > 1
+        merging = {
+            "merged": split * schedule.splits * self._node.size / self._target.compute_units,
+            "merges": split,
+        }
+        if isinstance(schedule, RegisterTiles):
+            return register_work(schedule, self._product, self._runs, self._target) | merging
+        load, area = self._unit_load(schedule), _area(schedule)
         steps = load.tiles * load.steps
         if isinstance(schedule, DepthwiseTiles):
             counts = self._depthwise(schedule, load)
@@ -53,8 +67,7 @@ class Work:
             "steps": steps,
             "serial_steps": load.rounds * load.steps,
             "rounds": load.rounds,
-            "merged": split * schedule.splits * self._node.size / self._target.compute_units,
-            "merges": split,
+            **merging,
             "launches": self._target.kind == "gpu",
         }
 
@@ -77,8 +90,6 @@ class Work:
             "block_reads": depth * area * sum(1 / side for side in schedule.register_block(self._target)),
             "loads": depth * loads,
         }
-        if isinstance(schedule, RegisterTiles):
-            counts |= self._packing(schedule, depth, (a_width, b_width))
         if isinstance(schedule, WarpgroupTiles):
             rows_per_turn = max(256 // schedule.columns, 1)
             # A gradient's epilogue usually reads several tensors, which is slower in wide tiles.
@@ -95,25 +106,6 @@ class Work:
         """About when the template finds room for all of b, beside a's stages and the results."""
         b_bytes = 8192 * ceil_div(schedule.columns, 64) * ceil_div(self._product.depth, schedule.depth)
         return b_bytes + 400 * schedule.pass_rows <= schedule.local_bytes(self._target) - 2**15
-
-    def _packing(self, schedule: RegisterTiles, depth: int, widths: tuple[int, int]) -> Counts:
-        """On a CPU whole tiles are packed, but only the blocks that hold results are multiplied."""
-        product, block_columns = self._product, schedule.block_vectors * self._target.vector_width
-        rows = product.rows / ceil_div(product.rows, schedule.rows)
-        columns = ceil_div(product.columns, block_columns) * block_columns
-        filled = depth * rows * columns / ceil_div(product.columns, schedule.columns)
-        b_loads = depth * schedule.columns / widths[1]
-        return {
-            "filled": filled,
-            "filled_reads": filled * sum(1 / side for side in schedule.register_block(self._target)),
-            "a_loads": depth * schedule.rows / widths[0],
-            "b_loads": b_loads,
-            "b_transposed": b_loads * self._layouts[1].along_depth,
-            # Short runs of memory are slow to fetch.
-            "a_runs": depth * (schedule.rows / schedule.depth if self._layouts[0].along_depth else 1),
-            "b_runs": depth * (schedule.columns / schedule.depth if self._layouts[1].along_depth else 1),
-            "out_of_cache": filled * max(schedule.private_bytes(self._target) / 2**19 - 1, 0),
-        }
 
     def _depthwise(self, schedule: DepthwiseTiles, load: _UnitLoad) -> Counts:
         window, vectors = self._node.attrs["window"], schedule.columns // schedule.width

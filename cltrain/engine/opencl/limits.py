@@ -1,11 +1,13 @@
 """Reads a device's limits into a Target."""
 
+import ctypes
 import os
 import sys
 from typing import Any
 
 import pyopencl as cl
 
+from cltrain.engine.kernels.cpu.units import AMX, PAIRS
 from cltrain.engine.kernels.matrix_unit import DPAS_8, DPAS_16, RDNA3, RDNA4, MatrixUnit
 from cltrain.engine.kernels.target import Target, ceil_div
 
@@ -20,10 +22,14 @@ _INTEL_ENGINES_PER_CORE = 8
 LARGE_REGISTER_FILE = "-cl-intel-256-GRF-per-thread"
 
 
+def _host_features() -> dict[str, bool]:
+    module = sys.modules.get("numpy._core._multiarray_umath")  # NumPy has no public name for this.
+    return getattr(module, "__cpu_features__", {})
+
+
 def _host_vector_width() -> int:
     """Drivers may report the widest vectors that they were built for, not those that this processor has."""
-    module = sys.modules.get("numpy._core._multiarray_umath")  # NumPy has no public name for this.
-    features = getattr(module, "__cpu_features__", None)
+    features = _host_features()
     if not features or features.get("X86_V4", features.get("AVX512F")):
         return 16
     return 8 if features.get("AVX") else 4
@@ -61,8 +67,26 @@ def has_dpas(device: Any) -> bool:
     return "cl_intel_subgroup_matrix_multiply_accumulate" in device.extensions and not is_portable_only()
 
 
+def _may_use_amx() -> bool:
+    """Linux lets a process use AMX once it has asked, and refuses where there is none."""
+    arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
+    return (
+        sys.platform == "linux" and ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data) == 0
+    )
+
+
+def _cpu_units(target: Target) -> list[MatrixUnit]:
+    features = _host_features()
+    has_bf16 = features.get("AVX512BF16") or features.get("AVX512_SPR")
+    if not has_bf16 or target.vector_width < 16 or is_portable_only():
+        return []
+    return [AMX, PAIRS] if _may_use_amx() else [PAIRS]
+
+
 def matrix_units(device: Any) -> list[MatrixUnit]:
     """Those of AMD and Intel that the device may have, in the order in which to try them."""
+    if device.type & cl.device_type.CPU and (target := target_of(device)).kind == "cpu":
+        return _cpu_units(target)
     if has_dpas(device):
         return [DPAS_8, DPAS_16]  # A device that needs sub-groups of 16 refuses to compile for 8.
     on_amds_driver = "cl_amd_device_attribute_query" in device.extensions and not is_portable_only()

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from cltrain.engine.graph.dtypes import DType, Shape
+from cltrain.engine.kernels.cpu.units import CPU_UNITS
 from cltrain.engine.kernels.matrix_unit import MatrixUnit
 from cltrain.engine.kernels.target import Target
 from cltrain.engine.opencl.cache import DeviceCache
@@ -23,6 +24,7 @@ from cltrain.engine.opencl.checks import (
     traced,
 )
 from cltrain.engine.opencl.context import DeviceContext
+from cltrain.engine.opencl.cpu_check import cpu_trial
 from cltrain.engine.opencl.drivers import find_devices
 from cltrain.engine.opencl.isolation import in_another_process
 from cltrain.engine.opencl.limits import matrix_units
@@ -75,13 +77,19 @@ def verdict(outcome: Outcome) -> str:
     return f"{'used' if _is_admitted(outcome) else 'not used'}, since {reason}"
 
 
+def _units(cl_device: Any, half: DType) -> list[MatrixUnit]:
+    return [unit for unit in matrix_units(cl_device) if half in unit.types]
+
+
 def _key(cl_device: Any, half: DType) -> str:
     return repr((half, matrix_units(cl_device), engine_digest()))
 
 
 def _trials(opener: Opener, cl_device: Any, half: DType) -> Iterator[tuple[str, Outcome]]:
-    for unit in matrix_units(cl_device):
-        outcome = in_another_process(partial(_trial, opener, unit, half, LARGE), cl_device, SECONDS)
+    for unit in _units(cl_device, half):
+        on_gpu = partial(_trial, opener, unit, half, LARGE)
+        trial = partial(cpu_trial, opener, unit) if unit in CPU_UNITS else on_gpu
+        outcome = in_another_process(trial, cl_device, SECONDS)
         yield unit.name, f"its check crashed or took over {SECONDS} s" if outcome is None else outcome
         if isinstance(outcome, float):  # A device has only one.
             return
@@ -96,7 +104,7 @@ def try_units(opener: Opener, cl_device: Any, half: DType) -> dict[str, Outcome]
 
 
 def with_matrix_unit(device: DeviceContext, half: DType) -> Target:
-    if not (units := matrix_units(device.cl_device)):
+    if not (units := _units(device.cl_device, half)):
         return device.target
     stored = device.cache.get(_key(device.cl_device, half))
     outcomes = json.loads(stored) if stored else try_units(type(device), device.cl_device, half)

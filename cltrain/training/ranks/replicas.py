@@ -38,9 +38,9 @@ def instructions(ranks: Ranks) -> tuple[Experiment, Checkpoint | None]:
     return cast(tuple[Experiment, Checkpoint | None], ranks.from_lead(None))
 
 
-def agreed_amp(device: Device, ranks: Ranks) -> Amp:
+def agreed_amp(device: Device, network: Network, ranks: Ranks) -> Amp:
     """What `amp: auto` means. Ranks must have one graph, and so one precision."""
-    fastest = set(ranks.from_all(device.fastest_amp()))
+    fastest = set(ranks.from_all(device.amp_for(network.single.flops)))
     if len(fastest) > 1:
         _log.info("Not every device gains from 16 bits, so all train in float32.")
     return fastest.pop() if len(fastest) == 1 else "off"

@@ -76,7 +76,8 @@ def test_attention_in_16_bits(device, name, amp):
     tensor_cores = bool(device.half_target("bfloat16").nvidia_arch)
     if name != "ragged" and not tensor_cores:
         pytest.skip("needs an NVIDIA GPU with tensor cores")
-    assert fuses(check(device, *case(name), amp)) == (tensor_cores and name != "odd widths")
+    fused = device.target.kind == "cpu" or (tensor_cores and name != "odd widths")
+    assert fuses(check(device, *case(name), amp)) == fused
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from types import SimpleNamespace
 
+import pyopencl as cl
 import pytest
 
 from cltrain.engine.compiler.plan import make_plan
@@ -85,7 +86,7 @@ def test_channels_are_padded_for_any_matrix_unit():
     ],
 )
 def test_which_units_a_device_may_have(monkeypatch, name, extensions, units):
-    found = SimpleNamespace(name=name, extensions=extensions)
+    found = SimpleNamespace(name=name, extensions=extensions, type=cl.device_type.GPU)
     assert limits.matrix_units(found) == units
     monkeypatch.setenv("CLTRAIN_PORTABLE", "1")
     assert limits.matrix_units(found) == []

@@ -127,7 +127,9 @@ class PatchTiles(WarpgroupTiles):
     @staticmethod
     def suit(product: Contraction) -> bool:
         image = product.image
-        return image is not None and not (image.height % 8 or image.width % 8 or image.channels % 16)
+        if image is None or not image.plain or image.size != (3, 3):
+            return False
+        return not (image.height % 8 or image.width % 8 or image.channels % 16)
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:

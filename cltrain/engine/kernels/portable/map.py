@@ -2,8 +2,8 @@
 
 from cltrain.engine.graph.dtypes import ITEM_BYTES
 from cltrain.engine.kernels.block import Function
-from cltrain.engine.kernels.expression import Expression, widest
-from cltrain.engine.kernels.index import lanes, variable
+from cltrain.engine.kernels.expression import Expression, overlapping_width, widest
+from cltrain.engine.kernels.index import row_lanes, variable
 from cltrain.engine.kernels.kernel import Body, Kernel
 from cltrain.engine.kernels.rendering import render
 from cltrain.engine.kernels.target import Target, ceil_div, floor_power_of_two
@@ -26,10 +26,16 @@ def _vectors_per_item(vectors: int, target: Target) -> int:
 
 def generate_map(kernel: Kernel, target: Target) -> Body:
     (elements,) = kernel.domain
+    limit = vector_limit(kernel, target, elements)
+    # Values for each channel, and windows, are consecutive only within a row.
+    by_rows = any(1 < node.size != elements for node in kernel.reads)
+    row = next((x.shape[-1] for x in (*kernel.writes, *kernel.reads) if x.ndim and x.shape[-1] > 1), 1)
+    overlapping = overlapping_width(kernel, target, row, limit) if by_rows and elements % row == 0 else 0
+    row = row if overlapping else elements
 
     def build(width: int) -> tuple[Body, list[Expression]]:
         function, size = Function(kernel, target), target.group_size
-        vectors = elements // width
+        vectors = elements // row * ceil_div(row, width)
         per_item = _vectors_per_item(vectors, target)
         groups = ceil_div(vectors, per_item * size)
         group, step, item = variable("group", groups), variable("step", per_item), variable("item", size)
@@ -42,7 +48,7 @@ def generate_map(kernel: Kernel, target: Target) -> Body:
             end = vectors
         block = Expression(function, width)
         for node in kernel.writes:
-            block.write(node, lanes(position, width))
+            block.write(node, row_lanes(position, row, width))
         code = render(
             "map",
             block=block,
@@ -54,4 +60,4 @@ def generate_map(kernel: Kernel, target: Target) -> Body:
         summary = f"{elements} elements in vectors of {width}, {per_item} per item."
         return Body("map", summary, code, function.parameters, function.helpers, groups, size), [block]
 
-    return widest(vector_limit(kernel, target, elements), elements, build)
+    return widest(limit, row, build, overlapping)

@@ -11,8 +11,8 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import topological
 from cltrain.engine.kernels import syntax
 from cltrain.engine.kernels.block import Function
-from cltrain.engine.kernels.expression import COMBINE, Expression, widest
-from cltrain.engine.kernels.index import lanes, variable
+from cltrain.engine.kernels.expression import COMBINE, Expression, overlapping_width, widest
+from cltrain.engine.kernels.index import lanes, row_lanes, variable
 from cltrain.engine.kernels.kernel import Body, Kernel, needs_loop
 from cltrain.engine.kernels.portable.map import vector_limit
 from cltrain.engine.kernels.rendering import render
@@ -104,9 +104,9 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
     def build(width: int) -> tuple[Body, list[Expression]]:
         function = Function(kernel, target)
         result_width = width if inner > 1 else 1
-        across, steps = inner // result_width, length * result_width // width
+        across, steps = ceil_div(inner, result_width), length * result_width // width
         results = outer * across
-        result = lanes(variable("result", results), result_width)
+        result = row_lanes(variable("result", results), inner, result_width)
         step = lanes(variable("step", steps), width // result_width)
         element = (result // inner * length + step) * inner + result % inner
 
@@ -156,4 +156,6 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
 
     limit = vector_limit(kernel, target, outer * length * inner)
     limit = min(limit, floor_power_of_two(target.local_bytes / (4 * size)))
-    return widest(limit, inner if inner > 1 else length, build)
+    return widest(
+        limit, inner if inner > 1 else length, build, overlapping_width(kernel, target, inner, limit)
+    )

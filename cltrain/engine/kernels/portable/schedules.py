@@ -85,7 +85,7 @@ class DepthwiseTiles(Schedule):
     def local_bytes(self, target: Target) -> int:
         return (target.kind == "gpu") * 4 * self.width * target.group_size * self.merged_at_once(target)
 
-    def private_bytes(self, target: Target) -> int:
+    def private_bytes(self, product: Contraction, target: Target) -> int:
         return (target.kind == "cpu") * 4 * self.rows * self.columns
 
     def resident(self, target: Target) -> int:

@@ -2,10 +2,14 @@
 {% import "tiles.cl" as tiles with context %}
 
 {# Runs the epilogue over `rows` x `columns` of `sums`. For a `line`, the caller declares its `row`
-   of the result and its `start` in `sums`. #}
+   of the result and its `start` in `sums`, or skips it. #}
 {% macro finish() %}
+{% if product.columns % epilogue.width %}
+{% set staged = "*(const any_%s *)(sums + start + min(position * %d, columns - %d))" % (epilogue.c_type, epilogue.width, epilogue.width) %}
+{% else %}
 {% set staged = "((const %s *)(sums + start))[position]" % epilogue.c_type %}
-{% set each_column = "for (int position = 0; position < columns / %d; position++)" % epilogue.width %}
+{% endif %}
+{% set each_column = "for (int position = 0; position < (columns + %d) / %d; position++)" % (epilogue.width - 1, epilogue.width) %}
 {% set locate_column = "const int column = first_column / %d + position;" % epilogue.width %}
 {% set kept = epilogue.sums + epilogue.shifts %}
 {% macro recall() %}
@@ -33,12 +37,14 @@ column_{{ name }}[position] = {{ name }};
 }
 {% endif %}
 // Row by row, since the processor prefetches best along memory.
+int tile_rows = 0;
 for (int line = 0; line < rows; line++) {
   {{ caller() }}
+  tile_rows++;
   {{ each_column }} {
     {{ locate_column }}
     {{ recall() }}
-    {{ tiles.epilogue_step(staged) }}
+    {{ tiles.epilogue_step(staged, ragged=false) }}
     {{ keep(epilogue.sums) }}
   }
 }
@@ -46,7 +52,8 @@ for (int line = 0; line < rows; line++) {
 {{ each_column }} {
   {{ locate_column }}
   {{ recall() }}
-  {{ tiles.epilogue_finish() }}
+  const int tile_number = batch * {{ row_tiles }} + row_tile;
+  {{ epilogue.finish }}
 }
 {% endif %}
 {% endmacro %}

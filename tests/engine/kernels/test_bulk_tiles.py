@@ -93,7 +93,7 @@ def test_a_sum_of_products_is_one_main_loop():
 
 @pytest.mark.parametrize(
     ("columns", "splits", "units", "amp"),
-    [(256, 1, 4, "bf16"), (208, 1, 132, "fp16"), (64, 2, 6, "bf16"), (176, 1, 3, "bf16")],
+    [(192, 1, 4, "bf16"), (144, 1, 132, "fp16"), (64, 2, 6, "bf16"), (176, 1, 3, "bf16")],
 )
 @pytest.mark.parametrize("name", CASES)
 def test_values(device, name, columns, splits, units, amp):

@@ -17,9 +17,9 @@ from cltrain.engine.kernels.target import Target, ceil_div
 from cltrain.engine.kernels.views import behind_views, index_behind_views
 
 # Nanoseconds on an H100: a step, for each column and at least; and a group's start.
-_STEP_COLUMN, _STEP, _START = 2.9, 300, 2500
+_STEP_COLUMN, _STEP, _START = 2.5, 200, 2500
 # For each column and each byte that an element's epilogue moves: beside a main loop, and after the last.
-_BYTE_BESIDE, _BYTE_LAST = 7, 4.5
+_BYTE_BESIDE, _BYTE_LAST = 4.5, 3.5
 _UPDATE_BYTES = 16
 
 
@@ -43,7 +43,7 @@ def _steps(node: Tensor) -> list[int]:
 
 @dataclass(frozen=True)
 class BulkTiles(Schedule):
-    """A group takes tile after tile, and has a warpgroup for their epilogues."""
+    """A group takes tile after tile, and has warps of its own for their epilogues."""
 
     groups: int = 0
     """How many share the tiles. By default, enough to fill the device."""
@@ -57,7 +57,7 @@ class BulkTiles(Schedule):
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
-        for most in range(64, 257, 16):
+        for most in range(64, 193, 16):
             yield cls(128, 16 * ceil_div(product.columns, 16 * ceil_div(product.columns, most)), PANEL, 1)
             if most % PANEL == 0 and most < product.columns + PANEL:
                 yield cls(128, most, PANEL, 1)
@@ -78,7 +78,7 @@ class BulkTiles(Schedule):
         steps, columns = ceil_div(sum(_steps(node)), self.splits), float(self.columns)
         if columns % PANEL and not _along_depth(node, 1):  # Whole panels are copied, across cache lines.
             columns = 1.1 * PANEL * ceil_div(self.columns, PANEL)
-        loop = (steps + 0.5) * max(_STEP_COLUMN * (columns + 12), _STEP)
+        loop = (steps + 0.5) * max(_STEP_COLUMN * (columns + 16), _STEP)
         beside = _BYTE_BESIDE * self.columns * max(epilogue_bytes - 2, 0)
         return loop + beside, _START + _BYTE_LAST * self.columns * epilogue_bytes - beside
 
@@ -95,7 +95,7 @@ class BulkTiles(Schedule):
         return rounds * tile + (1 if is_rounded else rounds) * extra + merge
 
     def group_size(self, target: Target) -> int:
-        return 512
+        return 480  # That leaves each item the registers for 192 columns.
 
     def local_bytes(self, target: Target) -> int:
         return 226 * 1024  # All there is: the driver takes one more for alignment.

@@ -1,6 +1,6 @@
-{# For NVIDIA sm_90. Four warpgroups have three jobs. One lane of the last has the copy engine fill a ring of
-   stages. The first two multiply, 64 rows each, and leave each tile in local memory. The third runs its epilogue
-   while they multiply the next, and they help with the group's last.
+{# For NVIDIA sm_90. Its warps have three jobs. One lane of the last has the copy engine fill a ring of stages.
+   The first two warpgroups multiply, 64 rows each, and leave each tile in local memory. A team of six warps runs
+   its epilogue while they multiply the next, and for the group's last tile they form a second team.
    Local memory: the ring, the tile, a line for each item's column sums, a draft of a map, the mbarriers.
    A tile of float32 is too large for that. It lies over the ring, and so is its group's only one. #}
 {% import "tiles.cl" as tiles with context %}
@@ -17,10 +17,9 @@
 {% set start_of_tile = 0 if one_tile else start_of_parts - 128 * stride * item_bytes %}
 {% set stages = [(start_of_tile or start_of_parts) // stage_bytes, 8] | min %}
 {% set vectors = tile.columns // epilogue.width %}
-{# A warpgroup's items lie across the columns and down a few lines. Each takes `at_once` lines of a chunk. #}
-{% set across = [8, 16, 32, 64, 128] | select(">=", [vectors, 128] | min) | first %}
-{% set down = 128 // across %}
-{% set at_once = 4 if epilogue.step.words <= 12 else 2 if epilogue.step.words <= 24 else 1 %}
+{# A team's items lie across the columns and down a few lines. Each takes `at_once` lines of a chunk. #}
+{% set down = [16, 8, 4, 2, 1] | select("<=", 192 // vectors) | first %}
+{% set at_once = [8 if 0 < epilogue.step.words <= 4 and epilogue.width < 8 else 4 if epilogue.step.words <= 8 else 2 if epilogue.step.words <= 20 else 1, 64 // down] | min %}
 {% set chunk = down * at_once %}
 {% set kind = "bf16" if dtype == "bfloat16" else "f16" %}
 {% macro locate_tile() %}
@@ -68,16 +67,15 @@ const uint warp = same_in_warp(item / 32), warpgroup = warp / 4;
 if (item < {{ stages }}) {
   start_mbarrier(filled + 8 * item, 1);
   start_mbarrier(drained + 8 * item, 8);
-  if (item < 2) start_mbarrier(tile_filled + 8 * item, item ? 4 : 8);
+  if (item < 2) start_mbarrier(tile_filled + 8 * item, item ? 6 : 8);
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
-if (warp == 12) {{ tensor_maps.prepare("base + %d" % room) }}
+if (warp == 14) {{ tensor_maps.prepare("base + %d" % room) }}
 barrier(CLK_LOCAL_MEM_FENCE);
 
 uint stage = 0, parity = 0;
-if (warpgroup == 3) {
-  asm volatile(SM_90A("setmaxnreg.dec.sync.aligned.u32 32;"));
-  _Pragma("unroll 1") for (int pass = 0; warp == 12 && pass < passes; pass++) {
+if (warp == 14) {
+  _Pragma("unroll 1") for (int pass = 0; pass < passes; pass++) {
     {{ locate_tile() }}
     {% call each_step() %}
     wait_for_phase(drained + 8 * stage, parity ^ 1);
@@ -104,7 +102,6 @@ if (warpgroup == 3) {
     {% endcall %}
   }
 } else {
-  asm volatile(SM_90A("setmaxnreg.inc.sync.aligned.u32 160;"));
   local {{ element }} *results = (local {{ element }} *)(scratch + {{ start_of_tile }});
   _Pragma("unroll 1") for (int pass = 0; warpgroup < 2 && pass < passes; pass++) {
     {{ locate_tile() }}
@@ -115,17 +112,13 @@ if (warpgroup == 3) {
     wait_for_phase(filled + 8 * stage, parity);
     asm volatile(SM_90A("wgmma.fence.sync.aligned;") ::: "memory");
     UNROLL for (int k = 0; k < 4; k++) {
-      {# With 512 items, the assembler has too few registers for the widest instructions. #}
-      {% for first, columns in ([(0, 128), (128, tile.columns - 128)] if tile.columns > 192 else [(0, tile.columns)]) %}
-      {% set count = columns // 2 %}
       asm volatile("{ .reg .b64 a, b;" DESCRIPTOR(a, "%{{ count }}", 8) DESCRIPTOR(b, "%{{ count + 1 }}", 8)
-          SM_90A("wgmma.mma_async.sync.aligned.m64n{{ columns }}k16.f32.{{ kind }}.{{ kind }} "
+          SM_90A("wgmma.mma_async.sync.aligned.m64n{{ tile.columns }}k16.f32.{{ kind }}.{{ kind }} "
           "{ {% for j in range(count) %}%{{ j }}{{ "," if not loop.last }}{% endfor %} }, "
           "a, b, 1, 1, 1, {{ 0 if a.along_depth else 1 }}, {{ 0 if b.along_depth else 1 }};") "}"
-          : {% for j in range(count) %}"+f"(sums[{{ first // 2 + j }}]){{ ", " if not loop.last }}{% endfor %}
+          : {% for j in range(count) %}"+f"(sums[{{ j }}]){{ ", " if not loop.last }}{% endfor %}
 
-          : "r"(tile_a + k * {{ 2 if a.along_depth else 128 }}), "r"(tile_b + {{ 8 * first }} + k * {{ 2 if b.along_depth else 128 }}));
-      {% endfor %}
+          : "r"(tile_a + k * {{ 2 if a.along_depth else 128 }}), "r"(tile_b + k * {{ 2 if b.along_depth else 128 }}));
     }
     // Once the step before is done, its stage is free.
     asm volatile(SM_90A("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;") ::: "memory");
@@ -155,65 +148,63 @@ if (warpgroup == 3) {
     if (lane == 0) arrive(tile_filled);
   }
 
-  _Pragma("unroll 1") for (int pass = warpgroup < 2 ? passes - 1 : 0; pass < passes; pass++) {
+  const int team = warpgroup < 2, member = item % 256, my_vector = member % {{ vectors }}, my_line = member / {{ vectors }};
+  _Pragma("unroll 1") for (int pass = team ? passes - 1 : 0; warp % 8 < 6 && pass < passes; pass++) {
     {{ locate_tile() }}
-    const int teams = pass == passes - 1 ? 3 : 1, team = warpgroup % teams, my_line = item % 128 / {{ across }};
-    _Pragma("unroll 1") for (int sweep = 0; sweep < {{ (vectors + 127) // 128 }}; sweep++) {
-      const int my_vector = 128 * sweep + item % {{ across }}, column = (uint)first_column / {{ epilogue.width }} + my_vector;
-      const int lines = min({{ product.rows }} - first_row, 128);
-      const bool has_column = my_vector < {{ vectors }} && column < {{ product.columns // epilogue.width }};
-      {{ tiles.declare_sums() }}
-      if (has_column && team * {{ chunk }} < lines) {
-        {{ epilogue.step.fixed }}
-        {% for name, type in epilogue.step.arrays.items() %}
-        {{ type }} {{ name }}[{{ at_once }}];
-        {% endfor %}
-        {% call each_line("team * %d" % chunk) %}{{ epilogue.step.early }}{% endcall %}
-        wait_for_phase(tile_filled, pass % 2);
-        {% if epilogue.shifts %}
-        {{ read_line("shared", 0) }}
-        {{ tiles.epilogue_start("shared") }}
-        {% endif %}
-        uint due = cycles();
-        _Pragma("unroll 1") for (int first = team * {{ chunk }}; first < lines; first += teams * {{ chunk }}) {
-          {% for name, type in epilogue.step.arrays.items() %}
-          {{ type }} held_{{ name }}[{{ at_once }}];
-          UNROLL for (int turn = 0; turn < {{ at_once }}; turn++) held_{{ name }}[turn] = {{ name }}[turn];
-          {% endfor %}
-          {% if epilogue.step.arrays %}
-          // The next chunk's loads are in flight while this one is worked on.
-          if (first + teams * {{ chunk }} < lines) {% call each_line("first + teams * %d" % chunk) %}{{ epilogue.step.early }}{% endcall %}
-          {% endif %}
-          {% if not one_tile %}
-          // In a burst, the epilogue's traffic would hold up the next tile's operands.
-          while (teams == 1 && (int)(cycles() - due) < 0) asm volatile("nanosleep.u32 100;");
-          due += {{ [steps_per_split, 32] | min * tile.columns * chunk // 40 }};
-          {% endif %}
-          {% call each_line("first") %}
-          {% for name, type in epilogue.step.arrays.items() %}
-          const {{ type }} *{{ name }} = held_{{ name }};
-          {% endfor %}
-          {{ read_line("product", "line") }}
-          {{ epilogue.step }}
-          {% endcall %}
-        }
-      }
-      wait_for_phase(tile_filled, pass % 2); // Idle warps must not run ahead.
-      {% if epilogue.sums %}
-      // Column sums of the tile, added in a fixed order.
-      local {{ epilogue.c_type }} *parts = (local {{ epilogue.c_type }} *)(scratch + {{ start_of_parts }}) + item % 128;
-      const bool adds_up = team == 0 && my_line == 0 && has_column;
-      {% for name in epilogue.sums %}
-      parts[128 * team] = {{ name }};
-      asm volatile("bar.sync %0, %1;" :: "r"(1 + teams), "r"(128 * teams) : "memory");
-      _Pragma("unroll 4") for (int i = 1; adds_up && i < teams * {{ down }}; i++) {{ name }} += parts[i / {{ down }} * 128 + i % {{ down }} * {{ across }}];
-      asm volatile("bar.sync %0, %1;" :: "r"(1 + teams), "r"(128 * teams) : "memory");
+    const int teams = pass == passes - 1 ? 2 : 1, lines = min({{ product.rows }} - first_row, 128);
+    const int column = (uint)first_column / {{ epilogue.width }} + my_vector;
+    const bool has_column = my_line < {{ down }} && column < {{ product.columns // epilogue.width }};
+    {{ tiles.declare_sums() }}
+    if (has_column && team * {{ chunk }} < lines) {
+      {{ epilogue.step.fixed }}
+      {% for name, type in epilogue.step.arrays.items() %}
+      {{ type }} {{ name }}[{{ at_once }}];
       {% endfor %}
-      if (adds_up) {
-        {{ tiles.epilogue_finish() }}
-      }
+      {% call each_line("team * %d" % chunk) %}{{ epilogue.step.early }}{% endcall %}
+      wait_for_phase(tile_filled, pass % 2);
+      {% if epilogue.shifts %}
+      {{ read_line("shared", 0) }}
+      {{ tiles.epilogue_start("shared") }}
       {% endif %}
+      uint due = cycles();
+      _Pragma("unroll 1") for (int first = team * {{ chunk }}; first < lines; first += teams * {{ chunk }}) {
+        {% for name, type in epilogue.step.arrays.items() %}
+        {{ type }} held_{{ name }}[{{ at_once }}];
+        UNROLL for (int turn = 0; turn < {{ at_once }}; turn++) held_{{ name }}[turn] = {{ name }}[turn];
+        {% endfor %}
+        {% if epilogue.step.arrays %}
+        // The next chunk's loads are in flight while this one is worked on.
+        if (first + teams * {{ chunk }} < lines) {% call each_line("first + teams * %d" % chunk) %}{{ epilogue.step.early }}{% endcall %}
+        {% endif %}
+        {% if not one_tile %}
+        // In a burst, the epilogue's traffic would hold up the next tile's operands.
+        while (teams == 1 && (int)(cycles() - due) < 0) asm volatile("nanosleep.u32 100;");
+        due += {{ [steps_per_split, 32] | min * tile.columns * chunk // 40 }};
+        {% endif %}
+        {% call each_line("first") %}
+        {% for name, type in epilogue.step.arrays.items() %}
+        const {{ type }} *{{ name }} = held_{{ name }};
+        {% endfor %}
+        {{ read_line("product", "line") }}
+        {{ epilogue.step }}
+        {% endcall %}
+      }
     }
+    wait_for_phase(tile_filled, pass % 2); // Idle warps must not run ahead.
+    {% if epilogue.sums %}
+    // Column sums of the tile, added in a fixed order.
+    local {{ epilogue.c_type }} *parts = (local {{ epilogue.c_type }} *)(scratch + {{ start_of_parts }}) + member;
+    const bool adds_up = team == 0 && my_line == 0 && has_column;
+    {% for name in epilogue.sums %}
+    parts[192 * team] = {{ name }};
+    asm volatile("bar.sync %0, %1;" :: "r"(1 + teams), "r"(192 * teams) : "memory");
+    _Pragma("unroll 4") for (int i = 1; adds_up && i < teams * {{ down }}; i++) {{ name }} += parts[i / {{ down }} * 192 + i % {{ down }} * {{ vectors }}];
+    asm volatile("bar.sync %0, %1;" :: "r"(1 + teams), "r"(192 * teams) : "memory");
+    {% endfor %}
+    if (adds_up) {
+      {{ tiles.epilogue_finish() }}
+    }
+    {% endif %}
     WARP_MEETS();
     if (teams == 1 && lane == 0) arrive(tile_drained);
   }

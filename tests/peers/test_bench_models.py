@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from cltrain.experiment.config import load_experiment
+from cltrain.training.plan import plan_run
 from tests.nn.networks import build_network
 
 BENCH = Path(__file__).resolve().parents[2] / "configs" / "bench"
@@ -56,6 +57,20 @@ def test_every_held_out_config_has_a_twin_with_the_same_weights(torch):
         source = experiment.data.source
         assert source.shape == (*positions, channels)
         match_weights(twin, build_network(experiment, source.shape, source.classes))
+
+
+def test_every_transformer_has_a_twin_with_as_many_weights(torch):
+    from tests.peers.transformer_twins import TRANSFORMER_TWINS
+
+    configs = {config.stem: config for config in BENCH.glob("transformers/*.yaml")}
+    assert {*configs, "llama_lora"} == set(TRANSFORMER_TWINS)
+    for name, config in configs.items():
+        with torch.device("meta"):
+            twin, _ = TRANSFORMER_TWINS[name]()
+        network = plan_run(
+            load_experiment(config, ["data.source.samples=8", "data.batch_size=8"])
+        ).pipeline.network
+        assert sum(map(np.prod, network.shapes.values())) == sum(x.numel() for x in twin.parameters()), name
 
 
 def test_first_loss_and_gradients(make_pair):

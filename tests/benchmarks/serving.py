@@ -146,10 +146,11 @@ def compare(name, folder, options):
         pairs = zip(own, *sorted(peers)[-1:], strict=True)
         rates, *times = (" / ".join(f"{x:.1f}" for x in pair) for pair in pairs)
         ratio = [f"{own[0] / max(peers)[0]:.2f}"] if peers else []
-        yield f"| {' | '.join([name, str(clients), rates, *ratio, *times])} |"
+        yield f"| {' | '.join([TITLES[name], str(clients), rates, *ratio, *times])} |"
 
 
 MODELS = {"resnet18": resnet18, "minilm": minilm, "smollm": smollm}
+TITLES = {"resnet18": "ResNet-18", "minilm": "MiniLM", "smollm": "SmolLM2-135M"}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -63,8 +63,8 @@ class TokenBatcher(Worker[Job]):
             job.is_wanted = False
 
     def _compile(self) -> None:
+        self._writer.warm_up(self._room)
         self._decoder = self._writer.prepare(self._room, 0)
-        self._decoder.logits([0] * min(self._room, 16))
         self._decoder.logits_of({number: [0] for number in range(min(self._room, BATCH))})
 
     def _next_batch(self) -> list[Job]:

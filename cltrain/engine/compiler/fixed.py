@@ -8,10 +8,35 @@ import numpy as np
 from cltrain.engine.backend import State
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.ops import pad
-from cltrain.engine.graph.tensor import Tensor, placeholder
-from cltrain.engine.graph.traversal import Graph, description, rewrite, topological
+from cltrain.engine.graph.tensor import Tensor, constant, placeholder
+from cltrain.engine.graph.traversal import Graph, description, rewrite, topological, with_inputs
+from cltrain.engine.kernels.contraction import Contraction, describe
 from cltrain.engine.kernels.cpu.panels import panel_width
+from cltrain.engine.kernels.cpu.schedules import WinogradTiles
+from cltrain.engine.kernels.cpu.winograd import transforms
 from cltrain.engine.reference.interpreter import evaluate
+
+
+def _reading_in_order(convolution: Tensor) -> Tensor:
+    x, kernel = convolution.inputs
+    return with_inputs(convolution, [Tensor("copy", [x], x.shape, x.dtype), kernel])
+
+
+def _planes(kernel: Tensor, product: Contraction) -> Tensor:
+    assert product.image is not None
+    down, across = transforms(product.image)["from_taps"]
+    factors = constant(np.kron(down, across).astype(np.float32))
+    return (factors @ kernel.reshape(factors.shape[1], -1)).reshape(len(down), len(across), *kernel.shape[2:])
+
+
+def order_images(graph: Graph) -> Graph:
+    """A convolution with panels reads whole runs of pixels, so a transposed or cut input is copied first."""
+
+    def rule(old: Tensor, node: Tensor) -> Tensor:
+        is_scattered = node.op == "conv" and "panel" in node.attrs and describe(node).image is None
+        return _reading_in_order(node) if is_scattered else node
+
+    return rewrite(graph, rule)
 
 
 class FixedWeights:
@@ -48,14 +73,18 @@ class FixedWeights:
         def rule(old: Tensor, node: Tensor) -> Tensor:
             if old not in products or not (panel := panel_width(columns := node.shape[-1], width)):
                 return node
-            x, weights = node.inputs[0], old.inputs[1]
+            x, weights, attrs = node.inputs[0], old.inputs[1], node.attrs | {"panel": panel}
+            if node.op == "conv" and WinogradTiles.suit(product := describe(_reading_in_order(node))):
+                if max(weights.shape[:2]) > 3 or weights.shape[2] % 16:  # Its tiles may not fit.
+                    return node
+                weights, attrs = _planes(weights, product), attrs | {"planes": True}
             matrix = pad(weights.reshape(-1, columns), [(0, 0), (0, -columns % panel)])
             panels = self.stored(matrix.reshape(matrix.shape[0], -1, panel).permute(1, 0, 2))
             b = panels.permute(1, 0, 2).reshape(*weights.shape[:-1], -1)
             if weights.op == "permute" and weights.ndim == 2 and weights.inputs[0].op == "input":
                 tied[weights.inputs[0]] = b[:, :columns].mT  # An embedding that a head shares is held once.
             shape = (*node.shape[:-1], b.shape[-1])
-            return Tensor(node.op, [x, b], shape, node.dtype, **node.attrs, panel=panel)[..., :columns]
+            return Tensor(node.op, [x, b], shape, node.dtype, **attrs)[..., :columns]
 
         graph = rewrite(graph, rule)
         return rewrite(graph, lambda old, node: tied.get(old, node)) if tied else graph

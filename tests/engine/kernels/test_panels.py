@@ -7,7 +7,6 @@ from cltrain.engine import concat, conv2d, jit
 from cltrain.engine.compiler.fixed import FixedWeights
 from cltrain.engine.compiler.precision import without_widening
 from cltrain.engine.graph.tensor import placeholder
-from cltrain.engine.kernels.cpu.panels import PanelTiles
 from cltrain.engine.reference.interpreter import evaluate
 
 CASES = {
@@ -15,6 +14,12 @@ CASES = {
     "tied, transposed and padded": ((1, 37), (521, 37), lambda x, w: (x + w[520]) @ w.mT),
     "of a transposed input": ((40, 70), (40, 96), lambda x, w: x.mT @ w),
     "a convolution": ((2, 7, 5, 16), (3, 3, 16, 128), lambda x, w: conv2d(x, w, (2, 1), ((1, 1), (1, 1)))),
+    "in planes": ((2, 7, 5, 48), (3, 3, 48, 192), lambda x, w: conv2d(x, w, padding=((1, 1), (1, 1)))),
+    "in planes, channels-first": (
+        (1, 16, 6, 9),
+        (2, 3, 16, 32),
+        lambda x, w: conv2d(x.permute(0, 2, 3, 1), w),
+    ),
 }
 
 
@@ -33,7 +38,7 @@ def test_products_are_exact_and_read_nothing_but_the_panels(device, width, is_ha
     jit(lambda _: without_widening(bound), state)()
     for name, expected in evaluate(graph, inputs | weights).items():
         np.testing.assert_array_equal(state[name], expected, name)
-    assert all(type(each) is PanelTiles for each in state.schedules.values())
+    assert [each.template for each in state.schedules.values()].count("winograd_tiles") == 2
     assert not weights.keys() & set(state)
 
 

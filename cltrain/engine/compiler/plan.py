@@ -8,6 +8,7 @@ from cltrain.engine.compiler.accumulate import accumulate_products
 from cltrain.engine.compiler.attention import fuse_attention
 from cltrain.engine.compiler.balance import balanced
 from cltrain.engine.compiler.channels import pad_channels
+from cltrain.engine.compiler.fixed import order_images
 from cltrain.engine.compiler.fuse import UnplacedTileSums, fuse
 from cltrain.engine.compiler.join import join_operands
 from cltrain.engine.compiler.memory import MemoryPlan, place_bucket, plan_memory
@@ -99,7 +100,7 @@ def _bytes_moved(kernel: Kernel) -> int:
 
 def kernels_of(graph: Graph, target: Target, choose: Chooser) -> list[Kernel]:
     graph = pack_scans(fuse_attention(graph, target), target)
-    graph = join_operands(simplify(pad_channels(graph, target)), target)
+    graph = join_operands(order_images(simplify(pad_channels(graph, target))), target)
     for node in topological(graph.values()):
         check_size(node)
     graph = schedule_contractions(graph, choose)

@@ -12,7 +12,6 @@ from importlib import resources
 from cltrain.engine.graph.dtypes import HALVES
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction import Contraction, describe
-from cltrain.engine.kernels.cpu.panels import PanelTiles
 from cltrain.engine.kernels.cpu.schedules import AmxTiles, PairTiles, RegisterTiles, WinogradTiles
 from cltrain.engine.kernels.cpu.units import AMX, CPU_UNITS
 from cltrain.engine.kernels.matrix.schedules import MatrixTiles
@@ -38,7 +37,6 @@ SCHEDULES: dict[str, type[Schedule]] = {
         PatchTiles,
         BulkTiles,
         DepthwiseTiles,
-        PanelTiles,
     )
 }
 
@@ -79,6 +77,8 @@ class Problem:
             return [DepthwiseTiles]
         # Schedules that sum over pixels in an order of their own read b a pixel at a time.
         along_columns = not self.layouts[1].along_depth or self.node.op != "conv_kernel_gradient"
+        if self.product.panel:
+            return [WinogradTiles if self.product.in_planes else RegisterTiles]
         if target.kind == "cpu":
             if self.dtype == "bfloat16" and target.matrix_unit in CPU_UNITS:
                 return [AmxTiles if target.matrix_unit == AMX else PairTiles]
@@ -96,12 +96,9 @@ class Problem:
         in_patches = target.patches and along_columns and PatchTiles.suit(self.product)
         return [TensorCoreTiles, WarpgroupTiles, *([PatchTiles] if in_patches else [])]
 
-    def _all_kinds(self) -> list[type[Schedule]]:
-        return [*self.kinds(), *[PanelTiles] * ("panel" in self.node.attrs)]
-
     def allows(self, schedule: Schedule) -> bool:
         return (
-            type(schedule) in self._all_kinds()
+            type(schedule) in self.kinds()
             and (schedule.splits == 1 or schedule.can_split(self.product))
             and (not isinstance(schedule, BulkTiles) or schedule.takes(self.node))
             and schedule.fits_group(self.target)
@@ -119,9 +116,7 @@ class Problem:
 
     def candidates(self) -> list[Schedule]:
         """Best first, by the model."""
-        shapes = dict.fromkeys(
-            s for kind in self._all_kinds() for s in kind.shapes(self.product, self.target)
-        )
+        shapes = dict.fromkeys(s for kind in self.kinds() for s in kind.shapes(self.product, self.target))
         options = [replace(shape, splits=n) for shape in shapes for n in sorted(self._splits(shape))]
         # All large products take one kind of schedule, so that they can share launches.
         in_bulk = is_large(self.product)
@@ -162,5 +157,6 @@ class Chooser:
         if problem.key not in self.chosen:
             tuned = self._tuned.get(problem.key)
             self.chosen[problem.key] = tuned if tuned and problem.allows(tuned) else problem.candidates()[0]
-            self.problems[problem.key] = problem
+            if not problem.product.in_planes:  # The reference cannot check a trial of these.
+                self.problems[problem.key] = problem
         return self.chosen[problem.key]

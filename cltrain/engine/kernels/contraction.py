@@ -69,6 +69,9 @@ class Contraction:
     """Of (batch, row, column)."""
     image: Image | None = None
     depthwise: Depthwise | None = None
+    panel: int = 0
+    in_planes: bool = False
+    """Both for weights that were laid out for a CPU beforehand; see cpu/panels.py."""
 
     def __str__(self) -> str:
         return f"{self.batch} x ({self.rows} x {self.depth}) @ ({self.depth} x {self.columns})"
@@ -248,10 +251,12 @@ def _image(node: Tensor) -> Image | None:
 
 def describe(node: Tensor) -> Contraction:
     a, b = (operand.shape for operand in node.inputs[:2])
+    panel, in_planes = node.attrs.get("panel", 0), node.attrs.get("planes", False)
+    b = (*node.attrs["window"].size, *b[2:]) if in_planes else b
     if node.op == "matmul":
-        return _matmul(a, b)
+        return replace(_matmul(a, b), panel=panel)
     whole = node.shape[-4:]  # Without the leading axis of a split sum.
     if is_depthwise(whole if node.op == "conv_kernel_gradient" else b, node.attrs["groups"]):
         return _depthwise(node.op, a, b, whole, node.attrs["window"])
     product = _CONVOLUTIONS[node.op](a, b, whole, node.attrs["window"], node.attrs["groups"])
-    return replace(product, image=_image(node))
+    return replace(product, image=_image(node), panel=panel, in_planes=in_planes)

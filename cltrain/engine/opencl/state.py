@@ -173,7 +173,7 @@ class OpenCLState(State):
             self.buffers[name] = self.device.allocate(tensor.nbytes)
 
     def _join_the_work(self) -> None:
-        """Intel's CPU runtime leaves one core to the thread that waits, which a copy behind a marker idles."""
+        """Intel's CPU runtime leaves one core to the waiting thread, but a copy behind a marker sleeps."""
         if self.device.kind == "cpu":
             self.device.queue.finish()
 

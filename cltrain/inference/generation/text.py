@@ -122,6 +122,10 @@ class Writer:
         self._decoder.prepare(prompt_tokens)
         return self._decoder
 
+    def warm_up(self, tokens: int) -> None:
+        """For any text of up to so many. Some drivers finish compiling only when a program first runs."""
+        self.prepare(tokens, 0).logits([0] * min(tokens, 16))
+
     def pieces(self, prompt: Sequence[int], sampling: Sampling, result: Completion) -> Iterator[str]:
         decoder = self.prepare(len(prompt), sampling.max_tokens)
         text = Continuation(self.language, prompt, sampling, result)

@@ -1,5 +1,6 @@
 """What the templates of a CPU's contraction schedules need, beside the values that all contractions have."""
 
+from cltrain.engine.graph.dtypes import ITEM_BYTES
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.block import Function
 from cltrain.engine.kernels.contraction import describe
@@ -10,6 +11,7 @@ from cltrain.engine.kernels.epilogue import Epilogue
 from cltrain.engine.kernels.expression import Expression, overlapping_width, widest
 from cltrain.engine.kernels.operands import layout_of
 from cltrain.engine.kernels.target import floor_power_of_two
+from cltrain.engine.kernels.views import behind_views
 
 
 def _epilogue(function: Function, columns: int, tile: RegisterTiles) -> Epilogue:
@@ -24,6 +26,18 @@ def _epilogue(function: Function, columns: int, tile: RegisterTiles) -> Epilogue
     return widest(limit, columns, build, overlapping_width(function.kernel, function.target, columns, limit))
 
 
+def _panels(function: Function, b: Tensor) -> dict[str, object]:
+    source, width = behind_views(b), function.target.vector_width
+    vector = function.stored_type(source.dtype, width)
+    return {
+        "pointer": function.pointer(source),
+        "depth": b.size // b.shape[-1],
+        "item_bytes": ITEM_BYTES[source.dtype],
+        "vector": vector,
+        "unpack": "" if source.dtype == "float32" else f"unpack_{vector}",
+    }
+
+
 def register_values(function: Function, node: Tensor, tile: RegisterTiles) -> dict[str, object]:
     product = describe(node)
 
@@ -32,6 +46,8 @@ def register_values(function: Function, node: Tensor, tile: RegisterTiles) -> di
         return Lines(function, node, which, runs, (side, depth), as_floats=tile.word_terms == 1)
 
     values: dict[str, object] = {"epilogue": _epilogue(function, product.columns, tile)}
+    if product.panel:
+        values["panels"] = _panels(function, node.inputs[1])
     if not isinstance(tile, WinogradTiles):
         alike = len(set(product.depths)) == 1
         return values | {

@@ -54,6 +54,10 @@ class RegisterTiles(Schedule):
     def blocks(product: Contraction, target: Target) -> list[tuple[int, int]]:
         """Sums, one row of b and one broadcast value must fit 32 registers with AVX-512, else 16."""
         rows = {1: 16, 2: 12, 3: 8, 4: 6} if target.vector_width == 16 else {1: 12, 2: 6, 3: 4}
+        if (
+            vectors := product.panel // target.vector_width
+        ):  # A small batch needs a block that divides its rows.
+            return [(rows[vectors] - fewer, vectors) for fewer in range(3)]
         most = ceil_div(product.columns, target.vector_width)
         return [(rows[vectors], vectors) for vectors in rows if min(most, 2) <= vectors <= most]
 
@@ -136,6 +140,10 @@ class WinogradTiles(RegisterTiles):
         assert image is not None
         taps, all_quads = math.prod(image.size), math.prod(quad_grid(image))
         parts = [n for n in range(min(image.channels, 16), 129) if image.channels % n == 0][-4:]
+        most_quads: tuple[int, ...] = (48, 96, 192)
+        if product.in_planes:  # No transform of the taps has to pay off, so only distant weights need many.
+            weights = planes_of(image) * image.channels * product.columns
+            most_quads = (12,) if weights <= 2**16 else (25,) if weights <= 2**20 else (25, 100)
         for (most_rows, vectors), channels in itertools.product(cls.blocks(product, target), parts):
             widths = _even_cuts(product.columns, (32, 64, 128), vectors * width)
             for columns in (min(n, round_up(product.columns, width)) for n in widths):
@@ -144,7 +152,7 @@ class WinogradTiles(RegisterTiles):
                     counts = _even_cuts(all_quads, (24, 32, 48, 64), 1)
                     yield from (cls(taps * channels, columns, 4 * n, 1, *block) for n in counts)
                 else:
-                    counts = _even_cuts(all_quads, (48, 96, 192), most_rows)
+                    counts = _even_cuts(all_quads, most_quads, most_rows)
                     yield from (cls(4 * n, columns, taps * channels, 1, most_rows, vectors) for n in counts)
 
     def quads_and_channels(self, image: Image) -> tuple[int, int]:
@@ -174,6 +182,6 @@ class WinogradTiles(RegisterTiles):
         assert image is not None
         quads, channels = self.quads_at_once(image), round_up(self.quads_and_channels(image)[1], 16)
         rows, depth = (round_up(channels, self.block_rows), quads) if image.summed else (quads, channels)
-        b = depth * round_up(self.columns, self.block_vectors * target.vector_width)
+        b = (not product.in_planes) * depth * round_up(self.columns, self.block_vectors * target.vector_width)
         planes = planes_of(image) * (quads * channels + b + rows * self.columns + 64)
         return 4 * (planes + 16 * channels + (4 if image.summed else self.rows) * self.columns)

@@ -16,7 +16,9 @@
 {% set first_k = "step * %d" % tile.depth if tile.depth < product.depth else "0" %}
 {{ tiles.locate_tile() }}
 float packed_a[{{ ((padded_rows + width - 1) // width * width if a_along_depth else words) * a_stride }}] ALIGNED;
+{% if not product.panel %}
 float packed_b[{{ words * ((tile.columns + registers.block_columns - 1) // registers.block_columns * registers.block_columns) }}] ALIGNED;
+{% endif %}
 float sums[{{ padded_rows * tile.columns }}] ALIGNED;
 const int rows = min({{ tile.rows }}, {{ product.rows }} - first_row);
 const int columns = min({{ tile.columns }}, {{ product.columns }} - first_column);
@@ -46,7 +48,7 @@ for (int step = first_step; step < end_step; step++) {
   packed_a + {{ side }} * {{ strides[0] }} + {{ word }} * {{ strides[1] }}
   {%- endcall %}
   {% endif %}
-  {{ registers.pack_b("packed_b", first_k, "count", words) }}
+  {{ registers.pack_b("packed_b", first_k, "count", words) if not product.panel }}
   {{ caller(*strides) }}
 }
 

@@ -2,6 +2,7 @@
    matrix products of their own, between transformed operands. #}
 {% import "tiles.cl" as tiles with context %}
 {% import "registers.cl" as registers with context %}
+{% import "panels.cl" as in_place with context %}
 {% import "item_epilogue.cl" as results with context %}
 {% set width, vector = registers.width, registers.vector %}
 {% set image = product.image %}
@@ -70,13 +71,21 @@ for (int quad = 0; quad < {{ count }}; quad++) {
 {% macro b_position(k, nth) %}({{ nth }} / {{ tile.block_vectors }} * {{ words }} + {{ k }}) * {{ tile.block_vectors }} + {{ nth }} % {{ tile.block_vectors }}{% endmacro %}
 {% macro multiply(row_stride, k_stride, rows, count) %}
 for (int plane = 0; plane < {{ planes }}; plane++) {
+  {% if product.in_planes %}
+  const int first_k = plane * {{ image.channels }} + first_channel;
+  {{ in_place.multiply("products + plane * %d" % product_plane, "planes_a + plane * %d" % a_plane, row_stride, k_stride, rows, at_once, "first_k", count,
+                       "plane < %d ? first_k + %d : first_channel + %d" % (planes - 1, image.channels, channels), false) }}
+  {% else %}
   {{ registers.multiply("products + plane * %d" % product_plane, "planes_a + plane * %d" % a_plane, row_stride, k_stride,
                         "planes_b + plane * %d" % b_plane, rows, words, count, image.summed) }}
+  {% endif %}
 }
 {% endmacro %}
 {{ tiles.locate_tile() }}
 float planes_a[{{ planes * a_plane }}] ALIGNED; // [plane][quad][channel]
+{% if not product.in_planes %}
 float planes_b[{{ planes * b_plane }}] ALIGNED; // [plane][block of columns][k][column]
+{% endif %}
 float products[{{ planes * product_plane }}] ALIGNED;
 const int rows = min({{ tile.rows }}, {{ product.rows if image.summed else 4 * all_quads }} - first_row);
 const int columns = min({{ tile.columns }}, {{ product.columns }} - first_column);
@@ -121,6 +130,7 @@ const int row = tap * {{ image.channels }} + first_channel + line / {{ taps }};
 float sums[{{ tile.rows * tile.columns }}] ALIGNED; // [quad][pixel][column]
 for (int step = first_step; step < end_step; step++) {
   const int first_channel = step * {{ channels }};
+  {% if not product.in_planes %}
   for (int tap = 0; tap < {{ taps }}; tap++) {
     {% set plane = "planes_b + %s * %d" % ("(%d - tap)" % (taps - 1) if image.mirrored else "tap", b_plane) %}
     {{ registers.pack_b(plane, "tap * %d + first_channel" % image.channels, channels, words) }}
@@ -131,6 +141,7 @@ for (int step = first_step; step < end_step; step++) {
       {{ transform("from_taps", vector_of("planes_b", b_plane), vector_of("planes_b", b_plane)) }}
     }
   }
+  {% endif %}
   // The transformed taps serve many quads, of which only a few have planes at a time.
   for (int first_quad = 0; first_quad < rows / 4; first_quad += {{ at_once }}) {
     const int count = min({{ at_once }}, rows / 4 - first_quad);

@@ -1,6 +1,7 @@
 import math
 import random
 import re
+import sysconfig
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import cltrain.engine as e
 from cltrain.engine.compiler.plan import make_plan
+from cltrain.engine.devices import list_devices
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.kernels.cpu.schedules import AmxTiles, PairTiles, RegisterTiles, WinogradTiles
 from cltrain.engine.kernels.cpu.units import AMX, PAIRS
@@ -18,10 +20,11 @@ from cltrain.engine.opencl.drivers import index_of
 from cltrain.engine.opencl.limits import matrix_units
 from cltrain.engine.tracing import with_precision
 from cltrain.experiment.config import load_experiment
+from tests.conftest import skip_outside_ci
 from tests.engine import emulated_amx
 from tests.engine.bench_plans import BENCH, CPU
 from tests.engine.compare import check, normal_arrays
-from tests.engine.kernels.test_contractions import problems_for
+from tests.engine.kernels.test_contractions import normalised_block, problems_for
 from tests.tiny import prepare_step
 
 UNITS = {PairTiles: PAIRS, AmxTiles: AMX}
@@ -131,3 +134,28 @@ def test_the_trial_refuses_instructions_that_are_slow_or_wrong(cpu, monkeypatch,
         return OpenCLDevice(cl_device).limited(vector_width=16)
 
     assert reason in cpu_check.cpu_trial(opener, AMX, index_of(cpu.cl_device))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sysconfig.get_platform() != "linux-x86_64", reason="relays call Linux from x86-64")
+@pytest.mark.parametrize(("threads", "max_arguments"), [(7, 85), (2, 16)])
+def test_a_relay_gives_the_bits_of_separate_launches(threads, max_arguments):
+    """Also with more shares than the machine has cores, and at every call."""
+    if not any(found.driver == "PoCL" for found in list_devices()):
+        skip_outside_ci("PoCL is not installed")
+    shapes = {"x": (9, 13, 10, 3), "first": (3, 3, 3, 16), "second": (3, 3, 16, 8), "dy": (9, 7, 5, 8)}
+    arrays, results = normal_arrays(**shapes, gamma=16, beta=16), []
+    for relays in (False, True):
+        device = e.open_device("pocl").limited(
+            compute_units=threads, max_arguments=max_arguments, relays=relays
+        )
+        state = device.state()
+        state.update(arrays)
+        program = e.jit(normalised_block, state)
+        for _ in range(20):
+            state.update(arrays)
+            state["y"] = np.zeros(shapes["dy"], np.float32)
+            program()
+        results.append({name: state[name] for name in ("y", "variance", "first", "second", "gamma")})
+    assert program.launches < len(program.plan.launches) and (program.launches == 1) == (max_arguments == 85)
+    np.testing.assert_equal(*results)

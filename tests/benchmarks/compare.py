@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from itertools import product
 from pathlib import Path
 
-from cltrain.engine.devices import choose_device
+from cltrain.engine.devices import choose_device, open_device
 from cltrain.errors import CltrainError
 from cltrain.experiment.config import load_experiment
 from cltrain.training.bench import ROUNDS
@@ -129,7 +129,10 @@ def sides_of(row, options, cores):
         "cltrain",
         common | {"device": options.found.index if options.found else "numpy", "amp": options.amp},
     )
-    for mode in options.torch or BEST_TORCH_MODES[options.torch_device]:
+    modes = BEST_TORCH_MODES[options.torch_device]
+    if options.torch_device == "cpu" and options.found and options.amp != "off":
+        modes = modes + ["bf16"] * (open_device(options.found.index).fastest_amp() == "bf16")
+    for mode in options.torch or modes:
         if mode != "none" and not row["pytorch"]:
             yield "pytorch", common | {"device": options.torch_device, "mode": mode}
 

@@ -32,6 +32,7 @@ class TorchMode(NamedTuple):
 TORCH_MODES = {
     "eager": TorchMode(),
     "channels-last": TorchMode(channels_last=True),
+    "bf16": TorchMode(channels_last=True, bf16=True),
     "float32": TorchMode(tf32=False),
     "graph": TorchMode(channels_last=True, bf16=True, cuda_graph=True),
     "compile": TorchMode(channels_last=True, bf16=True, cuda_graph=True, compiled=True),

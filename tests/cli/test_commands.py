@@ -124,7 +124,8 @@ def test_a_profile_s_shares_and_rates(run, monkeypatch):
     assert "matmul 3.0000 75.0% 2.000 0.3 model[0] dense, [loss]" in " ".join(printed.err.split())
 
 
-def test_bench_times_prediction_without_the_backward_pass(run, device_choice):
+def test_bench_times_prediction_without_the_backward_pass(run, device_choice, monkeypatch):
+    monkeypatch.setenv("CLTRAIN_PORTABLE", "1")  # So that each kernel has a launch.
     command = f"bench tiny.yaml amp=off --device {device_choice} --profile --json"
     training, prediction = (json.loads(run(command + flag).out) for flag in ("", " --predict"))
     assert prediction["batch_size"] == training["batch_size"]
@@ -151,10 +152,10 @@ def test_prediction_is_in_16_bits_only_on_request(run, monkeypatch):
     assert "Use --amp bf16" in run("predict run x.npy --device numpy --amp fp16", status=1).err
 
 
-def test_bench_profiles_and_writes_each_kernel(run, device, device_choice):
+def test_bench_profiles_and_writes_each_kernel(run, device, device_choice, monkeypatch):
     if device.kind == "numpy":
         pytest.skip("NumPy has no kernels")
-    # In 16 bits, NVIDIA would chain so small a step into one launch.
+    monkeypatch.setenv("CLTRAIN_PORTABLE", "1")  # So small a step may else be chained into one launch.
     printed = run(f"bench tiny.yaml amp=off --device {device_choice} --profile --sources kernels --json")
     report = json.loads(printed.out)
     profile = report["profile"]

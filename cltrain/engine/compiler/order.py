@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cltrain.engine.graph.tensor import Tensor
+from cltrain.engine.kernels.cpu.relay import relays
 from cltrain.engine.kernels.kernel import Body, Kernel
 from cltrain.engine.kernels.target import Target
 
@@ -119,6 +120,8 @@ def chain_launches(stages: Sequence[list[Body]], target: Target) -> list[list[li
 
     The wait costs the device as much as a launch does, but costs the host nothing.
     """
+    if target.relays and target.kind == "cpu":
+        return relays(stages, target)
     flops = sum(body.flops for stage in stages for body in stage)
     bytes_moved = sum(body.bytes_moved for stage in stages for body in stage)
     host_bound = flops < HOST_BOUND_FLOPS * len(stages) and bytes_moved < HOST_BOUND_BYTES * len(stages)

@@ -9,6 +9,7 @@ import numpy as np
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction_kernel import generate_contraction
 from cltrain.engine.kernels.cpu.attention import generate_cpu_attention
+from cltrain.engine.kernels.cpu.relay import COUNTER_SPACING, relay_counters
 from cltrain.engine.kernels.kernel import Body, Buffer, Kernel, Parameter
 from cltrain.engine.kernels.nvidia.attention import generate_attention
 from cltrain.engine.kernels.portable.map import generate_map
@@ -73,7 +74,7 @@ def _pointer_type(parameter: Parameter) -> str:
 
 
 class _Arguments:
-    def __init__(self, bodies: Sequence[Body], places: Places, chained: bool, guarded: bool):
+    def __init__(self, bodies: Sequence[Body], places: Places, counters: Tensor | None, guarded: bool):
         self.pointers: dict[Buffer, str] = {}
         """C for each buffer that a body takes."""
         self.buffers: dict[Buffer | int, str] = {}
@@ -82,8 +83,8 @@ class _Arguments:
         if guarded:
             self.buffers[LOOP_GUARD] = "guard"
             self.declarations.append("global uint *guard")
-        if chained:
-            self.buffers[_FINISHED_GROUPS] = "finished"
+        if counters is not None:
+            self.buffers[counters] = "finished"
             self.declarations.append("global uint *finished")
         for body in bodies:
             for buffer, parameter in body.parameters.items():
@@ -109,9 +110,11 @@ class _Arguments:
 def assemble(stages: Sequence[Sequence[Body]], places: Places, target: Target) -> Source:
     """The bodies of a stage are independent. Each stage after the first waits for those before it."""
     bodies = [body for stage in stages for body in stage]
-    arguments = _Arguments(bodies, places, chained=len(stages) > 1, guarded=target.cuts_loops)
+    relayed = len(stages) > 1 and target.kind == "cpu"
+    counters = relay_counters(len(stages), target) if relayed else _FINISHED_GROUPS
+    arguments = _Arguments(bodies, places, counters if len(stages) > 1 else None, guarded=target.cuts_loops)
     # In a chain, `restrict` would let the compiler take an earlier stage's results for constant.
-    alone = "restrict " if len(stages) == 1 else ""
+    alone = "restrict " if len(stages) == 1 or relayed else ""
     functions, groups = list[dict[str, Any]](), 0
     for stage in stages:
         alike: dict[Hashable, list[Body]] = {}
@@ -134,6 +137,8 @@ def assemble(stages: Sequence[Sequence[Body]], places: Places, target: Target) -
                 }
             )
     cut = pieces([each["body"] for each in functions for _ in range(each["copies"])], target)
+    if relayed:
+        groups, cut = target.compute_units, (range(target.compute_units),)
     text = render(
         "launch",
         entry_point=ENTRY_POINT,
@@ -144,6 +149,8 @@ def assemble(stages: Sequence[Sequence[Body]], places: Places, target: Target) -
         group_size=bodies[0].group_size,
         local_bytes=max(body.local_bytes for body in bodies),
         attributes=sorted({body.attribute for body in bodies if body.attribute}),
+        relayed=relayed,
+        counter_spacing=COUNTER_SPACING,
         in_pieces=len(cut) > 1,
         guarded=target.cuts_loops,
         vector_bits=32 * target.vector_width if target.kind == "cpu" else 0,

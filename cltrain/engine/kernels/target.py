@@ -40,6 +40,8 @@ class Target:
     """Whether attention may use its kernels for tensor cores."""
     chains: bool = False
     """Whether a launch's later groups may wait for its earlier ones, which OpenCL does not promise."""
+    relays: bool = False
+    """Whether a CPU runs a small program's launches as one, since its driver is slow to wake its threads."""
     cuts_loops: bool = False
     """Whether the driver silently ends long loops, so that launches must report it."""
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import sysconfig
 from typing import Any
 
 import pyopencl as cl
@@ -35,6 +36,15 @@ def _host_vector_width() -> int:
     return 8 if features.get("AVX") else 4
 
 
+def _gains_from_relays(device: Any) -> bool:
+    """PoCL's threads sleep after each launch, and waking many of them takes as long as a small kernel."""
+    is_pocl, is_x86_linux = (
+        "Portable Computing" in device.platform.name,
+        sysconfig.get_platform() == "linux-x86_64",
+    )
+    return is_pocl and is_x86_linux and device.max_compute_units >= 4 and not is_portable_only()
+
+
 def target_of(device: Any) -> Target:
     """The portable target: no inline PTX, and only the local memory that the device reports."""
     is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
@@ -46,6 +56,7 @@ def target_of(device: Any) -> Target:
     return Target(
         kind="cpu" if is_cpu and not cuts_loops else "gpu",
         cuts_loops=cuts_loops,
+        relays=is_cpu and _gains_from_relays(device),
         compute_units=ceil_div(device.max_compute_units, _INTEL_ENGINES_PER_CORE if is_intel_gpu else 1),
         registers=128 if is_intel_gpu and not has_dpas(device) else 256,
         vector_width=min(max(*widths, 4), _host_vector_width()),

@@ -5,7 +5,7 @@
 #define UNROLL _Pragma("unroll")
 #define ALIGNED __attribute__((aligned(64)))
 
-{% if last_stage %}
+{% if last_stage and not relayed %}
 #define CHAINED
 {% include "chain.cl" %}
 
@@ -15,6 +15,11 @@
 {{ helper }}
 
 {% endfor %}
+{% if relayed %}
+{% include "relay.cl" %}
+
+
+{% endif %}
 {% for function in functions %}
 // {{ function.body.name }}: {{ function.body.summary }}
 INLINE void {{ function.name }}(
@@ -45,13 +50,18 @@ kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ ent
   {% else %}
   local uchar *scratch = 0;
   {% endif %}
+  {% if relayed %}
+  uint item = 0, stage = 0, shares_seen = 0, done = 0;
+  for (int group; (group = next_group(finished, &stage, &shares_seen, &done)) >= 0;) {
+  {% else %}
   const uint group = get_group_id(0){{ " + get_global_offset(0) / %d" % group_size if in_pieces }}, item = get_local_id(0);
+  {% endif %}
   {% for function in functions %}
   {% if not loop.first and local_bytes and not ptx %}
   barrier(CLK_LOCAL_MEM_FENCE); // PoCL 3.1 miscompiles barriers in sibling branches without one between.
   {% endif %}
   {{ "else " if ptx and not loop.first }}{{ "if (group - %du < %du) " % (function.first, function.end - function.first) if loop.length > 1 }}{
-    {% if function.waits_for %}
+    {% if function.waits_for and not relayed %}
     wait_for_groups(finished, {{ function.waits_for }}, item);
     {% endif %}
     {% if function.copies > 1 %}
@@ -70,7 +80,9 @@ kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ ent
   for (uint turns = guard[0]; turns; turns--) squared *= squared;
   if (squared != 256) guard[1] = 1;
   {% endif %}
-  {% if last_stage %}
+  {% if relayed %}
+  }
+  {% elif last_stage %}
   finish_group(finished, group, item);
   {% endif %}
 }

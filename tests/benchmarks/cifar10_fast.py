@@ -3,17 +3,17 @@
 python -m tests.benchmarks.cifar10_fast DATA [--device gpu] [--seeds 5] [--only seeds|commands]
 
 A seed's seconds are those of fitting the whitening kernel, of all epochs, of saving the run, and of one pass
-over the test split in float32, as `eval --tta` makes it. Reading the data and compiling are left out of
-them. The whole commands, which run from empty caches, leave out nothing.
+over the test split as `eval` makes it. Reading and uploading the data, and compiling, are left out of them.
+The whole commands, which run from empty caches, leave out nothing.
 """
 
 import argparse
 import json
-import statistics
 import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from statistics import mean, median
 
 from cltrain.engine import open_device
 from cltrain.experiment.config import load_experiment
@@ -36,37 +36,32 @@ def timed(function):
 
 
 def one_seed(plan, seed, device, folder):
-    """The accuracy with the views and without, and the seconds of each part."""
+    """By the flags of `eval`, the accuracy and the seconds of the whole."""
     plan = replace(plan, experiment=plan.experiment.model_copy(update={"seed": seed}))
-    split = plan.dataset.splits.get("validation") or plan.dataset.splits["test"]
     _, whitening = timed(lambda: fitted_weights(plan.pipeline, plan.dataset, ()))
     training = compiled(TrainingStep(plan, open_device(device)))
     _, epochs = timed(lambda: run_into(folder, training))
-    model = load_model(folder, device)
-    metrics, evaluation = timed(evaluator(model.with_tta(), split, "the split"))
-    plain = evaluator(model, split, "the split")()
-    seconds = {"whitening": whitening, "training and saving": epochs, "evaluation": evaluation}
-    return metrics["accuracy"], plain["accuracy"], seconds
+    print(f"seed {seed}: whitening {whitening:.2f} s, training and saving {epochs:.2f} s")
+    rounded, results = load_model(folder, device, "auto"), {}
+    models = {
+        "--amp auto": rounded,
+        "--amp auto --tta": rounded.with_tta(),
+        "--tta": replace(rounded, amp="off").with_tta(),
+    }
+    for flags, model in models.items():
+        metrics, seconds = timed(evaluator(model, plan.dataset.splits["test"], "the test split"))
+        print(f"  eval {flags}: {metrics['accuracy']:.2%} in {seconds:.2f} s", flush=True)
+        results[flags] = metrics["accuracy"], whitening + epochs + seconds
+    return results
 
 
 def seeds(overrides, options, work):
-    plan, results = plan_run(load_experiment(RECIPE, overrides)), []
-    for seed in range(options.seeds):
-        accuracy, plain, seconds = one_seed(plan, seed, options.device, work / f"seed{seed}")
-        parts = ", ".join(f"{name} {each:.2f}" for name, each in seconds.items())
-        print(
-            f"seed {seed}: {accuracy:.2%} ({plain:.2%} without --tta) "
-            f"in {sum(seconds.values()):.2f} s ({parts})",
-            flush=True,
-        )
-        results.append((accuracy, plain, sum(seconds.values())))
-    accuracy, plain, seconds = zip(*results, strict=True)
-    print(
-        f"mean {'validation' if 'validation' in plan.dataset.splits else 'test'} accuracy "
-        f"{statistics.mean(accuracy):.2%} ({statistics.mean(plain):.2%} without --tta), "
-        f"median {statistics.median(seconds):.2f} s, on {open_device(options.device).name}",
-        flush=True,
-    )
+    plan = plan_run(load_experiment(RECIPE, overrides))
+    results = [one_seed(plan, seed, options.device, work / f"seed{seed}") for seed in range(options.seeds)]
+    print(f"Over {options.seeds} seeds, on {open_device(options.device).name}:")
+    for flags in results[0]:
+        accuracy, seconds = zip(*(each[flags] for each in results), strict=True)
+        print(f"  eval {flags}: mean {mean(accuracy):.2%}, median {median(seconds):.2f} s in all")
 
 
 def commands(overrides, options, work):

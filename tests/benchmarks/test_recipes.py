@@ -114,7 +114,7 @@ def test_both_sides_of_time_to_accuracy_train(data, tmp_path, monkeypatch, capsy
 @pytest.mark.slow
 def test_cifar10_fast_is_timed_by_seed_and_as_whole_commands(data, tmp_path, capsys, image_cache):
     cifar10_fast.main([str(data), "--work", str(tmp_path), "--seeds", "2", *SHORT])
-    assert re.findall(r"^\w+", capsys.readouterr().out, re.M) == ["fit", "eval", "seed", "seed", "mean"]
+    assert re.findall(r"^\w+", capsys.readouterr().out, re.M) == ["fit", "eval", "seed", "seed", "Over"]
 
 
 def test_pytorchs_resnet9_is_the_recipes(torch):

@@ -8,6 +8,7 @@ from cltrain.engine.graph.traversal import Graph, rewrite
 from cltrain.engine.kernels.attention import STATISTICS
 from cltrain.engine.kernels.cpu.attention import gradient_parts, suits_cpu
 from cltrain.engine.kernels.nvidia.attention import lies_in_vectors, suits
+from cltrain.engine.kernels.portable.attention import suits_gpu
 from cltrain.engine.kernels.target import Target
 
 
@@ -40,11 +41,12 @@ def _kernel(node: Tensor, makes: str, operands: list[Tensor]) -> Tensor:
     return Tensor("attention", inputs, shape, queries.dtype, makes=makes, **rules)
 
 
-def _on_tensor_cores(node: Tensor, operands: list[Tensor]) -> Tensor:
+def _on_gpu(node: Tensor, operands: list[Tensor]) -> Tensor:
     of = node.attrs.get("of", "output")
-    if of != "values":
-        return _kernel(node, of, operands)
-    return _extra_output(_kernel(node, "keys", operands), of, node.shape, operands[0].dtype)
+    result = _kernel(node, "keys" if of == "values" else of, operands)
+    if of == "values":
+        result = _extra_output(result, of, node.shape, result.dtype)
+    return result.astype("float32")
 
 
 def _on_cpu(node: Tensor, operands: list[Tensor], target: Target) -> Tensor:
@@ -63,11 +65,15 @@ def fuse_attention(graph: Graph, target: Target) -> Graph:
         if not is_attention(node):
             return node
         dtype, operands = _operand_type(old), [*node.inputs[1:4], *node.inputs[6:7]]
-        if dtype in HALVES and target.fused_attention and suits(node, target):
-            return _on_tensor_cores(node, [_operand(x, dtype) for x in operands]).astype("float32")
+        if dtype in HALVES and target.nvidia_arch:
+            # Separate products on tensor cores are many times faster than the portable kernels.
+            fused = target.fused_attention and suits(node, target)
+            return _on_gpu(node, [_operand(x, dtype) for x in operands]) if fused else node
+        rounded = [as_operand(x, dtype) if dtype in HALVES else x for x in operands]
+        if suits_gpu(node, target):
+            return _on_gpu(node, rounded)
         if suits_cpu(node, target):
-            rounded = [as_operand(x, dtype) if dtype in HALVES else x for x in operands]
             return _on_cpu(node, rounded, target).astype("float32")
         return node
 
-    return rewrite(graph, rule) if target.fused_attention or target.kind == "cpu" else graph
+    return rewrite(graph, rule)

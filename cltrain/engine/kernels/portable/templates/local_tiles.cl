@@ -1,90 +1,56 @@
-{# For any GPU. The group keeps a stretch of both operands in local memory, k-major, and fetches the
-   next into registers meanwhile. An item owns runs of up to 4 rows and columns, spread over the tile
-   so that neighbours read neighbouring banks. #}
+{# For any GPU; local_products.cl has the main loop. Each item runs the epilogue on its own block, a vector
+   of columns and a few rows at a time. Moving the other sums up after each keeps every index constant,
+   and so the sums in registers. #}
 {% import "tiles.cl" as tiles with context %}
-{% set items_down = tile.rows // tile.item_rows %}
-{% set items_across = tile.columns // tile.item_columns %}
-{% set row_run = [tile.item_rows, 4] | min %}
-{% set column_run = [tile.item_columns, 4] | min %}
-{% macro fetch(step) %}
-{% for operand in (a, b) %}
-{% call tiles.each_vector(operand, group_size) %}
-{{ tiles.locate_vector(operand, step) }}
-{{ tiles.float_vector(operand.width) }} value;
-{{ operand.as_floats() }}
-next_{{ operand.name }}[turn] = value;
-{% endcall %}
-{% endfor %}
-{% endmacro %}
-{% macro read_runs(operand, count, run, items, me) %}
-float {{ operand.name }}[{{ count }}];
-UNROLL for (int i = 0; i < {{ count }}; i += {{ run }}) {
-  const {{ tiles.float_vector(run) }} run = *(local const {{ tiles.float_vector(run) }} *)(tile_{{ operand.name }} + k * {{ operand.side + 4 }} + i * {{ items }} + {{ me }} * {{ run }});
-  {% for lane in range(run) %}
-  {{ operand.name }}[i + {{ lane }}] = run{{ ".s%d" % lane if run > 1 }};
-  {% endfor %}
+{% import "local_products.cl" as products with context %}
+{% set block, width, early = tile.block, epilogue.width, epilogue.step.arrays %}
+{% set turns = [block.row_run, 4 if target.registers > 128 and early | length <= 2 else 2] | min %}
+{% macro each_row() %}
+UNROLL for (int turn = 0; turn < {{ turns }}; turn++) {
+  const int row = first_row + {{ products.row_of(block, "part") }} + turn;
+  {{ caller() }}
 }
 {% endmacro %}
 {{ tiles.locate_tile() }}
-local float *tile_a = (local float *)scratch, *tile_b = tile_a + {{ (tile.depth * (tile.rows + 4) + 3) // 4 * 4 }};
-const int down = item / {{ items_across }}, across = item % {{ items_across }};
-float sums[{{ tile.item_rows }}][{{ tile.item_columns }}];
-UNROLL for (int i = 0; i < {{ tile.item_rows }}; i++) {
-  UNROLL for (int j = 0; j < {{ tile.item_columns }}; j++) sums[i][j] = 0.0f;
-}
-{% for operand in (a, b) %}
-{{ tiles.float_vector(operand.width) }} next_{{ operand.name }}[{{ (operand.vectors + group_size - 1) // group_size }}];
-{% endfor %}
+{{ products.place_item(block) }}
+{{ products.declare("sums", block) }}
+{{ products.multiply("sums", block, {a: "first_row", b: "first_column"}, "(local float *)scratch", "first_step", "end_step", ahead=true) }}
 
-if (first_step < end_step) {
-  {{ fetch("first_step") }}
-}
-for (int step = first_step; step < end_step; step++) {
-  {% for operand in (a, b) %}
-  {% call tiles.each_vector(operand, group_size) %}
-  {% if operand.along_depth %}
-  {% for lane in range(operand.width) %}
-  tile_{{ operand.name }}[(position * {{ operand.width }} + {{ lane }}) * {{ operand.side + 4 }} + line] = next_{{ operand.name }}[turn]{{ ".s%d" % lane if operand.width > 1 }};
-  {% endfor %}
-  {% else %}
-  ((local {{ tiles.float_vector(operand.width) }} *)(tile_{{ operand.name }} + line * {{ operand.side + 4 }}))[position] = next_{{ operand.name }}[turn];
+for (int first = 0; first < {{ block.columns }}; first += {{ width }}) {
+  const int my_vector = across, my_line = down, column = (uint)(first_column + {{ products.column_of(block, "first") }}) / {{ width }};
+  const bool has_column = {{ "column < %d" % (product.columns // width) if product.columns % tile.columns else "true" }};
+  {% macro results(row) %}({{ epilogue.c_type }})({% for j in range(width) %}sums[{{ row }}][{{ j }}]{{ ", " if not loop.last }}{% endfor %}){% endmacro %}
+  {{ tiles.declare_sums() }}
+  {% if epilogue.shifts %}
+  local {{ epilogue.c_type }} *first_line = (local {{ epilogue.c_type }} *)scratch;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (down == 0) first_line[across] = {{ results(0) }};
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (has_column) {{ tiles.epilogue_start("first_line[across]") }}
   {% endif %}
-  {% endcall %}
-  {% endfor %}
-  barrier(CLK_LOCAL_MEM_FENCE);
-  if (step + 1 < end_step) {
-    {{ fetch("(step + 1)") }}
-  }
-  UNROLL for (int k = 0; k < {{ tile.depth }}; k++) {
-    {{ read_runs(a, tile.item_rows, row_run, items_down, "down") }}
-    {{ read_runs(b, tile.item_columns, column_run, items_across, "across") }}
-    UNROLL for (int i = 0; i < {{ tile.item_rows }}; i++) {
-      UNROLL for (int j = 0; j < {{ tile.item_columns }}; j++) sums[i][j] = mad(a[i], b[j], sums[i][j]);
+  for (int part = 0; part < {{ block.rows }}; part += {{ turns }}) {
+    {% if early %}
+    // Loading for all these rows before the first store waits for memory only once.
+    {% for name, c_type in early.items() %}
+    {{ c_type }} {{ name }}[{{ turns }}];
+    {% endfor %}
+    {% call each_row() %}
+    {{ epilogue.guard }}
+    if (has_column && {{ "row < %d && " % product.rows if product.rows % tile.rows }}({{ epilogue.inside }})) {
+      {{ epilogue.step.early }}
     }
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
-}
-
-// The tile leaves in slabs, each holding one row of every item.
-local float *slab = (local float *)scratch;
-{% set staged = "((local const %s *)(slab + line * %d))[my_vector]" % (epilogue.c_type, tile.columns) %}
-{{ tiles.begin_staged_epilogue() }}
-for (int part = 0; part < {{ tile.item_rows }}; part++) {
-  UNROLL for (int j = 0; j < {{ tile.item_columns }}; j++) {
-    slab[down * {{ tile.columns }} + j / {{ column_run }} * {{ items_across * column_run }} + across * {{ column_run }} + j % {{ column_run }}] = sums[0][j];
-    // Moving the rows up keeps every index constant, and so the sums in registers.
-    UNROLL for (int i = 1; i < {{ tile.item_rows }}; i++) sums[i - 1][j] = sums[i][j];
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
-  if (has_column) {
-    {% if epilogue.shifts %}
-    if (part == 0) {{ tiles.epilogue_start(staged.replace("line", "0")) }}
+    {% endcall %}
     {% endif %}
-    for (int line = my_line; line < {{ items_down }}; line += {{ tiles.down }}) {
-      const int row = first_row + part / {{ row_run }} * {{ items_down * row_run }} + line * {{ row_run }} + part % {{ row_run }};
-      {{ tiles.epilogue_step(staged) }}
+    {% call each_row() %}
+    if (has_column) {
+      {% if epilogue.rounds_to %}
+      const {{ epilogue.half_type(width) }} product_bits = pack_{{ epilogue.half_type(width) }}({{ results("turn") }});
+      {% endif %}
+      {{ tiles.epilogue_step("unpack_%s(product_bits)" % epilogue.half_type(width) if epilogue.rounds_to else results("turn")) }}
     }
+    {% endcall %}
+    UNROLL for (int i = {{ turns }}; i < {{ block.rows }}; i++) UNROLL for (int j = 0; j < {{ width }}; j++) sums[i - {{ turns }}][j] = sums[i][j];
   }
-  barrier(CLK_LOCAL_MEM_FENCE);
+  UNROLL for (int i = 0; i < {{ block.rows }}; i++) UNROLL for (int j = {{ width }}; j < {{ block.columns }}; j++) sums[i][j - {{ width }}] = sums[i][j];
+  {{ tiles.end_staged_epilogue(block.across * width, block.down, "down * %d + across" % block.across) }}
 }
-{{ tiles.end_staged_epilogue() }}

@@ -79,20 +79,21 @@ const bool has_column = {{ "column < %d" % (product.columns // epilogue.width) i
 {{ declare_sums() }}
 {% endmacro %}
 
-{% macro end_staged_epilogue() %}
+{# The items hold `lines` lines of `columns` partial sums, and this one holds vector number `slot` of them. #}
+{% macro end_staged_epilogue(columns=tile.columns, lines=down, slot="item") %}
 {% if epilogue.sums %}
 // Column sums of the tile, added in a fixed order: each item takes one column of one sum.
 local float *parts = (local float *)scratch;
 {% for names in epilogue.sums | batch(tile.local_bytes(target) // (4 * epilogue.width * group_size)) %}
 barrier(CLK_LOCAL_MEM_FENCE);
 {% for name in names %}
-((local {{ epilogue.c_type }} *)parts)[{{ loop.index0 * group_size }} + item] = {{ name }};
+((local {{ epilogue.c_type }} *)parts)[{{ loop.index0 * group_size }} + {{ slot }}] = {{ name }};
 {% endfor %}
 barrier(CLK_LOCAL_MEM_FENCE);
-for (int task = item; task < {{ names | length * tile.columns }}; task += {{ group_size }}) {
-  local float *part = parts + task / {{ tile.columns }} * {{ group_size * epilogue.width }} + task % {{ tile.columns }};
+for (int task = item; task < {{ names | length * columns }}; task += {{ group_size }}) {
+  local float *part = parts + task / {{ columns }} * {{ group_size * epilogue.width }} + task % {{ columns }};
   float total = 0.0f;
-  UNROLL for (int line = 0; line < {{ down }}; line++) total += part[line * {{ tile.columns }}];
+  UNROLL for (int line = 0; line < {{ lines }}; line++) total += part[line * {{ columns }}];
   *part = total;
 }
 barrier(CLK_LOCAL_MEM_FENCE);

@@ -101,11 +101,6 @@ UNROLL for (int i = 0; i < {{ count }}; i += {{ run }}) {
 {{ fetch(operand, first, step, items) }}
 {% endfor %}
 {% endmacro %}
-{% macro put_all() %}
-{% for operand in operands %}
-{{ put(operand, items) }}
-{% endfor %}
-{% endmacro %}
 {% macro read(slot, step, k) %}
 {{ read_runs("a[%s]" % slot, held(step, k) if held else "stage_a + " ~ start_of(a, k), block.rows, block.row_run, block.down, "down") }}
 {{ read_runs("b[%s]" % slot, "stage_b + " ~ start_of(b, k), block.columns, block.column_run, block.across, "across") }}
@@ -126,25 +121,24 @@ UNROLL for (int i = 0; i < {{ count }}; i += {{ run }}) {
   float a[2][{{ block.rows }}] = { { 0.0f } }, b[2][{{ block.columns }}] = { { 0.0f } };
   if ({{ first_step }} < {{ end_step }}) {
     {{ fetch_all(first_step) }}
-    {{ put_all() }}
   }
-  if ({{ first_step }} + 1 < {{ end_step }}) {
-    {{ fetch_all("(%s + 1)" % first_step) }}
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
+  // Compilers move work towards its use. The barrier keeps the loads early, and the sums have no branch
+  // after them to move behind.
   _Pragma("unroll 1") for (int step = {{ first_step }}; step < {{ end_step }}; step++) {
+    {% for operand in operands %}
+    {{ put(operand, items) }}
+    {% endfor %}
+    if (step + 1 < {{ end_step }}) {
+      {{ fetch_all("(step + 1)") }}
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int k = 0; k < {{ b.depth }}; k++) {
       {{ read("k % 2", "step", "k") }}
       {{ add("1 - k % 2" if ahead else "k % 2") }}
     }
     stage_a += to_other, stage_b += to_other, to_other = -to_other;
-    {{ put_all() }}
-    // Compilers move a load towards its use, but not into the loop's next turn.
-    if (step + 2 < {{ end_step }}) {
-      {{ fetch_all("(step + 2)") }}
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
   }
+  barrier(CLK_LOCAL_MEM_FENCE);
   {% if ahead %}
   {{ add(1) }}
   {% endif %}

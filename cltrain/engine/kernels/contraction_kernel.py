@@ -15,22 +15,22 @@ from cltrain.engine.kernels.nvidia.schedules import PatchTiles, WarpgroupTiles
 from cltrain.engine.kernels.operands import Layout, Operand, layout_of, patch_address
 from cltrain.engine.kernels.portable.depthwise import depthwise_values
 from cltrain.engine.kernels.portable.map import vector_limit
+from cltrain.engine.kernels.portable.schedules import LocalTiles
 from cltrain.engine.kernels.rendering import render
 from cltrain.engine.kernels.schedule import Schedule
 from cltrain.engine.kernels.target import Target, ceil_div
 
 
 def _epilogue(function: Function, node: Tensor, schedule: Schedule) -> Epilogue:
-    fetching: Fetching = "early" if isinstance(schedule, WarpgroupTiles) else "late"
+    fetching: Fetching = "early" if isinstance(schedule, WarpgroupTiles | LocalTiles) else "late"
     fetching = "ahead" if isinstance(schedule, BulkTiles) else fetching
 
     def build(width: int) -> tuple[Epilogue, list[Expression]]:
         epilogue = Epilogue(function, width, fetching)
         return epilogue, epilogue.blocks
 
-    limit = min(
-        vector_limit(function.kernel, function.target, node.size), schedule.columns & -schedule.columns
-    )
+    run = schedule.block.column_run if isinstance(schedule, LocalTiles) else schedule.columns
+    limit = min(vector_limit(function.kernel, function.target, node.size), run & -run)
     if fetching == "ahead" and any(
         x.dtype == "float32" and x.size == node.size for x in function.kernel.writes
     ):

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from cltrain.engine.graph.dtypes import HALVES
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.contraction_kernel import generate_contraction
 from cltrain.engine.kernels.cpu.attention import generate_cpu_attention
 from cltrain.engine.kernels.cpu.relay import COUNTER_SPACING, relay_counters
 from cltrain.engine.kernels.kernel import Body, Buffer, Kernel, Parameter
 from cltrain.engine.kernels.nvidia.attention import generate_attention
+from cltrain.engine.kernels.portable.attention import generate_gpu_attention
 from cltrain.engine.kernels.portable.map import generate_map
 from cltrain.engine.kernels.portable.reduce import generate_reduce
 from cltrain.engine.kernels.portable.scan import generate_scan
@@ -29,7 +31,7 @@ _GENERATORS = {
     "reduce": generate_reduce,
     "contraction": generate_contraction,
     "scatter": generate_scatter,
-    "attention": generate_attention,
+    "attention": generate_gpu_attention,
     "scan": generate_scan,
 }
 
@@ -66,6 +68,8 @@ class Source:
 def generate(kernel: Kernel, target: Target) -> Body:
     if kernel.family == "attention" and target.kind == "cpu":
         return generate_cpu_attention(kernel, target)
+    if kernel.family == "attention" and target.nvidia_arch and kernel.roots[0].dtype in HALVES:
+        return generate_attention(kernel, target)
     return _GENERATORS[kernel.family](kernel, target)
 
 

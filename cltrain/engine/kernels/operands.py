@@ -95,6 +95,10 @@ class Operand:
     def pointer(self) -> str:
         return self._function.pointer(self._function.parts(self._source)[0])
 
+    @property
+    def stored_type(self) -> str:
+        return self._function.stored_type(self._source.dtype, self.width)
+
     def _block(self) -> Expression:
         return Expression(self._function, self.width)
 
@@ -105,7 +109,7 @@ class Operand:
         return f"{block}\nvalue = {value.text};"
 
     def as_bits(self) -> str:
-        """Statements that set `bits`, a uint vector or a ushort, to the 16-bit values as stored."""
+        """Statements that set `bits`, of `stored_type`, to the values as they lie in memory."""
         block = self._block()
         raw, _ = block.load_raw(self._source, self._index, self._mask)
         return f"{block}\nbits = {raw};"

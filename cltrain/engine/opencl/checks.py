@@ -205,7 +205,7 @@ def checks_for(device: DeviceContext) -> Iterator[Check]:
         _window: {"x": (2, 6, 4, 8)},
         _scatter: {"rows": (8300, 3)},
     }
-    if device.target.kind == "cpu":
+    if device.target.kind in ("cpu", device.kind):  # The GPU's kernels are slow to compile for a CPU.
         families[_attention] = attention_shapes((1, 2), 70, 101, (12, 8))
     for function, shapes in families.items():
         yield Check(function.__name__.lstrip("_"), traced(function, shapes, "off"), shapes, 2e-5, {})

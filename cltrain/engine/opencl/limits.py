@@ -19,6 +19,8 @@ NVIDIA_LOCAL_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
 _AMD_UNITS = {"gfx11": RDNA3, "gfx120": RDNA4}
 # Intel's driver counts vector engines, of which 8 or 16 share local memory and run a work-group together.
 _INTEL_ENGINES_PER_CORE = 8
+# Of a work-item, by a part of the GPU's name.
+_FEWER_REGISTERS = {"Apple": 128, "Mali": 64}
 # With its usual 128 registers, Intel's compiler spills a tile's sums, or gives up unrolling their loops.
 LARGE_REGISTER_FILE = "-cl-intel-256-GRF-per-thread"
 
@@ -45,6 +47,13 @@ def _gains_from_relays(device: Any) -> bool:
     return is_pocl and is_x86_linux and device.max_compute_units >= 4 and not is_portable_only()
 
 
+def _registers(device: Any, is_intel_gpu: bool) -> int:
+    """OpenCL has no query for this."""
+    if is_intel_gpu:
+        return 256 if has_dpas(device) else 128
+    return next((count for name, count in _FEWER_REGISTERS.items() if name in device.name), 256)
+
+
 def target_of(device: Any) -> Target:
     """The portable target: no inline PTX, and only the local memory that the device reports."""
     is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
@@ -58,7 +67,7 @@ def target_of(device: Any) -> Target:
         cuts_loops=cuts_loops,
         relays=is_cpu and _gains_from_relays(device),
         compute_units=ceil_div(device.max_compute_units, _INTEL_ENGINES_PER_CORE if is_intel_gpu else 1),
-        registers=128 if is_intel_gpu and not has_dpas(device) else 256,
+        registers=_registers(device, is_intel_gpu),
         vector_width=min(max(*widths, 4), _host_vector_width()),
         max_group_size=min(largest_group, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,

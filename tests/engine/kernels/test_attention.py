@@ -76,7 +76,7 @@ def test_attention_in_16_bits(device, name, amp):
     tensor_cores = bool(device.half_target("bfloat16").nvidia_arch)
     if name != "ragged" and not tensor_cores:
         pytest.skip("needs an NVIDIA GPU with tensor cores")
-    fused = device.target.kind == "cpu" or (tensor_cores and name != "odd widths")
+    fused = name != "odd widths" or not tensor_cores
     assert fuses(check(device, *case(name), amp)) == fused
 
 
@@ -85,8 +85,7 @@ def test_attention_in_16_bits(device, name, amp):
     [*((name, "native") for name in CASES), ("ragged", "gpu"), ("causal, with more queries", "narrow cpu")],
 )
 def test_attention_in_float32(device, name, target):
-    device = on_target(device, target)
-    assert fuses(check(device, *case(name))) == (device.target.kind == "cpu")
+    assert fuses(check(on_target(device, target), *case(name)))
 
 
 @pytest.mark.parametrize("name", ["ragged", "wide", "causal, with more keys"])

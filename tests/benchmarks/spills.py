@@ -92,7 +92,7 @@ def cached_usage(text, chip):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=[*CONFIGS, *OTHERS])
-    parser.add_argument("--chips", nargs="+", default=[*CHIPS], choices=CHIPS)
+    parser.add_argument("--chips", nargs="+", default=["gfx1030", "gfx1100", "gfx1201", "dg2"], choices=CHIPS)
     parser.add_argument("--amp", nargs="+", default=["off", "bf16", "fp16"])
     parser.add_argument("--match", default="", help="only launches whose source has this regular expression")
     parser.add_argument("--sample", action="store_true", help="one of the launches that differ only in sizes")

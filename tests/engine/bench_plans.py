@@ -27,7 +27,7 @@ H100 = Target(
     chains=True,
 )
 PORTABLE_GPU = Target("gpu", 64, max_buffer_bytes=2**32)
-_AMD = Target("gpu", 40, local_bytes=2**16, max_buffer_bytes=2**33)
+_AMD = Target("gpu", 40, local_bytes=2**16, max_buffer_bytes=2**33, held_share=1 / 2)
 _INTEL = Target("gpu", 64, max_group_size=1024, local_bytes=2**16, max_buffer_bytes=2**32)
 # By their compilers' names, as 16-bit programs see them. Ponte Vecchio has Battlemage's sub-groups of 16.
 CHIPS = {

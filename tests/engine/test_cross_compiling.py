@@ -92,9 +92,9 @@ def usage():
         ("gfx1030", "bench/transformer", "off"),
         ("gfx1100", "bench/awkward", "fp16"),
         ("gfx1201", "bench/resnet18", "bf16"),
-        ("dg2", "bench/resnet18", "bf16"),
-        ("dg2", "recurrent", "off"),
-        ("pvc", "bench/transformer", "fp16"),
+        ("dg2", "bench/transformer", "bf16"),
+        ("gfx1100", "recurrent", "off"),
+        ("pvc", "bench/awkward", "fp16"),
     ],
 )
 def test_the_longest_launches_have_matrix_instructions_and_no_spills(usage, chip, model, amp):

@@ -26,6 +26,8 @@ class Target:
     """Of temporaries in an arena; a multiple of 128."""
     registers: int = 256
     """Of 32 bits, that a GPU's item may use before its values spill to memory."""
+    held_share: float = 5 / 8
+    """Of those, how many a kernel may fill with what it keeps throughout. Its loops need the rest."""
     matrix_unit: MatrixUnit | None = None
     """What multiplies 16-bit matrices, once it has passed the self-check."""
     nvidia_arch: int = 0

@@ -68,6 +68,7 @@ def target_of(device: Any) -> Target:
         relays=is_cpu and _gains_from_relays(device),
         compute_units=ceil_div(device.max_compute_units, _INTEL_ENGINES_PER_CORE if is_intel_gpu else 1),
         registers=_registers(device, is_intel_gpu),
+        held_share=1 / 2 if device.name.startswith("gfx") else Target.held_share,
         vector_width=min(max(*widths, 4), _host_vector_width()),
         max_group_size=min(largest_group, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,

@@ -18,8 +18,6 @@ from cltrain.engine.kernels.target import Target, ceil_div, floor_power_of_two, 
 from cltrain.errors import TooLarge
 
 _MOST_ROWS, _GPU_WIDTH = 8, 4
-# Of a GPU's registers: for the rows' sums, and for as many weights as fit. The others come from the cache.
-_REGISTER_SHARE = 5 / 8
 
 
 class Tiling(NamedTuple):
@@ -86,7 +84,8 @@ def generate_scan(kernel: Kernel, target: Target) -> Body:
             cell.store(output, position * output.shape[2] + n * units + unit, value)
     depth, columns = loop.multiplied * units, loop.products * units
     vectors, run = tile.panel // _GPU_WIDTH * tile.splits, ceil_div(depth, tile.splits)
-    held = min(run, int(_REGISTER_SHARE * target.registers) // _GPU_WIDTH - 2 * tile.rows)
+    # Registers hold the rows' sums, and as many weights as fit. The others come from the cache.
+    held = min(run, int(target.held_share * target.registers) // _GPU_WIDTH - 2 * tile.rows)
     code = render(
         "cpu_scan" if is_cpu else "scan",
         scan=loop,

@@ -31,14 +31,10 @@ def cpu_trial(opener: Callable[[Any], DeviceContext], unit: MatrixUnit, device_i
     plain = opener(find_devices()[device_index].cl_device).limited()
     if unit not in matrix_units(plain.cl_device):  # Each process must ask for AMX.
         return "the system does not allow it"
-    states, programs = zip(
-        _in_one_tile(plain.limited(matrix_unit=unit), "bf16"), _in_one_tile(plain, "off"), strict=True
-    )
+    sides = _in_one_tile(plain.limited(matrix_unit=unit), "bf16"), _in_one_tile(plain, "off")
     # In turns, so that a change of the clock rate meets both.
-    rounds = [
-        [next(x.seconds for x in program.profile(5) if x.flops) for program in programs] for _ in range(15)
-    ]
-    if (states[0]["y"] != states[1]["y"]).any():
+    rounds = [[next(x.seconds for x in side[1].profile(5) if x.flops) for side in sides] for _ in range(15)]
+    if (sides[0][0]["y"] != sides[1][0]["y"]).any():
         return "it gives other results than float32"
     gain = statistics.median(other / own for own, other in rounds)
     return gain if gain >= WINOGRAD_GAIN else f"it has only {gain:.2f} times the speed of float32"

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import cltrain.engine as e
+from cltrain.engine.backend import FEWEST_CPU_HALF_FLOPS
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.devices import list_devices
 from cltrain.engine.graph.tensor import placeholder
@@ -115,6 +116,7 @@ def test_odd_channels_keep_whole_vectors_except_where_they_are_overwritten(cpu):
 @pytest.mark.parametrize(("model", "amp"), [("mlp", "off"), ("cnn", "off"), ("awkward", "bf16")])
 def test_only_models_with_much_to_gain_leave_float32_on_a_cpu(monkeypatch, model, amp):
     device = e.open_device("numpy")
+    monkeypatch.setattr("cltrain.engine.backend.FEWEST_CPU_HALF_FLOPS", FEWEST_CPU_HALF_FLOPS)
     monkeypatch.setattr(type(device), "kind", "cpu")
     monkeypatch.setattr(type(device), "fastest_amp", lambda self: "bf16")
     assert prepare_step(load_experiment(BENCH / f"{model}.yaml"), device).amp == amp

@@ -78,8 +78,10 @@ def _winograd(tile: WinogradTiles, product: Contraction, runs: Sequence[Runs], w
 def register_work(tile: RegisterTiles, product: Contraction, runs: Sequence[Runs], target: Target) -> Counts:
     """The share of the busiest core."""
     width, tiles = target.vector_width, tile.tiles(product)
-    is_winograd = isinstance(tile, WinogradTiles)
-    counts = _winograd(tile, product, runs, width) if is_winograd else _direct(tile, product, runs, width)
+    if isinstance(tile, WinogradTiles):
+        counts = _winograd(tile, product, runs, width)
+    else:
+        counts = _direct(tile, product, runs, width)
     if product.panel:  # It is only fetched.
         counts |= {"b_lines": 0, "b_pieces": 0, "tap_vectors": 0}
     results = product.batch * tile.splits * product.rows * ceil_div(product.columns, tile.columns)

@@ -101,3 +101,11 @@ def init_proposes_its_smallest_models():
 def small_graphs_are_planned_afresh(monkeypatch):
     """Tests patch the compiler, which a plan's key in the cache knows nothing of."""
     monkeypatch.setattr("cltrain.engine.opencl.plan_cache.MIN_NODES", 500)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def auto_means_float32_on_any_cpu():
+    """Otherwise a test would mean something else on a processor with bf16. Tests of bf16 ask for it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cltrain.engine.backend.FEWEST_CPU_HALF_FLOPS", float("inf"))
+        yield

@@ -96,7 +96,8 @@ def _operand(function: Function, a: Tensor, b: Tensor, which: int, tile: tuple[i
     )
 
 
-def _dot_products(function: Function, own: Tensor, streamed: Tensor, tiling: Tiling) -> dict[str, object]:
+def _dot_products(function: Function, pair: tuple[Tensor, ...], tiling: Tiling) -> dict[str, object]:
+    own, streamed = pair
     a, b = own.permute(0, 2, 1, 3), streamed.permute(0, 2, 3, 1)
     left, right = (_operand(function, a, b, n, (tiling.scores.tile[n], tiling.depth)) for n in (0, 1))
     return {
@@ -161,7 +162,7 @@ def generate_gpu_attention(kernel: Kernel, target: Target) -> Body:
     own_blocks = ceil_div(own, tiling.scores.tile[0])
     code = render(
         "local_attention",
-        dots={name: _dot_products(function, *pair[::order], tiling=tiling) for name, pair in pairs.items()},
+        dots={name: _dot_products(function, pair[::order], tiling) for name, pair in pairs.items()},
         results={
             name: _Result(function, x, y, tiling) for name, (x, y) in sums.items() if x in kernel.writes
         },

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 import cltrain.engine as e
+from cltrain.engine.graph.attention import attention
 from cltrain.engine.kernels.matrix_unit import DPAS_8, RDNA3
 from tests.engine.compare import TARGETS, check, normal_arrays
-from tests.engine.kernels import test_scan
+from tests.engine.kernels import test_portable, test_scan
 from tests.engine.kernels.test_contractions import SAME, convolution, normalised_block
 from tests.engine.random_graphs import random_program
 
@@ -39,6 +40,7 @@ def simulate(oclgrind, log, *arguments):
         ("narrow cpu", "block"),
         ("gpu", "loop"),
         ("gpu", "matrix units"),
+        pytest.param("gpu", "attention", marks=pytest.mark.slow),
     ],
 )
 def test_no_race_and_no_access_out_of_bounds(oclgrind, tmp_path, target, program):
@@ -52,6 +54,11 @@ def test_the_simulator_reports_a_missing_barrier(oclgrind, tmp_path):
 def block(device):
     shapes = {"x": (2, 5, 6, 3), "first": (3, 3, 3, 8), "second": (3, 3, 8, 5), "dy": (2, 3, 3, 5)}
     check(device, normalised_block, normal_arrays(**shapes, gamma=8, beta=8))
+
+
+def causal_attention(device):
+    step = test_portable.step(lambda q, k, v: attention(q, k, v, causal=True))
+    check(device, step, normal_arrays(**dict.fromkeys(["q", "k", "v", "dy"], (1, 37, 1, 6))))
 
 
 def loop(device):
@@ -105,6 +112,6 @@ def without_barriers(device):
 
 if __name__ == "__main__":
     programs = {"block": block, "classifier": classifier, "random": random_programs, "loop": loop}
-    programs["matrix units"] = matrix_units
+    programs |= {"matrix units": matrix_units, "attention": causal_attention}
     simulated = e.open_device("oclgrind").limited(**TARGETS[sys.argv[1]] | OWN_ARENAS)
     programs.get(sys.argv[2], without_barriers)(simulated)

@@ -67,7 +67,7 @@ def test_a_fast_target_is_used_only_if_it_matches(reopen, monkeypatch, recwarn, 
         build = device.builder._build
 
         def faulty(source):
-            return build(source.replace("mad(a[i]", "mad(-a[i]") if "groups of 64" in source else source)
+            return build(source.replace("mad(a[", "mad(-a[") if "groups of 64" in source else source)
 
         monkeypatch.setattr(device.builder, "_build", faulty)
     assert device.half_target("bfloat16") == (device.target if wrong else faster)

@@ -5,6 +5,8 @@
 {% import "local_products.cl" as products with context %}
 {% set block, width, early = tile.block, epilogue.width, epilogue.step.arrays %}
 {% set turns = [block.row_run, 4 if target.registers > 128 and early | length <= 2 else 2] | min %}
+{# Unrolled, the loads of all rows would move to the front and fill the registers. #}
+{% set rolled = '_Pragma("unroll 1") ' if early else "" %}
 {% macro each_row() %}
 UNROLL for (int turn = 0; turn < {{ turns }}; turn++) {
   const int row = first_row + {{ products.row_of(block, "part") }} + turn;
@@ -16,7 +18,7 @@ UNROLL for (int turn = 0; turn < {{ turns }}; turn++) {
 {{ products.declare("sums", block) }}
 {{ products.multiply("sums", block, {a: "first_row", b: "first_column"}, "(local float *)scratch", "first_step", "end_step", ahead=true) }}
 
-for (int first = 0; first < {{ block.columns }}; first += {{ width }}) {
+{{ rolled }}for (int first = 0; first < {{ block.columns }}; first += {{ width }}) {
   const int my_vector = across, my_line = down, column = (uint)(first_column + {{ products.column_of(block, "first") }}) / {{ width }};
   const bool has_column = {{ "column < %d" % (product.columns // width) if product.columns % tile.columns else "true" }};
   {% macro results(row) %}({{ epilogue.c_type }})({% for j in range(width) %}sums[{{ row }}][{{ j }}]{{ ", " if not loop.last }}{% endfor %}){% endmacro %}
@@ -28,7 +30,7 @@ for (int first = 0; first < {{ block.columns }}; first += {{ width }}) {
   barrier(CLK_LOCAL_MEM_FENCE);
   if (has_column) {{ tiles.epilogue_start("first_line[across]") }}
   {% endif %}
-  for (int part = 0; part < {{ block.rows }}; part += {{ turns }}) {
+  {{ rolled }}for (int part = 0; part < {{ block.rows }}; part += {{ turns }}) {
     {% if early %}
     // Loading for all these rows before the first store waits for memory only once.
     {% for name, c_type in early.items() %}

@@ -18,7 +18,8 @@ def test_held_out_models_run_only_when_asked_for():
     assert models("--held-out") == held_out
     assert models("mlp", "--held-out") == ["mlp", *held_out]
     assert models("vit") == ["vit"]
-    assert set(models()) == set(compare.CONFIGS) - set(held_out)
+    assert set(models()) == set(compare.CONFIGS) - set(held_out) - set(models("--transformers"))
+    assert "llama_lora" in models("--transformers")
 
 
 @pytest.mark.slow

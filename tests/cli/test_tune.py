@@ -7,7 +7,7 @@ from cltrain.engine import open_device
 from cltrain.training import tune as tuning
 
 CONFIG = """
-data: {source: {random: {shape: [40], classes: 3, samples: 64}}, batch_size: 16}
+data: {source: {random: {shape: [200], classes: 3, samples: 256}}, batch_size: 128}
 model: [dense: $outputs]
 """
 

@@ -77,7 +77,9 @@ def test_what_cannot_work(overrides, message):
         prepare_step(tiny("optimizer=muon", *overrides))
 
 
-@pytest.mark.parametrize("overrides", [[], ["data.validation={share: 0.2, refit: true}"], ["train.accumulate=2"]])
+@pytest.mark.parametrize(
+    "overrides", [[], ["data.validation={share: 0.2, refit: true}"], ["train.accumulate=2"]]
+)
 def test_a_first_step_is_orthogonal_in_hidden_kernels_and_adams_elsewhere(overrides):
     exact = "{lr: 0.1, weight_decay: 0, ns_steps: 20, ns_coefficients: [1.875, -1.25, 0.375], others: adam}"
     step = prepare_step(tiny(f"optimizer={{muon: {exact}}}", *overrides))

@@ -274,9 +274,10 @@ def test_a_run_keeps_its_schedules_when_the_tuning_changes(device, device_choice
     def schedules(run):
         return read_checkpoint(run / "last.h5").training.record.kernels.schedules
 
-    run = stopped(7)
+    wide = "model.0.units=320"  # Smaller products have only one schedule on a CPU.
+    run = stopped(7, wide)
     first = schedules(run)
     key, problem = next((key, each) for key, each in problems.items() if len(each.candidates()) > 1)
     used = from_entries(first)[key]
     monkeypatch.setattr(device, "tuned", {key: next(each for each in problem.candidates() if each != used)})
-    assert schedules(resume(CONFIG).run) == first != schedules(stopped(1))
+    assert schedules(resume(CONFIG).run) == first != schedules(stopped(1, wide))

@@ -6,7 +6,7 @@ import pytest
 from cltrain import engine as e
 from cltrain.engine.graph import gradients, primitives
 from cltrain.engine.graph.attention import attention
-from cltrain.engine.graph.composites import gelu
+from cltrain.engine.graph.composites import cross_entropy, gelu, tanh_gelu
 from cltrain.engine.graph.dtypes import FLOATS
 from cltrain.engine.graph.ops import roundable
 from cltrain.engine.graph.spatial import Window, fold, windows
@@ -91,6 +91,8 @@ CASES = {
     "relu": (e.relu, (3, 5)),
     "attention": (attention, (2, 3, 2, 4), (2, 5, 2, 4), (2, 5, 2, 3)),
     "gelu": (gelu, (3, 5)),
+    "tanh_gelu": (tanh_gelu, (3, 5)),
+    "cross_entropy": (lambda x: cross_entropy(x, 200 * e.iota(2)), (2, 256)),
     "sigmoid": (e.sigmoid, (3, 5)),
     "softmax": (lambda x: e.softmax(x, 0), (3, 5)),
     "log_softmax": (e.log_softmax, (3, 5)),

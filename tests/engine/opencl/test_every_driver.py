@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -35,9 +36,11 @@ def run_on(driver, work, launcher=(), **variables):
     assert all(template in done.stdout for template in TEMPLATES.get(work, []))
 
 
-@pytest.mark.parametrize("kind", TEMPLATES)
-@pytest.mark.parametrize("driver", ["pocl", "intel(r) opencl", "llvmpipe"])
+@pytest.mark.parametrize(
+    ("driver", "kind"), [*product(["pocl", "intel(r) opencl"], TEMPLATES), ("llvmpipe", "gpu")]
+)
 def test_every_family_and_schedule(driver, kind):
+    """llvmpipe never gets the CPU's schedules, and would compile them for minutes."""
     run_on(driver, kind)
 
 

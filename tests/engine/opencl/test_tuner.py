@@ -7,7 +7,7 @@ from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.opencl.trials import build_trial
 from cltrain.engine.opencl.tuner import _shortlist, problems_of, tune
 
-GRAPH = {"y": placeholder("x", (40, 96)) @ placeholder("w", (24, 96)).mT}
+GRAPH = {"y": placeholder("x", (200, 320)) @ placeholder("w", (72, 320)).mT}
 
 
 def misbehaving(device, trial):

@@ -112,6 +112,7 @@ def test_an_imported_models_maps_with_channels_first():
     np.testing.assert_allclose(np.moveaxis(Model(model.with_tta()).predict(x), 1, 3), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_commands_take_photos_and_say_what_they_average(cli):
     class_folders(Path("photos"))
     cli.fit("{image_folder: photos}", f"data.augment=[{FLIP}]", "optimizer.lr=1e-4", model=f"[{WHOLE}]")
@@ -129,6 +130,7 @@ def test_the_commands_take_photos_and_say_what_they_average(cli):
         assert np.allclose(*np.load("y.npy"), atol=1e-5) == are_alike
 
 
+@pytest.mark.slow
 def test_of_a_table_only_the_photos_move_and_folds_score_their_own_rows(cli):
     rows = [f"{photo(Path(f'{n}.png'), (n * 12, 90, 0))},{n * 7 % 5 + 0.5},{'ab'[n % 2]}" for n in range(20)]
     Path("t.csv").write_text("\n".join(["photo,size,y", *rows]))

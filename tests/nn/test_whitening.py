@@ -72,7 +72,9 @@ def test_all_folds_have_it():
     assert np.array_equal(weights["whitening_1/fold2/kernel"], weights[KERNEL])
 
 
-@pytest.mark.parametrize("overrides", [["amp=bf16"], ["data.stream=true"]])
+@pytest.mark.parametrize(
+    "overrides", [["amp=bf16"], pytest.param(["data.stream=true"], marks=pytest.mark.slow)]
+)
 def test_an_interrupted_run_goes_on_to_the_same_bits(monkeypatch, overrides):
     monkeypatch.setattr(loop, "POLL_SECONDS", 0)
     run = fit(load_experiment(CONFIG, overrides), None, overrides, InterruptAt(6)).run

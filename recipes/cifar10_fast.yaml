@@ -1,5 +1,5 @@
 # Classifies CIFAR-10's photos after 200 steps, by the method of Keller Jordan's airbench.
-#   cltrain fit recipes/cifar10_fast.yaml && cltrain eval --tta
+#   cltrain fit recipes/cifar10_fast.yaml && cltrain eval --tta --amp auto
 data:
   source: cifar10                 # or {image_folder: FOLDER}, for small photos of your own
   batch_size: 2000

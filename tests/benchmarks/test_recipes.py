@@ -113,7 +113,8 @@ def test_both_sides_of_time_to_accuracy_train(data, tmp_path, monkeypatch, capsy
 
 @pytest.mark.slow
 def test_cifar10_fast_is_timed_by_seed_and_as_whole_commands(data, tmp_path, capsys, image_cache):
-    cifar10_fast.main([str(data), "--work", str(tmp_path), "--seeds", "2", *SHORT])
+    narrow = [f"model.{stage}.filters=4" for stage in (1, 2, 3)]
+    cifar10_fast.main([str(data), "--work", str(tmp_path), "--seeds", "2", *SHORT, *narrow])
     assert re.findall(r"^\w+", capsys.readouterr().out, re.M) == ["fit", "eval", "seed", "seed", "Over"]
 
 

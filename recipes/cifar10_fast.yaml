@@ -19,7 +19,7 @@ blocks:
     params: {filters: null}
     layers: [conv: $filters, max_pool: 2, norm, conv: $filters, norm]
 model:
-  - whitening: {kernel_size: 2, activation: gelu}
+  - whitening: {kernel_size: 2, padding: same, activation: gelu}
   - stage: 64
   - stage: 256
   - stage: 256

@@ -13,6 +13,9 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Buffer
 from cltrain.engine.kernels.target import Target, ceil_div
 
+# NVIDIA's driver failed to fill an arena of 11 GB. Below this, and in any one tensor, its words fit an int32.
+MOST_SHARED_BYTES = 2**32
+
 
 @dataclass
 class MemoryPlan:
@@ -43,7 +46,7 @@ def plan_memory(launches: Sequence[Sequence[Buffer]], target: Target) -> MemoryP
         for arena in itertools.count():
             neighbours = alive[arenas[alive] == arena]
             offset = _lowest_gap(starts[neighbours], ends[neighbours], size)
-            if not offset or offset + size <= target.max_buffer_bytes:
+            if not offset or offset + size <= min(target.max_buffer_bytes, MOST_SHARED_BYTES):
                 break
         plan.arenas += [0] * (arena + 1 - len(plan.arenas))
         plan.arenas[arena] = max(plan.arenas[arena], offset + tensor.nbytes)

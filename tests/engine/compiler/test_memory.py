@@ -24,6 +24,11 @@ def test_tensors_that_live_together_never_overlap():
                 assert lives[x][1] < lives[y][0] or lives[y][1] < lives[x][0]
 
 
+def test_no_arena_has_more_words_than_an_int32_counts():
+    plan = plan_memory([[temporary(2**30) for _ in range(11)]], Target("gpu", max_buffer_bytes=2**35))
+    assert plan.arenas == [2**32, 2**32, 3 * 2**30]
+
+
 def test_a_chain_needs_room_for_two():
     chain = [temporary(1024) for _ in range(10)]
     assert plan_memory(list(itertools.pairwise(chain)), Target("cpu")).arenas == [2048]

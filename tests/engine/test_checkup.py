@@ -13,7 +13,9 @@ PASSES = ("conv", "conv_input_gradient", "conv_kernel_gradient")
 
 
 def sources(target, name):
-    device = SimpleNamespace(target=target, target_for=lambda graph: target, half_target=lambda half: target)
+    device = SimpleNamespace(
+        kind=target.kind, target=target, target_for=lambda graph: target, half_target=lambda half: target
+    )
     check = next(check for check in checks_for(device) if check.name.endswith(name))
     return "\n".join(
         launch.source.text for launch in make_plan(check.graph, target, check.schedules).launches

@@ -145,6 +145,7 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
             per_item=per_item,
             width=width,
             in_warp=in_warp,
+            on_nvidia=bool(target.nvidia_arch),
             along_rows=inner == 1,
             unroll=_unrolling(passes, outer * length * inner) if target.kind == "gpu" else None,
         )

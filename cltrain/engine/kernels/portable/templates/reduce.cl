@@ -27,7 +27,8 @@ asm volatile("bar.warp.sync -1;" ::: "memory");
   barrier(CLK_LOCAL_MEM_FENCE);
   {% endif %}
   {{ total.name }} = parts[0];
-  UNROLL for (int other = 1; other < {{ fan }}; other++) {
+  {# Without a loop, AMD's compiler puts off the additions and holds every part of every total in registers. #}
+  {{ "UNROLL" if on_nvidia else '_Pragma("unroll 5")' }} for (int other = 1; other < {{ fan }}; other++) {
     const {{ total.c_type() }} part = parts[other * {{ member_stride }}];
     {{ total.name }} = {{ total.combine(total.name, "part") }};
   }

@@ -24,6 +24,14 @@ SHIPPED = sorted(path for folder in ("configs", "recipes") for path in (ROOT / f
 # A language model is not exported as ONNX.
 SHIPPED = [path for path in SHIPPED if "corpus:" not in path.read_text(encoding="utf-8")]
 QUICK = {"cnn", "embedder", "mlp", "unet", "vit", "mobilenet_v2"}
+# The largest models repeat one layer.
+SHALLOW = {
+    "gpt2": ["model.0.depth=1", "data.source.vocabulary=999"],
+    "llama": ["model.1.repeat=1", "data.source.vocabulary=999"],
+    "bert_base": ["model.4.repeat=1"],
+    "vit_b": ["model.0.depth=1"],
+    "long_context": ["model.2.repeat=1"],
+}
 RANDOM = np.random.default_rng(0)
 
 
@@ -122,5 +130,6 @@ def shipped(path):
 
 @pytest.mark.parametrize("path", list(map(shipped, SHIPPED)))
 def test_every_shipped_config(path):
-    experiment = load_experiment(path, stand_in(load_experiment(path).data.source))
+    overrides = stand_in(load_experiment(path).data.source) + SHALLOW.get(path.stem, [])
+    experiment = load_experiment(path, overrides)
     assert_onnx_matches_predict(*lively_model(experiment))

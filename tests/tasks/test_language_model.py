@@ -61,6 +61,7 @@ def check_logits(torch, theirs, model, monkeypatch):
     right, ours = theirs(torch.tensor([ids])).logits[0].detach().numpy(), Writer(model).prepare(33, 0)
     for length in (30, 31, 33, 5, 1):
         np.testing.assert_allclose(ours.logits(ids[:length]), right[length - 1], atol=1e-4 * abs(right).max())
+    return ours
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -75,8 +76,9 @@ def test_a_family_gives_the_logits_of_transformers_and_exports_them(torch, monke
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_the_kernels_for_one_token_and_for_a_chunk_give_them_too(torch, device_choice, monkeypatch, kind):
-    theirs = save_language_model("base", kind, "bfloat16")
-    check_logits(torch, theirs, load_model("hf:base", device_choice), monkeypatch)
+    theirs = save_language_model("base", kind, "bfloat16", vocab_size=384)  # It fills a CPU's panels.
+    ours = check_logits(torch, theirs, load_model("hf:base", device_choice), monkeypatch)
+    assert sum(x.size == 384 * 16 and x.dtype == "bfloat16" for x in ours._state.tensors.values()) == 1
 
 
 def test_greedy_tokens_are_those_of_transformers_until_the_context_is_full(torch, capsys):

@@ -43,6 +43,8 @@ class FixedWeights:
     def __init__(self, state: State, arrays: Mapping[str, Array]):
         """`arrays` are by the names of their placeholders."""
         self._state, self._arrays, self._derived = state, arrays, dict[str, Tensor]()
+        self._tied: dict[str, Tensor] = {}
+        """By name, the embeddings that are read from a head's panels, in later graphs too."""
 
     def products(self, graph: Graph) -> set[Tensor]:
         """The matrix products and convolutions of something that varies with a fixed matrix or kernel."""
@@ -68,7 +70,7 @@ class FixedWeights:
     def in_panels(self, graph: Graph) -> Graph:
         """For a CPU, which would otherwise join, transpose and pack the weights anew at every call."""
         width = self._state.device.cpu_vector_width
-        products, tied = self.products(graph) if width else (), dict[Tensor, Tensor]()
+        products = self.products(graph) if width else ()
 
         def rule(old: Tensor, node: Tensor) -> Tensor:
             if old not in products or not (panel := panel_width(columns := node.shape[-1], width)):
@@ -82,12 +84,15 @@ class FixedWeights:
             panels = self.stored(matrix.reshape(matrix.shape[0], -1, panel).permute(1, 0, 2))
             b = panels.permute(1, 0, 2).reshape(*weights.shape[:-1], -1)
             if weights.op == "permute" and weights.ndim == 2 and weights.inputs[0].op == "input":
-                tied[weights.inputs[0]] = b[:, :columns].mT  # An embedding that a head shares is held once.
+                self._tied[weights.inputs[0].attrs["name"]] = b[:, :columns].mT
             shape = (*node.shape[:-1], b.shape[-1])
             return Tensor(node.op, [x, b], shape, node.dtype, **attrs)[..., :columns]
 
+        def from_panels(old: Tensor, node: Tensor) -> Tensor:
+            return self._tied.get(old.attrs["name"], node) if old.op == "input" else node
+
         graph = rewrite(graph, rule)
-        return rewrite(graph, lambda old, node: tied.get(old, node)) if tied else graph
+        return rewrite(graph, from_panels) if self._tied else graph
 
     def uploaded(self, graph: Graph, put: Callable[[str, Array], None]) -> Graph:
         """Has `put` give the state what it lacks, and reads that in whatever type it was given."""

@@ -23,6 +23,8 @@ from cltrain.engine.opencl.failures import driver_errors
 from cltrain.engine.opencl.limits import target_of
 from cltrain.engine.opencl.tuned import read_tuned
 
+_MOST_FILLED = 2**30  # Bytes at a time: NVIDIA's driver failed to fill 11 GB at once.
+
 
 class DeviceContext(Device):
     """The device's queue, limits, compiler and caches."""
@@ -68,5 +70,7 @@ class DeviceContext(Device):
     def allocate(self, size: int) -> Any:
         """Zeroed, and really held: drivers put off allocating, and its failure, until first use."""
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, -(-size // 4) * 4)
-        cl.enqueue_fill_buffer(self.queue, buffer, np.uint32(0), 0, buffer.size).wait()
+        for start in range(0, buffer.size, _MOST_FILLED):
+            count = min(buffer.size - start, _MOST_FILLED)
+            cl.enqueue_fill_buffer(self.queue, buffer, np.uint32(0), start, count).wait()
         return buffer

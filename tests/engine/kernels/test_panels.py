@@ -11,7 +11,11 @@ from cltrain.engine.reference.interpreter import evaluate
 
 CASES = {
     "joined, with ragged rows": ((13, 256), (256, 32), lambda x, w: x @ concat([w, w * 2], 1) + 1),
-    "tied, transposed and padded": ((1, 37), (521, 37), lambda x, w: (x + w[520]) @ w.mT),
+    "tied, transposed and padded": (
+        (1, 37),
+        (521, 37),
+        lambda x, w: (x + placeholder(w.attrs["name"], w.shape)[520]) @ w.mT,
+    ),
     "of a transposed input": ((40, 70), (40, 96), lambda x, w: x.mT @ w),
     "a convolution": ((2, 7, 5, 16), (3, 3, 16, 128), lambda x, w: conv2d(x, w, (2, 1), ((1, 1), (1, 1)))),
     "in planes": ((2, 7, 5, 48), (3, 3, 48, 192), lambda x, w: conv2d(x, w, padding=((1, 1), (1, 1)))),

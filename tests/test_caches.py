@@ -70,6 +70,15 @@ def test_clearing_removes_only_what_cltrain_can_make_again(cli, root):
     assert cli.json("cache", "--clear")["bytes"] == 0 and all(each.exists() for each in others)
 
 
+def test_the_kinds_that_cache_shows_add_up_to_its_bytes(cli, root):
+    texts = root / "data/texts" / f"{'0' * 32}.rows"
+    texts.parent.mkdir(parents=True)
+    texts.write_bytes(bytes(2048))
+    sizes = cli.json("cache")
+    assert sizes["texts"] == 2048 and sizes["images"] + sizes["texts"] + sizes["kernels"] == sizes["bytes"]
+    assert "2.0 KiB of tokenized texts" in cli("cache").out
+
+
 def test_a_limit_that_is_no_number_is_named(cli, monkeypatch):
     monkeypatch.setenv("CLTRAIN_CACHE_GB", "lots")
     assert "CLTRAIN_CACHE_GB" in cli("cache", status=2).err

@@ -13,7 +13,8 @@ from cltrain.files import cache_root
 
 def cache(
     clear: Annotated[
-        bool, Option("--clear", help="Remove the decoded images, kernels and tuned schedules.")
+        bool,
+        Option("--clear", help="Remove the decoded images, tokenized texts, kernels and tuned schedules."),
     ] = False,
     json: Json = False,
     debug: Debug = False,
@@ -24,10 +25,9 @@ def cache(
         screen.print(f"Removed {format_bytes(caches.clear())}.")
     for entry in caches.entries():
         sizes[entry.kind] += entry.size
-    parts = (
-        f"{format_bytes(sizes['images'])} of decoded images and {format_bytes(sizes['kernels'])} of kernels"
-    )
+    kinds = {kind: sizes[kind] for kind in ("images", "texts", "kernels")}
+    images, texts, kernels = map(format_bytes, kinds.values())
+    parts = f"{images} of decoded images, {texts} of tokenized texts and {kernels} of kernels"
     screen.print(f"{cache_root()} holds {parts}. The limit is {limit / 1e9:g} GB.")
     if json:
-        kinds = {kind: sizes[kind] for kind in ("images", "kernels")}
         print_json({"folder": cache_root(), "bytes": sizes.total(), **kinds, "limit": limit})

@@ -140,10 +140,8 @@ class Lines(Reporter):
             self._say(caveat)
         if verdict.unbeaten:
             which = f" for {' or '.join(verdict.unbeaten)}" * (len(self._plan.pipeline.tasks) > 1)
-            self._say(
-                f"The model does not beat the baseline or a constant{which} by more than chance. "
-                "Do not rely on it yet."
-            )
+            rivals = "the baseline or a constant" if verdict.linear else "the baseline"
+            self._say(f"The model does not beat {rivals}{which} by more than chance. Do not rely on it yet.")
 
     def _say(self, text: str) -> None:
         with suppress(OSError):  # A log on a full disk must not cost the run.

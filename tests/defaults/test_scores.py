@@ -47,6 +47,14 @@ def test_fit_ends_with_the_saved_scores_the_baseline_and_a_verdict(user, kind, s
     assert user.json("eval run")["metrics"][metric] == pytest.approx(result["best"][f"val_{metric}"])
 
 
+def test_the_verdict_names_no_constant_unless_one_was_scored(cli):
+    random = np.random.default_rng(0)
+    np.savez("noise.npz", x=random.normal(size=(40, 3)), y=random.normal(size=40))
+    Path("c.yaml").write_text("data: {source: {arrays: noise.npz}}\nmodel: [dense: $outputs]\n")
+    said = cli("fit", "c.yaml", "train.epochs=1", "--device", "numpy").out
+    assert "does not beat the baseline by more than chance" in said
+
+
 def test_fit_warns_of_all_that_check_does(user):
     user.write(**user.noise(200, 2), y=["rare"] * 6 + ["common"] * 194)
     user.init()

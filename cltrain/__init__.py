@@ -3,7 +3,7 @@
     run = cltrain.fit("configs/cnn.yaml", ["train.epochs=3"])
     outputs = cltrain.load(run).predict(images)
 
-Public are these two functions, the classes that plug-ins build on, and `cltrain.engine`.
+Public are these two functions, the classes that plug-ins build on, `cltrain.engine` and `cltrain.torch`.
 Everything is imported at first use, so that the command line starts quickly.
 """
 
@@ -113,7 +113,7 @@ def fit(
 
 
 def load(model: str | PathLike[str] | None = None, *, device: str | int = "auto") -> Model:
-    """The model of a run folder, a checkpoint or an ONNX file, by default of the newest run.
+    """The model of a run folder, a model file or `hf:NAME`, by default of the newest run.
 
     It has `predict`, `evaluate` and `export`.
     """

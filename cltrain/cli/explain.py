@@ -35,4 +35,4 @@ def explain(
         f"{result.checkpoint} has a loss of {format_score(result.loss)} on {result.samples:,} {samples}."
     )
     out.table(["shuffled column", "rise in loss"], [[k, f"{x:.4f}"] for k, x in result.importance.items()])
-    out.print("Columns that say the same share the credit. A high rise shows no cause.")
+    out.print("Columns with the same information share the credit. A high rise does not show a cause.")

@@ -20,14 +20,17 @@ def export(
             "suffix says, else onnx or hf.",
         ),
     ] = None,
-    output: Annotated[Path | None, output_option("FILE", "By default a file beside the checkpoint.")] = None,
+    output: Annotated[
+        Path | None,
+        output_option("FILE", "The file, or for hf the folder; by default beside the checkpoint."),
+    ] = None,
     raw_images: Annotated[
         bool, Option("--raw-images", help="Give ONNX that takes uint8 photos of any size, and resizes them.")
     ] = False,
     json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Write a trained model as ONNX, as its weights, or as a checkpoint without its training state."""
+    """Write a trained model as ONNX, as its weights, or as a folder for transformers."""
     from cltrain.inference.export import writing
     from cltrain.inference.loading import load_model
 

@@ -26,13 +26,14 @@ def generate(
     ] = None,
     max_tokens: Annotated[int, Option(metavar="N", min=1, help="The most tokens to write.")] = 200,
     temperature: Annotated[
-        float, Option(metavar="T", min=0, max=100, help="0 takes the likeliest token.")
+        float,
+        Option(metavar="T", min=0, max=100, help="How random the text is. 0 takes the likeliest token."),
     ] = 0.7,
     top_p: Annotated[
         float,
         Option(metavar="P", min=0, max=1, help="Draw only from the likeliest tokens that add up to this."),
     ] = 0.9,
-    seed: Annotated[int | None, Option(metavar="S", min=0, help="For the same text every time.")] = None,
+    seed: Annotated[int | None, Option(metavar="S", min=0, help="The same seed gives the same text.")] = None,
     chat: Annotated[
         bool, Option("--chat", help="Answer the prompt as a user's message. With none, hold a conversation.")
     ] = False,

@@ -15,7 +15,8 @@ def init(
         Path | None,
         Argument(
             metavar="[DATA]",
-            help="A folder of images, a table, arrays or netcl's layers; by default a bundled sample.",
+            help="Images with classes, masks or boxes, a table, text or chats, arrays, or a netcl model; "
+            "by default a bundled sample.",
             show_default=False,
         ),
     ] = None,
@@ -39,7 +40,8 @@ def init(
         Option(
             "--task",
             metavar="TASK",
-            help="classification, multi_label, regression, segmentation, detection, embedding or forecast.",
+            help="classification, multi_label, regression, quantile_regression, segmentation, detection, "
+            "embedding, forecast or language_model; by default inferred from DATA.",
         ),
     ] = None,
     horizon: Annotated[

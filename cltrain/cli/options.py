@@ -20,8 +20,10 @@ Config = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config.")]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Config overrides, such as train.epochs=3.")
 ]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder, a model file or hf:NAME.")]
 OptionalModel = Annotated[
-    Path | None, Argument(metavar="[MODEL]", help="A run folder or a model file; by default the newest run.")
+    Path | None,
+    Argument(metavar="[MODEL]", help="A run folder, a model file or hf:NAME; by default the newest run."),
 ]
 ScoredSplit = Annotated[
     str | None, Option(metavar="NAME", help="test, validation or train; by default test, or else validation.")
@@ -44,9 +46,12 @@ Devices = Annotated[
     ),
 ]
 AsIs = Annotated[
-    bool, Option("--as-is", help="Accept a table's column that is wholly unlike the training rows.")
+    bool, Option("--as-is", help="Accept a column of a table that is wholly unlike its training values.")
 ]
-Amp = Annotated[Precision, Option(help="Mixed precision, as in a config. Only off equals exported ONNX.")]
+Amp = Annotated[
+    Precision,
+    Option(help="Mixed precision, as in a config. Only off gives the same outputs as exported ONNX."),
+]
 Tta = Annotated[
     bool, Option("--tta", help="Average the outputs for mirrored and shifted views of each image.")
 ]

@@ -5,18 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cltrain.cli.options import Amp, AsIs, Debug, DeviceChoice, Json, Precision, Tta
+from cltrain.cli.options import Amp, AsIs, Debug, DeviceChoice, Json, Model, Precision, Tta
 from cltrain.cli.output import console, print_data, print_json, printable
 from cltrain.errors import InputError
 from cltrain.progress import timed
 
 
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A run folder or a model file.")],
+    model: Model,
     inputs: Annotated[
         list[Path] | None,
         Argument(
-            metavar="INPUT...", help="Images, folders, tables or .npy files, raw as the source holds them."
+            metavar="INPUT...", help="Images, folders, tables, text files or arrays, without preprocessing."
         ),
     ] = None,
     output: Annotated[
@@ -25,8 +25,8 @@ def predict(
             "--output",
             "-o",
             metavar="FILE",
-            help=".csv, .xlsx or .parquet for answers, .npy or .npz for raw outputs, a folder for masks; "
-            "by default CSV on standard output.",
+            help=".csv, .xlsx or .parquet for predictions, .npy or .npz for raw outputs, or a folder for "
+            "masks and drawn boxes; by default CSV on standard output.",
         ),
     ] = None,
     keep: Annotated[
@@ -41,11 +41,15 @@ def predict(
             metavar="P",
             min=0,
             max=1,
-            help="The probability from which a label, or the second of two classes, is predicted.",
+            help="The probability from which a label, or the second of two classes, is predicted. "
+            "For a detector, the lowest score.",
         ),
     ] = None,
     gallery: Annotated[
-        Path | None, Option(metavar="PATH", help="For an embedder: samples among which to find neighbours.")
+        Path | None,
+        Option(
+            metavar="PATH", help="For an embedder: the samples to search for neighbours, or their saved .npz."
+        ),
     ] = None,
     top: Annotated[int | None, Option(metavar="K", min=1, help="How many neighbours; by default 5.")] = None,
     skip_broken: Annotated[

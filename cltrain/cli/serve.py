@@ -2,25 +2,26 @@
 
 import logging
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from cltrain.cli.options import AsIs, Debug, DeviceChoice, Json, Precision
+from cltrain.cli.options import AsIs, Debug, DeviceChoice, Json, Model, Precision
 from cltrain.cli.output import console, print_json
 from cltrain.errors import InputError
 
 
 def serve(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A run folder or a model file.")],
+    model: Model,
     host: Annotated[
         str,
         Option(
             metavar="ADDRESS", help="Where to listen. Any but the loopback needs a key in CLTRAIN_API_KEY."
         ),
     ] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="With 0, any port that is free.")] = 8000,
+    port: Annotated[
+        int, Option(metavar="N", min=0, max=65535, help="The port to listen on. With 0, any that is free.")
+    ] = 8000,
     allow_host: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Without a key, also answer to this name. Repeat it for several."),

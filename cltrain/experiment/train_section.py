@@ -69,7 +69,7 @@ class TrainSection(Options):
     max_steps: PositiveInt | None = None
     """Stops after this many steps. The schedule still spans all the epochs."""
     monitor: str | None = None
-    """The figure that picks best.h5. By default val_loss, or val_iou for segmentation."""
+    """The figure that picks best.h5. By default val_loss, or val_iou for masks and val_map for boxes."""
     tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """best.h5 holds the last epoch whose `monitor` is within this share of the best."""
     early_stopping: Annotated[

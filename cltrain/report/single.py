@@ -77,7 +77,8 @@ def _importance(found: Findings) -> list[Section]:
     most = max(*rises.values(), 1e-9)
     rows: list[list[Cell]] = [[name, x, Share(max(x, 0) / most, bar=True)] for name, x in rises.items()]
     note = (
-        "The loss rises by this much when a column is shuffled. Columns that say the same share the credit."
+        "The loss rises by this much when a column is shuffled. "
+        "Columns with the same information share the credit."
     )
     return [Section(title, [note, Table(["column", "rise in loss", "of the highest"], rows)], narrow=True)]
 

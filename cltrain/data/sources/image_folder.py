@@ -66,7 +66,7 @@ class ImageFolder(TableLayout, ImageSource):
     channels: Channels | None = None
     """1 for grey, 3 for colour. By default the images' own, with all their bands."""
     labels: Path | None = None
-    """A CSV, TSV or .xlsx file with a row for each image. With it, folders are not classes."""
+    """A table with a row for each image. With it, folders are not classes."""
     column: str | None = None
     """Its column of file names. By default the one that names the most images."""
     target: Names = ()

@@ -97,6 +97,7 @@ def test_finding_nothing_gives_an_empty_table(cli, run):
 def test_onnxruntime_gives_predicts_boxes(cli, run):
     onnxruntime, photos = pytest.importorskip("onnxruntime"), np.array([x.pixels for x in PARTS["test"]])
     cli("export", run, "-o", "m.onnx")
+    assert "Give its run folder" in cli("eval", "m.onnx", status=2).err
     [found] = onnxruntime.InferenceSession("m.onnx").run(None, {"input": np.float32(photos)})
     np.testing.assert_allclose(found, cltrain.load(run, device="numpy").predict(photos), atol=1e-4)
     rows = as_array(cli.rows("predict", run, run.parent / "d/test"), "te.0")

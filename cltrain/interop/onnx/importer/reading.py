@@ -49,7 +49,8 @@ def _read(model: ModelProto, outputs: Sequence[str] | None) -> ImportedGraph:
     wanted = tuple(_find(name, nodes, declared) for name in outputs or ())
     wanted = wanted or tuple(each.name for each in body.output)
     nodes, sources = _needed(nodes, wanted)
-    check_nodes(nodes, opset)
+    is_own = model.producer_name == "cltrain"
+    check_nodes(nodes, opset, is_own)
     inputs = {name: _input(each) for name, each in declared.items() if name in sources}
     if missing := sorted(map(str, sources - set(inputs) - set(stored))):
         if any(each.values.name in missing for each in body.sparse_initializer):
@@ -58,7 +59,6 @@ def _read(model: ModelProto, outputs: Sequence[str] | None) -> ImportedGraph:
     constants = {name: array_of(stored[name]) for name in stored if name in sources}
     nodes, from_storage = _fold_constants(nodes, constants, opset)
     inputs = {name: _with_channels(name, each, nodes, constants) for name, each in inputs.items()}
-    is_own = model.producer_name == "cltrain"
     return with_weights(
         ImportedGraph(opset, inputs, wanted, tuple(nodes), constants, is_own=is_own), from_storage
     )
@@ -121,7 +121,7 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[str]) -> tuple[list[Node], 
     return [node.without_outputs(unread) for node in order], read - set(producers)
 
 
-def check_nodes(nodes: Sequence[Node], opset: int) -> None:
+def check_nodes(nodes: Sequence[Node], opset: int, is_own: bool = False) -> None:
     """Raises one error that lists every unsupported operator and attribute."""
     if len(nodes) > MAX_NODES:
         raise ValueError(f"it has over {MAX_NODES:,} nodes, which is the limit")
@@ -134,10 +134,12 @@ def check_nodes(nodes: Sequence[Node], opset: int) -> None:
             unsupported.update(f"{node.kind} with '{name}'" for name in unknown)
     if unsupported:
         listed = ", ".join(kind + f" ({n} nodes)" * (n > 1) for kind, n in sorted(unsupported.items()))
-        raise ValueError(
-            f"these operators are not supported: {listed}.\n"
-            "  Export the model without them, or use the part before them: '- onnx: {path, output}'"
+        remedy = (
+            "cltrain cannot read this export back. Give its run folder, or export it with `--format h5`"
+            if is_own
+            else "Export the model without them, or use the part before them: '- onnx: {path, output}'"
         )
+        raise ValueError(f"these operators are not supported: {listed}.\n  {remedy}")
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset, "ai.onnx": opset}
     for node in nodes:

@@ -159,4 +159,6 @@ class Chooser:
             self.chosen[problem.key] = tuned if tuned and problem.allows(tuned) else problem.candidates()[0]
             if not problem.product.in_planes:  # The reference cannot check a trial of these.
                 self.problems[problem.key] = problem
-        return self.chosen[problem.key]
+        # A key does not tell whether an operand lies in parts, which the copy engine minds.
+        shared = self.chosen[problem.key]
+        return shared if problem.allows(shared) else problem.candidates()[0]

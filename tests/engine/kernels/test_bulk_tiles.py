@@ -35,6 +35,13 @@ def joined(t):
     return {"y": x @ t["w"], "as a": x.mT @ t["x"], "as b": t["x"].mT @ x}
 
 
+def whole_then_joined(t):
+    """Two products of the same shapes and layouts."""
+    y = e.tanh(t["x"].mT @ t["whole"])
+    x = e.concat([t["x"] @ y[:, : t["first"].shape[1]], t["x"] @ t["second"]], 1)
+    return {"y": t["x"].mT @ x}
+
+
 def adapted(t):
     return {"y": e.tanh(t["x"] @ t["w"] + t["u"] @ t["b"] + t["x"] @ t["other"]) @ t["w"].mT}
 
@@ -54,6 +61,10 @@ CASES = {
         },
     ),
     "joined": (joined, {"x": (300, 80), "first": (80, 128), "second": (80, 72), "w": (200, 88)}),
+    "whole, then joined": (
+        whole_then_joined,
+        {"x": (304, 80), "whole": (304, 208), "first": (80, 128), "second": (80, 80)},
+    ),
     "adapted": (
         adapted,
         {"x": (700, 136), "w": (136, 272), "other": (136, 272), "u": (700, 8), "b": (8, 272)},
@@ -82,6 +93,15 @@ def test_tensor_maps_describe_every_operand(name):
     graph = graph_of(name)
     plan = make_plan(graph, H100, imposed(graph, H100, 128))
     assert all(isinstance(schedule, BulkTiles) for schedule in plan.schedules.values())
+
+
+@pytest.mark.parametrize("first", [128, 96])
+def test_a_joined_operand_does_not_inherit_boxes_that_cross_its_parts(first):
+    shapes = CASES["whole, then joined"][1] | {"first": (80, first), "second": (80, 208 - first)}
+    graph = with_precision(whole_then_joined({k: placeholder(k, x) for k, x in shapes.items()}), "bf16")
+    texts = [launch.source.text for launch in make_plan(graph, H100, imposed(graph, H100, 144)).launches]
+    assert "BulkTiles(rows=128, columns=144" in "".join(texts)
+    assert "BulkTiles(rows=128, columns=144" not in [x for x in texts if "matmul" in x][-1]
 
 
 def test_a_sum_of_products_is_one_main_loop():

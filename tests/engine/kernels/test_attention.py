@@ -23,10 +23,19 @@ CASES = {
     "causal, with more keys": (130, 260, 32, 32, False),
     "causal, with more queries": (260, 70, 16, 64, True),
 }
+# On sm_90 two warpgroups share a group beyond 512 positions, and these go round its ring of stages.
+LONG = {
+    "long and ragged": (530, 777, 64, 64, False),
+    "long, with few queries": (9, 600, 40, 24, True),
+    "causal and long": (1050, 1050, 64, 64, False),
+    "causal and long, with more keys": (321, 900, 48, 56, True),
+    "causal and long, with more queries": (900, 321, 64, 64, True),
+    "causal, long and wide": (1050, 1050, 128, 128, False),
+}
 
 
 def case(name, attend=attention):
-    queries, keys, key_width, value_width, masked = CASES[name]
+    queries, keys, key_width, value_width, masked = (CASES | LONG)[name]
     arrays = normal_arrays(
         q=(2, queries, 3, key_width),
         k=(2, keys, 3, key_width),
@@ -71,7 +80,7 @@ def fuses(program):
     return any("attention" in launch.name for launch in program.plan.launches)
 
 
-@pytest.mark.parametrize(("name", "amp"), [*((name, "bf16") for name in CASES), ("ragged", "fp16")])
+@pytest.mark.parametrize(("name", "amp"), [*((name, "bf16") for name in CASES | LONG), ("ragged", "fp16")])
 def test_attention_in_16_bits(device, name, amp):
     tensor_cores = bool(device.half_target("bfloat16").nvidia_arch)
     if name != "ragged" and not tensor_cores:

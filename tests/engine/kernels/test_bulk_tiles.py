@@ -1,5 +1,6 @@
 """Products whose operands sm_90's copy engine moves. Only such a GPU can check their values."""
 
+import numpy as np
 import pytest
 
 import cltrain.engine as e
@@ -42,12 +43,28 @@ def whole_then_joined(t):
     return {"y": t["x"].mT @ x}
 
 
+def odd_columns(t):
+    """The epilogue then takes single values."""
+    y = t["x"] @ t["table"].mT + t["bias"]
+    return {"y": y, "sums": e.tanh(y).sum(0)}
+
+
+def views(t):
+    """Maps that start inside their tensors, have four axes, and repeat for a batch."""
+    by_head = t["x"][:, 8:, :, 16:].permute(0, 2, 1, 3)
+    return {"y": by_head @ t["w"][:, 8:, 24:]}
+
+
 def adapted(t):
     return {"y": e.tanh(t["x"] @ t["w"] + t["u"] @ t["b"] + t["x"] @ t["other"]) @ t["w"].mT}
 
 
 CASES = {
     "dense": (dense, {"x": (603, 200), "w": (200, 328), "dy": (603, 328)}),
+    "more than a band of rows": (dense, {"x": (2500, 72), "w": (72, 392), "dy": (2500, 392)}),
+    "smaller than a box": (dense, {"x": (24, 8), "w": (8, 40), "dy": (24, 40)}),
+    "odd columns": (odd_columns, {"x": (515, 72), "table": (301, 72), "bias": 301}),
+    "views": (views, {"x": (2, 148, 3, 88), "w": (3, 80, 160)}),
     "batched": (dense, {"x": (3, 140, 72), "w": (3, 72, 136), "dy": (3, 140, 136)}),
     "normalised": (
         normalised,
@@ -111,6 +128,13 @@ def test_a_sum_of_products_is_one_main_loop():
     assert [launch.flops for launch in products] == [2 * 700 * 272 * (136 + 8 + 136), 2 * 700 * 272 * 136]
 
 
+def bulk_device(device, **limits):
+    target = device.half_target("bfloat16")
+    if not target.warpgroups:
+        pytest.skip("needs an NVIDIA sm_90 GPU")
+    return device.limited(**vars(device.extended(with_copy_engine, "bfloat16", target)) | limits)
+
+
 @pytest.mark.parametrize(
     ("columns", "splits", "units", "amp"),
     [(192, 1, 4, "bf16"), (144, 1, 132, "fp16"), (64, 2, 6, "bf16"), (176, 1, 3, "bf16")],
@@ -118,12 +142,24 @@ def test_a_sum_of_products_is_one_main_loop():
 @pytest.mark.parametrize("name", CASES)
 def test_values(device, name, columns, splits, units, amp):
     """With few compute units, each group takes many tiles."""
-    target = device.half_target("bfloat16")
-    if not target.warpgroups:
-        pytest.skip("needs an NVIDIA sm_90 GPU")
-    target = device.extended(with_copy_engine, "bfloat16", target)
-    limits = {"compute_units": units}
-    device = device.limited(**vars(target) | limits)
+    device = bulk_device(device, compute_units=units)
     schedules = imposed(graph_of(name, amp), device.target, columns, splits)
     program = check(device.with_schedules(schedules), CASES[name][0], arrays_of(name), amp)
     assert any("BulkTiles" in source.text for source in program.plan.sources)
+
+
+@pytest.mark.slow
+def test_an_operand_of_more_than_two_gigabytes(device):
+    """Small integers have exact sums."""
+    rows, depth, state = 1_100_003, 1024, bulk_device(device).state()
+    state["w"] = w = np.random.default_rng(0).integers(-1, 2, (depth, 128)).astype(np.float32)
+
+    def function(t):
+        x = (e.iota(rows)[:, None] + e.iota(depth)) % 7 - 3
+        return {"y": x.astype("float32") @ t["w"]}
+
+    program = e.jit(function, state, "bf16")
+    program()
+    assert any("BulkTiles" in source.text for source in program.plan.sources)
+    period = ((np.arange(7)[:, None] + np.arange(depth)) % 7 - 3).astype(np.float32) @ w
+    np.testing.assert_allclose(state["y"], np.resize(period, (rows, 128)), rtol=2**-8)

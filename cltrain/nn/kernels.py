@@ -32,8 +32,10 @@ def hidden_kernels(outputs: Iterable[Tensor], weights: Mapping[str, Weight]) -> 
 
 
 def _is_product(node: Tensor) -> bool:
-    """With one matrix, and not a stack of them."""
-    return node.op in CONTRACTIONS and (node.op != "matmul" or node.ndim == 2)
+    """With one matrix: neither a stack of them, nor a filter for each channel."""
+    if node.op == "matmul":
+        return node.ndim == 2
+    return node.op in CONTRACTIONS and not node.attrs["groups"] == node.inputs[0].shape[-1] > 1
 
 
 def _sources(node: Tensor) -> Sequence[Tensor]:

@@ -24,6 +24,11 @@ ATTENTION = {f"a/{name}/kernel": 1 for name in ("query", "key", "value")} | {"a/
             (8, 8, 3),
             ["conv2d_1", "conv2d_transpose_1"],
         ),
+        (
+            f"{CONV}, conv2d: {{filters: 4, kernel_size: 3, groups: 4}}, flatten, dense: 4",
+            (8, 8, 3),
+            ["conv2d_1"],
+        ),
         ("dense: 5, dense: 1, dense: 4, dense: 4", (6,), ["dense_1"]),
         ("dense: {units: 5, trainable: false}, dense: 5, dense: 4", (6,), ["dense_2"]),
         ("dense: {units: 5, trainable: false}, dense: 4, layer_norm", (6,), ["dense_2"]),

@@ -25,7 +25,7 @@ def _shapes(depth):
     return {"embed_tokens": (VOCABULARY, WIDTH), **layers, "norm": (WIDTH,)}
 
 
-def with_lora(config, folder, overrides, depth=32):
+def with_lora(config, folder, overrides, samples, depth=32):
     """The experiment of the Llama's `config`, but with adapters of rank 8 on a random corpus."""
     random = np.random.default_rng(0)
     noise = random.normal(0, 0.02, 1_000_003).astype(bfloat16)
@@ -38,7 +38,7 @@ def with_lora(config, folder, overrides, depth=32):
     sizes |= {"num_hidden_layers": depth, "num_attention_heads": HEADS, "num_key_value_heads": SHARED_HEADS}
     about = {"model_type": "llama", "tie_word_embeddings": True, "max_position_embeddings": 8192}
     (folder / "config.json").write_text(json.dumps(sizes | about))
-    text = " ".join(map(str, random.integers(10_000, size=50_000)))
+    text = " ".join(map(str, random.integers(10_000, size=1024 * samples)))
     (folder / "corpus.txt").write_text(text)
     (folder / "tokenizer.json").write_text(train_language([text], 4096, 1).tokenizer, "utf-8")
     source = {"corpus": {"path": str(folder / "corpus.txt"), "length": 1024}}

@@ -45,11 +45,14 @@ def cltrain_side(done, model, config, task, batch_size, round_seconds, cores, de
     with sharing(cores):
         opened = open_device(device)
     with tempfile.TemporaryDirectory() as folder:
-        adapts = model == "llama_lora"
-        experiment = (
-            with_lora(config, Path(folder), overrides) if adapts else load_experiment(config, overrides)
-        )
+        # Training would cut a batch to the samples that there are, while PyTorch's side takes a whole one.
+        samples = max(load_experiment(config).data.source.samples, batch_size)
+        if model == "llama_lora":
+            experiment = with_lora(config, Path(folder), overrides, samples)
+        else:
+            experiment = load_experiment(config, [*overrides, f"data.source.samples={samples}"])
         workload = (bench.training if task == "train" else bench.prediction)(plan_run(experiment), opened)
+    assert workload.batch_size == batch_size
     wait = workload.state.wait
     done(0)
     done()
@@ -89,6 +92,9 @@ class TorchStep:
             self.inputs = self.inputs.contiguous(memory_format=torch.channels_last)
         self.optimizer, self.forward = None, self.network
         if task == "train":
+            for weight in self.network.parameters():
+                if settings.bf16 and weight.ndim == 2 and not weight.requires_grad:  # LoRA's base.
+                    weight.data = weight.data.bfloat16()
             self.optimizer = optimizer_for(self.network, device == "cuda" or None, model in TRANSFORMER_TWINS)
             loss = torch.nn.functional.cross_entropy
             if source.next_tokens:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.benchmarks import compare
+from tests.benchmarks.sides import TORCH_MODES, TorchStep
 
 QUICK = ["--device", "numpy", "--seconds", "0.01"]
 MLP_BYTES = 4 * 535_818
@@ -38,6 +39,29 @@ def test_the_ratio_is_to_pytorchs_faster_mode(torch, capfd, tmp_path):
     assert row["ratio"] == pytest.approx(min(times) / row["cltrain"]["ms_per_step"])
     assert row["pytorch"]["batch_size"] == row["cltrain"]["batch_size"]
     assert 3 * MLP_BYTES < row["pytorch"]["device_bytes"] < 5 * MLP_BYTES  # Weights, momentum and gradients.
+
+
+@pytest.mark.slow
+def test_a_batch_larger_than_the_configs_data_is_not_cut(capfd):
+    assert (
+        compare.main(["mlp", *QUICK, "--task", "train", "--torch", "none", "--batch", "1030", "--json"]) == 0
+    )
+    assert json.loads(capfd.readouterr().out)["models"][0]["cltrain"]["batch_size"] == 1030
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["eager", "bf16"])
+def test_lora_in_pytorch_holds_its_base_in_the_modes_precision(torch, monkeypatch, mode):
+    from tests.peers.transformer_twins import TRANSFORMER_TWINS, Llama
+
+    monkeypatch.setitem(
+        TRANSFORMER_TWINS, "llama_lora", lambda: (Llama(49152, 1024, 8, 2, 1, 8, 1, 2), (1024,))
+    )
+    step = TorchStep("llama_lora", compare.CONFIGS["llama_lora"], "train", 1, "cpu", TORCH_MODES[mode])
+    step()
+    layer = step.network.layers[0].narrow
+    assert layer.up[0].any()
+    assert layer.linear.weight.dtype == (torch.bfloat16 if mode == "bf16" else torch.float32)
 
 
 def test_a_side_that_fails_is_named_and_the_other_is_still_shown(capfd):

@@ -55,7 +55,7 @@ class Projections(nn.Module):
         self.widths, self.rank = widths, rank
         self.linear = nn.Linear(channels, sum(widths), bias=False)
         if rank:
-            self.linear.requires_grad_(False).bfloat16()
+            self.linear.requires_grad_(False)
             self.down = nn.Linear(channels, rank * len(widths), bias=False)
             self.up = nn.ParameterList(torch.zeros(width, rank) for width in widths)
 
@@ -98,7 +98,6 @@ class Llama(nn.Module):
         super().__init__()
         self.tokens = nn.Embedding(vocabulary, width).requires_grad_(not rank)
         nn.init.normal_(self.tokens.weight, std=0.02)
-        self.tokens.to(torch.bfloat16 if rank else torch.float32)
         self.layers = nn.ModuleList(LlamaLayer(width, heads, shared_heads, inner, rank) for _ in range(depth))
         self.norm = nn.RMSNorm(width, 1e-6).requires_grad_(not rank)
         half = width // heads // 2

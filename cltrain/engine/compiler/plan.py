@@ -20,7 +20,7 @@ from cltrain.engine.compiler.split import epilogue_sums, schedule_contractions, 
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.graph.traversal import Graph, topological
 from cltrain.engine.kernels.choice import Choices, Chooser, Problem
-from cltrain.engine.kernels.kernel import Body, Kernel
+from cltrain.engine.kernels.kernel import Body, Kernel, operands_of
 from cltrain.engine.kernels.launch_source import Source, assemble, generate
 from cltrain.engine.kernels.target import Target
 from cltrain.errors import TooLarge
@@ -98,10 +98,18 @@ def _bytes_moved(kernel: Kernel) -> int:
     return sum(reads) + sum(x.nbytes for x in kernel.writes)
 
 
+def _indexed(graph: Graph) -> list[Tensor]:
+    """All but the masks that attention alone repeats for its scores, since it reads those by coordinates."""
+    nodes = topological(graph.values())
+    reads = (operands_of(node) if node.op == "attention" else node.inputs for node in nodes)
+    needed = {*graph.values(), *itertools.chain(*reads)}
+    return [node for node in nodes if node in needed or node.op not in ("broadcast", "full")]
+
+
 def kernels_of(graph: Graph, target: Target, choose: Chooser) -> list[Kernel]:
     graph = pack_scans(fuse_attention(graph, target), target)
     graph = join_operands(order_images(simplify(pad_channels(graph, target))), target)
-    for node in topological(graph.values()):
+    for node in _indexed(graph):
         check_size(node)
     graph = schedule_contractions(graph, choose)
     kernels = _fused(accumulate_products(graph) if target.bulk_copies else graph, target)

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,8 @@ from cltrain.engine.graph.random import uniform
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.reference.interpreter import evaluate
 from cltrain.engine.tracing import with_precision
-from tests.engine.bench_plans import CPU, H100
+from cltrain.errors import TooLarge
+from tests.engine.bench_plans import CPU, H100, PORTABLE_GPU
 from tests.engine.compare import assert_close, check, normal_arrays, on_target
 
 # name: (queries, keys, key width, value width, whether scores are masked and dropped)
@@ -191,6 +193,16 @@ def planned_bytes(shape, target, amp="off"):
 @pytest.mark.parametrize(("target", "amp", "width"), [(H100, "bf16", 64), (CPU, "off", 32)])
 def test_the_scores_take_no_memory(target, amp, width):
     assert planned_bytes((1, 4096, 2, width), target, amp) < 4096 * 4096
+
+
+@pytest.mark.parametrize(("target", "amp"), [(H100, "bf16"), (CPU, "off"), (PORTABLE_GPU, "off")])
+def test_there_may_be_more_scores_than_an_index_can_count(target, amp):
+    x, scores = placeholder("x", (5, 8191, 9, 32)), (5, 9, 8191, 8191)
+    y = attention(x, x, x, placeholder("padding", (5, 1, 1, 8191)) > 0, causal=True)
+    texts = [each.text for each in make_plan(with_precision({"y": y}, amp), target).sources]
+    assert max(int(n) for text in texts for n in re.findall(r"\* (\d+)", text)) == 8191**2
+    with pytest.raises(TooLarge):  # Dropout draws a number for each.
+        make_plan(with_precision({"y": attention(x, x, x, None, uniform(scores, [7]))}, amp), target)
 
 
 @pytest.mark.parametrize("buffer_bytes", [2**22, 2**30])

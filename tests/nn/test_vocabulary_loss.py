@@ -74,3 +74,9 @@ def test_a_step_never_holds_all_logits(target, amp, rows):
     total = CrossEntropy().build(batch)["total"]
     graph = dict(zip(["loss", "by x", "by table"], [total, *e.grad(total, [x, table])], strict=True))
     assert sum(make_plan(with_precision(graph, amp), target).memory.arenas) < 0.6 * 4 * rows * 50257
+
+
+def test_a_profile_counts_one_read_of_the_logits():
+    logits = placeholder("logits", (512, 8192))
+    plan = make_plan({"each": in_parts(logits, placeholder("labels", (512,), "int32"))}, H100)
+    assert logits.nbytes < sum(launch.bytes_moved for launch in plan.launches) < 1.1 * logits.nbytes

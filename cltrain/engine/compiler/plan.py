@@ -91,7 +91,7 @@ def _fused(graph: Graph, target: Target) -> list[Kernel]:
 def _bytes_moved(kernel: Kernel) -> int:
     """The least traffic: every tensor once. Of a table that is gathered from, only part is read."""
     largest = max(root.inputs[0].size if root.inputs else root.size for root in kernel.roots)
-    gathers = kernel.family == "map"
+    gathers = kernel.family in ("map", "reduce")
     reads = (
         x.nbytes * largest // x.size if gathers and x.size > 32 * largest else x.nbytes for x in kernel.reads
     )

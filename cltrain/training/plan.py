@@ -50,6 +50,8 @@ class Plan:
     monitor: Monitor
     carried: Mapping[str, Array]
     """The weights that come from an earlier model."""
+    float32_device: str | None = None
+    """The device on which `amp: auto` has meant float32 for a resumed run, and so still does."""
 
     @cached_property
     def _batches(self) -> Epochs:
@@ -177,7 +179,13 @@ def plan_run(experiment: Experiment, resumed: Checkpoint | None = None, download
     )
     # A checkpoint whose config is past a limit could never be loaded.
     read_text(experiment.to_yaml(), Place("the config, with its defaults written out"), [])
-    return Plan(experiment, dataset, pipeline, monitor, carried)
+    return Plan(experiment, dataset, pipeline, monitor, carried, _float32_device(resumed))
+
+
+def _float32_device(resumed: Checkpoint | None) -> str | None:
+    if not (resumed and resumed.training and cast(Experiment, resumed.config).amp == "auto"):
+        return None
+    return resumed.training.record.device if resumed.training.record.amp == "off" else None
 
 
 def _stored_transforms(

@@ -55,9 +55,7 @@ class TrainingStep:
         experiment, epochs = plan.experiment, plan.epochs
         check_shards(experiment, plan.pipeline.network, epochs.batch_size, ranks.count)
         self.plan, self.ranks, self.state = plan, ranks, device.state()
-        self.amp: Amp = (
-            agreed_amp(device, plan.pipeline.network, ranks) if experiment.amp == "auto" else experiment.amp
-        )
+        self.amp: Amp = agreed_amp(device, plan, ranks) if experiment.amp == "auto" else experiment.amp
         self._shard, self._partners = None, 0
         if ranks.count > 1:
             self._shard = Shard(self.state, "train", epochs.batch_size, ranks.rank, ranks.count)

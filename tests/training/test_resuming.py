@@ -10,6 +10,7 @@ from cltrain.checkpoint.format import read_checkpoint
 from cltrain.cli import main
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.opencl.tuned import from_entries
+from cltrain.engine.reference.device import NumpyDevice
 from cltrain.errors import InputError, RunError
 from cltrain.experiment.config import load_experiment
 from cltrain.training import loop, saver
@@ -207,6 +208,17 @@ def test_the_rate_and_the_precision_may_change(caplog, before, after):
     assert resume(CONFIG, None, ["optimizer.lr=0.5", f"amp={after}"]).amp == after
     assert arrays(run / "last.h5")["learning_rate"] == 0.5
     assert "optimizer.adamw.lr was 0.01, and is now 0.5" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("before", "name", "amp"), [("auto", None, "off"), ("off", None, "bf16"), ("auto", "another", "bf16")]
+)
+def test_auto_keeps_a_run_in_float32_on_its_own_device(monkeypatch, before, name, amp):
+    """A new release, or a trial that ends otherwise, may find bf16 faster there."""
+    stopped(7, f"amp={before}")
+    monkeypatch.setattr(NumpyDevice, "fastest_amp", lambda self: "bf16")
+    monkeypatch.setattr(NumpyDevice, "name", name or NumpyDevice.name)
+    assert resume(CONFIG, None, ["amp=auto"]).amp == amp
 
 
 @pytest.mark.parametrize("name", ["last.h5", "best.h5"])

@@ -16,6 +16,7 @@ from cltrain.errors import InputError
 from cltrain.experiment.config import Experiment
 from cltrain.nn.network import Network
 from cltrain.spec.plugins import load_plugins
+from cltrain.training.plan import Plan
 
 if TYPE_CHECKING:
     from cltrain.engine.opencl.device import OpenCLDevice
@@ -38,9 +39,10 @@ def instructions(ranks: Ranks) -> tuple[Experiment, Checkpoint | None]:
     return cast(tuple[Experiment, Checkpoint | None], ranks.from_lead(None))
 
 
-def agreed_amp(device: Device, network: Network, ranks: Ranks) -> Amp:
+def agreed_amp(device: Device, plan: Plan, ranks: Ranks) -> Amp:
     """What `amp: auto` means. Ranks must have one graph, and so one precision."""
-    fastest = set(ranks.from_all(device.amp_for(network.single.flops)))
+    own = "off" if device.name == plan.float32_device else device.amp_for(plan.pipeline.network.single.flops)
+    fastest = set(ranks.from_all(own))
     if len(fastest) > 1:
         _log.info("Not every device gains from 16 bits, so all train in float32.")
     return fastest.pop() if len(fastest) == 1 else "off"

@@ -62,6 +62,9 @@ def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = N
         measure = evaluator(model, samples, name if data else f"the {name} split")
     with stage("evaluate"):
         metrics = measure(watch=count if counts else None)
+    trained = model.checkpoint.training.record.amp if model.checkpoint.training else "off"
+    if not data and name == "validation" and model.amp == "off" != trained:
+        _log.info("These scores are in float32, as predictions are. Those of `fit` were in %s.", trained)
     classes = {output: each.scores() for output, each in counts.items()}
     is_compared = all(task.evaluates_baseline for task in model.pipeline.tasks.values())
     is_alone = len(model.pipeline.tasks) == 1

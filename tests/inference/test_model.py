@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from dataclasses import replace
@@ -9,6 +10,7 @@ import pytest
 import cltrain
 from cltrain.checkpoint.format import read_checkpoint, write_checkpoint
 from cltrain.checkpoint.locate import find_checkpoint
+from cltrain.cli import main
 from cltrain.data.sources import Random
 from cltrain.errors import InputError
 from cltrain.experiment.dataset import load_dataset
@@ -31,6 +33,16 @@ def copy(run, tmp_path):
 
 def load(model):
     return cltrain.load(model, device="numpy")
+
+
+@pytest.mark.parametrize("amp", ["off", "bf16"])
+def test_eval_says_why_its_scores_are_not_those_of_fit(tmp_path, capsys, amp):
+    result = cltrain.fit(write_tiny(tmp_path), {"amp": amp, "train.epochs": 1}, out=tmp_path / "run")
+    for option in {"off", amp}:
+        assert main(["eval", str(result.run), "--device", "numpy", "--amp", option, "--json"]) == 0
+        printed = capsys.readouterr()
+        is_same = json.loads(printed.out)["metrics"]["loss"] == pytest.approx(result.best["val_loss"])
+        assert is_same == (option == amp) != ("`fit` were in bf16" in printed.err)
 
 
 def test_the_layout_is_plain_hdf5_in_keras_s_names(copy):

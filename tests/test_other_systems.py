@@ -134,7 +134,10 @@ def test_the_report_has_speeds_and_nothing_personal(device_choice, tmp_path, mon
     monkeypatch.setattr(
         checkup, "run_checkup", lambda index: [checkup.CheckResult(str(Path.home() / "k.cl"), 0.0)]
     )
+    monkeypatch.setenv("CLTRAIN_PORTABLE", "0")
     assert cli.main(["devices", "--report", "--device", device_choice]) == 0
-    [report, *_] = json.loads(Path("cltrain-devices.json").read_text())["devices"]
+    written = json.loads(Path("cltrain-devices.json").read_text())
+    [report, *_] = written["devices"]
+    assert written["system"]["CLTRAIN_PORTABLE"] == "0"
     assert report["checks"][0]["name"] == "~/k.cl" and report["limits"]["local_bytes"]
     assert {"matmul_float32_gflops", "memory_gb_per_second", "launch_microseconds"} <= report["speeds"].keys()

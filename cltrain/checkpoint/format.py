@@ -62,6 +62,8 @@ class RunRecord(BaseModel):
 
     device: str
     amp: Amp
+    validation_amp: Amp | None = None
+    """Format 1 has none, and validated in `amp`."""
     overrides: tuple[str, ...]
     splits: dict[str, Fingerprint]
     steps_per_epoch: int

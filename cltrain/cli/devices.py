@@ -1,5 +1,6 @@
 """`cltrain devices`"""
 
+import os
 import platform
 from dataclasses import asdict
 from json import dumps
@@ -67,6 +68,7 @@ def _test(choice: str | None, writes_report: bool, json: bool) -> None:
     found, out = list_devices() if choice is None else matching_devices(choice), console(json)
     system = {"cltrain": __version__, **{name: version(name) for name in ("pyopencl", "numpy")}}
     system |= {"python": platform.python_version(), "os": platform.platform()}
+    system |= {name: os.environ[name] for name in ["CLTRAIN_PORTABLE"] if name in os.environ}
     out.print(", ".join(f"{name} {value}" for name, value in system.items()))
     reports = [_test_one(device, writes_report, json) for device in found]
     failed = [str(report["index"]) for report in reports if not report["passed"]]

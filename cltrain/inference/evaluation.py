@@ -62,9 +62,10 @@ def evaluate(model: LoadedModel, split: str | None = None, data: Path | None = N
         measure = evaluator(model, samples, name if data else f"the {name} split")
     with stage("evaluate"):
         metrics = measure(watch=count if counts else None)
-    trained = model.checkpoint.training.record.amp if model.checkpoint.training else "off"
-    if not data and name == "validation" and model.amp == "off" != trained:
-        _log.info("These scores are in float32, as predictions are. Those of `fit` were in %s.", trained)
+    if model.checkpoint.training and not data and name == "validation" and model.amp == "off":
+        record = model.checkpoint.training.record
+        if (amp := record.validation_amp or record.amp) != "off":
+            _log.info("These scores are in float32, as predictions are. Those of `fit` were in %s.", amp)
     classes = {output: each.scores() for output, each in counts.items()}
     is_compared = all(task.evaluates_baseline for task in model.pipeline.tasks.values())
     is_alone = len(model.pipeline.tasks) == 1

@@ -56,6 +56,7 @@ class Training:
         self.record = RunRecord(
             device=step.state.device.name,
             amp=step.amp,
+            validation_amp=step.validation_amp,
             overrides=tuple(map(str, overrides)),
             splits=splits.result() if splits else fingerprints(step.plan.dataset),
             steps_per_epoch=step.plan.steps_per_epoch,
@@ -160,7 +161,9 @@ class Training:
         put_weights(state := step.state if is_compiled else step.state.device.state(), weights)
         if is_compiled and self._validate:
             return self._validate
-        return Evaluator(state, self.plan.pipeline, samples, data.batch_size, step.amp, data.stream)
+        return Evaluator(
+            state, self.plan.pipeline, samples, data.batch_size, step.validation_amp, data.stream
+        )
 
     @property
     def is_finished(self) -> bool:

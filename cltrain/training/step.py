@@ -27,7 +27,7 @@ from cltrain.tasks.objective import Batches
 from cltrain.training import accumulation
 from cltrain.training.frozen import FrozenFeatures
 from cltrain.training.plan import Plan
-from cltrain.training.ranks.replicas import agreed_amp, check_shards
+from cltrain.training.ranks.replicas import agreed_amp, check_shards, validation_amp
 from cltrain.training.update import STEP, Update
 
 _SEED = "settings/seed"
@@ -56,6 +56,7 @@ class TrainingStep:
         check_shards(experiment, plan.pipeline.network, epochs.batch_size, ranks.count)
         self.plan, self.ranks, self.state = plan, ranks, device.state()
         self.amp: Amp = agreed_amp(device, plan, ranks) if experiment.amp == "auto" else experiment.amp
+        self.validation_amp = validation_amp(self.amp, device, plan, ranks)
         self._shard, self._partners = None, 0
         if ranks.count > 1:
             self._shard = Shard(self.state, "train", epochs.batch_size, ranks.rank, ranks.count)
@@ -63,7 +64,7 @@ class TrainingStep:
             epochs = self._shard.of(epochs, self._partners)
         constants = Constants(self.state if shares_kernels else None)
         self._objective = replace(plan.objective, shard=self._shard, constants=constants)
-        self.frozen = FrozenFeatures(plan, self.state, self.amp)
+        self.frozen = FrozenFeatures(plan, self.state, self.validation_amp)
         train = self.frozen.numbered("train")
         if any(each.follows_samples for each in experiment.data.augment):
             train = replace(train, inputs={**train.inputs, ROW: np.arange(len(train), dtype=np.int32)})
@@ -98,7 +99,9 @@ class TrainingStep:
             self.frozen.pipeline(epoch),
             objective=replace(self.plan.pipeline.objective, constants=self._objective.constants),
         )
-        return Evaluator(self.state, pipeline, split, data.batch_size, self.amp, data.stream, self.ranks)
+        return Evaluator(
+            self.state, pipeline, split, data.batch_size, self.validation_amp, data.stream, self.ranks
+        )
 
     def fed(self, function: Callable[[Lengths, Tensors], Tensors], first_batch: Callable[[], int]) -> Program:
         """Compiles a function of the next batch, once for each bucket."""

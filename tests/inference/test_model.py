@@ -45,6 +45,17 @@ def test_eval_says_why_its_scores_are_not_those_of_fit(tmp_path, capsys, amp):
         assert is_same == (option == amp) != ("`fit` were in bf16" in printed.err)
 
 
+@pytest.mark.slow
+def test_a_cpu_that_chose_bf16_still_gives_evals_scores(tmp_path, capsys, monkeypatch, device, device_choice):
+    monkeypatch.setattr(type(device), "amp_for", lambda self, flops: "bf16")
+    overrides = {"amp": "auto", "device": device_choice, "train.epochs": 1}
+    result = cltrain.fit(write_tiny(tmp_path), overrides, out=tmp_path / "run")
+    assert result.amp == "bf16" and main(["eval", str(result.run), "--device", device_choice, "--json"]) == 0
+    printed = capsys.readouterr()
+    is_same = json.loads(printed.out)["metrics"]["loss"] == pytest.approx(result.best["val_loss"])
+    assert is_same == (device.kind == "cpu") != ("`fit` were in bf16" in printed.err)
+
+
 def test_the_layout_is_plain_hdf5_in_keras_s_names(copy):
     with h5py.File(copy) as file:
         assert dict(file.attrs) == {"format": "cltrain", "format_version": 2}

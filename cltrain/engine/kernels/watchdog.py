@@ -11,12 +11,18 @@ FLOPS_PER_UNIT, FLOPS_PER_BYTE = 1e10, 2
 MATRIX_GAIN = 16
 
 
+def _cost(body: Body, target: Target) -> float:
+    """Only NVIDIA's units take attention."""
+    gains = target.matrix_unit and (target.nvidia_arch or body.name != "attention")
+    return max(body.flops + FLOPS_PER_BYTE * body.bytes_moved, 1) / (MATRIX_GAIN if gains else 1)
+
+
 def pieces(bodies: Sequence[Body], target: Target) -> tuple[range, ...]:
     """The groups of each piece. The bodies are in their groups' order. A piece at least fills the device."""
-    most = FLOPS_PER_UNIT * target.compute_units * (MATRIX_GAIN if target.matrix_unit else 1)
+    most = FLOPS_PER_UNIT * target.compute_units
     starts, passed, room = [0], 0, most
     for body in bodies:
-        each, end = max(body.flops + FLOPS_PER_BYTE * body.bytes_moved, 1) / body.groups, passed + body.groups
+        each, end = _cost(body, target) / body.groups, passed + body.groups
         while target.kind == "gpu":
             cut = max(passed + int(max(room, 0) / each), starts[-1] + target.compute_units)
             if cut >= end:

@@ -48,6 +48,12 @@ def agreed_amp(device: Device, plan: Plan, ranks: Ranks) -> Amp:
     return fastest.pop() if len(fastest) == 1 else "off"
 
 
+def validation_amp(amp: Amp, device: Device, plan: Plan, ranks: Ranks) -> Amp:
+    """Predictions are in float32. It costs a CPU little to score in that too, and a GPU much."""
+    is_free_to_choose = plan.experiment.amp == "auto" and amp != "off"
+    return "off" if is_free_to_choose and all(ranks.from_all(device.kind == "cpu")) else amp
+
+
 def check_shards(experiment: Experiment, network: Network, batch_size: int, ranks: int) -> None:
     if ranks == 1:
         return

@@ -12,7 +12,7 @@ from cltrain.engine.kernels.kernel import Body
 from cltrain.engine.opencl import launch_list, self_check, start_order
 from cltrain.engine.opencl.device import OpenCLDevice
 from cltrain.errors import RunError
-from tests.engine.bench_plans import PORTABLE_GPU
+from tests.engine.bench_plans import CHIPS, H100, PORTABLE_GPU
 from tests.engine.compare import check, normal_arrays, on_target
 
 
@@ -27,6 +27,15 @@ def test_pieces_hold_every_group_once_and_little_work(seed):
     for piece in pieces:
         assert 0 < len(piece) <= 3 or 0 < sum(work[group] + 1 for group in piece) <= 3.001e10
     assert len(pieces) <= 1 + 2 * sum(work) / 3e10
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "count"),
+    [(CHIPS["dg2"], "attention", 8), (CHIPS["dg2"], "matmul", 1), (H100, "attention", 1)],
+)
+def test_only_what_runs_on_matrix_units_gets_longer_pieces(target, name, count):
+    body = Body(name, "", "", {}, {}, 8000, 256, flops=75 * 10**9 * target.compute_units)
+    assert len(watchdog.pieces([body], target)) == count
 
 
 def test_a_launch_in_pieces_gives_the_same_results(device, monkeypatch):

@@ -34,6 +34,7 @@ def test_the_first_example_runs(tmp_path, monkeypatch):
     assert (tmp_path / "model.onnx").stat().st_size > 100_000
 
 
+@pytest.mark.slow
 def test_a_type_checker_accepts_the_examples_and_finds_misuse(tmp_path):
     assert (ROOT / "cltrain/py.typed").is_file()
     misuse = "cltrain.Layr\ncltrain.load().evaluate(3)\nSnake().build(1, sin(1))\n"

@@ -16,6 +16,7 @@ NAMES = ("unet", "mobilenet_v2", "vit")
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_it_learns_and_exports(name, device_choice, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     train = FashionMnistSample().load(0)[1]["train"]

@@ -22,7 +22,7 @@ HELD_OUT = {"vit": [], "vgg": [], "resnet34": ["data.source.shape=[64, 64, 3]"],
 LARGE = SHRUNK | {f"held_out/{name}": overrides for name, overrides in HELD_OUT.items()}
 
 
-@pytest.fixture(params=SMALL)
+@pytest.fixture(params=[pytest.param(x, marks=[pytest.mark.slow] * (x == "resnet18")) for x in SMALL])
 def make_pair(request, torch, device, tmp_path):
     from tests.peers.pair import Pair
 

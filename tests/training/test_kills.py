@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import cltrain
 from tests.training.runs import arrays, assert_same_run
@@ -74,6 +75,7 @@ sys.exit(cltrain.cli.main(sys.argv[1:]))
 """
 
 
+@pytest.mark.slow
 def test_kills_change_no_bit(tmp_path, device_choice):
     pixels, draw = np.random.default_rng(0), random.Random(0)
     np.savez(

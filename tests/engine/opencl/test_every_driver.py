@@ -39,6 +39,7 @@ def run_on(driver, work, launcher=(), **variables):
 @pytest.mark.parametrize(
     ("driver", "kind"), [*product(["pocl", "intel(r) opencl"], TEMPLATES), ("llvmpipe", "gpu")]
 )
+@pytest.mark.slow
 def test_every_family_and_schedule(driver, kind):
     """llvmpipe never gets the CPU's schedules, and would compile them for minutes."""
     run_on(driver, kind)

@@ -21,6 +21,7 @@ def misbehaving(device, trial):
     return lambda: (1e-9, "wrong") if number == 2 else (1.0 + (number != 4), measure()[1])
 
 
+@pytest.mark.slow
 def test_crashed_hung_and_wrong_candidates_are_passed_over(device):
     problems = problems_of(device, GRAPH)
     (finding,) = tune(device, problems, candidates=6, timeout=12, build=misbehaving)

@@ -27,6 +27,8 @@ def _can_share(bodies: Sequence[Body], target: Target) -> bool:
         return False
     if len({buffer for body in bodies for buffer in body.parameters}) > target.max_arguments:
         return False
+    if not target.barriers_in_branches and any(body.local_bytes for body in bodies):
+        return False
     if target.kind == "cpu":
         # Here sharing saves only a wake-up of the threads, and large kernels are better compiled once.
         return all(not body.flops and body.groups <= target.busy_items for body in bodies)

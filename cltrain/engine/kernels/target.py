@@ -46,6 +46,8 @@ class Target:
     """Whether a CPU runs a small program's launches as one, since its driver is slow to wake its threads."""
     cuts_loops: bool = False
     """Whether the driver silently ends long loops, so that launches must report it."""
+    barriers_in_branches: bool = True
+    """Whether the driver compiles those rightly, so that kernels with barriers can share a launch."""
 
     @property
     def group_size(self) -> int:

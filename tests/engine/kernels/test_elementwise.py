@@ -105,8 +105,9 @@ def test_scatter_with_repeated_and_unused_rows(device, target, rows, width):
     )
 
 
-def test_a_body_with_barriers_shares_a_launch_with_one_without(device):
+def test_a_body_with_barriers_shares_a_launch_unless_the_driver_would_miscompile_it(device):
     def function(t):
         return {"sum": t["x"].sum(), "double": t["y"] * 2}
 
-    assert check(on_target(device, "small gpu"), function, normal_arrays(x=12, y=63)).launches == 1
+    program = check(on_target(device, "small gpu"), function, normal_arrays(x=12, y=63))
+    assert program.launches == (2 if "Portable Computing" in device.cl_device.platform.name else 1)

@@ -58,7 +58,7 @@ kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1))) void {{ ent
   {% endif %}
   {% for function in functions %}
   {% if not loop.first and local_bytes and not ptx %}
-  barrier(CLK_LOCAL_MEM_FENCE); // PoCL 3.1 miscompiles barriers in sibling branches without one between.
+  barrier(CLK_LOCAL_MEM_FENCE); // Intel's CPU compiler may crash on barriers in adjacent branches.
   {% endif %}
   {{ "else " if ptx and not loop.first }}{{ "if (group - %du < %du) " % (function.first, function.end - function.first) if loop.length > 1 }}{
     {% if function.waits_for and not relayed %}

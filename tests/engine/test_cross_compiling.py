@@ -107,6 +107,19 @@ def test_the_longest_launches_have_matrix_instructions_and_no_spills(usage, chip
     assert any(each.matrix_instructions for each in found) == (amp != "off")
 
 
+@pytest.mark.parametrize(
+    ("chip", "model", "amp", "part"),
+    [
+        ("dg2", "bench/held_out/resnet34", "fp16", "map: 24576 elements"),
+        ("gfx1030", "bench/mobilenet_v2", "off", "(9 x 200704) @ (200704 x 144)"),
+    ],
+    ids=["pooled", "depthwise"],
+)
+def test_the_loads_of_a_large_window_fit_the_registers(usage, chip, model, amp, part):
+    texts = [text for text in spills.sources_of(spills.step_of(model, amp), amp, chip) if part in text]
+    assert {usage(text, chip).spilled for text in texts} == {0}
+
+
 @pytest.mark.parametrize("chip", ["gfx1030", "dg2"])
 def test_a_spill_is_seen(usage, chip):
     text = """#define EACH _Pragma("unroll") for (int i = 0; i < 300; i++)

@@ -62,9 +62,11 @@ def _for_amd(text, chip):
     for name in _LINKED:
         command += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", DEVICE_LIBRARIES / f"{name}.bc"]
     assembly = _run([*command, "-S", "-o", "-", "-"], text)
+    # With many arguments, Clang may reserve private memory that no instruction touches.
+    is_touched = re.search(r"^\s+(?:scratch|buffer|flat)_(?:load|store)", assembly, re.MULTILINE)
     return Usage(
         _most(r"\.vgpr_count: +(\d+)", assembly),
-        _most(r"\.private_segment_fixed_size: +(\d+)", assembly),
+        _most(r"\.private_segment_fixed_size: +(\d+)", assembly) if is_touched else 0,
         assembly.count("v_wmma_"),
     )
 

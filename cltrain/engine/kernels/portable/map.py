@@ -24,9 +24,20 @@ def _vectors_per_item(vectors: int, target: Target) -> int:
     return min(floor_power_of_two(vectors / target.busy_items), 4)
 
 
+def _fitting_width(kernel: Kernel, target: Target, limit: int) -> int:
+    """Of the GPUs' compilers only NVIDIA's puts off a large window's loads where the registers run out."""
+    if target.kind == "cpu" or target.nvidia_arch:
+        return limit
+    block = Expression(Function(kernel, target), 1)
+    for node in kernel.writes:
+        block.write(node, variable("element", kernel.domain[0]))
+    lane_bytes = sum(ITEM_BYTES[node.dtype] for node, _ in block.loaded if node.size > 1)
+    return min(limit, floor_power_of_two(4 * target.registers * target.held_share / max(lane_bytes, 1)))
+
+
 def generate_map(kernel: Kernel, target: Target) -> Body:
     (elements,) = kernel.domain
-    limit = vector_limit(kernel, target, elements)
+    limit = _fitting_width(kernel, target, vector_limit(kernel, target, elements))
     # Values for each channel, and windows, are consecutive only within a row.
     by_rows = any(1 < node.size != elements for node in kernel.reads)
     row = next((x.shape[-1] for x in (*kernel.writes, *kernel.reads) if x.ndim and x.shape[-1] > 1), 1)

@@ -6,7 +6,8 @@
 {% set summed = product.depthwise.summed %}
 {% set count = product.rows if summed else tile.run %}
 {% macro zero_totals(count) %}
-{{ vector }} totals[{{ count }}];
+{# Odd in length, since AMD's compiler makes one vector of 16 floats and copies it at every branch. #}
+{{ vector }} totals[{{ count // 2 * 2 + 1 }}];
 UNROLL for (int i = 0; i < {{ count }}; i++) totals[i] = 0.0f;
 {% endmacro %}
 {% macro multiply(statements) %}

@@ -112,10 +112,11 @@ def test_the_longest_launches_have_matrix_instructions_and_no_spills(usage, chip
     [
         ("dg2", "bench/held_out/resnet34", "fp16", "map: 24576 elements"),
         ("gfx1030", "bench/mobilenet_v2", "off", "(9 x 200704) @ (200704 x 144)"),
+        ("gfx1100", "detector", "off", "(1, 3200, 96)"),
     ],
-    ids=["pooled", "depthwise"],
+    ids=["pooled", "depthwise", "odd turns"],
 )
-def test_the_loads_of_a_large_window_fit_the_registers(usage, chip, model, amp, part):
+def test_many_loads_in_a_row_fit_the_registers(usage, chip, model, amp, part):
     texts = [text for text in spills.sources_of(spills.step_of(model, amp), amp, chip) if part in text]
     assert {usage(text, chip).spilled for text in texts} == {0}
 

@@ -83,10 +83,16 @@ def _passes(kernel: Kernel) -> dict[Tensor, int]:
     return after
 
 
-def _unrolling(passes: list[tuple[Expression, list[Total]]], elements: int) -> int:
+def _unrolling(
+    passes: list[tuple[Expression, list[Total]]], elements: int, turns: int, target: Target
+) -> int:
     """Enough turns to keep loads in flight. More would take the registers of other groups."""
     loads = max(sum(16 * node.size >= elements for node, _ in block.loaded) for block, _ in passes)
-    return 4 if loads <= 3 else 2 if loads <= 6 else 1
+    most = 4 if loads <= 3 else 2 if loads <= 6 else 1
+    if target.nvidia_arch or 4 * loads * turns <= target.registers:
+        return most
+    # Given a remainder, AMD's compiler unrolls the whole loop, and may start all its loads at once.
+    return next(n for n in range(most, 0, -1) if turns % n == 0)
 
 
 def generate_reduce(kernel: Kernel, target: Target) -> Body:
@@ -134,6 +140,7 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
         else:
             team, per_item = _team_size(results, steps, across, target), 1
         in_warp = bool(target.nvidia_arch) and inner == 1 and team <= 32
+        unroll = _unrolling(passes, outer * length * inner, ceil_div(steps, team), target)
         code = render(
             "reduce",
             passes=passes,
@@ -147,7 +154,7 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
             in_warp=in_warp,
             on_nvidia=bool(target.nvidia_arch),
             along_rows=inner == 1,
-            unroll=_unrolling(passes, outer * length * inner) if target.kind == "gpu" else None,
+            unroll=unroll if target.kind == "gpu" else None,
         )
         summary = f"the middle axis of {kernel.domain}, in vectors of {width}, by teams of {team}."
         groups = ceil_div(results, size // team * per_item)

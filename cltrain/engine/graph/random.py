@@ -14,11 +14,19 @@ Key = Tensor | int
 Words = TypeVar("Words", Tensor, Array)
 
 
+def _fold(x: Words) -> Words:
+    """It is its own inverse, and distributes over xor."""
+    return x ^ (x >> 16)
+
+
+def _stir(x: Words) -> Words:
+    x = x * 0x7FEB352D
+    return (x ^ (x >> 15)) * 0x846CA68B
+
+
 def _mix(x: Words) -> Words:
     """A 32-bit bijection with good avalanche; the constants are Chris Wellons's "lowbias32"."""
-    x = (x ^ (x >> 16)) * 0x7FEB352D
-    x = (x ^ (x >> 15)) * 0x846CA68B
-    return x ^ (x >> 16)
+    return _fold(_stir(_fold(x)))
 
 
 def _word(key: Key) -> Tensor:
@@ -44,8 +52,9 @@ def uniform(shape: Shape, keys: Sequence[Key], first_sample: Key = 0) -> Tensor:
         stream = _mix_key(_sum(_mix_key(stream), key))
     stream = _word(stream)
     counter = iota(math.prod(shape)).astype("uint32") + _word(first_sample) * math.prod(shape[1:])
-    # The second key differs from the first, or the two would cancel at position 0.
-    bits = _mix(_mix(counter + stream) ^ _mix(~stream))
+    # This is mix(mix(counter + stream) ^ mix(~stream)), less the folds that cancel. The second key differs
+    # from the first, or the two would cancel at position 0.
+    bits = _fold(_stir(_stir(_fold(counter + stream)) ^ _stir(_fold(~stream))))
     return ((bits >> 8).astype("float32") * 2.0**-24).reshape(*shape)
 
 

@@ -81,3 +81,8 @@ def test_tensor_keys_equal_integer_keys(draw):
 def test_a_batch_can_be_drawn_in_parts(draw):
     whole = value(draw((8, 3, 5), [1, 2]))
     np.testing.assert_array_equal(value(draw((3, 3, 5), [1, 2], first_sample=5)), whole[5:])
+
+
+def test_the_draws_are_those_that_stored_runs_go_on_with():
+    draws = value(uniform((1000, 100), [7, 3], 5)) * 2**24
+    assert [*draws[0, :3], draws[-1, -1]] == [6288235, 4412003, 7781343, 13008960]

@@ -33,6 +33,18 @@ def _only_moves(node: Tensor) -> bool:
     return widens or node.op in ALIASES or node.op in INDEX_MAPS
 
 
+def _behind_moves(node: Tensor) -> Tensor:
+    while _only_moves(node):
+        node = node.inputs[0]
+    return node
+
+
+def _is_setting(node: Tensor) -> bool:
+    """Whether it is a number, or a few values of the state, such as a bias."""
+    source = _behind_moves(node)
+    return source.op == "full" or (source.op == "input" and FEWEST_REPEATS * source.size <= node.size)
+
+
 @dataclass
 class _Inlined:
     """What it takes to compute one element from stored tensors."""
@@ -63,11 +75,11 @@ class _Storage:
         self.in_operands = set(topological(operands, lambda x: x.inputs if x.op in OPERAND_VIEWS else ()))
         self.stored.update(x for x in map(behind_views, operands) if x.op != "joined")
         self.stored.update(part for node in self.order if node.op == "joined" for part in node.inputs)
-        for node in self.order:
-            if node.op in CONTRACTIONS:
-                self._store_epilogue(node)
+        results = [self._store_epilogue(node) for node in self.order if node.op in CONTRACTIONS]
+        for result in results:
+            self._store_in_place_of(result)
 
-    def _store_epilogue(self, node: Tensor) -> None:
+    def _store_epilogue(self, node: Tensor) -> Tensor:
         """Follows a result while it has one reader, and stores it where it is smallest and latest."""
         best = node
         while len(self.users[node]) == 1 and self.users[node][0].op in ELEMENTWISE | {"reshape"}:
@@ -80,6 +92,24 @@ class _Storage:
             if node.op == "cast" and node.dtype in HALVES:
                 self.stored.add(node)  # Free if the rest joins the kernel, and the fallback if it cannot.
         self.stored.add(best)
+        return best
+
+    def _store_in_place_of(self, result: Tensor) -> None:
+        """Where later kernels need only one costly function of a result, as GELU's slope, keeps that.
+
+        The epilogue shares most of its work with the activation, and the result is then never written.
+        """
+        made, waiting = {result}, [result]
+        while waiting:
+            for user in self.users[waiting.pop()]:
+                in_place = user.op in ELEMENTWISE or user.op == "reshape"
+                if in_place and user not in made and all(x in made or _is_setting(x) for x in user.inputs):
+                    made.add(user)
+                    waiting += [user] * (user not in self.stored)
+        needed = {x for x in made if not made.issuperset(self.users[x])}
+        needed = {x for x in map(_behind_moves, needed) if x is result or x not in self.stored}
+        if len(needed) == 1 and any(x.op in APPROXIMATE for x in made):
+            self.stored.update(x for x in needed if x.dtype == result.dtype)
 
     def _of(self, node: Tensor) -> _Inlined:
         return _Inlined({node: None}) if node in self.stored else self.inlined[node]

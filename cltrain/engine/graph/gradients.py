@@ -74,7 +74,6 @@ COMPOSITE_RULES: dict[str, Rule] = {
     "scan": lambda *arguments: scan_gradients(grad, *arguments),
     # It uses the output, so that the input need not outlive the forward pass.
     "sigmoid": lambda g, out, x: [g * out * (1 - out)],
-    "gelu": lambda g, out, x, below: [g * (below + x * ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)],
     "softmax": lambda g, out, x: [out * (g - (g * out).sum(out.attrs["axis"], keepdims=True))],
     "log_softmax": lambda g, out, x: [g - ops.exp(out) * g.sum(out.attrs["axis"], keepdims=True)],
 }
@@ -142,9 +141,15 @@ def _relu(g: Tensor, out: Tensor, x: Tensor) -> Gradients:
     return [where((x if normalised else out) > 0, g, 0.0)]
 
 
+@_rule("gelu", COMPOSITE_RULES)
+def _gelu(g: Tensor, out: Tensor, x: Tensor, below: Tensor) -> Gradients:
+    # The slope is one tensor, which can be kept in x's place.
+    return [g * ops.roundable(below + x * ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)]
+
+
 @_rule("tanh_gelu", COMPOSITE_RULES)
 def _tanh_gelu(g: Tensor, out: Tensor, x: Tensor, below: Tensor) -> Gradients:
-    return [g * below * (1 + x * (1 - below) * (x * x * (3 * TANH_GELU[1]) + TANH_GELU[0]))]
+    return [g * ops.roundable(below * (1 + x * (1 - below) * (x * x * (3 * TANH_GELU[1]) + TANH_GELU[0])))]
 
 
 @_rule("cross_entropy", COMPOSITE_RULES)

@@ -3,8 +3,11 @@
 import pytest
 
 import cltrain.engine as e
-from cltrain.engine.compiler.plan import make_plan
+from cltrain.engine.compiler.plan import kernels_of, make_plan
+from cltrain.engine.graph.composites import gelu, tanh_gelu
 from cltrain.engine.graph.tensor import placeholder
+from cltrain.engine.kernels.choice import Chooser
+from cltrain.engine.kernels.launch_source import generate
 from cltrain.engine.tracing import with_precision
 from tests.engine.bench_plans import CPU, H100, PORTABLE_GPU
 
@@ -33,3 +36,14 @@ def test_batch_statistics_come_from_the_convolution_and_the_rest_is_one_pass(tar
 def test_a_normalised_convolution_is_stored_in_16_bits():
     y = e.conv2d(e.batch_norm(CONVOLVED, GAMMA, BETA, 1e-5)[0], placeholder("next", (1, 1, 64, 16)))
     assert large_launches({"y": y}, H100, "bf16")[1:3] == [("conv", 2 + 8), ("map", 8 + 8)]
+
+
+@pytest.mark.parametrize("activation", [gelu, tanh_gelu])
+@pytest.mark.parametrize(("target", "amp"), [(CPU, "off"), (PORTABLE_GPU, "off"), (H100, "bf16")])
+def test_the_backward_pass_reads_a_costly_slope_that_the_forward_pass_kept(activation, target, amp):
+    x, first, bias = placeholder("x", (4096, 256)), placeholder("w", (256, 2048)), placeholder("b", (2048,))
+    y = activation(x @ first + bias) @ placeholder("second", (2048, 256))
+    graph = with_precision({"gradient": e.grad((y * y).sum(), [first])[0]}, amp)
+    kernels = kernels_of(graph, target, Chooser(target, {}))
+    (costly,) = (kernel for kernel in kernels if "exp(" in generate(kernel, target).code)
+    assert costly.family == "contraction" and [x.size for x in costly.writes] == [4096 * 2048] * 2

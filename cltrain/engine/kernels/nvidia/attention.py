@@ -22,6 +22,8 @@ from cltrain.engine.kernels.views import behind_views, index_behind_views
 
 LINES = 64
 """A warpgroup's own rows, 16 for each warp."""
+SHORT = 512
+"""Up to this many positions, a group's start and end matter as much as its loop."""
 _HELPERS = ("async_copy", "warp_matrix", "warp_softmax", "quick_math")
 # The heads that run at once should find this much of their streamed operands in cache.
 _CACHED_BYTES = 24 * 2**20
@@ -49,10 +51,14 @@ class Tiling:
         if not by_warpgroups:
             resident = 2 if is_wide else 4 if is_output and not has_rules else 3
             return cls(makes, widths, resident, 64 if is_output else 32)
+        if is_wide and is_output and not has_rules:
+            return cls(makes, widths, 2, 64, True, 2, 2)
+        if is_wide and makes == "queries" and not has_rules and length > SHORT:
+            return cls(makes, widths, 1, 128, True, 2, 2)
         if is_wide:
-            return cls(makes, widths, 1, 128 if is_output else 64, True, 2, 3 if is_output else 4)
-        if length <= 512:
-            return cls(makes, widths, 4 if is_output else 3, 64, True, 1, 2 if is_output else 3)
+            return cls(makes, widths, 1, 64, True, 2, 4)
+        if length <= SHORT:
+            return cls(makes, widths, 4, 32 if makes == "keys" else 64, True, 1, 2)
         return cls(makes, widths, 2, 32 if makes == "keys" else 64, True, 2, 4)
 
     @property
@@ -158,7 +164,8 @@ def generate_attention(kernel: Kernel, target: Target) -> Body:
     makes, operands = node.attrs["makes"], operands_of(node)
     extra, (samples, _, heads, key_width) = extra_outputs(kernel), operands[0].shape
     rules, widths = node.inputs[len(operands) :], (key_width, operands[2].shape[3])
-    has_rules = node.attrs["masked"] or rules[1].op != "full"
+    drops = rules[1].op != "full" or rules[1].attrs["value"] != 1
+    has_rules = node.attrs["masked"] or drops
     by_warpgroups = target.bulk_copies and all(axes_of(*_in_boxes(x)) for x in operands)
     longest = max(x.shape[1] for x in operands)
     tiling, maps = Tiling.of(makes, widths, has_rules, by_warpgroups, longest), TensorMaps(function)
@@ -182,6 +189,7 @@ def generate_attention(kernel: Kernel, target: Target) -> Body:
         makes=makes,
         causal=node.attrs["causal"],
         masked=node.attrs["masked"],
+        drops=drops,
         tiling=tiling,
         maps=maps,
         scale=key_width**-0.5,

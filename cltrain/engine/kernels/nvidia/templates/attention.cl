@@ -9,6 +9,8 @@
 {% set stretch, lines = tiling.stretch, tiling.lines %}
 {% set steps = (streamed[0].positions + lines - 1) // lines %}
 {% set exponent_scale = "%rf" % (scale * 1.4426950408889634) %}
+{# The driver does not drop a factor of 1. #}
+{% set times_kept = " * kept" if drops else "" %}
 {% set per_query = ("mean", "peak", "log_total") %}
 {# A causal mask hides the last turns, so the keys take the queries backwards. #}
 {% macro step_of(turn) %}({{ "%d - (%s)" % (steps - 1, turn) if makes == "keys" else turn }}){% endmacro %}
@@ -141,7 +143,7 @@ _Pragma("unroll 1") for (int turn = 0; turn < turns; turn++) {
     {% call each_score() %}
     const float weight = quick_exp2(fma(scores[j][i], {{ exponent_scale }}, -peak[i / 2]));
     total[i / 2] += weight;
-    scores[j][i] = weight * kept;
+    scores[j][i] = weight{{ times_kept }};
     {% endcall %}
     {{ products.add_lines({"sums": ("scores", values)}) }}
     {% else %}
@@ -157,8 +159,8 @@ _Pragma("unroll 1") for (int turn = 0; turn < turns; turn++) {
     {% endif %}
     {% endfor %}
     const float weight = quick_exp2(fma(scores[j][i], {{ exponent_scale }}, -peak) - log_total);
-    slopes[j][i] = weight * (slopes[j][i] * kept - mean);
-    scores[j][i] = weight * kept;
+    slopes[j][i] = weight * (slopes[j][i]{{ times_kept }} - mean);
+    scores[j][i] = weight{{ times_kept }};
     {% endcall %}
     {{ products.add_lines({"sums": ("slopes", queries), "value_sums": ("scores", gradient)} if makes == "keys" else {"sums": ("slopes", keys)}) }}
     {% endif %}

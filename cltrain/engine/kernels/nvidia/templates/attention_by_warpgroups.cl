@@ -49,8 +49,8 @@ wait_for_phase(filled + 8 * stage, (uint)turn / {{ stages }} % 2);
 
 {% macro end_turn() %}
 if (lane == 0) arrive(drained + 8 * stage);
-// Other warpgroups may still read this turn's stage.
-const int freed = turn - {{ (tiling.warpgroups > 1) | int }};
+// Other warpgroups may still read this turn's stage, so only a ring of two waits for it.
+const int freed = turn - {{ (stages > 2) | int }};
 if (copies && freed >= 0 && freed + {{ stages }} < turns) {
   wait_for_phase(drained + 8 * ((uint)freed % {{ stages }}), (uint)freed / {{ stages }} % 2);
   if (is_elected()) {{ copy_turn("freed + %d" % stages) }}

@@ -15,7 +15,7 @@ import pyopencl as cl
 from cltrain.engine.kernels.launch_source import ENTRY_POINT
 from cltrain.engine.opencl.cache import DeviceCache
 from cltrain.engine.opencl.drivers import context_of, find_devices, index_of
-from cltrain.engine.opencl.limits import LARGE_REGISTER_FILE, has_dpas
+from cltrain.engine.opencl.limits import LARGE_REGISTER_FILE, has_dpas, is_pocl
 from cltrain.processes import Workers
 from cltrain.progress import progress
 from cltrain.threads import thread_count
@@ -63,9 +63,9 @@ class Builder:
         self._workers: Workers | None = None
         platform = device.platform.name
         # Asking these for a binary saves nothing, and makes PoCL compile each kernel a second time.
-        self._driver_caches = any(name in platform for name in ("NVIDIA", "Portable Computing", "Oclgrind"))
+        self._driver_caches = is_pocl(device) or "NVIDIA" in platform or "Oclgrind" in platform
         # PoCL spends longer on a program's headers than on a kernel, even when the program is cached.
-        self._bundle_size = 16 if "Portable Computing" in platform else 1
+        self._bundle_size = 16 if is_pocl(device) else 1
         self._compiles_serially = "NVIDIA" in platform
         # Oclgrind's compiler is not thread-safe, and its interpreter rejects what inlined `restrict` becomes.
         simulated = "Oclgrind" in platform

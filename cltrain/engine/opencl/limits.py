@@ -38,14 +38,14 @@ def _host_vector_width() -> int:
     return 8 if features.get("AVX") else 4
 
 
-def _is_pocl(device: Any) -> bool:
+def is_pocl(device: Any) -> bool:
     return "Portable Computing" in device.platform.name
 
 
 def _gains_from_relays(device: Any) -> bool:
     """PoCL's threads sleep after each launch, and waking many of them takes as long as a small kernel."""
     is_x86_linux = sysconfig.get_platform() == "linux-x86_64"
-    return _is_pocl(device) and is_x86_linux and device.max_compute_units >= 4 and not is_portable_only()
+    return is_pocl(device) and is_x86_linux and device.max_compute_units >= 4 and not is_portable_only()
 
 
 def _registers(device: Any, is_intel_gpu: bool) -> int:
@@ -66,7 +66,7 @@ def target_of(device: Any) -> Target:
     return Target(
         kind="cpu" if is_cpu and not cuts_loops else "gpu",
         cuts_loops=cuts_loops,
-        barriers_in_branches=not (is_cpu and _is_pocl(device)),
+        barriers_in_branches=not (is_cpu and is_pocl(device)),
         relays=is_cpu and _gains_from_relays(device),
         compute_units=ceil_div(device.max_compute_units, _INTEL_ENGINES_PER_CORE if is_intel_gpu else 1),
         registers=_registers(device, is_intel_gpu),

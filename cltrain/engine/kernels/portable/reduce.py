@@ -140,7 +140,7 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
         else:
             team, per_item = _team_size(results, steps, across, target), 1
         in_warp = bool(target.nvidia_arch) and inner == 1 and team <= 32
-        unroll = _unrolling(passes, outer * length * inner, ceil_div(steps, team), target)
+        elements, turns = outer * length * inner, ceil_div(steps, team)
         code = render(
             "reduce",
             passes=passes,
@@ -154,7 +154,7 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
             in_warp=in_warp,
             on_nvidia=bool(target.nvidia_arch),
             along_rows=inner == 1,
-            unroll=unroll if target.kind == "gpu" else None,
+            unroll=_unrolling(passes, elements, turns, target) if target.kind == "gpu" else None,
         )
         summary = f"the middle axis of {kernel.domain}, in vectors of {width}, by teams of {team}."
         groups = ceil_div(results, size // team * per_item)

@@ -1,6 +1,6 @@
 """Times whole commands, as a user waits for them, beside a PyTorch script for the same job.
 
-    python -m tests.benchmarks.commands [photos] [table] [text] [--device gpu] [--scale 1] [--no-torch]
+    python -m tests.benchmarks.commands [photos] [table] [text] [--device gpu] [--runs 3] [--no-torch]
 
 The data is generated. Each command runs from empty caches, and then again.
 """
@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
 from pathlib import Path
+from statistics import median_high
 
 import numpy as np
 from PIL import Image
@@ -101,13 +102,19 @@ def time_job(job, work, options):
         "predict one": ["predict", "runs/job-1", one],
     }
     for name, words in commands.items():
-        theirs = None
-        if name in ("fit", "predict") and not options.no_torch:
-            theirs, _ = run(work, "torch", "tests.benchmarks.torch_jobs", job, name, everything)
-        for caches in ("empty", "warm"):
-            seconds, printed = run(work, name, "cltrain", *words, "--device", options.device, "--json")
+        theirs, ours = [], {"empty": [], "warm": []}
+        for number in range(options.runs):
+            if name in ("fit", "predict") and not options.no_torch:
+                theirs.append(run(work, "torch", "tests.benchmarks.torch_jobs", job, name, everything)[0])
+            for runs in ours.values():
+                runs.append(
+                    run(work, f"{name} {number}", "cltrain", *words, "--device", options.device, "--json")
+                )
+        peer = median_high(theirs) if theirs else None
+        for caches, runs in ours.items():
+            seconds, printed = median_high(runs)
             stages = ", ".join(f"{stage} {each:.1f}" for stage, each in json.loads(printed)["stages"].items())
-            ratio = f", {theirs / seconds:.2f} times as fast as PyTorch's {theirs:.1f} s" if theirs else ""
+            ratio = f", {peer / seconds:.2f} times as fast as PyTorch's {peer:.1f} s" if peer else ""
             print(f"{job}, {name}, {caches} caches: {seconds:.2f} s{ratio} ({stages})", flush=True)
 
 
@@ -117,6 +124,7 @@ def main(arguments=None):
     parser.add_argument("--device", default="auto")
     parser.add_argument("--scale", type=float, default=1, help="of 10,000 photos, or 100,000 rows")
     parser.add_argument("--set", nargs="*", default=[], help="overrides for cltrain's side alone")
+    parser.add_argument("--runs", type=int, default=1, help="of each command; the median counts")
     parser.add_argument("--no-torch", action="store_true")
     options = parser.parse_args(arguments)
     for job in options.jobs or CONFIGS:

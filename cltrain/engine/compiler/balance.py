@@ -1,7 +1,7 @@
 """Shares the device among the large products of one launch, so that they end at about the same time.
 
-Such a product's groups take tile after tile. How many groups it gets and how wide its tiles are changes no
-tensor's shape, and so is settled last, by simulating how the device hands out groups.
+The longest tiles start first, and groups claim the others as units come free. How wide the tiles are changes
+no tensor's shape, and so is settled last, by simulating that.
 """
 
 import functools
@@ -16,17 +16,20 @@ from typing import NamedTuple
 from cltrain.engine.kernels.contraction import describe
 from cltrain.engine.kernels.epilogue import sole_rounding
 from cltrain.engine.kernels.kernel import Kernel
-from cltrain.engine.kernels.nvidia.bulk import BulkTiles
-from cltrain.engine.kernels.target import Target, ceil_div
+from cltrain.engine.kernels.nvidia.bulk import ROOMY_COLUMNS, BulkTiles
+from cltrain.engine.kernels.target import Target
 from cltrain.engine.kernels.views import behind_views
 
 MOST_TRIED = 2000
 
 
 class _Option(NamedTuple):
+    tile: float
+    """The nanoseconds that each tile takes."""
+    extra: float
+    """Those that a group adds."""
+    tiles: int
     schedule: BulkTiles
-    runs: tuple[tuple[float, int], ...]
-    """The nanoseconds that its groups take, the longer first, with how many take them."""
 
 
 def _options(kernel: Kernel, target: Target) -> tuple[_Option, ...]:
@@ -35,31 +38,38 @@ def _options(kernel: Kernel, target: Target) -> tuple[_Option, ...]:
     chosen, product = node.attrs["schedule"], describe(node)
     operands = {part for x in map(behind_views, node.inputs) for part in (x, *x.inputs * (x.op == "joined"))}
     moved = sum(min(x.nbytes, 4 * node.size) for x in (*kernel.reads, *kernel.writes) if x not in operands)
-    units, widths = target.compute_units, {shape.columns for shape in BulkTiles.shapes(product, target)}
-    for width in sorted(n for n in widths | {chosen.columns} if n >= min(chosen.columns, 128)):
+    widths = {shape.columns for shape in BulkTiles.shapes(product, target)}
+    widths = {n for n in widths | {chosen.columns} if n >= min(chosen.columns, 128)}
+    if is_rounded and moved > 5 * node.size:  # The widest tiles leave too few registers for so many loads.
+        widths = {n for n in widths if n <= ROOMY_COLUMNS} or widths
+    for width in sorted(widths):
         if not (schedule := replace(chosen, columns=width)).takes(node):
             continue
         tiles, (tile, extra) = schedule.tiles(product), schedule.times(node, moved / node.size)
-        counts = {n for passes in range(1, tiles + 1) if (n := ceil_div(tiles, passes)) <= 4 * units}
-        for groups in sorted(n for n in counts if 8 * n >= min(units, tiles)) if is_rounded else [tiles]:
-            passes, longer = divmod(tiles, groups)
-            runs = ((passes + 1) * tile + extra, longer), (passes * tile + extra, groups - longer)
-            found.append(_Option(replace(schedule, groups=groups), runs[not longer :]))
-    return tuple(sorted(found, key=lambda option: sum(time * count for time, count in option.runs)))
+        if not is_rounded or tiles <= target.compute_units:
+            found.append(_Option(tile + extra, 0, tiles, schedule))
+        if is_rounded:
+            found.append(_Option(tile, extra, tiles, replace(schedule, claims=True)))
+    return tuple(sorted(found, key=lambda option: option.tile * option.tiles))
 
 
-def _duration(options: Sequence[_Option], units: int) -> float:
-    free = [(0.0, units)]
-    for option in sorted(options, key=lambda option: -option.runs[0][0]):
-        for time, count in option.runs:
-            while count:
-                start, idle = heapq.heappop(free)
-                taken = min(idle, count)
-                heapq.heappush(free, (start + time, taken))
-                count -= taken
-                if idle > taken:
-                    heapq.heappush(free, (start, idle - taken))
-    return max(free)[0]
+def _cost(options: Sequence[_Option], units: int) -> float:
+    """When the last unit ends, plus when the average one does.
+
+    These products run at the device's limit of power, so what an idle unit saves speeds up the others.
+    """
+    free = [(0.0, units, False)]
+    for option in sorted(options, key=lambda option: -option.tile):
+        left = option.tiles
+        while left:
+            start, idle, has_group = heapq.heappop(free)
+            taken = min(idle, left)
+            heapq.heappush(free, (start + option.tile, taken, True))
+            left -= taken
+            if idle > taken:
+                heapq.heappush(free, (start, idle - taken, has_group))
+        free = sorted((end + option.extra * has_group, count, False) for end, count, has_group in free)
+    return free[-1][0] + sum(end * count for end, count, _ in free) / units
 
 
 @functools.cache
@@ -69,12 +79,10 @@ def _best(kinds: tuple[tuple[tuple[_Option, ...], int], ...], units: int) -> tup
     while math.prod(sizes) > MOST_TRIED:
         sizes[sizes.index(max(sizes))] -= 1
 
-    def duration(picks: Sequence[_Option]) -> float:
-        return _duration([pick for pick, (_, n) in zip(picks, kinds, strict=True) for _ in range(n)], units)
+    def cost(picks: Sequence[_Option]) -> float:
+        return _cost([pick for pick, (_, n) in zip(picks, kinds, strict=True) for _ in range(n)], units)
 
-    return min(
-        itertools.product(*(each[:n] for (each, _), n in zip(kinds, sizes, strict=True))), key=duration
-    )
+    return min(itertools.product(*(each[:n] for (each, _), n in zip(kinds, sizes, strict=True))), key=cost)
 
 
 def balanced(launch: Sequence[Kernel], target: Target) -> list[Kernel]:
@@ -84,5 +92,5 @@ def balanced(launch: Sequence[Kernel], target: Target) -> list[Kernel]:
     options = {kernel: _options(kernel, target) for kernel in launch}
     kinds = Counter(options.values())
     best = dict(zip(kinds, _best(tuple(kinds.items()), target.compute_units), strict=True))
-    in_order = sorted(launch, key=lambda kernel: -best[options[kernel]].runs[0][0])
+    in_order = sorted(launch, key=lambda kernel: -best[options[kernel]].tile)
     return [replace(kernel, schedule=best[options[kernel]].schedule) for kernel in in_order]

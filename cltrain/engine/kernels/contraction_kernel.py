@@ -1,5 +1,6 @@
 """The contraction family: a schedule's main loop, between operand loads and an epilogue."""
 
+from dataclasses import replace
 from typing import Any
 
 from cltrain.engine.graph.tensor import Tensor
@@ -10,7 +11,7 @@ from cltrain.engine.kernels.cpu.schedules import RegisterTiles
 from cltrain.engine.kernels.epilogue import Epilogue, Fetching
 from cltrain.engine.kernels.expression import Expression, widest
 from cltrain.engine.kernels.kernel import Body, Kernel
-from cltrain.engine.kernels.nvidia.bulk import BulkTiles, bulk_values
+from cltrain.engine.kernels.nvidia.bulk import TEAM, BulkTiles, bulk_values
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles, WarpgroupTiles
 from cltrain.engine.kernels.operands import Layout, Operand, layout_of, patch_address
 from cltrain.engine.kernels.portable.depthwise import depthwise_values
@@ -60,6 +61,10 @@ def generate_contraction(kernel: Kernel, target: Target) -> Body:
     node = kernel.roots[0]
     product = describe(node)
     schedule: Schedule = kernel.schedule or node.attrs["schedule"]
+    # Each item of a bulk epilogue's team keeps to one vector of columns.
+    needs_vectors = isinstance(schedule, BulkTiles) and schedule.columns > TEAM
+    if needs_vectors and _epilogue(Function(kernel, target), node, schedule).width == 1:
+        schedule = replace(schedule, columns=schedule.columns // 2)
     function = Function(kernel, target)
     covered = schedule.covered(product)
     steps = [ceil_div(depth, schedule.depth) for depth in covered.depths]

@@ -1,5 +1,7 @@
 """Products whose operands sm_90's copy engine moves. Only such a GPU can check their values."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -59,7 +61,13 @@ def adapted(t):
     return {"y": e.tanh(t["x"] @ t["w"] + t["u"] @ t["b"] + t["x"] @ t["other"]) @ t["w"].mT}
 
 
+def side_by_side(t):
+    """Two rounded products in one launch, whose groups claim tiles of one step and of two."""
+    return {"y": (t["x"] @ t["w"]).mT @ (t["u"] @ t["b"])}
+
+
 CASES = {
+    "side by side": (side_by_side, {"x": (6000, 40), "w": (40, 504), "u": (6000, 72), "b": (72, 256)}),
     "dense": (dense, {"x": (603, 200), "w": (200, 328), "dy": (603, 328)}),
     "more than a band of rows": (dense, {"x": (2500, 72), "w": (72, 392), "dy": (2500, 392)}),
     "smaller than a box": (dense, {"x": (24, 8), "w": (8, 40), "dy": (24, 40)}),
@@ -121,6 +129,16 @@ def test_a_joined_operand_does_not_inherit_boxes_that_cross_its_parts(first):
     assert "BulkTiles(rows=128, columns=144" not in [x for x in texts if "matmul" in x][-1]
 
 
+@pytest.mark.parametrize("name", ["side by side", "normalised"])
+def test_rounded_products_that_share_a_launch_claim_their_tiles(name):
+    graph, target = graph_of(name), replace(H100, compute_units=3)
+    for launch in make_plan(graph, target, imposed(graph, target, 256)).launches:
+        if "claims=True" in launch.source.text:
+            assert launch.source.text.count("// matmul") > 1
+            return
+    pytest.fail("no product claims its tiles")
+
+
 def test_a_sum_of_products_is_one_main_loop():
     graph = graph_of("adapted")
     plan = make_plan(graph, H100, imposed(graph, H100, 128))
@@ -137,7 +155,7 @@ def bulk_device(device, **limits):
 
 @pytest.mark.parametrize(
     ("columns", "splits", "units", "amp"),
-    [(192, 1, 4, "bf16"), (144, 1, 132, "fp16"), (64, 2, 6, "bf16"), (176, 1, 3, "bf16")],
+    [(192, 1, 4, "bf16"), (144, 1, 132, "fp16"), (64, 2, 6, "bf16"), (256, 1, 3, "bf16")],
 )
 @pytest.mark.parametrize("name", CASES)
 def test_values(device, name, columns, splits, units, amp):

@@ -21,6 +21,10 @@ _STEP_COLUMN, _STEP, _START = 2.5, 200, 2500
 # For each column and each byte that an element's epilogue moves: beside a main loop, and after the last.
 _BYTE_BESIDE, _BYTE_LAST = 4.5, 3.5
 _UPDATE_BYTES = 16
+TEAM = 192
+"""The items that run an epilogue."""
+ROOMY_COLUMNS = 192
+"""For a wider tile, the multipliers take registers from the epilogue's team."""
 
 
 def _element(node: Tensor, which: int, along_depth: bool) -> Index:
@@ -45,8 +49,8 @@ def _steps(node: Tensor) -> list[int]:
 class BulkTiles(Schedule):
     """A group takes tile after tile, and has warps of its own for their epilogues."""
 
-    groups: int = 0
-    """How many share the tiles. By default, enough to fill the device."""
+    claims: bool = False
+    """Groups take their tiles from a counter, since beside another product some of them start late."""
 
     template = "bulk_tiles"
     helpers = ("async_copy", "warpgroup_pipeline")
@@ -57,10 +61,12 @@ class BulkTiles(Schedule):
 
     @classmethod
     def shapes(cls, product: Contraction, target: Target) -> Iterator[Schedule]:
-        for most in range(64, 193, 16):
+        for most in range(64, ROOMY_COLUMNS + 1, 16):
             yield cls(128, 16 * ceil_div(product.columns, 16 * ceil_div(product.columns, most)), PANEL, 1)
             if most % PANEL == 0 and most < product.columns + PANEL:
                 yield cls(128, most, PANEL, 1)
+        if product.columns > ROOMY_COLUMNS:
+            yield cls(128, 256, PANEL, 1)
 
     def takes(self, node: Tensor) -> bool:
         """No box may cross from one part of a joined operand to the next."""
@@ -95,7 +101,7 @@ class BulkTiles(Schedule):
         return rounds * tile + (1 if is_rounded else rounds) * extra + merge
 
     def group_size(self, target: Target) -> int:
-        return 480  # That leaves each item the registers for 192 columns.
+        return 512
 
     def local_bytes(self, target: Target) -> int:
         return 226 * 1024  # All there is: the driver takes one more for alignment.
@@ -114,7 +120,7 @@ class _Operand:
 def bulk_values(function: Function, node: Tensor, schedule: BulkTiles, is_rounded: bool) -> dict[str, object]:
     """What the template needs beside the epilogue, and the kernel's `groups` and `flops`."""
     target, product, maps = function.target, describe(node), TensorMaps(function)
-    values: dict[str, object] = {"maps": maps}
+    values: dict[str, object] = {"maps": maps, "is_wide": schedule.columns > ROOMY_COLUMNS}
     for which, side in enumerate((schedule.rows, schedule.columns)):
         along_depth = bool(_along_depth(node, which))
         lines = side if along_depth else schedule.depth
@@ -125,7 +131,7 @@ def bulk_values(function: Function, node: Tensor, schedule: BulkTiles, is_rounde
         values["ab"[which]] = _Operand(along_depth, boxes)
     maps.declare()
     tiles = schedule.tiles(product)
-    groups = min(schedule.groups or target.compute_units, tiles) if is_rounded else tiles
+    groups = min(target.compute_units, tiles) if is_rounded else tiles
     *starts, steps = accumulate(_steps(node), initial=0)
     values |= {"starts": starts, "steps": steps, "steps_per_split": ceil_div(steps, schedule.splits)}
     flops = product.flops // product.depth * sum(a.shape[-1] for a in node.inputs[::2])

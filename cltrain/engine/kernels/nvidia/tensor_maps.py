@@ -56,9 +56,14 @@ class TensorMaps(list[TensorMap]):
     def __init__(self, function: Function):
         self.function = function
 
+    @property
+    def counter(self) -> int:
+        """The place of a last word, which is zero between launches."""
+        return (32 + 2 * (1 + MOST_UNITS)) * len(self)
+
     def declare(self) -> None:
         assert len(self) <= MOST_MAPS
-        room = np.zeros((32 + 2 * (1 + MOST_UNITS)) * len(self), np.uint32)
+        room = np.zeros(self.counter + 1, np.uint32)
         # Not counted as written: any launch leaves the same there, so the kernel may run again.
         self.function.parameters[Tensor("constant", [], room.shape, "uint32", value=room)] = Parameter(
             "maps", "uint32", written=False

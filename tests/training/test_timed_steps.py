@@ -54,3 +54,12 @@ def test_tensor_cores_are_as_close_to_float32_as_the_portable_schedules(device, 
     # The least steady is vgg, at 0.19, which is about as far as PyTorch's bf16 moves it.
     assert np.median(list(portable.values())) < 0.25
     assert {name: error for name, error in fast.items() if not error <= 2 * portable[name] + 0.01} == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["transformer", "vit", "long_text"])
+def test_groups_that_race_for_tiles_give_the_same_bits(device, model):
+    if device.kind != "gpu" or not device.half_target("bfloat16").warpgroups:
+        pytest.skip("needs an NVIDIA sm_90 GPU")
+    first, second = (results_of(bench.training, model, device, "bf16") for _ in range(2))
+    assert first and [name for name in first if not np.array_equal(first[name], second[name])] == []

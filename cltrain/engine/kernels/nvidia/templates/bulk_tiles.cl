@@ -25,6 +25,8 @@
 {% set words, most_words = epilogue.step.words, (4, 12) if is_wide and not one_tile else (8, 20) %}
 {% set at_once = [8 if 0 < words <= 4 and epilogue.width < 8 else 4 if words <= most_words[0] else 2 if words <= most_words[1] else 1, 64 // down] | min %}
 {% set chunk = down * at_once %}
+{# Chance decides which claimed tile is a group's last. So one team sums even and odd chunks apart, as two would. #}
+{% set in_halves = epilogue.sums if tile.claims else [] %}
 {% set kind = "bf16" if dtype == "bfloat16" else "f16" %}
 {% macro locate_tile() %}
 // Tiles are numbered down bands of rows, so that those which run at once share both operands.
@@ -206,6 +208,9 @@ _Pragma("unroll 1") for (; warp % 8 < 6 && number < {{ count_of_tiles }}; pass++
   const int column = (uint)first_column / {{ epilogue.width }} + my_vector;
   const bool has_column = my_line < {{ down }} && column < {{ product.columns // epilogue.width }};
   {{ tiles.declare_sums() }}
+  {% for name in in_halves %}
+  {{ epilogue.c_type }} other_{{ name }} = 0.0f;
+  {% endfor %}
   if (has_column && team * {{ chunk }} < lines) {
     {{ epilogue.step.fixed }}
     {% for name, type in epilogue.step.arrays.items() %}
@@ -239,6 +244,12 @@ _Pragma("unroll 1") for (; warp % 8 < 6 && number < {{ count_of_tiles }}; pass++
       {{ read_line("product", "line") }}
       {{ epilogue.step }}
       {% endcall %}
+      {% for name in in_halves %}
+      if (teams == 1) {
+        const {{ epilogue.c_type }} swapped = {{ name }};
+        {{ name }} = other_{{ name }}, other_{{ name }} = swapped;
+      }
+      {% endfor %}
     }
   }
   wait_for_phase(tile_filled, pass % 2); // Idle warps must not run ahead.
@@ -247,9 +258,10 @@ _Pragma("unroll 1") for (; warp % 8 < 6 && number < {{ count_of_tiles }}; pass++
   local {{ epilogue.c_type }} *parts = (local {{ epilogue.c_type }} *)(scratch + {{ start_of_parts }}) + member;
   const bool adds_up = team == 0 && my_line == 0 && has_column;
   {% for name in epilogue.sums %}
-  parts[192 * team] = {{ name }};
+  parts[192 * team] = {{ name }}{{ " + other_" ~ name if in_halves }};
+  {{ name }} = 0.0f;
   asm volatile("bar.sync %0, %1;" :: "r"(1 + teams), "r"(192 * teams) : "memory");
-  _Pragma("unroll 4") for (int i = 1; adds_up && i < teams * {{ down }}; i++) {{ name }} += parts[i / {{ down }} * 192 + i % {{ down }} * {{ vectors }}];
+  _Pragma("unroll 2") for (int i = 0; adds_up && i < {{ down * vectors }}; i += {{ vectors }}) {{ name }} += teams == 1 ? parts[i] : parts[i] + parts[192 + i];
   asm volatile("bar.sync %0, %1;" :: "r"(1 + teams), "r"(192 * teams) : "memory");
   {% endfor %}
   if (adds_up) {

@@ -1,6 +1,6 @@
 # Classifies CIFAR-10's photos after 200 steps, by the method of Keller Jordan's airbench.
 #   cltrain fit recipes/cifar10_fast.yaml && cltrain eval --tta --amp auto
-# Measured on a lossy JPEG copy of CIFAR-10: test accuracy 90.8%, with --tta.
+# Measured on a lossy JPEG copy of CIFAR-10: test accuracy 90.6%, with --tta.
 data:
   source: cifar10                 # or {image_folder: FOLDER}, for small photos of your own
   batch_size: 2000

@@ -155,7 +155,13 @@ def bulk_device(device, **limits):
 
 @pytest.mark.parametrize(
     ("columns", "splits", "units", "amp"),
-    [(192, 1, 4, "bf16"), (144, 1, 132, "fp16"), (64, 2, 6, "bf16"), (256, 1, 3, "bf16")],
+    [
+        (192, 1, 4, "bf16"),
+        (144, 1, 132, "fp16"),
+        (64, 2, 6, "bf16"),
+        (176, 1, 3, "bf16"),
+        (256, 1, 3, "bf16"),
+    ],
 )
 @pytest.mark.parametrize("name", CASES)
 def test_values(device, name, columns, splits, units, amp):

@@ -56,7 +56,7 @@ def _options(kernel: Kernel, target: Target) -> tuple[_Option, ...]:
 def _cost(options: Sequence[_Option], units: int) -> float:
     """When the last unit ends, plus when the average one does.
 
-    These products run at the device's limit of power, so what an idle unit saves speeds up the others.
+    These products seem limited by the device's power, so what an idle unit saves speeds up the others.
     """
     free = [(0.0, units, False)]
     for option in sorted(options, key=lambda option: -option.tile):

@@ -19,17 +19,17 @@ def _by_head(x: Tensor) -> Tensor:
     return x.permute(0, 2, 1, 3)
 
 
-def _all_ones(x: Tensor) -> bool:
+def all_ones(x: Tensor) -> bool:
     return x.op == "full" and x.attrs["value"] == 1
 
 
 def _weights(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
     scores = (_by_head(queries) @ _by_head(keys).mT) * queries.shape[3] ** -0.5
-    return softmax(scores) if _all_ones(mask) else where(mask, softmax(where(mask, scores, _MASKED_SCORE)), 0)
+    return softmax(scores) if all_ones(mask) else where(mask, softmax(where(mask, scores, _MASKED_SCORE)), 0)
 
 
 def _scaled(x: Tensor, factors: Tensor) -> Tensor:
-    return x if _all_ones(factors) else x * factors
+    return x if all_ones(factors) else x * factors
 
 
 def attention(

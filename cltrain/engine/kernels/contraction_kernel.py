@@ -61,10 +61,6 @@ def generate_contraction(kernel: Kernel, target: Target) -> Body:
     node = kernel.roots[0]
     product = describe(node)
     schedule: Schedule = kernel.schedule or node.attrs["schedule"]
-    # Each item of a bulk epilogue's team keeps to one vector of columns.
-    needs_vectors = isinstance(schedule, BulkTiles) and schedule.columns > TEAM
-    if needs_vectors and _epilogue(Function(kernel, target), node, schedule).width == 1:
-        schedule = replace(schedule, columns=schedule.columns // 2)
     function = Function(kernel, target)
     covered = schedule.covered(product)
     steps = [ceil_div(depth, schedule.depth) for depth in covered.depths]
@@ -84,6 +80,10 @@ def generate_contraction(kernel: Kernel, target: Target) -> Body:
             depthwise_values(function, node) if product.depthwise else _tiled_values(function, node, schedule)
         ),
     }
+    if isinstance(schedule, BulkTiles) and schedule.columns > TEAM * values["epilogue"].width:
+        # Each item of the epilogue's team keeps to one vector of columns.
+        narrower = replace(schedule, columns=schedule.columns // 2)
+        return generate_contraction(replace(kernel, schedule=narrower), target)
     code = render(schedule.template, **values)
     for name in schedule.helpers:
         function.helpers[f"{name} {values['dtype']}"] = render(name, **values)

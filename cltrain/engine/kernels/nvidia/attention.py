@@ -8,6 +8,7 @@ The keys' kernel has `values` as an extra output.
 from dataclasses import dataclass, replace
 from typing import Self
 
+from cltrain.engine.graph.attention import all_ones
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.attention import FEWEST_KEYS, STATISTICS, attention_body, extra_outputs
 from cltrain.engine.kernels.block import Function
@@ -164,7 +165,7 @@ def generate_attention(kernel: Kernel, target: Target) -> Body:
     makes, operands = node.attrs["makes"], operands_of(node)
     extra, (samples, _, heads, key_width) = extra_outputs(kernel), operands[0].shape
     rules, widths = node.inputs[len(operands) :], (key_width, operands[2].shape[3])
-    drops = rules[1].op != "full" or rules[1].attrs["value"] != 1
+    drops = not all_ones(rules[1])
     has_rules = node.attrs["masked"] or drops
     by_warpgroups = target.bulk_copies and all(axes_of(*_in_boxes(x)) for x in operands)
     longest = max(x.shape[1] for x in operands)

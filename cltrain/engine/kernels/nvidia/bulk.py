@@ -120,7 +120,7 @@ class _Operand:
 def bulk_values(function: Function, node: Tensor, schedule: BulkTiles, is_rounded: bool) -> dict[str, object]:
     """What the template needs beside the epilogue, and the kernel's `groups` and `flops`."""
     target, product, maps = function.target, describe(node), TensorMaps(function)
-    values: dict[str, object] = {"maps": maps, "is_wide": schedule.columns > ROOMY_COLUMNS}
+    values: dict[str, object] = {"maps": maps, "members": TEAM, "is_wide": schedule.columns > ROOMY_COLUMNS}
     for which, side in enumerate((schedule.rows, schedule.columns)):
         along_depth = bool(_along_depth(node, which))
         lines = side if along_depth else schedule.depth

@@ -97,14 +97,12 @@ def _unrolling(
 
 def generate_reduce(kernel: Kernel, target: Target) -> Body:
     outer, length, inner = kernel.domain
-    size, after = target.group_size, _passes(kernel)
+    elements, size, after = outer * length * inner, target.group_size, _passes(kernel)
     reductions = [node for node in kernel.roots if needs_loop(node)]
     last = max(after[node] for node in reductions)
     # The state is overwritten only in the last pass, when nothing will read it again.
     written_in = {
-        node: last if node.op == "write" else after[node]
-        for node in kernel.writes
-        if node.size == outer * length * inner
+        node: last if node.op == "write" else after[node] for node in kernel.writes if node.size == elements
     }
 
     def build(width: int) -> tuple[Body, list[Expression]]:
@@ -140,7 +138,6 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
         else:
             team, per_item = _team_size(results, steps, across, target), 1
         in_warp = bool(target.nvidia_arch) and inner == 1 and team <= 32
-        elements, turns = outer * length * inner, ceil_div(steps, team)
         code = render(
             "reduce",
             passes=passes,
@@ -154,7 +151,9 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
             in_warp=in_warp,
             on_nvidia=bool(target.nvidia_arch),
             along_rows=inner == 1,
-            unroll=_unrolling(passes, elements, turns, target) if target.kind == "gpu" else None,
+            unroll=_unrolling(passes, elements, ceil_div(steps, team), target)
+            if target.kind == "gpu"
+            else None,
         )
         summary = f"the middle axis of {kernel.domain}, in vectors of {width}, by teams of {team}."
         groups = ceil_div(results, size // team * per_item)
@@ -162,7 +161,7 @@ def generate_reduce(kernel: Kernel, target: Target) -> Body:
         body = Body("reduce", summary, code, function.parameters, function.helpers, groups, size, local_bytes)
         return body, [*(block for block, _ in passes), finish]
 
-    limit = vector_limit(kernel, target, outer * length * inner)
+    limit = vector_limit(kernel, target, elements)
     limit = min(limit, floor_power_of_two(target.local_bytes / (4 * size)))
     return widest(
         limit, inner if inner > 1 else length, build, overlapping_width(kernel, target, inner, limit)

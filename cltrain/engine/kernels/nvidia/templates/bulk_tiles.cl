@@ -16,12 +16,13 @@
 {% set count_of_tiles = tile.tiles(product) %}
 {% set one_tile = groups >= count_of_tiles and not tile.claims %}
 {% set room = tile.local_bytes(target) - 384 %}
-{% set start_of_parts = room - (384 * 32 if epilogue.sums else 0) %}
+{% set start_of_parts = room - (2 * members * 32 if epilogue.sums else 0) %}
 {% set start_of_tile = 0 if one_tile else start_of_parts - 128 * stride * item_bytes %}
+{# A ring of at most four tiles keeps the copies within the eight numbers that a group holds. #}
 {% set stages = [(start_of_tile or start_of_parts) // stage_bytes, 8, 4 * steps_per_split] | min %}
 {% set vectors = tile.columns // epilogue.width %}
 {# A team's items lie across the columns and down a few lines. Each takes `at_once` lines of a chunk. #}
-{% set down = [16, 8, 4, 3, 2, 1] | select("<=", 192 // vectors) | first %}
+{% set down = [16, 8, 4, 3, 2, 1] | select("<=", members // vectors) | first %}
 {% set words, most_words = epilogue.step.words, (4, 12) if is_wide and not one_tile else (8, 20) %}
 {% set at_once = [8 if 0 < words <= 4 and epilogue.width < 8 else 4 if words <= most_words[0] else 2 if words <= most_words[1] else 1, 64 // down] | min %}
 {% set chunk = down * at_once %}
@@ -258,11 +259,11 @@ _Pragma("unroll 1") for (; warp % 8 < 6 && number < {{ count_of_tiles }}; pass++
   local {{ epilogue.c_type }} *parts = (local {{ epilogue.c_type }} *)(scratch + {{ start_of_parts }}) + member;
   const bool adds_up = team == 0 && my_line == 0 && has_column;
   {% for name in epilogue.sums %}
-  parts[192 * team] = {{ name }}{{ " + other_" ~ name if in_halves }};
+  parts[{{ members }} * team] = {{ name }}{{ " + other_" ~ name if in_halves }};
   {{ name }} = 0.0f;
-  asm volatile("bar.sync %0, %1;" :: "r"(1 + teams), "r"(192 * teams) : "memory");
-  _Pragma("unroll 2") for (int i = 0; adds_up && i < {{ down * vectors }}; i += {{ vectors }}) {{ name }} += teams == 1 ? parts[i] : parts[i] + parts[192 + i];
-  asm volatile("bar.sync %0, %1;" :: "r"(1 + teams), "r"(192 * teams) : "memory");
+  asm volatile("bar.sync %0, %1;" :: "r"(1 + teams), "r"({{ members }} * teams) : "memory");
+  _Pragma("unroll 2") for (int i = 0; adds_up && i < {{ down * vectors }}; i += {{ vectors }}) {{ name }} += teams == 1 ? parts[i] : parts[i] + parts[{{ members }} + i];
+  asm volatile("bar.sync %0, %1;" :: "r"(1 + teams), "r"({{ members }} * teams) : "memory");
   {% endfor %}
   if (adds_up) {
     {{ tiles.epilogue_finish() }}

@@ -19,7 +19,6 @@ from scipy.optimize import nnls
 from cltrain.engine import open_device
 from cltrain.engine.compiler.plan import kernels_of
 from cltrain.engine.kernels.choice import SCHEDULES, Chooser
-from cltrain.engine.kernels.kernel import buffer_of
 from cltrain.engine.kernels.launch_source import assemble, generate
 from cltrain.engine.kernels.target import Target
 from tests.engine.bench_plans import bench_graph
@@ -50,7 +49,7 @@ def sample_launches(model, target, number, kinds):
         schedule = kernel.roots[0].attrs.get("schedule")
         for key in [key for key in schedules if schedules[key] is schedule and key not in launches]:
             source = assemble([[generate(kernel, target)]], {}, target)
-            sizes = {buffer_of(x): x.nbytes for x in (*kernel.reads, *kernel.writes)}
+            sizes = {kernel.buffer_of(x): x.nbytes for x in (*kernel.reads, *kernel.writes)}
             row = {"model": model, "key": key, "kind": schedule.template, "fields": asdict(schedule)}
             launches[key] = (
                 row,

@@ -76,6 +76,16 @@ def test_a_step_never_holds_all_logits(target, amp, rows):
     assert sum(make_plan(with_precision(graph, amp), target).memory.arenas) < 0.6 * 4 * rows * 50257
 
 
+@pytest.mark.parametrize(("rows", "part_rows"), [(3072, 1536), (16384, 4096)])
+def test_a_step_holds_one_part_and_one_gradient_of_a_tied_head(rows, part_rows):
+    table, tokens = placeholder("table", (50304, 768)), placeholder("tokens", (rows,), "int32")
+    total = surprises(e.tanh(e.gather(table, tokens)) @ table.mT, tokens, is_mixed=True).sum()
+    graph = {"loss": total, "table": table - e.grad(total, [table])[0]}
+    logits, rounded_table, per_row = 2 * part_rows * 50304, table.nbytes // 2, 16 * 768
+    most = logits + table.nbytes + rounded_table + rows * per_row + 2**25
+    assert sum(make_plan(with_precision(graph, "bf16"), H100).memory.arenas) < most
+
+
 def test_a_profile_counts_one_read_of_the_logits():
     logits = placeholder("logits", (512, 8192))
     plan = make_plan({"each": in_parts(logits, placeholder("labels", (512,), "int32"))}, H100)

@@ -1,6 +1,6 @@
 """Which stored tensors a root loads, and whether it loads them only at its own position."""
 
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterable, Set
 
 from cltrain.engine.graph.primitives import CONTRACTIONS, REDUCTIONS
 from cltrain.engine.graph.tensor import Tensor
@@ -50,6 +50,13 @@ def reads_in_place(
         if node not in stored:
             stack.extend(_steps(node, index))
     return True
+
+
+def may_overwrite(
+    roots: Iterable[Tensor], source: Tensor, domain: tuple[int, ...], stored: Set[Tensor]
+) -> bool:
+    """Whether a kernel of these roots is done with each element of `source` when it stores at that place."""
+    return all(x.op != "tile_deviation" and reads_in_place(x, [source], domain, stored) for x in roots)
 
 
 def _steps(node: Tensor, index: Index | None) -> list[tuple[Tensor, Index | None]]:

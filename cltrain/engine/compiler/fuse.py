@@ -9,8 +9,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from cltrain.engine.compiler.access import loads_of, reads_in_place
-from cltrain.engine.compiler.storage import MAX_DEPTH, choose_stored
+from cltrain.engine.compiler.access import loads_of, may_overwrite, reads_in_place
+from cltrain.engine.compiler.storage import LARGE_PRODUCT, MAX_DEPTH, choose_stored
 from cltrain.engine.graph.primitives import CONTRACTIONS
 from cltrain.engine.graph.tensor import Tensor, origin
 from cltrain.engine.graph.traversal import Graph, topological
@@ -18,7 +18,6 @@ from cltrain.engine.kernels.kernel import TILE_SUMS, Family, Kernel, needs_loop
 from cltrain.engine.kernels.target import Target
 
 MAX_ROOTS = 32
-LARGE_PRODUCT = 2**21
 # Roots of one kernel are inlined into each other, and generating an expression recurses over its depth.
 MAX_KERNEL_DEPTH = 2 * MAX_DEPTH
 # These always start a kernel.
@@ -199,10 +198,7 @@ class _Grouping:
         if own and self._depth(root, kernel) > MAX_KERNEL_DEPTH:
             return False
         if overwritten is not None and (overwritten in kernel.reads or overwritten in loads):
-            return all(
-                other.op != "tile_deviation" and reads_in_place(other, [overwritten], domain, self.stored)
-                for other in (*kernel.roots, root)
-            )
+            return may_overwrite((*kernel.roots, root), overwritten, domain, self.stored)
         return True
 
 

@@ -1,7 +1,7 @@
 """Places temporaries in a few large buffers, reusing the room of those that are no longer needed."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeGuard
 
@@ -10,9 +10,10 @@ import numpy as np
 from cltrain.engine.graph.dtypes import Array
 from cltrain.engine.graph.ranks import members_of
 from cltrain.engine.graph.tensor import Tensor
-from cltrain.engine.kernels.kernel import Buffer
+from cltrain.engine.kernels.kernel import Body, Buffer
 from cltrain.engine.kernels.target import Target, ceil_div
 
+Stage = list[Body]
 # NVIDIA's driver failed to fill an arena of 11 GB. Below this, and in any one tensor, its words fit an int32.
 MOST_SHARED_BYTES = 2**32
 
@@ -29,14 +30,28 @@ def is_temporary(buffer: Buffer) -> TypeGuard[Tensor]:
     return isinstance(buffer, Tensor) and buffer.op not in ("constant", "member", "bucket")
 
 
-def plan_memory(launches: Sequence[Sequence[Buffer]], target: Target) -> MemoryPlan:
-    """`launches` lists what each one reads and writes. Largest first, each takes the lowest gap."""
+def lives_of(launches: Sequence[Sequence[Buffer]]) -> dict[Tensor, range]:
+    """`launches` lists what each one reads and writes."""
     lives: dict[Tensor, range] = {}
     for time, buffers in enumerate(launches):
         for buffer in buffers:
             if is_temporary(buffer):
                 lives[buffer] = range(lives[buffer].start if buffer in lives else time, time + 1)
+    return lives
 
+
+def held_bytes(lives: Mapping[Tensor, range]) -> list[int]:
+    """During each launch, up to the last that has a temporary."""
+    changes = [0] * (1 + max((life.stop for life in lives.values()), default=0))
+    for tensor, life in lives.items():
+        changes[life.start] += tensor.nbytes
+        changes[life.stop] -= tensor.nbytes
+    return list(itertools.accumulate(changes))[:-1]
+
+
+def plan_memory(launches: Sequence[Sequence[Buffer]], target: Target) -> MemoryPlan:
+    """Largest first, each temporary takes the lowest gap."""
+    lives = lives_of(launches)
     plan, tensors = MemoryPlan(), sorted(lives, key=lambda t: -t.nbytes)
     # In arrays, since a deep model has thousands of tensors alive at once.
     born, dead, arenas, starts, ends = np.zeros((5, len(tensors)), np.int64)

@@ -10,10 +10,11 @@ from cltrain.engine.compiler.balance import balanced
 from cltrain.engine.compiler.channels import pad_channels
 from cltrain.engine.compiler.fixed import order_images
 from cltrain.engine.compiler.fuse import UnplacedTileSums, fuse
+from cltrain.engine.compiler.in_place import overwriting
 from cltrain.engine.compiler.join import join_operands
-from cltrain.engine.compiler.memory import MemoryPlan, place_bucket, plan_memory
+from cltrain.engine.compiler.memory import MemoryPlan, Stage, place_bucket, plan_memory
 from cltrain.engine.compiler.order import chain_launches, pack_launches
-from cltrain.engine.compiler.recompute import Stage, recomputing
+from cltrain.engine.compiler.recompute import recomputing
 from cltrain.engine.compiler.scan import pack_scans
 from cltrain.engine.compiler.simplify import simplify
 from cltrain.engine.compiler.split import epilogue_sums, schedule_contractions, split_reductions
@@ -151,8 +152,9 @@ def make_plan(graph: Graph, target: Target, tuned: Choices | None = None, room: 
     kernels = kernels_of(graph, target, choose)
     bodies = {kernel: _body(kernel, target) for kernel in kernels if kernel.family != "bucket"}
     order = pack_launches(kernels, bodies, target)
-    packed = [[bodies.get(k) or _body(k, target) for k in balanced(each, target)] for each in order.launches]
-    replaced, memory = _within(room, packed, target)
+    ordered = [balanced(each, target) for each in order.launches]
+    packed = [[bodies.get(k) or _body(k, target) for k in each] for each in ordered]
+    replaced, memory = _within(room, overwriting(ordered, packed, lambda k: _body(k, target)), target)
     stages, before = list(itertools.chain(*replaced)), [0, *itertools.accumulate(map(len, replaced))]
     all_reduces = [
         AllReduce(place_bucket(memory, x), before[n], before[order.received[x]])

@@ -8,13 +8,11 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from cltrain.engine.compiler.memory import is_temporary
+from cltrain.engine.compiler.memory import Stage, held_bytes, is_temporary
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels.kernel import Body, Buffer
 
-Stage = list[Body]
 SEGMENT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 # Statistics and the like are not worth a launch.
 SMALLEST_SHARE = 0.01
@@ -32,15 +30,13 @@ class _Timeline:
         self.times: dict[Tensor, list[int]] = defaultdict(list)
         """When each temporary is made, and then read."""
         for time, body in ((time, body) for time, stage in enumerate(stages) for body in stage):
-            self.maker |= dict.fromkeys(_buffers(body, written=True), body)
-            self.overwritten |= {x: time for x in _buffers(body, written=True) if isinstance(x, str)}
+            for x in _buffers(body, written=True):
+                if isinstance(x, str) or x in self.maker:
+                    self.overwritten.setdefault(x, time)
+                self.maker[x] = body
             for buffer in filter(is_temporary, body.parameters):
                 self.times[buffer].append(time)
-        changes = [0] * (len(stages) + 1)
-        for tensor, times in self.times.items():
-            changes[times[0]] += tensor.nbytes
-            changes[times[-1] + 1] -= tensor.nbytes
-        held = list(itertools.accumulate(changes))
+        held = held_bytes({x: range(times[0], times[-1] + 1) for x, times in self.times.items()}) or [0]
         self.peak = held.index(max(held))
         self.waiting = [x for x, times in self.times.items() if times[0] <= self.peak < times[-1]]
 
@@ -54,7 +50,8 @@ class _Timeline:
             last_use = max((time for time in times if time <= self.peak), default=times[0])
             first, last = bisect.bisect(starts, times[0]), bisect.bisect(starts, last_use)
             large = tensor.nbytes >= SMALLEST_SHARE * sums[-1] / len(sums)
-            repeatable = all(map(is_temporary, _buffers(self.maker[tensor], written=True)))
+            results = _buffers(self.maker[tensor], written=True)
+            repeatable = all(is_temporary(x) and x not in self.overwritten for x in results)
             if first == last < len(starts) and large and repeatable:
                 found.add(tensor)
         return found
@@ -67,12 +64,12 @@ class _Replay:
         self._timeline, self._dropped = timeline, dropped
         self._again: dict[Buffer, Tensor] = {}
         self.too_late: set[Buffer] = set()
-        """Dropped tensors whose kernels would find the state changed."""
+        """Dropped tensors whose kernels would find an operand overwritten."""
         self.stages = [[stage] for stage in timeline.stages[: timeline.peak + 1]]
         for time in range(timeline.peak + 1, len(timeline.stages)):
             stage = timeline.stages[time]
             reruns = [[self._rerun(body, time)] for body in self._missing(stage)]
-            self.stages.append([*reruns, [self._renamed(body, {}) for body in stage]])
+            self.stages.append([*reruns, [body.renamed(self._again) for body in stage]])
 
     def _missing(self, stage: Stage) -> list[Body]:
         """The kernels that must run again before the stage, in their first order."""
@@ -91,11 +88,7 @@ class _Replay:
             self.too_late.update(results)
         fresh: dict[Buffer, Tensor] = {x: Tensor("recomputed", [], x.shape, x.dtype) for x in results}
         self._again |= {x: copy for x, copy in fresh.items() if x in self._dropped}
-        return self._renamed(body, fresh)
-
-    def _renamed(self, body: Body, fresh: dict[Buffer, Tensor]) -> Body:
-        names = {x: fresh.get(x, self._again.get(x, x)) for x in body.parameters}
-        return replace(body, parameters={names[x]: parameter for x, parameter in body.parameters.items()})
+        return body.renamed(self._again | fresh)
 
 
 def recomputing(stages: Sequence[Stage]) -> Iterator[list[list[Stage]]]:

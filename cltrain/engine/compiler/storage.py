@@ -22,6 +22,7 @@ MAX_VIEWS = 10
 WORTH_A_KERNEL_BYTES = 2**16
 # The traffic that takes a GPU as long as one operation.
 GPU_OPERATION_BYTES = 0.35
+LARGE_PRODUCT = 2**21
 ALWAYS_STORED = frozenset({"input", "constant", "write", "member", "bucket", "spread"})
 # Drivers may compute these differently at different vector widths.
 APPROXIMATE = frozenset({"exp", "log", "log1p", "tanh", "erf", "sin", "cos", "pow"})
@@ -43,6 +44,14 @@ def _is_setting(node: Tensor) -> bool:
     """Whether it is a number, or a few values of the state, such as a bias."""
     source = _behind_moves(node)
     return source.op == "full" or (source.op == "input" and FEWEST_REPEATS * source.size <= node.size)
+
+
+def _adds_product(node: Tensor) -> bool:
+    return node.op == "add" and any(x.op == "matmul" for x in node.inputs)
+
+
+def _adds_up_products(node: Tensor) -> bool:
+    return node.op == "add" and all(x.op == "matmul" or _adds_product(x) for x in node.inputs)
 
 
 @dataclass
@@ -84,8 +93,10 @@ class _Storage:
         best = node
         while len(self.users[node]) == 1 and self.users[node][0].op in ELEMENTWISE | {"reshape"}:
             (user,) = self.users[node]
-            if node.op == user.op == "add" and any(x.op == "matmul" for x in user.inputs):
+            if node.op == "add" and _adds_product(user):
                 break  # A running sum of products, which need not all be kept until the last.
+            if node.op == "matmul" and node.size >= LARGE_PRODUCT and _adds_up_products(user):
+                self.stored.add(user)  # Or both terms would be kept for whatever is added to them later.
             node = user
             if node.dtype in FLOATS and node.nbytes <= best.nbytes and node.op != "reshape":
                 best = node

@@ -8,7 +8,7 @@ from cltrain.engine.graph.dtypes import HALVES, ITEM_BYTES, DType
 from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels import syntax
 from cltrain.engine.kernels.index import LANE, Atom, Index, Mask
-from cltrain.engine.kernels.kernel import Buffer, Kernel, Parameter, buffer_of
+from cltrain.engine.kernels.kernel import Buffer, Kernel, Parameter
 from cltrain.engine.kernels.rendering import render
 from cltrain.engine.kernels.syntax import MEMORY_TYPES, Value, register_type, suffix
 from cltrain.engine.kernels.target import Target
@@ -25,10 +25,10 @@ class Function:
         for prefix, nodes in (("out", kernel.writes), ("in", kernel.reads)):
             for number, node in enumerate(nodes):
                 parameter = Parameter(f"{prefix}{number}", node.dtype, written=prefix == "out")
-                self.parameters.setdefault(buffer_of(node), parameter)
+                self.parameters.setdefault(kernel.buffer_of(node), parameter)
 
     def pointer(self, node: Tensor) -> str:
-        return self.parameters[buffer_of(node)].name
+        return self.parameters[self.kernel.buffer_of(node)].name
 
     def parts(self, node: Tensor) -> tuple[Tensor, ...]:
         """The stored tensors from which the node's elements are read."""
@@ -54,7 +54,7 @@ class Function:
 
     def aligned_load(self, node: Tensor, c_type: str, width: int, address: str, masked: bool) -> str:
         size = width * ITEM_BYTES[node.dtype]
-        written = any(self.parameters[buffer_of(part)].written for part in self.parts(node))
+        written = any(self.parameters[self.kernel.buffer_of(part)].written for part in self.parts(node))
         if not self.target.nvidia_arch or size < 4 or written:
             return f"*(global const {c_type} *)({address})"
         name = f"read_{size}{'_if_needed' * masked}"

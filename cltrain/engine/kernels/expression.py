@@ -9,7 +9,7 @@ from cltrain.engine.graph.tensor import Tensor
 from cltrain.engine.kernels import syntax
 from cltrain.engine.kernels.block import Block, Function
 from cltrain.engine.kernels.index import LANE, Index, Mask, variable
-from cltrain.engine.kernels.kernel import Kernel, buffer_of
+from cltrain.engine.kernels.kernel import Kernel
 from cltrain.engine.kernels.rendering import render
 from cltrain.engine.kernels.syntax import Value, literal, register_type, widen
 from cltrain.engine.kernels.target import Target, floor_power_of_two, halvings
@@ -140,7 +140,7 @@ def overlapping_width(kernel: Kernel, target: Target, length: int, limit: int) -
     Some elements are then made twice, so the kernel must not overwrite what it reads.
     """
     width = min(limit, floor_power_of_two(length))
-    in_place = {*map(buffer_of, kernel.writes)} & {*map(buffer_of, kernel.reads)}
+    in_place = {*map(kernel.buffer_of, kernel.writes)} & {*map(kernel.buffer_of, kernel.reads)}
     return width if target.kind == "cpu" and width > 2 * (length & -length) and not in_place else 0
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cltrain.engine.graph.dtypes import DType, Shape
@@ -19,10 +20,6 @@ Family = Literal["map", "reduce", "contraction", "scatter", "attention", "scan",
 TILE_SUMS = frozenset({"tile_sum", "tile_deviation"})
 # An `extra_output` is made by the kernel of its input.
 _MAIN_LOOPS = CONTRACTIONS | TILE_SUMS | {"scatter", "attention", "scan", "extra_output"}
-
-
-def buffer_of(node: Tensor) -> Buffer:
-    return node.attrs["name"] if node.op in ("input", "write") else node
 
 
 def expression_inputs(node: Tensor) -> tuple[Tensor, ...]:
@@ -69,6 +66,11 @@ class Kernel:
     needs: dict[Kernel, None] = field(default_factory=dict)
     schedule: Schedule | None = None
     """In place of its contraction's."""
+    overwrites: dict[Tensor, Tensor] = field(default_factory=dict)
+    """The results that are stored in an operand's buffer, with that operand."""
+
+    def buffer_of(self, node: Tensor) -> Buffer:
+        return node.attrs["name"] if node.op in ("input", "write") else self.overwrites.get(node, node)
 
 
 @dataclass(frozen=True)
@@ -100,3 +102,6 @@ class Body:
     bytes_moved: int = 0
     attribute: str = ""
     """One that the kernel of its launch must have."""
+
+    def renamed(self, names: Mapping[Buffer, Buffer]) -> Body:
+        return replace(self, parameters={names.get(x, x): each for x, each in self.parameters.items()})

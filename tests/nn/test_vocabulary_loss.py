@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from cltrain.nn.batch import Batch
 from cltrain.nn.losses.classification import CrossEntropy
 from cltrain.nn.losses.vocabulary import surprises
 from tests.engine.bench_plans import CPU, H100, PORTABLE_GPU
-from tests.engine.compare import assert_close, check, normal_arrays
+from tests.engine.compare import TOLERANCE, assert_close, check, normal_arrays
 
 HEADS = {
     "tied": lambda t: t["x"] @ t["table"].mT,
@@ -55,6 +57,28 @@ def test_on_the_device(device, head, amp):
     check(device, *case(head, 301, in_parts), amp)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "amp"), [(1024, "off"), (1024, "bf16"), (12288, "bf16")])
+def test_at_gpt2s_size_where_gradients_overwrite_the_logits(device, rows, amp):
+    if device.kind != "gpu":
+        pytest.skip("needs a GPU")
+    tokens, labels = np.random.default_rng(1).integers(50257, size=(2, rows), dtype=np.int32)
+    table = 0.05 * normal_arrays(table=(50257, 768))["table"]
+
+    def gradient(loss, amp):
+        def function(t):
+            logits = e.tanh(20 * e.gather(t["table"], t["tokens"]))[:, ::-1] @ t["table"].mT
+            return {"gradient": e.grad(loss(logits, t["labels"]).sum(), [t["table"]])[0]}
+
+        state = device.state()
+        state.update({"table": table, "tokens": tokens, "labels": labels})
+        e.jit(function, state, amp)()
+        return state["gradient"]
+
+    found = gradient(partial(surprises, is_mixed=amp != "off"), amp)
+    assert_close(found, gradient(by_the_book, "off"), TOLERANCE[amp], "gradient")
+
+
 def test_classes_that_are_ruled_out_and_logits_far_apart():
     logits = np.full((2, 384), -np.inf, np.float32)
     logits[:, 300:302] = [[1e8, 1e8], [0, -200]]
@@ -76,7 +100,7 @@ def test_a_step_never_holds_all_logits(target, amp, rows):
     assert sum(make_plan(with_precision(graph, amp), target).memory.arenas) < 0.6 * 4 * rows * 50257
 
 
-@pytest.mark.parametrize(("rows", "part_rows"), [(3072, 1536), (16384, 4096)])
+@pytest.mark.parametrize(("rows", "part_rows"), [(2048, 1024), (3072, 1536), (16384, 4096)])
 def test_a_step_holds_one_part_and_one_gradient_of_a_tied_head(rows, part_rows):
     table, tokens = placeholder("table", (50304, 768)), placeholder("tokens", (rows,), "int32")
     total = surprises(e.tanh(e.gather(table, tokens)) @ table.mT, tokens, is_mixed=True).sum()

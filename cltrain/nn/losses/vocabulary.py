@@ -15,6 +15,8 @@ MANY_CLASSES = 4096
 MOST_PARTS = 16
 # Each part reads and writes the gradient of all the head's weights, which costs most beside 16-bit products.
 PART_ROWS, MIXED_PART_ROWS = 256, 4096
+# From here on, whole logits would take about as much memory as that gradient.
+HALVED_FROM_ROWS = 1024
 
 
 class _Head(NamedTuple):
@@ -54,8 +56,8 @@ def surprises(logits: Tensor, labels: Tensor, is_mixed: bool) -> Tensor:
     is_tied = head.kernel.op == "permute" and head.kernel.attrs["order"] == (1, 0)
     weights = _padded(head.kernel.inputs[0], 0) if is_tied else _padded(head.kernel, 1)
     bias = None if head.bias is None else _padded(head.bias.reshape(-1), 0)
-    most = (MIXED_PART_ROWS // (1 if flat.size > MIXED_PART_ROWS else 2)) if is_mixed else PART_ROWS
-    count = min(math.ceil(flat.size / most), MOST_PARTS)
+    most, fewest = MIXED_PART_ROWS if is_mixed else PART_ROWS, 1 + (flat.size >= HALVED_FROM_ROWS)
+    count = min(max(math.ceil(flat.size / most), fewest), MOST_PARTS)
     size, parts = 256 * math.ceil(flat.size / count / 256), []
     for start in range(0, flat.size, size):
         x, kernel = head.x[start : start + size], weights.mT if is_tied else weights

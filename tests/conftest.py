@@ -38,6 +38,13 @@ def device(device_choice):
     return open_device(device_choice)
 
 
+@pytest.fixture
+def cpu(device):
+    if device.target.kind != "cpu":
+        pytest.skip("needs a CPU driver")
+    return device
+
+
 @pytest.fixture(scope="session")
 def torch():
     try:

@@ -13,12 +13,14 @@ from cltrain.cli import main
 from cltrain.engine.graph.traversal import topological
 from cltrain.errors import InputError
 from cltrain.experiment.config import load_experiment
+from cltrain.inference import loading
 from cltrain.inference.generation import decoder
 from cltrain.inference.generation.text import Completion, Sampling, Writer
 from cltrain.inference.loading import load_model
 from cltrain.interop.huggingface.families import Gpt2, Llama
 from cltrain.nn.building import lora
 from cltrain.training.plan import plan_run
+from tests.engine.compare import on_target
 from tests.language import KINDS, chats, save_language_model, sentences, write_chats
 from tests.tiny import prepare_step
 
@@ -74,10 +76,11 @@ def test_a_family_gives_the_logits_of_transformers_and_exports_them(torch, monke
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["gpt2", "llama"])
-def test_the_kernels_for_one_token_and_for_a_chunk_give_them_too(torch, device_choice, monkeypatch, kind):
+@pytest.mark.parametrize(("kind", "target"), [("gpt2", "native"), ("llama", "native"), ("llama", "gpu")])
+def test_the_kernels_for_one_token_and_for_a_chunk_give_them_too(torch, device, monkeypatch, kind, target):
+    monkeypatch.setattr(loading, "open_device", lambda _: on_target(device, target))
     theirs = save_language_model("base", kind, "bfloat16", vocab_size=384)  # It fills a CPU's panels.
-    ours = check_logits(torch, theirs, load_model("hf:base", device_choice), monkeypatch)
+    ours = check_logits(torch, theirs, load_model("hf:base"), monkeypatch)
     assert sum(x.size == 384 * 16 and x.dtype == "bfloat16" for x in ours._state.tensors.values()) == 1
 
 

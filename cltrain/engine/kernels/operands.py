@@ -89,6 +89,7 @@ class Operand:
         self.vectors = self.lines * self.vectors_per_line
         self._function = function
         self._source = behind_views(node.inputs[which])
+        self.dtype = self._source.dtype
         self._index, self._mask = _element(node, which, layout, tile)
 
     @property
@@ -97,7 +98,7 @@ class Operand:
 
     @property
     def stored_type(self) -> str:
-        return self._function.stored_type(self._source.dtype, self.width)
+        return self._function.stored_type(self.dtype, self.width)
 
     def _block(self) -> Expression:
         return Expression(self._function, self.width)

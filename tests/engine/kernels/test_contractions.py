@@ -5,6 +5,7 @@ import pytest
 
 import cltrain.engine as e
 from cltrain.engine.compiler.plan import make_plan
+from cltrain.engine.compiler.precision import without_widening
 from cltrain.engine.graph.tensor import placeholder
 from cltrain.engine.kernels.cpu.schedules import WinogradTiles
 from cltrain.engine.kernels.nvidia.schedules import PatchTiles, WarpgroupTiles
@@ -65,6 +66,24 @@ def test_convolution_and_its_gradients(device, name, target, amp):
 @pytest.mark.parametrize("name", MATMULS)
 def test_matmul_and_its_gradients(device, name, target, amp):
     check(on_target(device, target), *case(lambda x, w: x @ w, *MATMULS[name]), amp)
+
+
+@pytest.mark.parametrize("target", ["native", "gpu"])
+def test_a_float32_product_reads_16_bit_weights_as_they_are_stored(device, target):
+    """Small integers have exact sums in any order, and fit bfloat16. Times 257, they fit only float16."""
+    state, draw = on_target(device, target).state(), np.random.default_rng(0)
+    weights = {"bfloat16": draw.integers(-3, 4, (40, 40)), "float16": 257 * draw.integers(-3, 4, (37, 37))}
+    graph, expected = {}, {}
+    for half, w in weights.items():
+        state[f"x {half}"] = x = np.float32(draw.integers(-3, 4, (19, len(w))))
+        state.put_exact(half, np.float32(w))
+        assert state.tensors[half].dtype == half
+        a, b = state.tensors[f"x {half}"], state.tensors[half].astype("float32")
+        graph |= {f"by {half}": a @ b, f"by {half} transposed": a @ b.mT}
+        expected |= {f"by {half}": x @ w, f"by {half} transposed": x @ w.T}
+    e.jit(lambda _: without_widening(graph), state)()
+    for name, wanted in expected.items():
+        np.testing.assert_array_equal(state[name], wanted, name)
 
 
 def problems_for(device, function, arrays, amp):

@@ -31,13 +31,6 @@ from tests.tiny import prepare_step
 UNITS = {PairTiles: PAIRS, AmxTiles: AMX}
 
 
-@pytest.fixture
-def cpu(device):
-    if device.target.kind != "cpu":
-        pytest.skip("needs a CPU driver")
-    return device
-
-
 def random_convolution(chance, for_winograd=False, most_channels=330):
     """All three passes, with a bias, sums in the epilogue and an update in place; and their shapes."""
     channels = chance.choice([chance.randint(1, 7), chance.randint(8, 70), chance.randint(64, most_channels)])

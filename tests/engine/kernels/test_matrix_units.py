@@ -12,7 +12,7 @@ import pytest
 from cltrain.engine.compiler.plan import make_plan
 from cltrain.engine.kernels.matrix.schedules import MatrixTiles
 from cltrain.engine.kernels.matrix_unit import DPAS_8, DPAS_16, RDNA3, RDNA4
-from cltrain.engine.opencl import checkup, limits, matrix_check
+from cltrain.engine.opencl import checkup, limits, matrix_check, self_check
 from cltrain.engine.opencl.device import OpenCLDevice
 from tests.engine.bench_plans import CHIPS, bench_graph
 from tests.engine.compare import check, normal_arrays
@@ -97,6 +97,7 @@ def with_units(device, tmp_path, monkeypatch):
     """Opens the device afresh, as one that may have these units."""
     monkeypatch.setenv("CLTRAIN_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(matrix_check, "LARGE", TINY)
+    monkeypatch.setattr(self_check, "_steps", lambda _: [])  # NVIDIA's own units would come first.
 
     def opened(*units, kind=OpenCLDevice):
         monkeypatch.setattr(matrix_check, "matrix_units", lambda _: list(units))

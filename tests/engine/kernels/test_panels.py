@@ -29,9 +29,9 @@ CASES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("width", "is_half"), [(16, False), (16, True), (8, False), (4, False)])
-def test_products_are_exact_and_read_nothing_but_the_panels(device, width, is_half):
+def test_products_are_exact_and_read_nothing_but_the_panels(cpu, width, is_half):
     """Small integers have exact sums in any order."""
-    state, random = device.limited(kind="cpu", vector_width=width).state(), np.random.default_rng(0)
+    state, random = cpu.limited(vector_width=width).state(), np.random.default_rng(0)
     graph, inputs, weights = {}, {}, {}
     for name, (x, w, product) in CASES.items():
         inputs[f"x {name}"], weights[f"w {name}"] = (np.float32(random.integers(-3, 4, n)) for n in (x, w))

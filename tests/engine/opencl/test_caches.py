@@ -82,9 +82,11 @@ def test_fused_attention_is_used_only_if_its_causal_form_matches(reopen, monkeyp
         pytest.skip("needs an NVIDIA GPU with tensor cores")
     if wrong:
         build = device.builder._build
-        monkeypatch.setattr(
-            device.builder, "_build", lambda text: build(text.replace("own_block + 1,", "1,"))
-        )
+
+        def faulty(source):
+            return build(source.replace("= seen ?", "= true ?") if "turns = min(" in source else source)
+
+        monkeypatch.setattr(device.builder, "_build", faulty)
     assert self_check.with_attention(device, "bfloat16", target).fused_attention != wrong
     assert any("is wrong by" in str(warning.message) for warning in recwarn) == wrong
 

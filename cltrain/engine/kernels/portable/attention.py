@@ -175,7 +175,6 @@ def generate_gpu_attention(kernel: Kernel, target: Target) -> Body:
         own=own,
         streamed=streamed,
         own_blocks=own_blocks,
-        dtype=node.dtype,
     )
     products = {"output": (1, 1), "queries": (2, 1), "keys": (2, 2)}[makes]
     body = attention_body(function, code, own_blocks, tiling.scores.down * tiling.scores.across, products)

@@ -67,7 +67,7 @@ next_{{ operand.name }}[turn] = bits;
 
 {% macro put(operand, items) %}
 {% call each_vector(operand, items) %}
-const {{ vector(operand.width) }} value = {{ "unpack_" ~ operand.stored_type if dtype != "float32" }}(next_{{ operand.name }}[turn]);
+const {{ vector(operand.width) }} value = {{ "unpack_" ~ operand.stored_type if operand.dtype != "float32" }}(next_{{ operand.name }}[turn]);
 {% if operand.along_depth %}
 {% for n in range(operand.width) %}
 stage_{{ operand.name }}[{{ start_of(operand, "(position * %d)" % operand.width) }} + {{ n * operand.side }} + line] = value{{ lane(operand.width, n) }};

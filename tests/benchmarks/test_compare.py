@@ -64,6 +64,7 @@ def test_lora_in_pytorch_holds_its_base_in_the_modes_precision(torch, monkeypatc
     assert layer.linear.weight.dtype == (torch.bfloat16 if mode == "bf16" else torch.float32)
 
 
+@pytest.mark.slow
 def test_a_side_that_fails_is_named_and_the_other_is_still_shown(capfd):
     failure = compare.main(["mlp", *QUICK, "--task", "predict", "--torch", "graph"])
     assert failure == "failed: pytorch on mlp predict"

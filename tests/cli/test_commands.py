@@ -124,6 +124,7 @@ def test_a_profile_s_shares_and_rates(run, monkeypatch):
     assert "matmul 3.0000 75.0% 2.000 0.3 model[0] dense, [loss]" in " ".join(printed.err.split())
 
 
+@pytest.mark.slow
 def test_bench_times_prediction_without_the_backward_pass(run, device_choice, monkeypatch):
     monkeypatch.setenv("CLTRAIN_PORTABLE", "1")  # So that each kernel has a launch.
     command = f"bench tiny.yaml amp=off --device {device_choice} --profile --json"

@@ -22,6 +22,7 @@ checkup.checks_for = lambda device: itertools.islice(checks_for(device), 4)
 """
 
 
+@pytest.mark.slow
 def test_a_working_device_passes(device_choice, capsys):
     assert main(["devices", "--test", "--json", "--device", device_choice]) == 0
     output = capsys.readouterr()

@@ -173,6 +173,7 @@ def test_embedded_ids_survive_mixed_precision(run, device_choice):
     assert json.loads(run(line).out)["metrics"]["val_accuracy"] > 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "metric", "bounds"),
     [

@@ -19,6 +19,7 @@ def config(tmp_path, monkeypatch):
     return str(tmp_path / "tiny.yaml")
 
 
+@pytest.mark.slow
 def test_tune_checks_candidates_and_saves_what_it_reports(config, device_choice, capsys):
     assert main(["tune", config, "--candidates", "2", "--device", device_choice, "--json"]) == 0
     result = json.loads(capsys.readouterr().out)

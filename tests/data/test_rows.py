@@ -93,6 +93,7 @@ def test_a_large_file_stays_on_the_disk_and_trains_alike(tmp_path, all_is_large,
     assert not list((tmp_path / "cache").glob("*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", [[], ["data.target=input", "model=[dense: $outputs]"]])
 def test_no_stage_copies_a_whole_split(tmp_path, all_is_large, monkeypatch, overrides):
     x = np.random.default_rng(0).random((4000, 2048, 2), np.float32)

@@ -21,6 +21,7 @@ def test_words_in_a_numeric_target_are_rows_without_one(user, word):
     assert sum(facts(user)["samples"].values()) == 282
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cell", "every"), [("unknown", 200), ("unknown", 16), ("-9999", 33), ("1e7", 400)])
 def test_junk_and_outliers_in_a_column_of_numbers_cost_only_their_rows(user, cell, every):
     x = user.random.normal(20, 5, 400).round(2)
@@ -129,6 +130,7 @@ def test_free_text_among_numbers_is_one_more_input_but_names_and_codes_are_no_te
     assert kinds(user)["guest"] == "text"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "write",
     [

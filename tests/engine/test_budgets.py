@@ -30,6 +30,7 @@ BUDGETS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "amp", "target", "launches", "chained", "scratch_bytes"), BUDGETS)
 def test_launches_and_memory_do_not_grow(model, amp, target, launches, chained, scratch_bytes):
     plan = make_plan(bench_graph(model, amp), target)

@@ -63,6 +63,7 @@ def trained(device):
     return program, {name: step.state[name] for name in step.changing}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vendor", VENDORS)
 def test_training_matches_the_reference(device, vendor):
     # So small a model needs smaller buffers than any device has, to be spread over several.

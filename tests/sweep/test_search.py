@@ -54,6 +54,7 @@ def test_the_best_config_trains_to_the_same_score_from_any_folder(cli, monkeypat
     assert cli.json("fit", tmp_path / result["config"])["metrics"]["val_loss"] == scores[0]
 
 
+@pytest.mark.slow
 def test_hopeless_trials_are_pruned_and_a_metric_is_maximised(cli):
     save_arrays()
     config = write_search("optimizer.lr: {min: 1e-6, max: 0.1, log: true}", trials=8, config=ARRAYS)

@@ -44,6 +44,7 @@ def builds(monkeypatch):
     return counts
 
 
+@pytest.mark.slow
 def test_another_rate_or_dropout_compiles_nothing_and_another_width_does(cli, device_choice, builds):
     rates = "optimizer.lr: {min: 0.01, max: 0.1}", "model.dropout.rate: {min: 0.1, max: 0.5}"
     cli("sweep", write_search(*rates), "--device", device_choice)

@@ -16,6 +16,7 @@ from tests.tiny import fit, prepare_step
 CONFIG = Path(__file__).parents[2] / "configs" / "embedder.yaml"
 
 
+@pytest.mark.slow
 def test_recall_rises_and_the_gallery_finds_an_image_itself(device_choice, tmp_path, capsys):
     experiment = load_experiment(CONFIG, [f"device={device_choice}", "train.epochs=1"])
     before = prepare_step(experiment).compile_validation()()

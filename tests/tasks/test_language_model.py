@@ -182,6 +182,7 @@ def test_no_step_computes_the_gradient_of_a_frozen_kernel():
     assert not {(16, 24), (24, 16), (16, 16), (16, 32)} & {x.shape for x in graph if x.op == "matmul"}
 
 
+@pytest.mark.slow
 def test_a_lora_run_keeps_its_base_once_resumes_and_exports(torch, capsys):
     theirs = save_language_model("base", "llama", "bfloat16")
     whole = cltrain.fit("lora.yaml", out="whole")
@@ -285,6 +286,7 @@ def test_one_sample_of_many_tokens_can_beat_the_baseline():
     assert found == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["seed=5", "data.validation=0.5"])
 def test_chats_that_an_earlier_model_trained_on_do_not_validate(change):
     def held_out(config, *overrides):
@@ -302,6 +304,7 @@ def test_chats_that_an_earlier_model_trained_on_do_not_validate(change):
     assert cltrain.load("later", device="numpy").evaluate()["loss"] == pytest.approx(later.best["val_loss"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [2, 3, "null"])
 def test_training_on_from_adapters_keeps_what_they_learned(rank):
     save_language_model("base", "llama")

@@ -53,6 +53,7 @@ def test_a_second_writer_is_refused_while_the_first_trains_on(tmp_path, file_sys
     assert not list(run.glob(".*"))
 
 
+@pytest.mark.slow
 def test_a_killed_writer_leaves_no_lock(tmp_path, file_system):
     command, pipes = [sys.executable, "-c", HOLDER, tmp_path, file_system], {"stdin": -1, "stdout": -1}
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as holder:

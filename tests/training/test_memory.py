@@ -23,6 +23,7 @@ def with_memory(device, monkeypatch):
     return impose
 
 
+@pytest.mark.slow
 def test_the_advised_batch_size_trains(with_memory, tmp_path):
     small = with_memory(2**20)
     with pytest.raises(TooLarge, match=r"batch size 1024 needs [\d.]+ MiB, and .* has 1.0 MiB") as refusal:
@@ -40,6 +41,7 @@ def test_a_tensor_too_large_for_one_buffer_gets_a_batch_size_too(with_memory, tm
         fit(tiny(*WIDE, "data.batch_size=1024"), tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_weights_that_do_not_fit_are_not_blamed_on_the_batch(with_memory, tmp_path):
     with_memory(2**14)
     with pytest.raises(TooLarge, match="No batch size fits"):

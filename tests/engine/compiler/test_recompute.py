@@ -42,6 +42,7 @@ def doubled(array):
     array *= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("amp", "summing"), [("off", None), ("bf16", doubled)])
 def test_a_step_that_does_not_fit_recomputes_to_the_same_bits(device, caplog, amp, summing):
     roomy, plain = trained(device, 2**32, amp, summing)

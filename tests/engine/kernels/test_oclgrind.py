@@ -16,6 +16,8 @@ from tests.engine.kernels import test_portable, test_scan
 from tests.engine.kernels.test_contractions import SAME, convolution, normalised_block
 from tests.engine.random_graphs import random_program
 
+pytestmark = pytest.mark.slow
+
 # Each temporary gets an arena to itself, so that running off its end is seen.
 OWN_ARENAS = {"max_buffer_bytes": 2**20, "alignment": 2**20}
 
@@ -40,7 +42,7 @@ def simulate(oclgrind, log, *arguments):
         ("narrow cpu", "block"),
         ("gpu", "loop"),
         ("gpu", "matrix units"),
-        pytest.param("gpu", "attention", marks=pytest.mark.slow),
+        ("gpu", "attention"),
     ],
 )
 def test_no_race_and_no_access_out_of_bounds(oclgrind, tmp_path, target, program):

@@ -82,6 +82,7 @@ def check(name, case, device=None):
         np.testing.assert_allclose(found, expected, rtol=rtol, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_every_case_passes(claimed):
     assert {case[0].graph.node[0].op_type for case in claimed.values()} == set(RULES)
     failures = []

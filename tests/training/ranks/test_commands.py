@@ -63,6 +63,7 @@ def test_devices_starts_ranks_outside_an_activated_environment_and_one_speaks():
     assert_like_an_unbroken_run()
 
 
+@pytest.mark.slow
 def test_a_killed_rank_stops_all_and_one_process_resumes_in_mid_epoch():
     done = with_mishap(2, 1, "kill", 9, "train.checkpoint_every=1")
     assert done.returncode not in (0, 2)
@@ -89,11 +90,8 @@ def test_as_many_ranks_resume_to_the_same_bits():
     assert_same_run(Path("run"), Path("unbroken"))
 
 
-@pytest.mark.parametrize(
-    "more",
-    [[], pytest.param(["train.accumulate=2", "data.stream=true"], marks=pytest.mark.slow)],
-    ids=" ".join,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [[], ["train.accumulate=2", "data.stream=true"]], ids=" ".join)
 def test_several_inputs_and_targets_with_gaps_train_as_in_one_process_and_resume_exactly(more, monkeypatch):
     monkeypatch.setenv("CLTRAIN_CACHE_DIR", str(Path("cache").absolute()))
     write_listings("ranks.yaml")
